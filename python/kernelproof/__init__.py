@@ -1,0 +1,1 @@
+"""LLM inference kernels, and the pipeline that builds, stages and verifies them."""

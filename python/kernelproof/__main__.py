@@ -1,0 +1,5 @@
+import sys
+
+from kernelproof.cli import main
+
+sys.exit(main())

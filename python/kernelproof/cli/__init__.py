@@ -1,0 +1,51 @@
+"""The `kernelproof` command.
+
+Every module here is the subcommand of its name. It has a docstring, whose first line is its help,
+`add_arguments(parser)`, and `run(args)`, which returns the exit status.
+"""
+
+import argparse
+import importlib
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from kernelproof.errors import KernelproofError
+
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="kernelproof", description="Build, stage and verify LLM inference kernels."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    names = [found.name for found in pkgutil.iter_modules(__path__) if found.name[0] != "_"]
+
+    # Import only the command that runs: each needs a different part of the package.
+    for name in argv[:1] if argv and argv[0] in names else names:
+        module = importlib.import_module(f"{__name__}.{name}")
+        about = module.__doc__ or ""
+        command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    args = _parser(argv).parse_args(argv)
+    try:
+        return int(args.run(args))
+    except KernelproofError as error:
+        print(f"kernelproof {args.command}: {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print(f"kernelproof {args.command}: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
