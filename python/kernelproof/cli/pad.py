@@ -1,0 +1,96 @@
+"""Pad a checkpoint so that it splits over any number of GPUs.
+
+Plans from config.json and the safetensors headers; with --out, writes the padded checkpoint.
+"""
+
+import argparse
+import signal
+from pathlib import Path
+
+from kernelproof.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", nargs="?", type=_path, metavar="MODEL_DIR", help="the folder with config.json")
+    add("--tp", type=int, metavar="N", help="the number of ranks")
+    add("--out", type=_path, metavar="DIR", help="write the padded checkpoint to this new folder")
+    add("--json", type=_path, metavar="F", help="save the plan")
+    add(
+        "--drafter",
+        type=_path,
+        metavar="DIR",
+        help="pad a speculative drafter too, keeping the ratio of KV bytes per token; "
+        "it is written to drafter/ in --out",
+    )
+    add("--keep-group-size", action="store_true", help="keep the query heads per KV head")
+    add("--intermediate", type=int, metavar="N", help="the model's MLP width after padding")
+    add(
+        "--self-check",
+        action="store_true",
+        help="prove the padding on small random models, on --tp ranks if given, and check the "
+        "checkpoints that MODELS, SNAP or DRAFTER name",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.self_check:
+        if any([args.model, args.out, args.json, args.drafter, args.keep_group_size]) or (
+            args.intermediate is not None
+        ):
+            raise UsageError("--self-check takes only --tp: name checkpoints in SNAP and DRAFTER")
+        return _self_check(args.tp)
+    if args.model is None or args.tp is None:
+        raise UsageError("give MODEL_DIR and --tp N, or --self-check")
+    _pad(args)
+    return 0
+
+
+def _path(text: str) -> Path:
+    if not text:  # an unset shell variable, which Path would take for the current folder
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
+def _pad(args: argparse.Namespace) -> None:
+    # Imported here, so that `kernelproof --help` works without numpy, ml_dtypes and rich.
+    from kernelproof.pad import destination, display
+    from kernelproof.pad.files import dump_json
+    from kernelproof.pad.plan import make_job
+    from kernelproof.pad.record import job_record
+
+    for path in filter(None, [args.out, args.json]):
+        destination.check_outside(path, filter(None, [args.model, args.drafter]))
+    if args.out:
+        destination.check_new(args.out)
+
+    job = make_job(args.model, args.tp, args.drafter, args.keep_group_size, args.intermediate)
+    record = job_record(job)
+    display.print_job(record)
+    if args.out and job.needs_padding:
+        from kernelproof.pad.writer import DRAFTER_FOLDER, write_job
+
+        # Stopped by a scheduler, clean up as after Ctrl-C.
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            left_out = write_job(job, args.out, display.progress)
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+        for path in left_out:
+            print(f"Left out, as it keeps the old shapes: {path}")
+        print(f"Wrote {args.out}" + (f" and {args.out / DRAFTER_FOLDER}" if job.drafter else ""))
+    elif args.out:
+        print(f"Nothing was written to {args.out}: serve {args.model} as it is.")
+    if args.json:
+        destination.replace_text(args.json, dump_json(record))
+
+
+def _self_check(ranks: int | None) -> int:
+    from kernelproof.pad.proof.check import prove_all
+    from radiance_tp3pad.preflight import check_named_checkpoints
+
+    failures = check_named_checkpoints(ranks) + prove_all(ranks)
+    for failure in failures:
+        print(f"FAIL  {failure}")
+    print(f"The padding self-check {'FAILED' if failures else 'passed'}.")
+    return int(bool(failures))

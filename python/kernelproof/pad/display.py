@@ -1,0 +1,108 @@
+"""Show a plan, and the writer's progress, in the terminal."""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
+from rich.table import Table
+
+from kernelproof.pad.record import Record
+
+_TITLES = {
+    "num_attention_heads": "query heads",
+    "num_key_value_heads": "KV heads",
+    "linear_num_key_heads": "linear key heads",
+    "linear_num_value_heads": "linear value heads",
+    "intermediate_size": "MLP width",
+}
+
+
+def print_job(record: Record) -> None:
+    _print_plan(record["model"], record["tp"])
+    if record["drafter"]:
+        print()
+        _print_plan(record["drafter"], record["tp"])
+
+
+def _print_plan(plan: Record, ranks: int) -> None:
+    on_ranks = f"{ranks} rank{'s' * (ranks > 1)}"
+    print(f"{plan['path']}: {plan['family']}, {' and '.join(plan['formats'])}, {on_ranks}")
+    if not plan["tensors"]:
+        print(f"It already divides over {on_ranks}, and needs no padding.")
+
+    _print_table(
+        ["", "before", "after", "per rank"],
+        (
+            [_TITLES[key], count, plan["after"][key], plan["per_rank"][key]]
+            for key, count in plan["before"].items()
+        ),
+    )
+    if plan["tensors"]:
+        _print_table(["real, on rank", *map(_TITLES.__getitem__, plan["after"])], _rank_rows(plan))
+        _print_table(
+            ["tensor", "count", "dtype", "before", "after", "added"],
+            (
+                [
+                    t["name"],
+                    t["count"],
+                    t["dtype"],
+                    t["before"],
+                    t["after"],
+                    decimal(t["added_bytes"]),
+                ]
+                for t in plan["tensors"]
+            ),
+        )
+        added, source = plan["added_bytes"], plan["source_bytes"]
+        print(f"\nAdded: {decimal(added)} to {decimal(source)} ({added / source:.1%})")
+    for warning in plan["warnings"]:
+        print(f"Warning: {warning}")
+
+
+def _rank_rows(plan: Record) -> Iterator[list[object]]:
+    """One row for each run of ranks that hold as much as each other."""
+    by_rank = zip(*plan["real_per_rank"].values(), strict=True)
+    first = 0
+    for counts, run in itertools.groupby(by_rank):
+        last = first + len(list(run)) - 1
+        cells = map("{} of {}".format, counts, plan["per_rank"].values())
+        yield [first if first == last else f"{first}-{last}", *cells]
+        first = last + 1
+
+
+def _print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for column, title in enumerate(titles):
+        table.add_column(title, justify="right" if column else "left")
+    for row in rows:
+        table.add_row(*map(str, row))
+    # Shapes look like markup, and a narrow terminal should wrap a row rather than cut a number.
+    console = Console(markup=False, highlight=False, width=200)
+    with console.capture() as captured:
+        console.print(table)
+    print(f"\n{captured.get()}", end="")
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Callable[[int], None]]:
+    """Count bytes written: a bar in a terminal, a line for each tenth in a log."""
+    if sys.stderr.isatty():
+        columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())
+        with Progress(*columns, console=Console(stderr=True)) as bar:
+            task = bar.add_task("Writing", total=total)
+            yield lambda count: bar.advance(task, count)
+        return
+
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        if done * 10 // total > (done - count) * 10 // total:
+            print(f"Writing: {done * 100 // total}% of {decimal(total)}", file=sys.stderr)
+
+    yield advance

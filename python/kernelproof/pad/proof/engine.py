@@ -1,0 +1,141 @@
+"""Run a sample checkpoint as a tensor-parallel engine does: rank by rank, then add up."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from kernelproof.pad.proof import mixers
+from kernelproof.pad.proof.shards import Array, LoadError, Share, Weights
+
+TOKENS = (3, 41, 7, 7, 19, 30)
+
+
+class Engine:
+    def __init__(self, folder: Path, ranks: int) -> None:
+        self._config = config = json.loads((folder / "config.json").read_text())
+        self._weights, self._ranks = Weights(folder), ranks
+        self._hybrid = config["model_type"] == "qwen3_5_text"
+        self._drafter = "fc.weight" in self._weights
+        self._heads, self._kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
+        self._head_dim = config.get("head_dim") or config["hidden_size"] // self._heads
+        self._check_counts()
+
+    def run(self) -> dict[str, Array]:
+        """Everything that the model computes from TOKENS: logits, or a drafter's hidden states."""
+        weights, config = self._weights, self._config
+        if self._drafter:
+            features = np.random.default_rng(0).standard_normal(
+                (len(TOKENS), 2 * config["hidden_size"])
+            )
+            prefix, x = "", self._norm("hidden_norm", features @ weights.whole("fc.weight").T)
+        else:
+            prefix, x = "model.", weights.whole("model.embed_tokens.weight")[list(TOKENS)]
+        inputs = x
+        for i in range(config["num_hidden_layers"]):
+            x = self._layer(f"{prefix}layers.{i}", x)
+        x = self._norm(f"{prefix}norm", x)
+        if self._drafter:
+            return {"hidden states": x}
+
+        head = weights.whole("lm_head.weight").T
+        outputs = {"logits": x @ head}
+        if "mtp.fc.weight" in weights:
+            x = self._layer(
+                "mtp.layers.0", np.hstack([inputs, x]) @ weights.whole("mtp.fc.weight").T
+            )
+            outputs["MTP logits"] = self._norm("mtp.norm", x) @ head
+        return outputs
+
+    def _check_counts(self) -> None:
+        config, ranks, kv_heads = self._config, self._ranks, self._kv_heads
+        linear = ["linear_num_key_heads", "linear_num_value_heads"] if self._hybrid else []
+        for key in ("num_attention_heads", "intermediate_size", *linear):
+            if config[key] % ranks:
+                raise LoadError(f"{key} ({config[key]}) does not divide by {ranks}")
+        if (kv_heads % ranks and ranks % kv_heads) or self._heads % kv_heads:
+            raise LoadError(f"{self._heads}/{kv_heads} heads do not split over {ranks} ranks")
+        if config["model_type"] == "llama" and config["hidden_size"] % self._heads:
+            raise LoadError(f"{self._heads} heads do not divide Llama's hidden_size")
+
+    def _layer(self, layer: str, x: Array) -> Array:
+        normed = self._norm(f"{layer}.input_layernorm", x)
+        if f"{layer}.self_attn.o_proj.weight" in self._weights:
+            x = x + self._all_reduce(self._attention, f"{layer}.self_attn", "o_proj", normed)
+        else:
+            x = x + self._all_reduce(self._linear, f"{layer}.linear_attn", "out_proj", normed)
+        normed = self._norm(f"{layer}.post_attention_layernorm", x)
+        return x + self._all_reduce(self._mlp, f"{layer}.mlp", "down_proj", normed)
+
+    def _all_reduce(
+        self, compute: Callable[[str, Array, int], Array], block: str, last: str, x: Array
+    ) -> Array:
+        """Each rank multiplies what it computed by its columns of the block's last projection."""
+        total = np.zeros_like(x)
+        for rank in range(self._ranks):
+            local = compute(block, x, rank).reshape(len(x), -1)
+            columns = self._share(rank, local.shape[1] * self._ranks)
+            total += local @ self._weights.shard(f"{block}.{last}.weight", columns, axis=1).T
+        if (bias := f"{block}.{last}.bias") in self._weights:
+            total += self._weights.whole(bias)
+        return total
+
+    def _attention(self, block: str, x: Array, rank: int) -> Array:
+        width, tokens = self._head_dim, len(x)
+        query_width = width * (2 if self._hybrid else 1)
+        query = self._project(f"{block}.q_proj", x, self._share(rank, self._heads * query_width))
+        query, gate = np.split(query.reshape(tokens, -1, query_width), [width], axis=-1)
+
+        pieces = min(self._ranks, self._kv_heads)  # neighbouring ranks share a KV head
+        kv = Share([self._kv_heads * width], rank * pieces // self._ranks, pieces)
+        key = self._project(f"{block}.k_proj", x, kv).reshape(tokens, -1, width)
+        value = self._project(f"{block}.v_proj", x, kv).reshape(tokens, -1, width)
+        if f"{block}.q_norm.weight" in self._weights:
+            query, key = self._norm(f"{block}.q_norm", query), self._norm(f"{block}.k_norm", key)
+
+        query, key = (mixers.rotate(y, width // 4 if self._hybrid else width) for y in (query, key))
+        out = mixers.attend(query, key, value, causal=not self._drafter)
+        return out * mixers.sigmoid(gate) if self._hybrid else out
+
+    def _linear(self, block: str, x: Array, rank: int) -> Array:
+        config, weights, tokens = self._config, self._weights, len(x)
+        key_dim, value_dim = config["linear_key_head_dim"], config["linear_value_head_dim"]
+        heads = config["linear_num_value_heads"]
+        keys, values = config["linear_num_key_heads"] * key_dim, heads * value_dim
+        qkv, per_head = self._share(rank, keys, keys, values), self._share(rank, heads)
+
+        kernel = weights.shard(f"{block}.conv1d.weight", qkv)[:, 0]
+        mixed = mixers.causal_convolution(self._project(f"{block}.in_proj_qkv", x, qkv), kernel)
+        local = keys // self._ranks
+        query, key, value = np.split(mixers.silu(mixed), [local, 2 * local], axis=-1)
+
+        step = self._project(f"{block}.in_proj_a", x, per_head)
+        step = np.logaddexp(0, step + weights.shard(f"{block}.dt_bias", per_head))
+        out = mixers.gated_delta_rule(
+            query.reshape(tokens, -1, key_dim),
+            key.reshape(tokens, -1, key_dim),
+            value.reshape(tokens, -1, value_dim),
+            decay=np.exp(-np.exp(weights.shard(f"{block}.A_log", per_head)) * step),
+            beta=mixers.sigmoid(self._project(f"{block}.in_proj_b", x, per_head)),
+        )
+        gate = self._project(f"{block}.in_proj_z", x, self._share(rank, values)).reshape(out.shape)
+        return mixers.rms_norm(out, weights.whole(f"{block}.norm.weight")) * mixers.silu(gate)
+
+    def _mlp(self, block: str, x: Array, rank: int) -> Array:
+        share = self._share(rank, self._config["intermediate_size"])
+        gate = self._project(f"{block}.gate_proj", x, share)
+        return mixers.silu(gate) * self._project(f"{block}.up_proj", x, share)
+
+    def _share(self, rank: int, *sections: int) -> Share:
+        return Share(sections, rank, self._ranks)
+
+    def _project(self, module: str, x: Array, rows: Share) -> Array:
+        out = x @ self._weights.shard(f"{module}.weight", rows).T
+        if (bias := f"{module}.bias") in self._weights:
+            out += self._weights.shard(bias, rows)
+        return out
+
+    def _norm(self, module: str, x: Array) -> Array:
+        weight = self._weights.whole(f"{module}.weight")
+        return mixers.rms_norm(x, 1 + weight if self._hybrid else weight)

@@ -1,0 +1,119 @@
+"""Write the padded checkpoints of a job."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from io import FileIO
+from pathlib import Path
+
+from kernelproof.errors import UsageError
+from kernelproof.pad.checkpoint import CONFIG, INDEX, SINGLE_FILE
+from kernelproof.pad.destination import check_outside, new_folder
+from kernelproof.pad.files import dump_json
+from kernelproof.pad.header import ITEM_BYTES, Tensor, encode_header
+from kernelproof.pad.model import padded_config
+from kernelproof.pad.plan import Growth, Job, Plan
+from kernelproof.pad.side_files import side_files
+from kernelproof.pad.stream import Stream
+
+DRAFTER_FOLDER = "drafter"
+_DISK_BLOCK = 4096
+
+Advance = Callable[[int], None]
+Progress = Callable[[int], AbstractContextManager[Advance]]  # given the total number of bytes
+
+
+@dataclass(frozen=True)
+class _File:
+    """A file to write: some new bytes, then stretches of a source file, plain or padded."""
+
+    name: Path
+    source: Path
+    head: bytes = b""
+    body: tuple[range | Growth, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.head) + sum(
+            len(part) if isinstance(part, range) else part.tensor.nbytes + part.added_bytes
+            for part in self.body
+        )
+
+
+def write_job(
+    job: Job, out: Path, progress: Progress = lambda _: nullcontext(lambda _: None)
+) -> list[Path]:
+    """Write `out`, and return the source's files that it leaves out."""
+    check_outside(out, [plan.checkpoint.folder for plan in job.plans])
+    files: list[_File] = []
+    left_out: list[Path] = []
+    for plan, place in zip(job.plans, (Path(), Path(DRAFTER_FOLDER)), strict=False):
+        folder = plan.checkpoint.folder
+        try:
+            side = side_files(plan.checkpoint)
+            for name in side.copied:
+                whole = range((folder / name).stat().st_size)
+                files.append(_File(place / name, folder / name, body=(whole,)))
+        except OSError as error:
+            raise UsageError(f"cannot read {folder}: {error}") from error
+        files += _rewritten_files(plan, place)
+        left_out += [folder / name for name in side.left_out]
+
+    total = sum(file.size for file in files)
+    with new_folder(out, total + len(files) * _DISK_BLOCK) as partial, progress(total) as advance:
+        for file in files:
+            _write(file, partial / file.name, advance)
+    return left_out
+
+
+def _rewritten_files(plan: Plan, place: Path) -> Iterator[_File]:
+    checkpoint = plan.checkpoint
+    documents = {CONFIG: padded_config(checkpoint.config, plan.before, plan.after, plan.ranks)}
+    if checkpoint.index or list(checkpoint.shards) != [SINGLE_FILE]:
+        documents[INDEX] = _index(plan)
+    for name, document in documents.items():
+        yield _File(place / name, checkpoint.folder / CONFIG, dump_json(document).encode())
+
+    for name, header in checkpoint.shards.items():
+        # Widest entries first, so that every tensor stays aligned whatever precedes it.
+        tensors = sorted(header.tensors, key=lambda tensor: -ITEM_BYTES[tensor.dtype])
+        head = encode_header(
+            ((tensor.name, tensor.dtype, plan.shape_of(tensor)) for tensor in tensors),
+            {"format": "pt", **header.metadata},  # transformers 4 insists on a format
+        )
+        body = tuple(plan.growths.get(tensor.name) or _extent(tensor) for tensor in tensors)
+        yield _File(place / name, checkpoint.folder / name, head, body)
+
+
+def _extent(tensor: Tensor) -> range:
+    return range(tensor.offset, tensor.offset + tensor.nbytes)
+
+
+def _index(plan: Plan) -> dict[str, object]:
+    index = plan.checkpoint.index or {}
+    metadata = dict(index["metadata"]) if isinstance(index.get("metadata"), dict) else {}
+    metadata["total_size"] = plan.source_bytes + plan.added_bytes
+    if isinstance(metadata.get("total_parameters"), int):
+        metadata["total_parameters"] += sum(
+            math.prod(growth.shape) - math.prod(growth.tensor.shape)
+            for growth in plan.growths.values()
+        )
+    homes = {
+        tensor.name: name
+        for name, header in plan.checkpoint.shards.items()
+        for tensor in header.tensors
+    }
+    return {**index, "metadata": metadata, "weight_map": dict(sorted(homes.items()))}
+
+
+def _write(file: _File, path: Path, advance: Advance) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileIO(file.source) as source, FileIO(path, "x") as target:
+        stream = Stream(source, target, advance)
+        stream.write(file.head)
+        for part in file.body:
+            if isinstance(part, range):
+                stream.copy(part.start, len(part))
+            else:
+                stream.pad(part)
