@@ -77,11 +77,13 @@ def _pad(args: argparse.Namespace) -> None:
         finally:
             signal.signal(signal.SIGTERM, previous)
         for path in left_out:
-            print(f"Left out, as it keeps the old shapes: {path}")
+            print(f"Left out, as it may hold or describe unpadded weights: {path}")
         print(f"Wrote {args.out}" + (f" and {args.out / DRAFTER_FOLDER}" if job.drafter else ""))
     elif args.out:
         print(f"Nothing was written to {args.out}: serve {args.model} as it is.")
     if args.json:
+        if args.out and destination.is_inside(args.json, args.out):
+            destination.check_new(args.json)
         destination.replace_text(args.json, dump_json(record))
 
 

@@ -10,17 +10,20 @@ from pathlib import Path
 from kernelproof.errors import UsageError
 
 
+def is_inside(path: Path, folder: Path) -> bool:
+    """A link in the folder counts, wherever it leads."""
+    return any(_real(place).is_relative_to(_real(folder)) for place in (path, path.parent))
+
+
 def check_outside(path: Path, sources: Iterable[Path]) -> None:
-    # A link in a source counts as inside it, wherever it leads.
-    places = (_real(path), _real(path.parent) / path.name)
     for source in sources:
-        if any(place.is_relative_to(_real(source)) and place.name != ".." for place in places):
+        if is_inside(path, source):
             raise UsageError(f"{path} is inside the source {source}, which is never written to")
 
 
 def check_new(path: Path) -> None:
     if os.path.lexists(path):
-        raise UsageError(f"{path} already exists, and is never overwritten: name a new folder")
+        raise UsageError(f"{path} already exists, and is never overwritten: choose another name")
 
 
 @contextmanager

@@ -26,11 +26,12 @@ def print_job(record: Record) -> None:
     if record["drafter"]:
         print()
         _print_plan(record["drafter"], record["tp"])
+    sys.stdout.flush()  # in a log, the plan comes before the progress
 
 
 def _print_plan(plan: Record, ranks: int) -> None:
     on_ranks = f"{ranks} rank{'s' * (ranks > 1)}"
-    print(f"{plan['path']}: {plan['family']}, {' and '.join(plan['formats'])}, {on_ranks}")
+    print(f"{plan['path']}: {plan['family']}, {' + '.join(plan['formats'])}, {on_ranks}")
     if not plan["tensors"]:
         print(f"It already divides over {on_ranks}, and needs no padding.")
 

@@ -1,0 +1,160 @@
+"""Which geometry the planner picks, and what it tells the user."""
+
+import subprocess
+import sys
+
+import pytest
+
+from pad.checkpoints import DRAFTER_27B, HYBRID_27B, edit_json, hollow, sample, sample_config
+
+QWEN2_7B = sample_config(
+    "qwen2",
+    "bf16",
+    hidden_size=3584,
+    num_attention_heads=28,
+    num_key_value_heads=4,
+    intermediate_size=18944,
+    vocab_size=152064,
+)
+SMALL_LLAMA = sample_config(
+    "llama", "bf16", hidden_size=576, num_attention_heads=9, num_key_value_heads=3
+) | {"intermediate_size": 1536}
+
+
+def heads(plan):
+    return plan["after"]["num_attention_heads"], plan["after"]["num_key_value_heads"]
+
+
+@pytest.mark.parametrize(
+    ("config", "tp", "flags", "expected"),
+    [
+        (QWEN2_7B, 8, [], (32, 4)),
+        (QWEN2_7B, 8, ["--keep-group-size"], (56, 8)),
+        (QWEN2_7B, 3, [], (42, 6)),
+        (SMALL_LLAMA, 2, [], (12, 4)),
+        (SMALL_LLAMA, 8, [], (16, 4)),
+        (SMALL_LLAMA, 8, ["--keep-group-size"], (24, 8)),
+        (
+            SMALL_LLAMA | {"model_type": "mistral", "attention_bias": False, "mlp_bias": False},
+            5,
+            [],
+            (15, 5),
+        ),
+    ],
+)
+def test_head_counts(tmp_path, planned, config, tp, flags, expected):
+    assert heads(planned(hollow(tmp_path / "m", config), tp, *flags)["model"]) == expected
+
+
+def test_llama_loader_rules_out_five_ranks(tmp_path, refusal):
+    message = refusal(hollow(tmp_path / "m", SMALL_LLAMA), tp=5)
+    assert "no multiple of 5 divides 576" in message
+    assert "allows: 2, 3, 4, 6, 8, 9, 12, 16" in message
+
+
+def test_a_drafter_keeps_its_share_of_the_kv_cache(tmp_path, planned):
+    target = hollow(tmp_path / "target", HYBRID_27B, "mxfp4")
+    drafter = hollow(tmp_path / "drafter", DRAFTER_27B, "fp8-blocks")
+    assert heads(planned(drafter, 3)["model"]) == (36, 9)
+
+    plan = planned(target, 3, "--drafter", drafter, "--keep-group-size")
+    assert list(plan["model"]["after"].values()) == [36, 6, 18, 54, 17472]
+    assert list(plan["drafter"]["after"].values()) == [48, 12, 17664]
+    assert plan["drafter"]["warnings"] == []
+
+    [warning] = planned(target, 8, "--drafter", drafter)["drafter"]["warnings"]
+    assert "on each rank the model's cache is 2 times" in warning
+
+
+def test_blocks_are_never_torn(tmp_path, planned):
+    """Three heads of 64 are a block and a half, so the groups cannot widen where floats can."""
+    sizes = {"head_dim": 64, "num_attention_heads": 12, "num_key_value_heads": 4}
+    assert heads(planned(sample(tmp_path / "a", **sizes), 8)["model"]) == (16, 4)
+    blocked = sample(tmp_path / "b", storage="fp8-blocks", **sizes)
+    assert heads(planned(blocked, 8)["model"]) == (48, 16)
+
+
+def test_blocks_that_no_count_fits_are_refused(tmp_path, refusal):
+    message = refusal(sample(tmp_path / "m", storage="fp8-blocks", head_dim=16))
+    assert "whole quantisation blocks of k_proj (FP8 per 128x128 block)" in message
+
+
+def test_intermediate(tmp_path, planned, refusal):
+    folder = sample(tmp_path / "m", storage="mxfp4")
+    assert planned(folder, 3)["model"]["after"]["intermediate_size"] == 384
+    assert planned(folder, 3, "--intermediate", 576)["model"]["after"]["intermediate_size"] == 576
+    assert "the next that fits is 576" in refusal(folder, "--intermediate", 480)
+    assert "must be at least 224" in refusal(folder, "--intermediate", 192)
+
+
+def test_the_report(tmp_path, pad, planned):
+    folder = hollow(tmp_path / "[bold]model[red] :smile:", QWEN2_7B)
+    lines = [" ".join(line.split()) for line in pad(folder, "--tp", 8).out.splitlines()]
+    assert lines[0] == f"{folder}: Qwen2, bf16, 8 ranks"
+    assert "query heads 28 32 4" in lines
+    assert "1 3 of 4 1 of 1 2368 of 2368" in lines
+    assert "self_attn.q_proj.weight 1 BF16 [3584, 3584] [4096, 3584] 3.7 MB" in lines
+
+    plan = planned(folder, 8)
+    assert (plan["schema"], plan["tp"], plan["needs_padding"]) == (1, 8, True)
+    assert plan["model"]["added_bytes"] == 2 * 512 * (2 * 3584 + 1)
+    assert plan["model"]["real_per_rank"]["num_attention_heads"] == [4, 3] * 4
+
+
+@pytest.mark.parametrize("tp", [1, 2, 4])
+def test_a_model_that_divides_needs_nothing(tmp_path, pad, tp):
+    printed = pad(hollow(tmp_path / "m", QWEN2_7B), "--tp", tp, "--out", tmp_path / "out").out
+    assert "needs no padding" in printed
+    assert "Nothing was written" in printed
+    assert "Warning" not in printed
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("family", "warns"), [("qwen2", True), ("qwen3", False), ("llama", False)])
+def test_warns_where_an_engine_ignores_head_dim(tmp_path, pad, family, warns):
+    assert ("ignores head_dim" in pad(sample(tmp_path / "m", family), "--tp", 4).out) == warns
+
+
+@pytest.mark.parametrize(
+    ("vocab", "tp", "expected"),
+    [(128, 3, "a multiple of 192, 192"), (127, 2, "rounds it to 128, which splits")],
+)
+def test_the_vocabulary_is_left_to_the_engine(tmp_path, planned, vocab, tp, expected):
+    plan = planned(sample(tmp_path / "m", "qwen3", vocab_size=vocab), tp)["model"]
+    [warning] = plan["warnings"]
+    assert expected in warning
+    assert all(tensor["name"].startswith(("mlp.", "self_attn.")) for tensor in plan["tensors"])
+
+
+def test_warns_of_a_vision_tower_that_does_not_split(tmp_path, pad):
+    folder = sample(tmp_path / "m", "qwen3.5")
+    edit_json(folder / "config.json", vision_config={"num_heads": 16})
+    assert "(num_heads 16)" in pad(folder, "--tp", 3).out
+    assert "vision" not in pad(folder, "--tp", 4).out.partition("\n")[2]
+
+
+@pytest.mark.parametrize(
+    ("args", "expected"),
+    [
+        (["--tp", 0], "from 1 to 1024"),
+        (["--tp", 10**12], "from 1 to 1024"),
+        ([], "give MODEL_DIR and --tp"),
+        (["--self-check"], "takes only --tp"),
+    ],
+)
+def test_wrong_arguments(model, pad, args, expected):
+    assert expected in pad(model, *args, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import radiance_tp3pad, kernelproof.cli.pad", ["torch", "numpy", "ml_dtypes", "rich"]),
+        ("from kernelproof.cli import main; assert not main(sys.argv[1:])", ["torch"]),
+    ],
+)
+def test_imports_stay_light(model, tmp_path, code, unwanted):
+    script = f"import sys; sys.modules.update(dict.fromkeys({unwanted})); {code}"
+    args = ["pad", model, "--tp", "3", "--out", tmp_path / "out"]
+    done = subprocess.run([sys.executable, "-c", script, *args], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

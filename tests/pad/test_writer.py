@@ -1,0 +1,189 @@
+"""What `--out` writes, and what it leaves behind when it cannot."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import tracemalloc
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+
+from kernelproof.pad import stream
+from kernelproof.pad.header import ITEM_BYTES, read_header
+from kernelproof.pad.proof.check import TOLERANCE, compare
+from kernelproof.pad.proof.shards import load_tensors
+from pad.checkpoints import INDEX, contents, hollow, sample, sample_config, shard
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def test_a_sharded_checkpoint(model, out, pad):
+    (shard(model) / "tokenizer.json").write_text("{}")
+    for name in ("templates/tools.jinja", "onnx/model.onnx", "pytorch_model.bin", ".git/HEAD"):
+        (model / name).parent.mkdir(exist_ok=True)
+        (model / name).write_text(name)
+    source = contents(model)
+    printed = pad(model, "--tp", 3, "--out", out)
+
+    assert contents(model) == source
+    assert {str(path) for path in source.keys() - contents(out).keys()} == {
+        "onnx/model.onnx",
+        "pytorch_model.bin",
+        ".git/HEAD",
+    }
+    assert f"{model / 'pytorch_model.bin'}\n" in printed.out
+    assert "Writing: 100%" in printed.err
+    assert (out / "templates/tools.jinja").read_text() == "templates/tools.jinja"
+    assert compare(model, out, 3) < TOLERANCE
+
+    index, tensors = json.loads((out / INDEX).read_text()), load_tensors(out)
+    assert index["metadata"] == {
+        "total_size": sum(tensor.nbytes for tensor in tensors.values()),
+        "total_parameters": sum(tensor.size for tensor in tensors.values()),
+    }
+    assert index["weight_map"].keys() == tensors.keys()
+    for name, home in index["weight_map"].items():
+        with safe_open(out / home, "np") as file:
+            assert tuple(file.get_slice(name).get_shape()) == tensors[name].shape
+
+
+def test_the_config_states_the_head_size_and_its_origin(model, out, pad):
+    pad(model, "--tp", 3, "--out", out)
+    before = {"num_attention_heads": 6, "num_key_value_heads": 2, "intermediate_size": 211}
+    assert json.loads((out / "config.json").read_text()) == sample_config("qwen2", "bf16") | {
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+        "intermediate_size": 213,
+        "head_dim": 32,
+        "kernelproof_pad": {"schema": 1, "tp": 3, "before": before},
+    }
+    assert "needs no padding" in pad(out, "--tp", 3).out
+    assert "already padded" in pad(out, "--tp", 2).out
+
+
+def test_a_hugging_face_cache(tmp_path, out, pad, refusal):
+    snapshot = shard(sample(tmp_path / "entry/snapshots/abc"))
+    (snapshot / "tokenizer.json").write_text("{}")
+    (tmp_path / "entry/blobs").mkdir()
+    for number, path in enumerate(sorted(snapshot.iterdir())):
+        path.rename(tmp_path / f"entry/blobs/{number}")
+        path.symlink_to(f"../../blobs/{number}")
+
+    pad(snapshot, "--tp", 4, "--out", out)
+    assert compare(snapshot, out, 4) < TOLERANCE
+    assert not any(path.is_symlink() for path in out.iterdir())
+    assert f"give a snapshot, {snapshot}" in refusal(tmp_path / "entry")
+    assert "inside the source" in refusal(snapshot, "--json", snapshot / "config.json")
+
+
+def test_a_drafter_is_written_with_its_model(model, tmp_path, out, pad):
+    drafter = sample(tmp_path / "d", "drafter", num_attention_heads=8, num_key_value_heads=4)
+    pad(model, "--tp", 3, "--drafter", drafter, "--out", out)
+    assert compare(model, out, 3) < TOLERANCE
+    assert compare(drafter, out / "drafter", 3) < TOLERANCE
+
+
+def test_dummy_scales_and_alignment(tmp_path, out, pad):
+    pad(sample(tmp_path / "m", "mistral", "mxfp4"), "--tp", 3, "--out", out)
+    tensors = load_tensors(out)
+    assert np.unique(tensors["model.layers.0.mlp.up_proj.weight_scale"][224:]) == [0x7F]
+    assert np.unique(tensors["model.layers.0.mlp.down_proj.weight_scale"][:, 7:]) == [0x00]
+
+    odd = sample(tmp_path / "odd", "mistral", "fp8-rows", hidden_size=21, head_dim=2)
+    pad(odd, "--tp", 3, "--out", tmp_path / "even")
+    written = read_header(tmp_path / "even/model.safetensors").tensors
+    assert all(tensor.offset % ITEM_BYTES[tensor.dtype] == 0 for tensor in written)
+
+
+@pytest.mark.parametrize("chunk", [64, 4096])
+@pytest.mark.parametrize("kernel_copy", [True, False])
+def test_every_way_of_copying_gives_the_same_bytes(tmp_path, pad, monkeypatch, chunk, kernel_copy):
+    def across_file_systems(*_):
+        raise OSError(errno.EXDEV, "cross-device link")
+
+    folder = sample(tmp_path / "m", "qwen3.5", "fp8-rows")
+    pad(folder, "--tp", 4, "--out", tmp_path / "a")
+    monkeypatch.setattr(stream, "CHUNK_BYTES", chunk)
+    if not kernel_copy:
+        monkeypatch.setattr(os, "copy_file_range", across_file_systems)
+    pad(folder, "--tp", 4, "--out", tmp_path / "b")
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
+def test_memory_does_not_follow_the_tensors(tmp_path, out, pad):
+    config = sample_config("mistral", "bf16", intermediate_size=100_000)  # three of 38 MB
+    folder = hollow(tmp_path / "m", config)
+    pad(folder, "--tp", 3)  # so that no import is traced
+    tracemalloc.start()
+    try:
+        pad(folder, "--tp", 3, "--out", out)
+        assert tracemalloc.get_traced_memory()[1] < 10_000_000
+    finally:
+        tracemalloc.stop()
+        shutil.rmtree(out)
+
+
+def test_nothing_is_overwritten(model, out, pad, refusal):
+    source = contents(model)
+    assert "inside the source" in refusal(model, "--out", model)
+    assert "inside the source" in refusal(model, "--out", model / "padded")
+    assert "inside the source" in refusal(model, "--json", model / "config.json")
+    assert contents(model) == source
+
+    assert "already exists" in refusal(model, "--out", out, "--json", out / "config.json")
+    written = contents(out)
+    assert compare(model, out, 3) < TOLERANCE
+    assert "already exists" in refusal(model, "--out", out, tp=4)
+    assert contents(out) == written
+
+
+def test_a_sibling_can_be_named_through_the_source(model, pad, monkeypatch):
+    monkeypatch.chdir(model)
+    pad(".", "--tp", 3, "--out", "../sibling", "--json", "../sibling/plan.json")
+    assert json.loads((model.parent / "sibling/plan.json").read_text())["tp"] == 3
+
+
+def test_disk_space_is_checked_first(model, out, refusal, monkeypatch):
+    nearly_full = shutil.disk_usage(model)._replace(free=100_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
+    assert "not enough disk space" in refusal(model, "--out", out / "deeper")
+    assert list(model.parent.iterdir()) == [model]
+
+
+def test_a_tokenizer_that_was_not_downloaded(model, out, refusal):
+    (model / "tokenizer.json").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "tokenizer.json is a Git LFS pointer" in refusal(model, "--out", out)
+    assert not out.exists()
+
+
+def disk_fills(_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+@pytest.mark.parametrize(
+    ("accident", "status", "expected"),
+    [
+        (disk_fills, 2, "No space left"),
+        (lambda model: os.truncate(model / "model.safetensors", 9000), 2, "became shorter"),
+        (lambda _: signal.raise_signal(signal.SIGTERM), 130, "interrupted"),
+    ],
+)
+def test_a_write_that_stops_leaves_nothing(
+    model, out, pad, monkeypatch, accident, status, expected
+):
+    original = stream.Stream.pad
+
+    def pad_after_accident(self, growth):
+        assert not out.exists()
+        accident(model)
+        original(self, growth)
+
+    monkeypatch.setattr(stream.Stream, "pad", pad_after_accident)
+    assert expected in pad(model, "--tp", 3, "--out", out, status=status).err
+    assert list(model.parent.iterdir()) == [model]
