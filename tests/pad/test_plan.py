@@ -150,7 +150,7 @@ def test_wrong_arguments(model, pad, args, expected):
     ("code", "unwanted"),
     [
         ("import radiance_tp3pad, kernelproof.cli.pad", ["torch", "numpy", "ml_dtypes", "rich"]),
-        ("from kernelproof.cli import main; assert not main(sys.argv[1:])", ["torch"]),
+        ("from kernelproof.cli import main; assert not main(sys.argv[1:])", ["torch", "ml_dtypes"]),
     ],
 )
 def test_imports_stay_light(model, tmp_path, code, unwanted):

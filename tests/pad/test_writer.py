@@ -14,8 +14,9 @@ from safetensors import safe_open
 from kernelproof.pad import stream
 from kernelproof.pad.header import ITEM_BYTES, read_header
 from kernelproof.pad.proof.check import TOLERANCE, compare
+from kernelproof.pad.proof.dtypes import NUMPY_DTYPES
 from kernelproof.pad.proof.shards import load_tensors
-from pad.checkpoints import INDEX, contents, hollow, sample, sample_config, shard
+from pad.checkpoints import INDEX, contents, edit_tensors, hollow, sample, sample_config, shard
 
 
 @pytest.fixture
@@ -101,17 +102,22 @@ def test_dummy_scales_and_alignment(tmp_path, out, pad):
     assert all(tensor.offset % ITEM_BYTES[tensor.dtype] == 0 for tensor in written)
 
 
-@pytest.mark.parametrize("chunk", [64, 4096])
-@pytest.mark.parametrize("kernel_copy", [True, False])
-def test_every_way_of_copying_gives_the_same_bytes(tmp_path, pad, monkeypatch, chunk, kernel_copy):
-    def across_file_systems(*_):
-        raise OSError(errno.EXDEV, "cross-device link")
+@pytest.mark.parametrize("dtype", ["F32", "F16", "BF16"])
+def test_dummy_rows_get_a_scale_of_one(tmp_path, out, pad, dtype):
+    folder, name = (
+        sample(tmp_path / "m", storage="fp8-rows"),
+        "model.layers.0.mlp.up_proj.weight_scale",
+    )
+    edit_tensors(folder, {name: np.full(211, 2, NUMPY_DTYPES[dtype])})
+    pad(folder, "--tp", 3, "--out", out)
+    assert load_tensors(out)[name].astype(float).tolist() == [2] * 211 + [1] * 2
 
+
+@pytest.mark.parametrize("chunk", [64, 4096])
+def test_the_chunk_size_changes_no_byte(tmp_path, pad, monkeypatch, chunk):
     folder = sample(tmp_path / "m", "qwen3.5", "fp8-rows")
     pad(folder, "--tp", 4, "--out", tmp_path / "a")
     monkeypatch.setattr(stream, "CHUNK_BYTES", chunk)
-    if not kernel_copy:
-        monkeypatch.setattr(os, "copy_file_range", across_file_systems)
     pad(folder, "--tp", 4, "--out", tmp_path / "b")
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
 
@@ -123,7 +129,7 @@ def test_memory_does_not_follow_the_tensors(tmp_path, out, pad):
     tracemalloc.start()
     try:
         pad(folder, "--tp", 3, "--out", out)
-        assert tracemalloc.get_traced_memory()[1] < 10_000_000
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
     finally:
         tracemalloc.stop()
         shutil.rmtree(out)

@@ -1,8 +1,7 @@
 """Copy tensors from one file to another, padding them on the way, a bounded chunk at a time."""
 
-import errno
 import math
-import os
+import struct
 from collections.abc import Callable
 from io import FileIO
 
@@ -10,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelproof.errors import UsageError
-from kernelproof.pad.dtypes import NUMPY_DTYPES
+from kernelproof.pad.header import ITEM_BYTES
 from kernelproof.pad.plan import Growth
 
-CHUNK_BYTES = 1 << 20  # small enough to stay in the cache between the read and the write
-_KERNEL_CHUNK_BYTES = 64 << 20
-_NO_KERNEL_COPY = (errno.EXDEV, errno.ENOSYS, errno.EINVAL, errno.EOPNOTSUPP, errno.EPERM)
+# Padding shifts data off its pages. Plain reads and writes of this size then beat copy_file_range.
+CHUNK_BYTES = 4 << 20
 
 
 class Stream:
@@ -23,7 +21,7 @@ class Stream:
 
     def __init__(self, source: FileIO, target: FileIO, advance: Callable[[int], None]) -> None:
         self._source, self._target, self._advance = source, target, advance
-        self._in_kernel = hasattr(os, "copy_file_range")
+        self._buffer = np.empty(CHUNK_BYTES, np.uint8)
 
     def write(self, data: bytes | NDArray[np.uint8]) -> None:
         rest = memoryview(data if isinstance(data, bytes) else data.data).cast("B")
@@ -33,16 +31,13 @@ class Stream:
             self._advance(written)
 
     def copy(self, offset: int, size: int) -> None:
-        end = offset + size
-        while offset < end and self._in_kernel:
-            offset += self._kernel_copy(offset, min(end - offset, _KERNEL_CHUNK_BYTES))
-        for start in range(offset, end, CHUNK_BYTES):
-            self.write(self._read(start, min(end - start, CHUNK_BYTES)))
+        for start in range(0, size, CHUNK_BYTES):
+            self.write(self._read(offset + start, min(size - start, CHUNK_BYTES)))
 
     def pad(self, growth: Growth) -> None:
         """Write a tensor as lines that each hold the growing axis once: its rows, or all of it."""
         tensor, dim = growth.tensor, growth.rule.dim
-        item = np.array(growth.fill).astype(NUMPY_DTYPES[tensor.dtype]).tobytes()
+        item = _encode(growth.fill, tensor.dtype)
         lines = math.prod(tensor.shape[:dim])
         step = math.prod(tensor.shape[dim + 1 :]) * len(item)
         old, new = tensor.shape[dim] * step, growth.shape[dim] * step
@@ -74,20 +69,9 @@ class Stream:
         for start in range(0, size, CHUNK_BYTES):
             self.write(chunk[: size - start])
 
-    def _kernel_copy(self, offset: int, size: int) -> int:
-        try:
-            copied = os.copy_file_range(self._source.fileno(), self._target.fileno(), size, offset)
-        except OSError as error:
-            if error.errno not in _NO_KERNEL_COPY:
-                raise
-            copied = 0
-        # Some file systems decline by copying nothing. Reading then tells that from a short file.
-        self._in_kernel = copied > 0
-        self._advance(copied)
-        return copied
-
     def _read(self, offset: int, size: int) -> NDArray[np.uint8]:
-        data = np.empty(size, np.uint8)
+        """The result is valid until the next read."""
+        data = self._buffer[:size]
         rest = data.data
         self._source.seek(offset)
         while rest:
@@ -95,3 +79,12 @@ class Stream:
                 raise UsageError(f"{self._source.name} became shorter while it was being read")
             rest = rest[count:]
         return data
+
+
+def _encode(fill: float, dtype: str) -> bytes:
+    """Without ml_dtypes, whose import can take as long as copying a gigabyte."""
+    if fill == 0:
+        return bytes(ITEM_BYTES[dtype])
+    if dtype == "BF16":
+        return struct.pack("<f", fill)[2:]  # the upper half of an fp32
+    return struct.pack({"U8": "B", "F16": "<e", "F32": "<f"}[dtype], fill)

@@ -54,8 +54,8 @@ def prove(original: Path, ranks: int) -> float:
 
 def prove_all(ranks: int | None = None) -> list[str]:
     """Print a line for each family and format, and return the failures."""
-    if ranks is not None and not 1 <= ranks <= MAX_RANKS:
-        raise UsageError(f"the self-check runs on 1 to {MAX_RANKS} ranks, not {ranks}")
+    if ranks is not None and not 2 <= ranks <= MAX_RANKS:
+        raise UsageError(f"the self-check runs on 2 to {MAX_RANKS} ranks, not {ranks}")
     counts = RANKS if ranks is None else (ranks,)
     print(
         f"Padded, split over {', '.join(map(str, counts))} ranks and summed, against the original:"

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelproof.pad.dtypes import NUMPY_DTYPES
 from kernelproof.pad.files import dump_json
 from kernelproof.pad.header import encode_header
+from kernelproof.pad.proof.dtypes import NUMPY_DTYPES
 
 Config = dict[str, Any]
 Tensors = dict[str, NDArray[Any]]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelproof.pad.dtypes import NUMPY_DTYPES
 from kernelproof.pad.header import read_header
+from kernelproof.pad.proof.dtypes import NUMPY_DTYPES
 
 Array = NDArray[np.float64]
 

@@ -1,4 +1,4 @@
-"""numpy's names for the safetensors dtypes that padding computes with."""
+"""numpy's names for the safetensors dtypes that the samples use."""
 
 from typing import Any
 
