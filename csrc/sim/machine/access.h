@@ -1,0 +1,64 @@
+// One memory instruction of one warp, as a front end hands it to the machine.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "sim/machine/lanes.h"
+
+namespace kernelproof::sim {
+
+constexpr uint32_t kMaxAccessBytes = 16;
+
+enum class AccessKind : uint8_t {
+  Plain,
+  Strong,      // atomic, volatile or relaxed: meant to meet other threads' accesses
+  Collective,  // made by the warp as a whole, like a matrix load
+  Async,       // a store that lands only when its thread waits for it
+  Constant,    // served by the constant cache, so not counted as global traffic
+};
+
+struct Access {
+  uint32_t site;
+  uint32_t first_thread;  // of the warp, within its block
+  LaneMask lanes;
+  const uint64_t* address;  // by lane
+  uint32_t size;            // bytes per lane: a power of two, and the alignment required
+  AccessKind kind = AccessKind::Plain;
+};
+
+// The data of an access, packed by lane. Loads leave the other lanes as they are.
+struct Payload {
+  alignas(32) uint8_t bytes[kMaxLanes * kMaxAccessBytes];
+  LaneMask undefined = 0;               // lanes with a byte that nothing has written
+  uint16_t undefined_bytes[kMaxLanes];  // one bit per byte; valid in those lanes only
+
+  uint32_t undefined_in(int lane) const {
+    return undefined >> lane & 1 ? undefined_bytes[lane] : 0;
+  }
+  void mark_undefined(int lane, uint32_t which) {
+    if (!which) return;
+    undefined_bytes[lane] = undefined_in(lane) | which;
+    undefined |= lane_bit(lane);
+  }
+};
+
+// The read-modify-write of an atomic instruction.
+struct AtomicUpdate {
+  void (*apply)(const void* operands, int lane, uint8_t* memory);
+  const void* operands;
+  bool overwrites;  // the new value does not depend on the old one
+};
+
+// memcpy for the sizes of an access, without the call.
+inline void copy_element(uint8_t* to, const uint8_t* from, uint32_t size) {
+  switch (size) {
+    case 16: std::memcpy(to, from, 16); break;
+    case 8: std::memcpy(to, from, 8); break;
+    case 4: std::memcpy(to, from, 4); break;
+    case 2: std::memcpy(to, from, 2); break;
+    default: std::memcpy(to, from, size);
+  }
+}
+
+}  // namespace kernelproof::sim

@@ -1,0 +1,65 @@
+#include "sim/machine/allocation.h"
+
+namespace kernelproof::sim {
+
+Allocation::Allocation(MemoryKind kind, int device, uint64_t base, uint64_t size)
+    : kind(kind),
+      device(device),
+      range{base, base + size},
+      first_sector_(base / kSectorBytes),
+      assumed_initialised_(kind == MemoryKind::Device ? 0 : kWholeSector),
+      storage_(kind == MemoryKind::Device ? size : 0),
+      bytes_(kind == MemoryKind::Device ? storage_.data() : reinterpret_cast<uint8_t*>(base)),
+      reads_(size / kSectorBytes + 3),
+      writes_(size / kSectorBytes + 3) {}
+
+void Allocation::set_initialised(uint64_t address, uint64_t bytes) {
+  for_each_sector(address, bytes, [&](uint64_t sector, uint32_t covered) {
+    // Reading a fresh page before writing it would fault twice.
+    const uint32_t now = covered == kWholeSector ? covered : initialised(sector) | covered;
+    read_state(sector).initialised.store(now, std::memory_order_relaxed);
+  });
+}
+
+void Allocation::set_uninitialised(uint64_t address, uint64_t bytes) {
+  for_each_sector(address, bytes, [&](uint64_t sector, uint32_t covered) {
+    // A sector that is so already is left alone, and its page of state costs nothing.
+    const uint32_t before = initialised(sector);
+    if (before & covered) {
+      read_state(sector).initialised.store(before & ~covered, std::memory_order_relaxed);
+    }
+  });
+}
+
+void Allocation::copy_initialised(uint64_t address, const Allocation& source, uint64_t from,
+                                  uint64_t bytes) {
+  for_each_sector(address, bytes, [&](uint64_t sector, uint32_t covered) {
+    const int skipped = first_lane(covered);
+    const uint64_t origin = from + (sector * kSectorBytes + skipped - address);
+    const uint64_t pair = source.initialised(origin / kSectorBytes) |
+                          uint64_t{source.initialised(origin / kSectorBytes + 1)} << kSectorBytes;
+    const uint32_t copied = pair >> origin % kSectorBytes << skipped;
+    read_state(sector).initialised.store((initialised(sector) & ~covered) | (copied & covered),
+                                         std::memory_order_relaxed);
+  });
+}
+
+void Allocation::forbid(AddressRange band) {
+  // Absorb every band that the new one touches.
+  auto next = forbidden_.upper_bound(band.end);
+  while (next != forbidden_.begin() && std::prev(next)->second >= band.begin) {
+    band.begin = std::min(band.begin, std::prev(next)->first);
+    band.end = std::max(band.end, std::prev(next)->second);
+    forbidden_.erase(std::prev(next));
+  }
+  forbidden_[band.begin] = band.end;
+}
+
+AddressRange Allocation::allowed_around(uint64_t address) const {
+  const auto next = forbidden_.upper_bound(address);
+  const uint64_t begin = next == forbidden_.begin() ? range.begin : std::prev(next)->second;
+  const uint64_t end = next == forbidden_.end() ? range.end : next->first;
+  return address < begin ? AddressRange{} : AddressRange{begin, end};
+}
+
+}  // namespace kernelproof::sim

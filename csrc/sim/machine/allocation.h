@@ -1,0 +1,88 @@
+// One allocation: its bytes, and what the checks remember about each 32-byte sector.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <map>
+
+#include "sim/machine/lanes.h"
+#include "sim/machine/zeroed_array.h"
+
+namespace kernelproof::sim {
+
+constexpr uint32_t kSectorBytes = 32;
+constexpr uint32_t kWholeSector = ~0u;
+
+// Calls visit(sector number, one bit per byte of it) for each sector that a range touches.
+template <class Visit>
+inline void for_each_sector(uint64_t address, uint64_t bytes, Visit visit) {
+  if (bytes == 0) return;
+  const uint64_t end = address + bytes - 1, last = end / kSectorBytes;
+  uint32_t covered = kWholeSector << address % kSectorBytes;
+  for (uint64_t sector = address / kSectorBytes; sector <= last; ++sector) {
+    if (sector == last) covered &= kWholeSector >> (kSectorBytes - 1 - end % kSectorBytes);
+    visit(sector, covered);
+    covered = kWholeSector;
+  }
+}
+
+// The two halves of a sector's state lie apart, so that inputs never touch the second.
+struct ReadState {
+  std::atomic<uint32_t> initialised;  // one bit per byte
+  std::atomic<uint32_t> launch;       // the last one that read it
+};
+
+struct WriteState {
+  std::atomic<uint32_t> launch;  // the last one that wrote it; doubles as the sector's lock
+  uint32_t writer;               // the block of that launch
+  uint32_t written;              // the bytes that it wrote with plain stores
+};
+
+enum class MemoryKind { Device, Pinned, Registered, Managed };
+
+struct AddressRange {
+  uint64_t begin = 0, end = 0;
+
+  bool holds(uint64_t address, uint64_t bytes) const {
+    return address >= begin && address <= end && bytes <= end - address;
+  }
+};
+
+class Allocation {
+ public:
+  // Every kind but Device lives in host memory at `base`, which the caller provides.
+  Allocation(MemoryKind kind, int device, uint64_t base, uint64_t size);
+
+  uint8_t* at(uint64_t address) const { return bytes_ + (address - range.begin); }
+  ReadState& read_state(uint64_t sector) const { return reads_[sector - first_sector_]; }
+  WriteState& write_state(uint64_t sector) const { return writes_[sector - first_sector_]; }
+
+  // The host writes its own memory unseen, so all of that counts as initialised.
+  uint32_t initialised(uint64_t sector) const {
+    return read_state(sector).initialised.load(std::memory_order_relaxed) | assumed_initialised_;
+  }
+  void set_initialised(uint64_t address, uint64_t bytes);
+  void set_uninitialised(uint64_t address, uint64_t bytes);
+  void copy_initialised(uint64_t address, const Allocation& source, uint64_t from, uint64_t bytes);
+
+  void forbid(AddressRange band);
+  void allow_all() { forbidden_.clear(); }
+  // The stretch around `address` that kernels may touch; empty inside a forbidden band.
+  AddressRange allowed_around(uint64_t address) const;
+
+  const MemoryKind kind;
+  const int device;
+  const AddressRange range;
+
+ private:
+  const uint64_t first_sector_;
+  const uint32_t assumed_initialised_;
+  ZeroedArray<uint8_t> storage_;
+  uint8_t* const bytes_;
+  ZeroedArray<ReadState> reads_;
+  ZeroedArray<WriteState> writes_;
+  std::map<uint64_t, uint64_t> forbidden_;  // begin to end; disjoint
+};
+
+}  // namespace kernelproof::sim

@@ -1,0 +1,36 @@
+// Findings and launch records, kept until someone takes them.
+#pragma once
+
+#include <deque>
+#include <set>
+#include <string>
+
+#include "sim/machine/counters.h"
+#include "sim/machine/finding.h"
+
+namespace kernelproof::sim {
+
+// A record is one line of tab-separated fields: "finding" and its JSON; "launch", the JSON of its
+// totals and the JSON of its sites; or "image", its number and its text as a JSON string.
+class Journal {
+ public:
+  // With a path, records are also appended to that file at once, so they outlive a crash.
+  explicit Journal(std::string log_path) : log_path_(std::move(log_path)) {}
+
+  void add(const Finding& finding);
+  void add(LaunchRecord launch);
+  // The code that launches refer to, for tools that have more to say about it.
+  void add_image(uint64_t id, std::string_view code);
+  std::string take_findings();
+  std::string take_launches();
+
+ private:
+  void log(const std::string& record) const;
+
+  std::string log_path_;
+  std::string findings_, new_images_;
+  std::set<uint64_t> images_;
+  std::deque<LaunchRecord> launches_;
+};
+
+}  // namespace kernelproof::sim

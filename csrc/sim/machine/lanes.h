@@ -1,0 +1,30 @@
+// Sets of lanes, for warps of any size up to 64.
+#pragma once
+
+#include <cstdint>
+
+namespace kernelproof::sim {
+
+using LaneMask = uint64_t;
+constexpr int kMaxLanes = 64;
+
+constexpr uint64_t low_bits(unsigned count) { return count >= 64 ? ~0ull : (1ull << count) - 1; }
+constexpr LaneMask lane_bit(int lane) { return 1ull << lane; }
+inline int first_lane(LaneMask lanes) { return __builtin_ctzll(lanes); }
+inline int lane_count(LaneMask lanes) { return __builtin_popcountll(lanes); }
+
+// `for (int lane : EachLane(mask))` visits the lanes in ascending order.
+class EachLane {
+ public:
+  explicit EachLane(LaneMask lanes) : rest_(lanes) {}
+  EachLane begin() const { return *this; }
+  EachLane end() const { return EachLane(0); }
+  int operator*() const { return first_lane(rest_); }
+  void operator++() { rest_ &= rest_ - 1; }
+  bool operator!=(const EachLane& other) const { return rest_ != other.rest_; }
+
+ private:
+  LaneMask rest_;
+};
+
+}  // namespace kernelproof::sim

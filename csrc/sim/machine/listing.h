@@ -1,0 +1,41 @@
+// What reports need to know about a kernel's code, in any instruction set.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace kernelproof::sim {
+
+struct SourceLine {
+  uint32_t file = 0;  // index into Listing::files
+  uint32_t line = 0;  // 0 when the code has no line information
+};
+
+// One instruction as it was written.
+struct Site {
+  std::string instruction;
+  uint32_t position = 0;  // its line in the assembly, or its address
+  SourceLine source;      // the innermost line that is not in a vendor's header
+  SourceLine caller;      // the line of the kernel into which that was inlined
+};
+
+struct Listing {
+  std::string symbol;
+  std::string name;    // demangled
+  uint64_t image = 0;  // identifies the code that the kernel came from
+  std::vector<std::string> files;
+  std::vector<Site> sites;
+
+  std::string describe(SourceLine source) const {
+    return source.line ? files[source.file] + ":" + std::to_string(source.line) : "";
+  }
+
+  // The source line if it is known, else the instruction.
+  std::string locate(uint32_t site) const {
+    const Site& found = sites[site];
+    return found.source.line ? describe(found.source) : "`" + found.instruction + "`";
+  }
+};
+
+}  // namespace kernelproof::sim

@@ -1,0 +1,188 @@
+#include "sim/machine/scheduler.h"
+
+#include <cfenv>
+#include <chrono>
+#include <exception>
+#include <list>
+#include <thread>
+
+#include "sim/machine/text.h"
+
+namespace kernelproof::sim {
+namespace {
+
+// A launch that is over sooner than this is not worth starting threads for.
+constexpr uint64_t kInstructionsBeforeThreads = 30'000;
+
+// The program may have changed the rounding mode, or turned subnormals off.
+class DefaultFloatEnvironment {
+ public:
+  DefaultFloatEnvironment() { std::fegetenv(&saved_), std::fesetenv(FE_DFL_ENV); }
+  ~DefaultFloatEnvironment() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_;
+};
+
+struct Grid {
+  Launch& launch;
+  const RunnerFactory& make_runner;
+  const SchedulerLimits limits;
+  const uint64_t blocks;
+  const uint64_t max_resident;
+  std::atomic<uint64_t> next_block{0};
+  std::atomic<uint64_t> resident{0};
+  std::atomic<uint32_t> productive_workers{0};
+};
+
+// One host thread. It holds one block at a time, unless every block in flight is waiting for
+// one that has not started: then it admits more, as many as the device would hold.
+class Worker {
+ public:
+  explicit Worker(Grid& grid) : counters(grid.launch.listing.sites.size()), grid_(grid) {}
+
+  // Returns whether it stopped at `budget` with work left.
+  bool run(uint64_t budget) noexcept {
+    const DefaultFloatEnvironment environment;
+    bool more = false;
+    try {
+      set_productive(true);
+      while (!grid_.launch.stopped() && (!active_.empty() || admit())) {
+        if ((more = executed_ >= budget)) break;
+        run_round();
+      }
+    } catch (...) {
+      failure = std::current_exception();
+      grid_.launch.stop(Status::LaunchFailure);
+    }
+    set_productive(false);
+    return more;
+  }
+
+  void flush_counters() {
+    for (Slot& slot : active_) slot.runner->flush_counters();
+    for (Slot& slot : idle_) slot.runner->flush_counters();
+  }
+
+  Counters counters;
+  std::exception_ptr failure;
+
+ private:
+  struct Slot {
+    BlockContext context;
+    std::unique_ptr<BlockRunner> runner;
+    uint64_t executed = 0;
+  };
+
+  bool admit() {
+    if (grid_.next_block.load(std::memory_order_relaxed) >= grid_.blocks) return false;
+    if (idle_.empty()) {
+      std::list<Slot> fresh;
+      Slot& slot = fresh.emplace_back(Slot{{grid_.launch, counters}, nullptr});
+      slot.runner = grid_.make_runner(slot.context);
+      idle_.splice(idle_.end(), fresh);
+    }
+    Slot& slot = idle_.front();
+    if ((slot.context.index = grid_.next_block++) >= grid_.blocks) return false;
+    ++grid_.resident;
+    slot.context.acquired = false;
+    slot.executed = 0;
+    slot.runner->begin();
+    active_.splice(active_.end(), idle_, idle_.begin());
+    return true;
+  }
+
+  void run_round() {
+    bool productive = false;
+    uint64_t polling = 0;
+    for (auto next = active_.begin(); next != active_.end() && !grid_.launch.stopped();) {
+      const auto slot = next++;
+      slot->context.polled = slot->context.progressed = false;
+      const BlockRunner::Slice slice = slot->runner->run_slice();
+      executed_ += slice.instructions;
+      if (slice.finished) {
+        --grid_.resident;
+        idle_.splice(idle_.begin(), active_, slot);
+        productive = true;
+      } else if (slot->context.polled && !slot->context.progressed) {
+        polling += slice.instructions;
+      } else {
+        productive = true;
+        if ((slot->executed += slice.instructions) > grid_.limits.instructions_per_block) {
+          give_up(*slot, "the block is still running");
+        }
+      }
+    }
+    set_productive(productive);
+    productive ? void(stalled_for_ = 0) : wait_for_others(polling);
+  }
+
+  void wait_for_others(uint64_t polling) {
+    if (grid_.productive_workers > 0) {
+      stalled_for_ = 0;
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+      return;
+    }
+    // Doubling keeps the rounds few when a whole grid must be resident.
+    bool admitted = false;
+    for (size_t more = active_.size(); more && grid_.resident < grid_.max_resident; --more) {
+      admitted |= admit();
+    }
+    if (!admitted && (stalled_for_ += polling) > grid_.limits.instructions_per_block) {
+      give_up(active_.front(), "every resident block is still polling memory");
+    }
+  }
+
+  void give_up(const Slot& slot, const char* state) {
+    const BlockRunner::Position position = slot.runner->position();
+    slot.context.report(FindingKind::NeverEnds, position.site, position.thread, {},
+                        text({state, " after ", grid_.limits.instructions_per_block,
+                              " warp instructions (KERNELPROOF_SIM_MAX_INSTRUCTIONS)"}));
+    grid_.launch.stop(Status::LaunchTimeout);
+  }
+
+  void set_productive(bool productive) {
+    if (productive != productive_) grid_.productive_workers += productive ? 1 : -1;
+    productive_ = productive;
+  }
+
+  Grid& grid_;
+  std::list<Slot> active_, idle_;
+  uint64_t executed_ = 0, stalled_for_ = 0;
+  bool productive_ = false;
+};
+
+}  // namespace
+
+Counters run_blocks(Launch& launch, const RunnerFactory& make_runner, SchedulerLimits limits) {
+  const LaunchShape& shape = launch.shape;
+  Grid grid{launch, make_runner, limits, shape.grid.volume(),
+            uint64_t{launch.model.multiprocessors} *
+                launch.model.resident_blocks(shape.block.volume(), shape.shared_bytes)};
+
+  // Threads live for one launch only, which leaves the program free to fork.
+  std::list<Worker> workers;
+  Worker& first = workers.emplace_back(grid);
+  if (first.run(kInstructionsBeforeThreads)) {
+    const uint64_t waiting = grid.blocks - std::min<uint64_t>(grid.next_block, grid.blocks);
+    std::vector<std::thread> threads;
+    try {
+      while (threads.size() < std::min<uint64_t>(limits.host_threads - 1, waiting)) {
+        threads.emplace_back(&Worker::run, &workers.emplace_back(grid), UINT64_MAX);
+      }
+    } catch (const std::system_error&) {
+      // The host allows no more threads; those that started share the work.
+    }
+    first.run(UINT64_MAX);
+    for (std::thread& thread : threads) thread.join();
+  }
+
+  for (Worker& worker : workers) {
+    if (worker.failure) std::rethrow_exception(worker.failure);
+    worker.flush_counters();
+    if (&worker != &first) first.counters.add(worker.counters);
+  }
+  return std::move(first.counters);
+}
+
+}  // namespace kernelproof::sim

@@ -1,0 +1,37 @@
+// A block's shared memory, checked and counted.
+#pragma once
+
+#include "sim/machine/access.h"
+#include "sim/machine/launch.h"
+#include "sim/machine/race_detector.h"
+#include "sim/machine/scratchpad.h"
+
+namespace kernelproof::sim {
+
+class SharedMemory {
+ public:
+  explicit SharedMemory(BlockContext& block);
+  void begin_block();
+
+  void load(const Access& access, Payload& payload);
+  // Returns the lanes that passed the checks. An Async store stays in flight in those.
+  LaneMask store(const Access& access, const Payload& payload);
+  void land_async_store(const Access& access) { races_.land_async_write(access); }
+  void update(const Access& access, const AtomicUpdate& update, Payload& previous);
+
+  Ordering& ordering() { return races_.ordering(); }
+  // After a warp's fence, whoever reads a flag is taken to have seen that warp's earlier accesses.
+  void fence(uint32_t warp) { ordering().release(warp, fenced_); }
+  void observe_fences(uint32_t warp) { ordering().acquire(warp, fenced_); }
+
+ private:
+  Access admit(const Access& access, const char* what);
+
+  BlockContext& block_;
+  const uint32_t size_;
+  Scratchpad memory_;
+  RaceDetector races_;
+  WarpClocks fenced_{};
+};
+
+}  // namespace kernelproof::sim

@@ -1,0 +1,90 @@
+// Streams, events and graph capture.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "sim/machine/task.h"
+
+namespace kernelproof::sim {
+
+enum class CaptureMode { Global, ThreadLocal, Relaxed };
+
+struct Stream;
+
+struct Capture {
+  uint64_t id;
+  CaptureMode mode;
+  const Stream* origin;
+  std::thread::id thread;
+  std::vector<TaskRef> tasks;
+  bool invalidated = false;
+  bool ended = false;
+};
+
+struct Stream {
+  int device;
+  bool blocking;  // it and its device's legacy stream wait for each other
+  int priority = 0;
+  TaskRef tail;
+  std::shared_ptr<Capture> capture;
+  TaskRef captured_tail;
+};
+
+struct Event {
+  int device;
+  bool timed;
+  TaskRef task;
+  std::shared_ptr<Capture> capture;  // the one in which it was last recorded
+};
+
+using Graph = std::shared_ptr<const std::vector<Work>>;
+
+class Streams {
+ public:
+  explicit Streams(int devices);
+
+  Stream& legacy(int device) { return legacy_[device]; }
+  Stream& create(int device, bool blocking);
+  void destroy(Stream& stream);
+
+  void enqueue(Stream& stream, Work work);
+  void record(Event& event, Stream& stream);
+  void wait(Stream& stream, const Event& event);
+
+  void synchronize(Stream& stream) { run(goal_of(stream)); }
+  void synchronize(const Event& event) { run(goal_of(event)); }
+  void synchronize_device(int device);
+  // Runs what the device has pending, whatever is being captured.
+  void drain(int device);
+
+  // The first query of pending work says no. The next one runs it, so a polling loop ends.
+  bool query(Stream& stream) { return query(goal_of(stream)); }
+  bool query(const Event& event) { return query(goal_of(event)); }
+
+  void begin_capture(Stream& stream, CaptureMode mode);
+  Graph end_capture(Stream& stream);
+  void launch(const Graph& graph, Stream& stream);
+  // Throws if this is a legacy stream whose use would join a stream under capture.
+  void check_implicit_capture(const Stream& stream, bool invalidate);
+  // For calls such as allocation, which a graph would not replay. `mode` is the thread's own.
+  void refuse_during_capture(CaptureMode mode);
+
+ private:
+  bool is_legacy(const Stream& stream) const { return &stream == &legacy_[stream.device]; }
+  void append(Stream& stream, Work work, TaskRef also_after);
+  void abandon(Capture& capture);
+  TaskRef goal_of(Stream& stream);
+  TaskRef goal_of(const Event& event);
+  static void run(const TaskRef& goal);
+  static bool query(const TaskRef& goal);
+
+  std::vector<Stream> legacy_;
+  std::list<Stream> created_;
+  std::vector<Stream> destroyed_;  // per device: the work that destroyed streams left behind
+  uint64_t captures_ = 0;
+};
+
+}  // namespace kernelproof::sim

@@ -1,0 +1,38 @@
+// An array of zeros that costs host memory only where it is written.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+
+#include "sim/machine/status.h"
+
+namespace kernelproof::sim {
+
+template <class T>
+class ZeroedArray {
+ public:
+  explicit ZeroedArray(size_t count) : bytes_(count * sizeof(T)) {
+    void* memory = mapped() ? mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+                            : std::calloc(bytes_ + 1, 1);
+    require(memory && memory != MAP_FAILED, Status::MemoryAllocation, "the host is out of memory");
+    // A huge page would make one touched row cost two megabytes.
+    if (mapped()) madvise(memory, bytes_, MADV_NOHUGEPAGE);
+    items_ = static_cast<T*>(memory);
+  }
+  ZeroedArray(const ZeroedArray&) = delete;
+  ZeroedArray& operator=(const ZeroedArray&) = delete;
+  ~ZeroedArray() { mapped() ? void(munmap(items_, bytes_)) : std::free(items_); }
+
+  T* data() const { return items_; }
+  T& operator[](size_t index) const { return items_[index]; }
+
+ private:
+  bool mapped() const { return bytes_ >= 64 << 10; }
+
+  size_t bytes_;
+  T* items_;
+};
+
+}  // namespace kernelproof::sim

@@ -1,0 +1,16 @@
+// C++20's std::bit_cast.
+#pragma once
+
+#include <cstring>
+
+namespace kernelproof::sim::ptx {
+
+template <class To, class From>
+inline To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+}  // namespace kernelproof::sim::ptx

@@ -1,0 +1,35 @@
+#include "sim/ptx/isa/lanewise.h"
+
+#include <cstdlib>
+
+namespace kernelproof::sim::ptx {
+namespace {
+
+template <class T>
+void blend(T* __restrict to, const T* __restrict from, Mask lanes) {
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    const T taken = -int32_t((lanes & kLaneBits[lane]) != 0);
+    to[lane] = (from[lane] & taken) | (to[lane] & ~taken);
+  }
+}
+
+}  // namespace
+
+#if defined(__x86_64__)
+bool use_avx2() {
+  static const bool usable = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                             __builtin_cpu_supports("bmi2") &&
+                             !std::getenv("KERNELPROOF_SIM_NO_AVX2");
+  return usable;
+}
+#endif
+
+void commit(Warp& warp, Reg reg, RegKind kind, Mask lanes) {
+  if (kind == RegKind::Wide) {
+    blend(warp.values<uint64_t>(reg), warp.values<uint64_t>(kScratch), lanes);
+  } else {
+    blend(warp.values<uint32_t>(reg), warp.values<uint32_t>(kScratch), lanes);
+  }
+}
+
+}  // namespace kernelproof::sim::ptx

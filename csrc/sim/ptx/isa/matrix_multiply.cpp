@@ -1,0 +1,203 @@
+// mma.sync with a 16 by 8 result. A is in src[0 to 4), B in src[4 to 6) and C in src[6 to 10);
+// `mode` is the number of B's registers, which is half that of A's.
+#include <algorithm>
+
+#include "sim/ptx/isa/float_math.h"
+#include "sim/ptx/isa/fragments.h"
+#include "sim/ptx/isa/isa.h"
+#include "sim/ptx/isa/transfer.h"
+
+namespace kernelproof::sim::ptx {
+namespace {
+
+constexpr int kFirstB = 4, kFirstC = 6;
+
+// An undefined element of A spoils a row of the result, and one of B a column.
+__attribute__((noinline)) void spread_undefined(Warp& warp, const Instruction& in) {
+  uint32_t origin = 0;
+  const auto groups_of = [&](Reg reg) {
+    uint32_t groups = 0;
+    for (int lane : EachLane(warp.undefined[reg]))
+      groups |= 1 << lane / kGroupLanes, origin = warp.origin[reg];
+    return groups;
+  };
+  const uint32_t columns = groups_of(in.src[kFirstB]) | groups_of(in.src[kFirstB + 1]);
+  Mask spoiled[4];
+  for (int index = 0; index < 4; ++index) {
+    const uint32_t rows = groups_of(in.src[index / 2]) | groups_of(in.src[2 + index / 2]);
+    spoiled[index] =
+        groups_of(in.src[kFirstC + index]) ? warp.undefined[in.src[kFirstC + index]] : 0;
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      const int column = 2 * (lane % kGroupLanes) + index % 2;
+      spoiled[index] |= ((rows >> lane / kGroupLanes | columns >> column) & 1) << lane;
+    }
+  }
+  for (int index = 0; index < 4; ++index)
+    spoil(warp, in.dst[index], kAllLanes, spoiled[index], origin);
+}
+
+inline bool prepare(Warp& warp, const Instruction& in, Mask lanes) {
+  Mask undefined = 0;
+  for (const Reg reg : in.src) undefined |= warp.undefined[reg];
+  for (const Reg reg : in.dst) undefined |= warp.undefined[reg];
+  if (undefined) spread_undefined(warp, in);
+  return has_whole_warp(warp, in, lanes);
+}
+
+// A row of the result: the even columns, which make up one accumulator register, then the odd.
+using Columns = float __attribute__((vector_size(32)));
+
+// Products of halves are exact in a float, so fusing them changes nothing.
+template <class Format>
+void multiply_halves(Warp& warp, const Instruction& in, Mask lanes) {
+  if (!prepare(warp, in, lanes)) return;
+  alignas(32) float sums[2][kTileRows][8] = {};
+  for (int slab = 0; slab < in.mode; ++slab) {
+    // b[half][member] is row 2 * member + half of this slab of B.
+    const uint32_t* packed = warp.values<uint32_t>(in.src[kFirstB + slab]);
+    alignas(32) uint32_t turned[kWarpSize];
+#pragma GCC unroll 32
+    for (int place = 0; place < kWarpSize; ++place) {
+      turned[place] = packed[(place % 4 * 2 + place % 8 / 4) * kGroupLanes + place / 8];
+    }
+    Columns b[2][kGroupLanes];
+    for (int place = 0; place < kWarpSize; ++place) {
+      reinterpret_cast<float*>(b[0])[place] = Format::widen(turned[place]);
+      reinterpret_cast<float*>(b[1])[place] = Format::widen(turned[place] >> 16);
+    }
+
+    for (int tile = 0; tile < 2; ++tile) {
+      packed = warp.values<uint32_t>(in.src[2 * slab + tile]);
+      alignas(32) float a[2][kWarpSize];
+      for (int lane = 0; lane < kWarpSize; ++lane) {
+        a[0][lane] = Format::widen(packed[lane]);
+        a[1][lane] = Format::widen(packed[lane] >> 16);
+      }
+#pragma GCC unroll 2
+      for (int row = 0; row < kTileRows; ++row) {
+        Columns& sum = *reinterpret_cast<Columns*>(sums[tile][row]);
+        Columns total = sum;
+#pragma GCC unroll 8
+        for (int k = 0; k < 8; ++k) total += a[k % 2][row * kGroupLanes + k / 2] * b[k % 2][k / 2];
+        sum = total;
+      }
+    }
+  }
+
+  alignas(32) float results[4][kWarpSize];
+  for (int index = 0; index < 4; ++index) {
+#pragma GCC unroll 8
+    for (int row = 0; row < kTileRows; ++row) {
+      std::memcpy(&results[index][row * kGroupLanes], &sums[index / 2][row][index % 2 * 4],
+                  4 * sizeof(float));
+    }
+    const float* addend = warp.values<float>(in.src[kFirstC + index]);
+    for (int lane = 0; lane < kWarpSize; ++lane)
+      results[index][lane] = canonical(results[index][lane] + addend[lane]);
+  }
+  for (int index = 0; index < 4; ++index)
+    std::memcpy(&warp.rows[in.dst[index]], results[index], sizeof(Row));
+}
+
+// The rarer types: `dot` adds up the products of one register of A and one of B.
+template <class Sum, Sum (*dot)(uint32_t, uint32_t, int64_t),
+          uint32_t (*finish)(Sum, uint32_t, int64_t)>
+void multiply_tiles(Warp& warp, const Instruction& in, Mask lanes) {
+  if (!prepare(warp, in, lanes)) return;
+  Row results[4];
+  for (int index = 0; index < 4; ++index) {
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      const int row = lane / kGroupLanes, column = 2 * (lane % kGroupLanes) + index % 2;
+      Sum sum = 0;
+      for (int k = 0; k < in.mode * kGroupLanes; ++k) {
+        const int slab = k / kGroupLanes, member = k % kGroupLanes;
+        sum += dot(warp.rows[in.src[2 * slab + index / 2]].lane[row * kGroupLanes + member],
+                   warp.rows[in.src[kFirstB + slab]].lane[column * kGroupLanes + member],
+                   in.immediate);
+      }
+      results[index].lane[lane] =
+          finish(sum, warp.rows[in.src[kFirstC + index]].lane[lane], in.immediate);
+    }
+  }
+  for (int index = 0; index < 4; ++index) warp.rows[in.dst[index]] = results[index];
+}
+
+float dot_tf32(uint32_t a, uint32_t b, int64_t) {
+  return bit_cast<float>(a & ~0x1FFFu) * bit_cast<float>(b & ~0x1FFFu);
+}
+uint32_t finish_float(float sum, uint32_t c, int64_t) {
+  return bit_cast<uint32_t>(canonical(sum + bit_cast<float>(c)));
+}
+
+enum : int64_t { kSignedLeft = 1, kSignedRight = 2, kSaturates = 4 };
+
+int64_t dot_bytes(uint32_t a, uint32_t b, int64_t how) {
+  int64_t sum = 0;
+  for (int byte = 0; byte < 4; ++byte, a >>= 8, b >>= 8) {
+    sum += (how & kSignedLeft ? int{int8_t(a)} : int{uint8_t(a)}) *
+           (how & kSignedRight ? int{int8_t(b)} : int{uint8_t(b)});
+  }
+  return sum;
+}
+
+uint32_t finish_integer(int64_t sum, uint32_t c, int64_t how) {
+  sum += int32_t(c);
+  return how & kSaturates ? std::clamp<int64_t>(sum, INT32_MIN, INT32_MAX) : sum;
+}
+
+Handler handler_for(Type d, Type a, Type b) {
+  const auto is_byte = [](Type type) { return type == Type::S8 || type == Type::U8; };
+  if (is_byte(a) && is_byte(b) && d == Type::S32)
+    return multiply_tiles<int64_t, dot_bytes, finish_integer>;
+  if (a != b) return nullptr;
+  if (a == Type::F16 && (d == Type::F32 || d == Type::F16))
+    return vectorised<multiply_halves<Half>>();
+  if (a == Type::BF16 && d == Type::F32) return vectorised<multiply_halves<Bfloat>>();
+  return a == Type::TF32 && d == Type::F32 ? multiply_tiles<float, dot_tf32, finish_float>
+                                           : nullptr;
+}
+
+}  // namespace
+
+void lower_mma(Lowering& to) {
+  for (const char* modifier : {"sync", "aligned", "row", "col"}) to.need(modifier);
+  const uint32_t depth = 4 << to.need_one({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"});
+  const Type d = to.take_type(), a = to.take_type(), b = to.take_type(), c = to.take_type({d});
+  const uint32_t slabs = depth * bytes_of(a) / 16;
+  if (!handler_for(d, a, b) || slabs < 1 || slabs > 2) to.unsupported();
+  to.converge();
+
+  Instruction step = to.step(handler_for(d, a, b));
+  step.mode = slabs;
+  if (d == Type::S32)
+    step.immediate = is_signed(a) * kSignedLeft | is_signed(b) * kSignedRight |
+                     to.take("satfinite") * kSaturates;
+  const auto read_into = [&](Reg* regs, size_t operand, size_t count, Type type) {
+    for (const Operand& element : to.elements(operand, count)) *regs++ = to.read(element, type);
+  };
+  read_into(step.src, 1, 2 * slabs, Type::B32);
+  read_into(step.src + kFirstB, 2, slabs, Type::B32);
+  if (c != Type::F16) {
+    read_into(step.src + kFirstC, 3, 4, c);
+    const std::vector<Operand> results = to.elements(0, 4);
+    for (int index = 0; index < 4; ++index)
+      step.dst[index] = to.target(results[index], RegKind::Narrow);
+    return to.emit(step);
+  }
+
+  // An accumulator of halves is widened, and rounded again afterwards.
+  Reg pairs[2];
+  read_into(pairs, 3, 2, Type::B32);
+  for (int index = 0; index < 4; ++index) {
+    step.src[kFirstC + index] = widen_half(to, unpack(to, pairs[index / 2], index % 2, 2), c);
+    step.dst[index] = to.temporary(RegKind::Narrow);
+  }
+  to.emit(step);
+  for (int pair = 0; pair < 2; ++pair) {
+    const Reg low = narrow_to_half(to, step.dst[2 * pair], d),
+              high = narrow_to_half(to, step.dst[2 * pair + 1], d);
+    to.write(to.elements(0, 2)[pair], Type::B32, pack(to, {low, high}, 2));
+  }
+}
+
+}  // namespace kernelproof::sim::ptx

@@ -1,0 +1,205 @@
+// Loads, stores, fences and cache control.
+#include "sim/ptx/isa/isa.h"
+#include "sim/ptx/isa/transfer.h"
+
+namespace kernelproof::sim::ptx {
+namespace {
+
+// A vector of `count` elements of type T, in dst[0 to count) or src[1 to count].
+template <class T, int count>
+struct Vector {
+  static constexpr uint32_t kBytes = sizeof(T) * count;
+
+  static void load(Warp& warp, const Instruction& in, Mask lanes) {
+    const Addresses addresses(warp, in, lanes);
+    const Access access = warp.access(in, addresses.lanes, addresses.of, kBytes);
+    Payload payload;
+    if (addresses.lanes != lanes) std::memset(payload.bytes, 0, kBytes * kWarpSize);
+    load_from(warp, in.space, access, payload);
+
+    const T* elements = reinterpret_cast<const T*>(payload.bytes);
+    alignas(32) Stored<T> columns[count][kWarpSize];
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+#pragma GCC unroll 4
+      for (int index = 0; index < count; ++index)
+        columns[index][lane] = elements[lane * count + index];
+    }
+    for (int index = 0; index < count; ++index) {
+      const Reg reg = in.dst[index];
+      std::memcpy(warp.values<T>(lanes == kAllLanes ? reg : kScratch), columns[index],
+                  sizeof columns[0]);
+      if (lanes != kAllLanes) commit(warp, reg, kKindOf<T>, lanes);
+      warp.undefined[reg] &= ~lanes;
+    }
+    if (payload.undefined) receive_undefined(warp, in, access, count, payload);
+  }
+
+  static void store(Warp& warp, const Instruction& in, Mask lanes) {
+    const Addresses addresses(warp, in, lanes);
+    const Access access = warp.access(in, addresses.lanes, addresses.of, kBytes);
+    Payload payload;
+    T* elements = reinterpret_cast<T*>(payload.bytes);
+    const Stored<T>* columns[count];
+    Mask undefined = 0;
+    for (int index = 0; index < count; ++index) {
+      columns[index] = warp.values<Stored<T>>(in.src[index + 1]);
+      undefined |= warp.undefined[in.src[index + 1]];
+    }
+#pragma GCC ivdep
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+#pragma GCC unroll 4
+      for (int index = 0; index < count; ++index)
+        elements[lane * count + index] = columns[index][lane];
+    }
+    if (undefined & lanes) send_undefined(warp, in, access, count, payload);
+    store_to(warp, in.space, access, payload);
+  }
+
+  static Handler handler(bool stores) {
+    if constexpr (sizeof(T) >= 4) return stores ? vectorised<store>() : vectorised<load>();
+    return stores ? store : load;
+  }
+};
+
+template <class T>
+Handler handler_for(uint32_t count, bool stores) {
+  if (count == 1) return Vector<T, 1>::handler(stores);
+  if (count == 2) return Vector<T, 2>::handler(stores);
+  if constexpr (sizeof(T) < 8) return Vector<T, 4>::handler(stores);
+  return nullptr;
+}
+
+Instruction memory_step(Lowering& to, Type type, uint32_t count, bool stores) {
+  const uint32_t bytes = bytes_of(type);
+  const Handler run = bytes == 1   ? handler_for<uint8_t>(count, stores)
+                      : bytes == 2 ? handler_for<uint16_t>(count, stores)
+                      : bytes == 4 ? handler_for<uint32_t>(count, stores)
+                                   : handler_for<uint64_t>(count, stores);
+  if (!run || type == Type::Pred) to.unsupported();
+  return to.step(run);
+}
+
+// A kernel parameter at a known place: the same for all lanes, and checked while compiling.
+template <class T>
+void load_known_parameter(Warp& warp, const Instruction& in, Mask lanes) {
+  T value;
+  std::memcpy(&value, &warp.block.parameters[in.immediate], sizeof value);
+  Stored<T>* out = warp.values<Stored<T>>(lanes == kAllLanes ? in.dst[0] : kScratch);
+  for (int lane = 0; lane < kWarpSize; ++lane) out[lane] = value;
+  if (lanes != kAllLanes) commit(warp, in.dst[0], kKindOf<T>, lanes);
+}
+
+bool is_known_parameter(Lowering& to, const Instruction& load, uint32_t bytes) {
+  const uint64_t offset = load.immediate, size = to.builder.linker.program.parameter_bytes;
+  return load.space == Space::Param && load.src[0] == kZero && offset % bytes == 0 &&
+         offset < size && bytes <= size - offset;
+}
+
+Reg emit_known_parameter(Lowering& to, Type type, int64_t offset) {
+  const uint32_t bytes = bytes_of(type);
+  const Handler run = bytes == 1   ? load_known_parameter<uint8_t>
+                      : bytes == 2 ? load_known_parameter<uint16_t>
+                      : bytes == 4 ? vectorised<load_known_parameter<uint32_t>>()
+                                   : vectorised<load_known_parameter<uint64_t>>();
+  const Reg value = to.apply({run, kind_of(type)}, {});
+  to.builder.block().code.back().immediate = offset;
+  return value;
+}
+
+// What ld and st share. Operands after the second can only be a cache policy.
+Instruction begin_access(Lowering& to, Type& type, uint32_t& count, bool stores) {
+  const bool strong = take_memory_order(to);
+  if (!strong) to.take("weak");
+  const Space space = to.take_space();
+  if (take_cache_hints(to)) to.read(2, Type::B64);
+  count = 1 << (to.choose({"v2", "v4"}) + 1);
+  type = to.take_type();
+  Instruction access = memory_step(to, type, count, stores);
+  to.address(access, to.operand(stores ? 0 : 1), space);
+  if (strong) access.access = AccessKind::Strong;
+  if (access.space == Space::Const) access.access = AccessKind::Constant;
+  to.builder.block().polls |= strong && !stores;
+  return access;
+}
+
+void lower_load(Lowering& to) {
+  Type type;
+  uint32_t count;
+  to.take("nc");
+  Instruction load = begin_access(to, type, count, false);
+  const bool known = is_known_parameter(to, load, bytes_of(type) * count);
+  if (!known) {
+    for (uint32_t index = 0; index < count; ++index) load.dst[index] = to.temporary(kind_of(type));
+    to.emit(load);
+  }
+  const std::vector<Operand> elements = to.elements(0, count);
+  for (uint32_t index = 0; index < count; ++index) {
+    Reg value = known ? emit_known_parameter(to, type, load.immediate + index * bytes_of(type))
+                      : load.dst[index];
+    if (is_signed(type) && bytes_of(type) < 4) value = resize(to, value, type, Type::S32);
+    to.write(elements[index], type, value);
+  }
+}
+
+void lower_store(Lowering& to) {
+  Type type;
+  uint32_t count;
+  Instruction store = begin_access(to, type, count, true);
+  const std::vector<Operand> elements = to.elements(1, count);
+  for (uint32_t index = 0; index < count; ++index)
+    store.src[index + 1] = to.read(elements[index], type);
+  to.emit(store);
+}
+
+void lower_fence(Lowering& to) {
+  to.choose({"sc", "acq_rel", "acquire", "release"});
+  to.need_one({"cta", "gl", "gpu", "sys"});
+  emit_fence(to);
+}
+
+// There are no caches to warm, and a prefetch cannot fault.
+void lower_prefetch(Lowering& to) {
+  take_cache_hints(to);
+  to.choose({"L1", "L2"});
+  Instruction unused;
+  to.address(unused, to.operand(0), to.take_space());
+}
+
+void lower_createpolicy(Lowering& to) {
+  to.need("fractional");
+  for (int level = 0; level < 2; ++level) {
+    to.choose({"L2::evict_last", "L2::evict_normal", "L2::evict_first", "L2::evict_unchanged"});
+  }
+  if (to.operand_count() > 1) to.read(1, Type::F32);
+  to.result(to.take_type({Type::B64}), to.constant(0, RegKind::Wide));
+}
+
+}  // namespace
+
+Reg load_parameter(Lowering& to, const Operand& parameter, Type type) {
+  Instruction load = memory_step(to, type, 1, false);
+  to.address(load, {Operand::Address, parameter.name}, Space::Param);
+  load.dst[0] = to.temporary(kind_of(type));
+  to.emit(load);
+  return load.dst[0];
+}
+
+void store_parameter(Lowering& to, const Operand& parameter, Type type, Reg value) {
+  Instruction store = memory_step(to, type, 1, true);
+  to.address(store, {Operand::Address, parameter.name}, Space::Param);
+  store.src[1] = value;
+  to.emit(store);
+}
+
+Opcodes memory_opcodes() {
+  return {{"ld", lower_load},
+          {"ldu", lower_load},
+          {"st", lower_store},
+          {"membar", lower_fence},
+          {"fence", lower_fence},
+          {"prefetch", lower_prefetch},
+          {"prefetchu", lower_prefetch},
+          {"createpolicy", lower_createpolicy}};
+}
+
+}  // namespace kernelproof::sim::ptx

@@ -1,0 +1,157 @@
+#include "sim/ptx/isa/transfer.h"
+
+#include "sim/machine/bounds.h"
+#include "sim/ptx/isa/isa.h"
+
+namespace kernelproof::sim::ptx {
+namespace {
+
+// Calls visit(space, access) for each space that the lanes' addresses lie in.
+template <class Visit>
+void for_each_space(Space space, const Access& access, Visit visit) {
+  if (!access.lanes) return;
+  if (space != Space::Generic) return visit(space, access);
+  uint64_t addresses[kWarpSize];
+  for (LaneMask rest = access.lanes; rest;) {
+    Access part = access;
+    part.address = addresses;
+    part.lanes = 0;
+    space = space_at(access.address[first_lane(rest)]);
+    for (int lane : EachLane(rest)) {
+      addresses[lane] = access.address[lane] - window_of(space);
+      if (space_at(access.address[lane]) == space) part.lanes |= lane_bit(lane);
+    }
+    visit(space, part);
+    rest &= ~part.lanes;
+  }
+}
+
+void load_parameters(BlockState& block, const Access& access, Payload& payload) {
+  const Access valid =
+      within_bounds(block.context, access, block.parameters.size(), "parameter read");
+  zero_lanes(payload, access.lanes & ~valid.lanes, access.size);
+  for (int lane : EachLane(valid.lanes)) {
+    copy_element(payload.bytes + lane * access.size, &block.parameters[access.address[lane]],
+                 access.size);
+  }
+}
+
+void refuse(const Warp& warp, const Access& access, const char* why) {
+  const int lane = first_lane(access.lanes);
+  warp.block.context.report(FindingKind::OutOfBounds, access.site, access.first_thread + lane,
+                            access.address[lane], why);
+}
+
+void observe_fences(Warp& warp, const Access& access) {
+  if (access.kind == AccessKind::Strong && warp.block.fenced)
+    warp.block.shared.observe_fences(warp.index);
+}
+
+void fence(Warp& warp, const Instruction&, Mask) {
+  warp.block.fenced = true;
+  warp.block.shared.fence(warp.index);
+  std::atomic<bool>& released = warp.block.context.launch.released;
+  if (!released.load(std::memory_order_relaxed)) released = true;
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+}  // namespace
+
+void load_from(Warp& warp, Space in_space, const Access& whole, Payload& payload) {
+  BlockState& block = warp.block;
+  observe_fences(warp, whole);
+  for_each_space(in_space, whole, [&](Space space, const Access& access) {
+    switch (space) {
+      case Space::Shared: return block.shared.load(access, payload);
+      case Space::Local: return block.local.load(access, payload);
+      case Space::Param: return load_parameters(block, access, payload);
+      default: return block.global.load(access, payload);
+    }
+  });
+}
+
+void store_to(Warp& warp, Space in_space, const Access& whole, const Payload& payload) {
+  BlockState& block = warp.block;
+  for_each_space(in_space, whole, [&](Space space, const Access& access) {
+    switch (space) {
+      case Space::Shared: return void(block.shared.store(access, payload));
+      case Space::Local: return block.local.store(access, payload);
+      case Space::Global: return block.global.store(access, payload);
+      default:
+        return refuse(warp, access, "a write to parameters or constants, which are read-only");
+    }
+  });
+}
+
+void update_in(Warp& warp, Space in_space, const Access& whole, const AtomicUpdate& update,
+               Payload& previous) {
+  observe_fences(warp, whole);
+  for_each_space(in_space, whole, [&](Space space, const Access& access) {
+    if (space == Space::Shared) return warp.block.shared.update(access, update, previous);
+    if (space == Space::Global) return warp.block.global.update(access, update, previous);
+    zero_lanes(previous, access.lanes, access.size);
+    refuse(warp, access, "an atomic on memory that is neither global nor shared");
+  });
+}
+
+void note_undefined_load(Warp& warp, Space space, const Access& access, Mask lanes) {
+  UndefinedLoad& load = warp.undefined_loads[access.site];
+  load.space = space;
+  load.lanes |= lanes;
+  for (int lane : EachLane(lanes)) load.address[lane] = access.address[lane];
+}
+
+void receive_undefined(Warp& warp, const Instruction& in, const Access& access, uint32_t count,
+                       const Payload& payload) {
+  note_undefined_load(warp, in.space, access, payload.undefined);
+  const uint32_t bytes = access.size / count;
+  for (uint32_t index = 0; index < count; ++index) {
+    for (int lane : EachLane(payload.undefined)) {
+      uint64_t bits = 0;
+      for (int byte : EachLane(payload.undefined_bytes[lane] >> index * bytes & low_bits(bytes))) {
+        bits |= uint64_t{0xFF} << 8 * byte;
+      }
+      set_undefined_bits(warp, in.dst[index], lane, bits);
+    }
+    warp.origin[in.dst[index]] = in.site;
+  }
+}
+
+void send_undefined(Warp& warp, const Instruction& in, const Access& access, uint32_t count,
+                    Payload& payload) {
+  const uint32_t bytes = access.size / count;
+  for (uint32_t index = 0; index < count; ++index) {
+    const Reg reg = in.src[index + 1];
+    Mask escaping = 0;
+    for (int lane : EachLane(warp.undefined[reg] & access.lanes)) {
+      const uint64_t bits = undefined_bits(warp, reg, lane);
+      uint32_t which = 0;
+      for (uint32_t byte = 0; byte < bytes; ++byte)
+        which |= ((bits >> 8 * byte & 0xFF) != 0) << byte;
+      payload.mark_undefined(lane, which << index * bytes);
+      const Space space = in.space == Space::Generic ? space_at(access.address[lane]) : in.space;
+      if (which && space == Space::Global) escaping |= lane_bit(lane);
+    }
+    if (escaping) report_undefined(warp, in.site, reg, escaping, "is stored to global memory");
+  }
+}
+
+bool take_cache_hints(Lowering& to) {
+  to.choose({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
+  to.choose({"L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last",
+             "L1::no_allocate"});
+  to.choose({"L2::evict_normal", "L2::evict_first", "L2::evict_last"});
+  to.choose({"L2::64B", "L2::128B", "L2::256B"});
+  return to.take("L2::cache_hint");
+}
+
+void emit_fence(Lowering& to) { to.emit(to.step(fence)); }
+
+bool take_memory_order(Lowering& to) {
+  to.choose({"cta", "gpu", "sys"});
+  const int order = to.choose({"release", "acq_rel", "acquire", "relaxed", "volatile"});
+  if (order == 0 || order == 1) emit_fence(to);
+  return order >= 0;
+}
+
+}  // namespace kernelproof::sim::ptx

@@ -1,0 +1,24 @@
+#include "sim/ptx/run/warp.h"
+
+namespace kernelproof::sim::ptx {
+
+Warp::Warp(BlockState& block, uint32_t index)
+    : block(block),
+      index(index),
+      first_thread(index * kWarpSize),
+      rows(new Row[block.program.kinds.size()]()),
+      undefined(block.program.kinds.size()),
+      undefined_bits(new Row[block.program.kinds.size()]),
+      origin(block.program.kinds.size()) {}
+
+void Warp::report(FindingKind kind, uint32_t site, int lane, std::string detail) const {
+  block.context.report(kind, site, first_thread + lane, {}, std::move(detail));
+}
+
+void Warp::fail(FindingKind kind, uint32_t site, int lane, std::string detail,
+                Status status) const {
+  report(kind, site, lane, std::move(detail));
+  block.context.launch.stop(status);
+}
+
+}  // namespace kernelproof::sim::ptx

@@ -1,0 +1,92 @@
+// The state of one warp, as the instructions see it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "sim/machine/global_memory.h"
+#include "sim/machine/private_memory.h"
+#include "sim/machine/shared_memory.h"
+#include "sim/ptx/program.h"
+
+namespace kernelproof::sim::ptx {
+
+struct alignas(64) Row {
+  uint32_t lane[kWarpSize];
+};
+
+// What the warps of a block share.
+struct BlockState {
+  BlockState(BlockContext& context, const Program& program, const std::vector<uint8_t>& parameters)
+      : context(context),
+        program(program),
+        parameters(parameters),
+        global(context),
+        shared(context),
+        local(context, program.local_bytes) {}
+
+  BlockContext& context;
+  const Program& program;
+  const std::vector<uint8_t>& parameters;
+  GlobalMemory global;
+  SharedMemory shared;
+  PrivateMemory local;
+  bool fenced = false;    // some warp has executed a fence
+  uint64_t executed = 0;  // instructions; what the clocks show
+};
+
+// One cp.async instruction whose data has not been waited for.
+struct AsyncCopy {
+  Mask lanes;
+  uint32_t size;
+  uint32_t address[kWarpSize];
+  uint32_t group[kWarpSize];
+};
+
+// The last load by some instruction that brought in undefined data.
+struct UndefinedLoad {
+  Space space;
+  Mask lanes;
+  uint64_t address[kWarpSize];
+};
+
+struct Warp {
+  Warp(BlockState& block, uint32_t index);
+
+  template <class T>
+  T* values(Reg reg) const {
+    return reinterpret_cast<T*>(&rows[reg]);
+  }
+  Mask& predicate(Reg reg) const { return rows[reg].lane[0]; }
+  RegKind kind(Reg reg) const { return block.program.kinds[reg]; }
+  uint64_t value(Reg reg, int lane) const {
+    return kind(reg) == RegKind::Wide ? values<uint64_t>(reg)[lane] : values<uint32_t>(reg)[lane];
+  }
+
+  Access access(const Instruction& in, Mask lanes, const uint64_t* address, uint32_t size) const {
+    return {in.site, first_thread, lanes, address, size, in.access};
+  }
+  void report(FindingKind kind, uint32_t site, int lane, std::string detail) const;
+  // Reports, and ends the launch.
+  void fail(FindingKind kind, uint32_t site, int lane, std::string detail,
+            Status status = Status::LaunchFailure) const;
+
+  BlockState& block;
+  const uint32_t index, first_thread;
+  Mask live = 0;
+  Mask participants = 0;  // of the collective that is running
+
+  std::unique_ptr<Row[]> rows;
+  // By register: the lanes that hold undefined bits. Only those lanes of `undefined_bits` mean
+  // anything, so defined code never touches it.
+  std::vector<Mask> undefined;
+  std::unique_ptr<Row[]> undefined_bits;
+  std::vector<uint32_t> origin;  // by register: the site of the load that they came from
+  std::map<uint32_t, UndefinedLoad> undefined_loads;
+
+  std::vector<AsyncCopy> async_copies;
+  uint32_t async_groups[kWarpSize] = {};  // how many each lane has committed
+};
+
+}  // namespace kernelproof::sim::ptx

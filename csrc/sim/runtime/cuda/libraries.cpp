@@ -1,0 +1,107 @@
+// Loading device code: the calls that nvcc generates, and cudaLibrary*.
+#include "sim/ptx/parse/fatbin.h"
+#include "sim/runtime/cuda/runtime.h"
+
+namespace kernelproof::sim::cuda {
+namespace {
+
+struct FatbinWrapper {
+  int magic, version;
+  const void* image;
+};
+
+template <class Map>
+void erase_entries_of(Map& entries, const std::shared_ptr<Library>& library) {
+  for (auto entry = entries.begin(); entry != entries.end();) {
+    entry = entry->second.library == library ? entries.erase(entry) : std::next(entry);
+  }
+}
+
+}  // namespace
+
+// Unlike cudaLibraryLoadData, this is told the image's length.
+KP_EXPORT Status kernelproof_sim_load(void** library, const char* image, size_t bytes) {
+  return call([&](Runtime& cuda) {
+    const auto loading = std::make_shared<Library>(std::string_view(image, bytes));
+    loading->loaded(cuda.machine);  // the caller may free the image
+    out(library) = cuda.libraries.add(loading);
+  });
+}
+
+KP_EXPORT Status cudaLibraryLoadData(void** library, const void* code, void*, void**, unsigned,
+                                     void*, void**, unsigned) {
+  const std::string_view image = code ? ptx::image_at(code) : "";
+  return kernelproof_sim_load(library, image.data(), image.size());
+}
+
+KP_EXPORT Status cudaLibraryUnload(void* handle) {
+  return call([&](Runtime& cuda) {
+    const std::shared_ptr<Library> library = cuda.libraries[handle];
+    // At exit, this runs and checks the kernels that the program never waited for.
+    cuda.drain_all_devices();
+    erase_entries_of(cuda.kernels, library);
+    erase_entries_of(cuda.variables, library);
+    cuda.libraries.remove(handle);
+  });
+}
+
+KP_EXPORT Status cudaLibraryGetKernel(const void** kernel, void* handle, const char* name) {
+  return call([&](Runtime& cuda) {
+    const std::shared_ptr<Library> library = cuda.libraries[handle];
+    require(name, Status::InvalidValue, "the name is null");
+    library->loaded(cuda.machine).kernel(name);
+    for (const auto& [known_handle, known] : cuda.kernels) {
+      if (known.library == library && known.symbol == name) return void(out(kernel) = known_handle);
+    }
+    cuda.kernels.try_emplace(out(kernel) = fresh_handle(), library, name);
+  });
+}
+
+KP_EXPORT Status cudaLibraryGetGlobal(void** pointer, size_t* bytes, void* handle,
+                                      const char* name) {
+  return call([&](Runtime& cuda) {
+    require(name, Status::InvalidValue, "the name is null");
+    const AddressRange range =
+        cuda.libraries[handle]->loaded(cuda.machine).variable(cuda.device(), name);
+    if (pointer) *pointer = pointer_to(range.begin);
+    if (bytes) *bytes = range.end - range.begin;
+  });
+}
+
+KP_EXPORT void* __cudaRegisterFatBinary(const FatbinWrapper* wrapper) {
+  void* handle = nullptr;
+  call([&](Runtime& cuda) {
+    handle = cuda.libraries.add(std::make_shared<Library>(ptx::image_at(wrapper->image)));
+  });
+  return handle;
+}
+
+KP_EXPORT void __cudaRegisterFatBinaryEnd(void*) {}
+KP_EXPORT char __cudaInitModule(void*) { return 1; }
+KP_EXPORT void __cudaUnregisterFatBinary(void* handle) { cudaLibraryUnload(handle); }
+
+KP_EXPORT void __cudaRegisterFunction(void* handle, const void* host_function, char*,
+                                      const char* name, int, void*, void*, void*, void*, int*) {
+  call([&](Runtime& cuda) {
+    cuda.kernels.try_emplace(host_function, cuda.libraries[handle], name);
+  });
+}
+
+KP_EXPORT void __cudaRegisterVar(void* handle, const void* shadow, char*, const char* name, int,
+                                 size_t, int, int) {
+  call(
+      [&](Runtime& cuda) { cuda.variables.emplace(shadow, Symbol{cuda.libraries[handle], name}); });
+}
+
+KP_EXPORT Status cudaGetSymbolAddress(void** pointer, const void* symbol) {
+  return call([&](Runtime& cuda) { out(pointer) = pointer_to(cuda.variable(symbol).begin); });
+}
+
+KP_EXPORT Status cudaGetSymbolSize(size_t* bytes, const void* symbol) {
+  return call([&](Runtime& cuda) {
+    const AddressRange range = cuda.variable(symbol);
+    out(bytes) = range.end - range.begin;
+  });
+}
+
+}  // namespace kernelproof::sim::cuda

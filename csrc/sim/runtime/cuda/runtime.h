@@ -1,0 +1,78 @@
+// The state behind the stand-in for libcudart, and the frame around each of its calls.
+#pragma once
+
+#include <memory>
+
+#include "sim/machine/handles.h"
+#include "sim/machine/text.h"
+#include "sim/runtime/control.h"
+#include "sim/runtime/cuda/chip.h"
+#include "sim/runtime/cuda/kernel.h"
+
+namespace kernelproof::sim::cuda {
+
+struct ThreadState {
+  int device = 0;
+  Status last_error = Status::Success;
+  Error latest{Status::Success, ""};  // outlives cudaGetLastError, for cudaGetErrorString
+  CaptureMode capture_mode = CaptureMode::Global;
+  std::map<int, void*> own_streams;  // cudaStreamPerThread, by device
+  bool defaults_to_own_stream = false;
+};
+
+ThreadState& thread();
+
+struct Symbol {
+  std::shared_ptr<Library> library;
+  std::string name;
+};
+
+struct Runtime {
+  // The calling thread's device. Throws if a kernel has failed it.
+  int device();
+  // Also takes the null stream, cudaStreamLegacy and cudaStreamPerThread.
+  Stream& stream(void* handle);
+  void synchronize(Stream& stream);
+  void drain_all_devices();
+  // For calls that a graph would not replay.
+  void refuse_during_capture() { machine.streams.refuse_during_capture(thread().capture_mode); }
+
+  Kernel& kernel(const void* handle);
+  AddressRange variable(const void* handle);
+
+  Machine machine{kChip};
+  Handles<Stream*> streams{"the stream does not exist"};
+  Handles<Event> events{"the event does not exist"};
+  Handles<Graph> graphs{"the graph does not exist"};
+  Handles<Graph> executables{"the executable graph does not exist"};
+  Handles<std::shared_ptr<Library>> libraries{"the library is not loaded"};
+  std::map<const void*, Kernel> kernels;    // by host function, or by handle
+  std::map<const void*, Symbol> variables;  // by host shadow
+};
+
+Runtime& runtime();
+
+// Runs `body` under the machine's lock, and turns what it throws into the thread's last error.
+Status guarded_call(void (*invoke)(void*, Runtime&), void* body) noexcept;
+
+template <class Body>
+Status call(Body body) noexcept {
+  return guarded_call([](void* erased, Runtime& cuda) { (*static_cast<Body*>(erased))(cuda); },
+                      &body);
+}
+
+// Where a call puts a result.
+template <class T>
+T& out(T* pointer) {
+  require(pointer, Status::InvalidValue, "the pointer for the result is null");
+  return *pointer;
+}
+
+inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
+inline void* pointer_to(uint64_t address) { return reinterpret_cast<void*>(address); }
+
+// Files a finding that names what the simulator lacks, and ends the process: a program that did
+// not look at the status would otherwise go on as if the call had worked.
+[[noreturn]] void lacks(const std::string& what);
+
+}  // namespace kernelproof::sim::cuda

@@ -1,0 +1,145 @@
+// Streams and events.
+#include <cmath>
+
+#include "sim/runtime/cuda/per_thread.h"
+
+namespace kernelproof::sim::cuda {
+namespace {
+
+constexpr unsigned kNonBlocking = 1;
+constexpr unsigned kDisableTiming = 2, kEventFlags = 7;
+constexpr int kHighestPriority = -5;
+
+void require_ready(bool ready) { require(ready, Status::NotReady, "the work has not finished"); }
+
+}  // namespace
+
+KP_EXPORT Status cudaStreamCreateWithPriority(void** handle, unsigned flags, int priority) {
+  return call([&](Runtime& cuda) {
+    require(handle && flags <= kNonBlocking, Status::InvalidValue, "the arguments are not valid");
+    Stream& stream = cuda.machine.streams.create(cuda.device(), flags != kNonBlocking);
+    stream.priority = std::clamp(priority, kHighestPriority, 0);
+    *handle = cuda.streams.add(&stream);
+  });
+}
+
+KP_EXPORT Status cudaStreamCreateWithFlags(void** stream, unsigned flags) {
+  return cudaStreamCreateWithPriority(stream, flags, 0);
+}
+
+KP_EXPORT Status cudaStreamCreate(void** stream) { return cudaStreamCreateWithFlags(stream, 0); }
+
+KP_EXPORT Status cudaStreamDestroy(void* stream) {
+  return call([&](Runtime& cuda) {
+    cuda.machine.streams.destroy(*cuda.streams[stream]);
+    cuda.streams.remove(stream);
+  });
+}
+
+KP_EXPORT Status cudaDeviceGetStreamPriorityRange(int* lowest, int* highest) {
+  if (lowest) *lowest = 0;
+  if (highest) *highest = kHighestPriority;
+  return Status::Success;
+}
+
+KP_EXPORT Status cudaStreamGetPriority(void* stream, int* priority) {
+  return call([&](Runtime& cuda) { out(priority) = cuda.stream(stream).priority; });
+}
+
+KP_EXPORT Status cudaStreamGetFlags(void* stream, unsigned* flags) {
+  return call([&](Runtime& cuda) { out(flags) = cuda.stream(stream).blocking ? 0 : kNonBlocking; });
+}
+
+KP_EXPORT Status cudaStreamGetDevice(void* stream, int* device) {
+  return call([&](Runtime& cuda) { out(device) = cuda.stream(stream).device; });
+}
+
+KP_EXPORT Status cudaStreamSynchronize(void* stream) {
+  return call([&](Runtime& cuda) { cuda.synchronize(cuda.stream(stream)); });
+}
+
+KP_EXPORT Status cudaStreamQuery(void* handle) {
+  return call([&](Runtime& cuda) {
+    Stream& stream = cuda.stream(handle);
+    require_ready(cuda.machine.streams.query(stream));
+    cuda.machine.check_alive(stream.device);
+  });
+}
+
+KP_EXPORT Status cudaStreamWaitEvent(void* stream, void* event, unsigned flags) {
+  if (flags) lacks("cudaEventWaitExternal");
+  return call(
+      [&](Runtime& cuda) { cuda.machine.streams.wait(cuda.stream(stream), cuda.events[event]); });
+}
+
+KP_EXPORT Status cudaLaunchHostFunc(void* stream, void (*function)(void*), void* data) {
+  return call([&](Runtime& cuda) {
+    require(function, Status::InvalidValue, "the function is null");
+    cuda.machine.streams.enqueue(cuda.stream(stream), [=] { function(data); });
+  });
+}
+
+KP_EXPORT Status cudaEventCreateWithFlags(void** event, unsigned flags) {
+  return call([&](Runtime& cuda) {
+    require(event && flags <= kEventFlags, Status::InvalidValue, "the arguments are not valid");
+    *event = cuda.events.add({cuda.device(), !(flags & kDisableTiming)});
+  });
+}
+
+KP_EXPORT Status cudaEventCreate(void** event) { return cudaEventCreateWithFlags(event, 0); }
+
+KP_EXPORT Status cudaEventDestroy(void* event) {
+  return call([&](Runtime& cuda) { cuda.events.remove(event); });
+}
+
+KP_EXPORT Status cudaEventRecord(void* event, void* stream) {
+  return call(
+      [&](Runtime& cuda) { cuda.machine.streams.record(cuda.events[event], cuda.stream(stream)); });
+}
+
+KP_EXPORT Status cudaEventRecordWithFlags(void* event, void* stream, unsigned flags) {
+  if (flags) lacks("cudaEventRecordExternal");
+  return cudaEventRecord(event, stream);
+}
+
+KP_EXPORT Status cudaEventSynchronize(void* event) {
+  return call([&](Runtime& cuda) {
+    cuda.machine.streams.synchronize(cuda.events[event]);
+    cuda.machine.check_alive(cuda.events[event].device);
+  });
+}
+
+KP_EXPORT Status cudaEventQuery(void* event) {
+  return call([&](Runtime& cuda) {
+    require_ready(cuda.machine.streams.query(cuda.events[event]));
+    cuda.machine.check_alive(cuda.events[event].device);
+  });
+}
+
+// The simulator knows no timing, and any number here could be taken for a measurement.
+KP_EXPORT Status cudaEventElapsedTime(float* milliseconds, void* start, void* end) {
+  return call([&](Runtime& cuda) {
+    for (const Event* event : {&cuda.events[start], &cuda.events[end]}) {
+      require(event->timed && event->task, Status::InvalidResourceHandle,
+              "the event has timing disabled, or was never recorded");
+      require_ready(cuda.machine.streams.query(*event));
+    }
+    out(milliseconds) = NAN;
+  });
+}
+
+KP_EXPORT Status cudaEventElapsedTime_v2(float* milliseconds, void* start, void* end) {
+  return cudaEventElapsedTime(milliseconds, start, end);
+}
+
+KP_PER_THREAD(cudaStreamGetPriority, _ptsz);
+KP_PER_THREAD(cudaStreamGetFlags, _ptsz);
+KP_PER_THREAD(cudaStreamGetDevice, _ptsz);
+KP_PER_THREAD(cudaStreamSynchronize, _ptsz);
+KP_PER_THREAD(cudaStreamQuery, _ptsz);
+KP_PER_THREAD(cudaStreamWaitEvent, _ptsz);
+KP_PER_THREAD(cudaLaunchHostFunc, _ptsz);
+KP_PER_THREAD(cudaEventRecord, _ptsz);
+KP_PER_THREAD(cudaEventRecordWithFlags, _ptsz);
+
+}  // namespace kernelproof::sim::cuda

@@ -1,0 +1,183 @@
+"""Launching PTX on numpy arrays."""
+
+import ctypes
+import operator
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import byref, c_size_t, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelproof.sim.records import Launch
+from kernelproof.sim.runtime import KernelFaultError, Runtime, private_runtime
+
+_INFERRED_DIRECTION = 4
+_MAX_DYNAMIC_SHARED = 8
+_INVALID_VALUE = 1
+
+
+@dataclass(frozen=True)
+class Uninitialised:
+    """An output: using an element that the kernel has not written is a finding."""
+
+    array: NDArray[Any]
+
+
+Argument = NDArray[Any] | Uninitialised | np.generic | int | float | bytes | None
+Size = int | Sequence[int]
+
+
+class _Dim3(ctypes.Structure):
+    _fields_ = (("x", ctypes.c_uint), ("y", ctypes.c_uint), ("z", ctypes.c_uint))
+
+
+def _dim3(name: str, size: Size) -> _Dim3:
+    sides = [operator.index(side) for side in (size if isinstance(size, Sequence) else [size])]
+    if not 1 <= len(sides) <= 3 or not all(0 <= side < 2**32 for side in sides):
+        raise ValueError(f"{name} is {size}; expected one to three 32-bit sizes")
+    return _Dim3(*[*sides, 1, 1][:3])
+
+
+def _scalar_bytes(value: object, size: int) -> bytes | None:
+    """None if the value does not fit a parameter of this size."""
+    if isinstance(value, np.generic):
+        value = value.tobytes()
+    elif isinstance(value, float) and size in (4, 8):
+        value = struct.pack("<f" if size == 4 else "<d", value)
+    elif isinstance(value, int) and -(256**size) // 2 <= value < 256**size:
+        value = value.to_bytes(size, "little", signed=value < 0)
+    return value if isinstance(value, bytes) and len(value) == size else None
+
+
+class _Buffers:
+    """The device's copies of one launch's arrays."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._copies: list[tuple[NDArray[Any], c_void_p]] = []
+
+    def address_of(self, array: NDArray[Any]) -> int:
+        if not (array.flags.c_contiguous or array.flags.f_contiguous) or array.dtype.hasobject:
+            raise ValueError("an array must be contiguous and hold numbers")
+        for other, pointer in self._copies:
+            if (other.ctypes.data, other.nbytes) == (array.ctypes.data, array.nbytes):
+                return pointer.value or 0
+            if np.may_share_memory(other, array):
+                raise ValueError("two arrays overlap in part")
+        pointer = c_void_p()
+        self._runtime.call("cudaMalloc", byref(pointer), c_size_t(array.nbytes))
+        self._copy(pointer, c_void_p(array.ctypes.data), array.nbytes)
+        self._copies.append((array, pointer))
+        return pointer.value or 0
+
+    def read_back(self) -> None:
+        for array, pointer in self._copies:
+            if array.flags.writeable:
+                self._copy(c_void_p(array.ctypes.data), pointer, array.nbytes)
+
+    def _copy(self, to: c_void_p, source: c_void_p, nbytes: int) -> None:
+        self._runtime.call("cudaMemcpy", to, source, c_size_t(nbytes), _INFERRED_DIRECTION)
+
+
+class Module:
+    """PTX text or a fat binary, read once for any number of launches."""
+
+    def __init__(self, code: str | bytes) -> None:
+        image = code.encode() if isinstance(code, str) else bytes(code)
+        self._runtime = private_runtime()
+        self._handle = c_void_p()
+        with self._session():
+            self._runtime.call(
+                "kernelproof_sim_load", byref(self._handle), image, c_size_t(len(image))
+            )
+
+    def __del__(self) -> None:
+        if getattr(self, "_handle", None):
+            self._runtime.status("cudaLibraryUnload", self._handle)
+
+    def launch(
+        self, kernel: str, grid: Size, block: Size, *arguments: Argument, shared_bytes: int = 0
+    ) -> Launch:
+        """Runs a kernel on a fresh device, and returns its counters.
+
+        An array becomes a pointer to a copy, which is copied back afterwards. A Python int or float
+        takes the parameter's size, but keeps its kind. A numpy scalar or `bytes` goes as it is.
+        Raises KernelFaultError on a finding, and SimulatorError if the kernel cannot be launched.
+        """
+        shape = _dim3("grid", grid), _dim3("block", block)
+        if not 0 <= shared_bytes < 2**31:
+            raise ValueError(f"shared_bytes is {shared_bytes}; expected a size")
+        runtime, handle = self._runtime, c_void_p()
+        with self._session():
+            runtime.call("cudaLibraryGetKernel", byref(handle), self._handle, kernel.encode())
+            sizes = self._parameter_sizes(handle)
+            if len(sizes) != len(arguments):
+                raise TypeError(f"{kernel} takes {len(sizes)} arguments, not {len(arguments)}")
+            buffers = _Buffers(runtime)
+            values = [
+                self._encode(buffers, number, argument, size)
+                for number, (argument, size) in enumerate(zip(arguments, sizes, strict=True))
+            ]
+            pointers = (ctypes.c_char_p * len(values))(*values)
+            runtime.call("cudaFuncSetAttribute", handle, _MAX_DYNAMIC_SHARED, shared_bytes)
+            runtime.call("cudaLaunchKernel", handle, *shape, pointers, c_size_t(shared_bytes), None)
+
+            status = runtime.status("cudaDeviceSynchronize")
+            if not status:
+                buffers.read_back()
+            if findings := runtime.control.take_findings():
+                raise KernelFaultError(findings)
+            runtime.check(status)
+            return runtime.control.take_launches()[-1]
+
+    @contextmanager
+    def _session(self) -> Iterator[None]:
+        with self._runtime.lock:
+            try:
+                yield
+            finally:
+                self._runtime.status("cudaDeviceReset")
+                self._runtime.control.take_findings()
+                self._runtime.control.take_launches()
+
+    def _parameter_sizes(self, kernel: c_void_p) -> list[int]:
+        sizes: list[int] = []
+        size = c_size_t()
+        while True:
+            index = c_size_t(len(sizes))
+            status = self._runtime.status("cudaFuncGetParamInfo", kernel, index, None, byref(size))
+            if status == _INVALID_VALUE:
+                return sizes
+            self._runtime.check(status)
+            sizes.append(size.value)
+
+    def _encode(self, buffers: _Buffers, number: int, argument: Argument, size: int) -> bytes:
+        value: object = argument.array if isinstance(argument, Uninitialised) else argument
+        if isinstance(value, np.ndarray):
+            address = buffers.address_of(value)
+            if isinstance(argument, Uninitialised):
+                self._runtime.control.change("mark_uninitialised", address, value.nbytes)
+            value = np.uint64(address)
+        encoded = _scalar_bytes(np.uint64(0) if value is None else value, size)
+        if encoded is None:
+            what = (
+                "an array" if isinstance(argument, np.ndarray | Uninitialised) else repr(argument)
+            )
+            raise TypeError(f"argument {number} is {what}; the parameter has {size} bytes")
+        return encoded
+
+
+def launch(
+    code: str | bytes,
+    kernel: str,
+    grid: Size,
+    block: Size,
+    *arguments: Argument,
+    shared_bytes: int = 0,
+) -> Launch:
+    """`Module(code).launch(...)`."""
+    return Module(code).launch(kernel, grid, block, *arguments, shared_bytes=shared_bytes)

@@ -1,0 +1,47 @@
+"""Putting the simulator in the place of a vendor's runtime, in a child process."""
+
+import os
+from pathlib import Path
+
+from kernelproof.errors import BuildError
+from kernelproof.prebuilt.find import find_target
+
+CUDA_RUNTIMES = ("libcudart.so.13", "libcudart.so.12")
+
+
+def library(soname: str, prebuilt: Path | None = None) -> Path:
+    """The staged file of that name, checked against its manifest."""
+    target = find_target("sim", prebuilt)
+    if soname not in target.manifest.files:
+        known = ", ".join(target.manifest.files)
+        raise BuildError(f"the simulator has no stand-in for {soname}: {target.path} has {known}")
+    return target.path / soname
+
+
+def environment(
+    soname: str | tuple[str, ...],
+    devices: int = 2,
+    threads: int | None = None,
+    prebuilt: Path | None = None,
+) -> dict[str, str]:
+    """The variables to add to a child's environment. `threads` defaults to every core."""
+    paths = [library(name, prebuilt) for name in ([soname] if isinstance(soname, str) else soname)]
+    variables = {"KERNELPROOF_SIM_DEVICES": str(devices)}
+    if threads is not None:
+        variables["KERNELPROOF_SIM_THREADS"] = str(threads)
+
+    preloads = [str(path) for path in paths]
+    folder = str(paths[0].parent)
+    if ":" in folder:
+        raise BuildError(f"cannot preload from {folder}: move it to a path without a colon")
+    if " " in folder:  # LD_PRELOAD is split at spaces, and LD_LIBRARY_PATH is not
+        preloads = [path.name for path in paths]
+        variables["LD_LIBRARY_PATH"] = _extended("LD_LIBRARY_PATH", folder)
+
+    # After what is there already: a sanitizer's runtime has to come first.
+    variables["LD_PRELOAD"] = ":".join(filter(None, [os.environ.get("LD_PRELOAD"), *preloads]))
+    return variables
+
+
+def _extended(variable: str, first: str) -> str:
+    return ":".join(filter(None, [first, os.environ.get(variable)]))

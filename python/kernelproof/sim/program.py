@@ -1,0 +1,62 @@
+"""Running a whole program on the simulator."""
+
+import mmap
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelproof.errors import UsageError
+from kernelproof.sim.preload import CUDA_RUNTIMES, environment
+from kernelproof.sim.records import Finding, Launch, Reader
+
+REBUILD = (
+    "Rebuild with `nvcc -cudart shared --compress-mode=none "
+    "-gencode arch=compute_80,code=[sm_80,compute_80]`"
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int  # negative for a signal
+    findings: list[Finding]
+    launches: list[Launch]
+
+
+def _runtimes_for(program: Path) -> tuple[str, ...]:
+    """Refuses a binary whose kernels would not reach the simulator."""
+    with program.open("rb") as file:
+        if file.read(4) != b"\x7fELF":
+            return CUDA_RUNTIMES
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+            named = tuple(name for name in CUDA_RUNTIMES if image.find(f"{name}\0".encode()) >= 0)
+            if not named and image.find(b"\0.nv_fatbin\0") >= 0:
+                raise UsageError(
+                    f"{program} has kernels, but does not use the shared runtime of CUDA 12 or 13. "
+                    + REBUILD
+                )
+    # It may load libraries that need the other one.
+    return tuple(dict.fromkeys(named + CUDA_RUNTIMES))
+
+
+def run_program(
+    command: Sequence[str],
+    devices: int = 2,
+    threads: int | None = None,
+    prebuilt: Path | None = None,
+) -> Outcome:
+    """Its children run on the simulator too, and what they found survives a crash."""
+    program = shutil.which(command[0])
+    if program is None:
+        raise UsageError(f"{command[0]} is not a program that can be run")
+    with tempfile.NamedTemporaryFile(prefix="kernelproof-sim-") as log:
+        try:
+            variables = environment(_runtimes_for(Path(program)), devices, threads, prebuilt)
+            variables["KERNELPROOF_SIM_LOG"] = log.name
+            status = subprocess.run(command, env=os.environ | variables, check=False).returncode
+        except OSError as error:
+            raise UsageError(f"cannot run {program}: {error.strerror}") from error
+        return Outcome(status, *Reader().read(log.read().decode(errors="replace")))

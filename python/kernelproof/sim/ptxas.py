@@ -1,0 +1,58 @@
+"""Asks NVIDIA's assembler what a kernel's machine code needs."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from kernelproof.errors import UsageError
+
+
+class Resources(NamedTuple):
+    """For each thread. Spills are in bytes."""
+
+    registers: int
+    spill_stores: int
+    spill_loads: int
+    stack_bytes: int
+
+
+def find_ptxas() -> str | None:
+    """On PATH, in a toolkit, or from NVIDIA's wheels."""
+    roots = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    folders = [Path(root, "bin") for root in roots if root]
+    folders += [found for entry in sys.path for found in sorted(Path(entry).glob("nvidia/cu*/bin"))]
+    return shutil.which("ptxas") or shutil.which("ptxas", path=os.pathsep.join(map(str, folders)))
+
+
+@functools.lru_cache(maxsize=1024)
+def resources_of(ptx: str, symbol: str, arch: str) -> Resources | None:
+    ptxas = find_ptxas()
+    if ptxas is None:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
+        done = subprocess.run(
+            [Path(ptxas).absolute(), "-v", f"-arch={arch}", f"--entry={symbol}", "kernel.ptx"],
+            cwd=folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
+        )
+    registers = re.search(r"Used (\d+) registers", done.stdout)
+    if done.returncode or not registers:
+        raise UsageError(f"ptxas cannot compile {symbol} for {arch}: {done.stdout.strip()}")
+
+    # The functions that the kernel calls have lines of their own.
+    def total(what: str) -> int:
+        return sum(map(int, re.findall(rf"(\d+) bytes {what}", done.stdout)))
+
+    return Resources(
+        int(registers[1]), total("spill stores"), total("spill loads"), total("stack frame")
+    )

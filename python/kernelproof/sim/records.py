@@ -1,0 +1,119 @@
+"""What the simulator reports: findings, and the counters of each launch."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from kernelproof.sim.ptxas import Resources, resources_of
+
+SECTOR_BYTES = 32
+Dim3 = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One mistake. Where several threads made it, this is one of the lowest block."""
+
+    kind: str
+    detail: str
+    kernel: str | None
+    block: Dim3 | None
+    thread: Dim3 | None
+    address: int | None
+    instruction: str | None
+    source: str | None  # "file:line", given -lineinfo
+    caller: str | None  # the kernel's own line, into which `source` was inlined
+    count: int
+
+    def __str__(self) -> str:
+        source = self.source
+        if source and self.caller not in (None, source):
+            source = f"{source}, inlined at {self.caller}"
+        where = [
+            self.kernel and f"kernel {self.kernel}",
+            self.block and f"block {self.block}, thread {self.thread}",
+            self.address is not None and f"address {self.address:#x}",
+            source and f"at {source}",
+            self.instruction and f"in `{self.instruction}`",
+            self.count > 1 and f"{self.count} times",
+        ]
+        return "; ".join([f"{self.kind}: {self.detail}", *(str(part) for part in where if part)])
+
+
+class Site(NamedTuple):
+    """One instruction's share of a launch's counters."""
+
+    instruction: str
+    position: int  # its line in the PTX
+    source: str
+    caller: str
+    executed: int
+    sectors_read: int
+    sectors_written: int
+    width: int
+    global_loads: int
+    global_stores: int
+    bank_conflicts: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel launch. All its figures are counts."""
+
+    kernel: str
+    symbol: str
+    device: int
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    instructions: int  # once for each warp
+    sectors_read: int  # summed over the warps' accesses
+    sectors_written: int
+    distinct_sectors_read: int  # each sector once, however often it was touched
+    distinct_sectors_written: int
+    load_widths: dict[int, int]  # bytes a thread, to the number of such global accesses
+    store_widths: dict[int, int]
+    bank_conflicts: int  # passes over the banks of shared memory beyond the fewest possible
+    ptx: str = field(repr=False, compare=False)
+    _sites: str = field(repr=False, compare=False)
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        """The instructions that ran."""
+        return [Site(*row) for row in json.loads(self._sites)]
+
+    def resources(self, arch: str = "sm_80") -> Resources | None:
+        """Registers and spills, from running ptxas. None if the host has no ptxas."""
+        return resources_of(self.ptx, self.symbol, arch)
+
+
+def _fields(text: str) -> dict[str, Any]:
+    fields = json.loads(text)
+    return {
+        name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
+    }
+
+
+class Reader:
+    """Parses the records of machine/journal.h. An image comes once, before its first launch."""
+
+    def __init__(self) -> None:
+        self._images: dict[int, str] = {}
+
+    def read(self, records: str) -> tuple[list[Finding], list[Launch]]:
+        findings, launches = [], []
+        for record in records.split("\n")[:-1]:
+            kind, *parts = record.split("\t")
+            if kind == "image":
+                self._images[int(parts[0])] = json.loads(parts[1])
+            elif kind == "finding":
+                findings.append(Finding(**_fields(parts[0])))
+            else:
+                launches.append(self._launch(_fields(parts[0]), parts[1]))
+        return findings, launches
+
+    def _launch(self, totals: dict[str, Any], sites: str) -> Launch:
+        for name in ("load_widths", "store_widths"):
+            totals[name] = dict(totals[name])
+        return Launch(ptx=self._images[totals.pop("image")], _sites=sites, **totals)
