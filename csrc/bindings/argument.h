@@ -1,0 +1,36 @@
+// One argument of one op. Its errors name both, what came and what was expected.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace kp {
+
+namespace py = pybind11;
+
+struct Argument {
+  const char* op;
+  const char* name;
+  py::handle object;
+
+  // "op: name <came>, expected <expected>"
+  [[noreturn]] void value_error(const std::string& came, const std::string& expected) const;
+  [[noreturn]] void type_error(const std::string& came, const std::string& expected) const;
+  [[noreturn]] void wrong_type(const std::string& expected) const;
+
+  int64_t integer(int64_t least, int64_t most = INT64_MAX) const;
+  float finite_float() const;
+  float non_negative_float() const;
+  bool boolean() const;
+
+  // The position of this string among `choices`.
+  int choice(std::initializer_list<std::string_view> choices) const;
+
+  // The element size of this torch or numpy dtype.
+  int64_t dtype_bytes() const;
+};
+
+}  // namespace kp

@@ -1,0 +1,158 @@
+#include "bindings/array.h"
+
+#include <algorithm>
+
+#include "bindings/module.h"
+
+namespace kp {
+namespace {
+
+bool lies_in(Memory memory, int32_t device_type) {
+  switch (memory) {
+    case Memory::cuda:
+      return device_type == dlpack::kCuda || device_type == dlpack::kCudaManaged;
+    case Memory::rocm:
+      return device_type == dlpack::kRocm;
+    case Memory::host:
+      break;
+  }
+  return device_type == dlpack::kCpu || device_type == dlpack::kCudaHost ||
+         device_type == dlpack::kRocmHost;
+}
+
+std::string describe(dlpack::Device device) {
+  const std::string id = ":" + std::to_string(device.id);
+  if (lies_in(Memory::host, device.type)) return "cpu";
+  if (lies_in(Memory::cuda, device.type)) return "cuda" + id;
+  if (lies_in(Memory::rocm, device.type)) return "rocm" + id;
+  return "DLPack device " + std::to_string(device.type) + id;
+}
+
+std::string describe_strides(const Array& array) {
+  Shape strides(array.strides, array.strides + array.ndim);
+  for (int64_t& stride : strides) stride /= array.element_bytes;
+  return "strides " + kp::describe(strides);
+}
+
+}  // namespace
+
+std::string describe(const Shape& shape) {
+  std::string text;
+  for (const int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return "[" + text + "]";
+}
+
+Array::Array(const Argument& argument, Inner inner) : Argument(argument) {
+  import_array(*this, *this);
+  if (!lies_in(this_backend().memory, device.type)) {
+    value_error("is on " + describe(device),
+                std::string("memory of the ") + this_backend().name + " back end");
+  }
+  if (count() == 0) return;
+
+  // A tensor subclass that wraps others, or a fake one, exports a shape and no memory.
+  if (!data) type_error("has no memory of its own", "a dense array");
+  auto address_bits = reinterpret_cast<intptr_t>(data);
+  for (int axis = 0; axis < ndim; ++axis) address_bits |= shape[axis] > 1 ? strides[axis] : 0;
+  if (address_bits & (element_bytes - 1)) {
+    value_error("is misaligned", "every element at a multiple of " + std::to_string(element_bytes));
+  }
+  if (inner == Inner::contiguous && ndim > 0 && !has_contiguous_axis(-1)) {
+    value_error("has " + describe_strides(*this), "stride 1 on its last axis");
+  }
+}
+
+bool Array::has_contiguous_axis(int axis) const {
+  return size(axis) == 1 || stride(axis) == element_bytes || count() == 0;
+}
+
+Float Array::float_type() const {
+  if (type == kBfloat16) return Float::bf16;
+  if (type == kFloat16) return Float::fp16;
+  if (type == kFloat32) return Float::fp32;
+  type_error("has dtype " + type.name(), "float32, float16 or bfloat16");
+}
+
+void Array::expect_type(ElementType expected) const {
+  if (type != expected) type_error("has dtype " + type.name(), expected.name());
+}
+
+void Array::expect_type_of(const Array& other) const {
+  if (type != other.type) {
+    type_error("has dtype " + type.name(), other.type.name() + " like " + other.name);
+  }
+}
+
+void Array::wrong_shape(const std::string& expected) const {
+  value_error("has shape " + describe(leading_shape(ndim)), expected);
+}
+
+void Array::expect_ndim(int least, int most, const char* expected) const {
+  if (ndim < least || ndim > most) wrong_shape(expected);
+}
+
+void Array::expect_shape(std::initializer_list<int64_t> expected) const {
+  if (!std::equal(shape, shape + ndim, expected.begin(), expected.end())) {
+    wrong_shape(describe(Shape(expected)));
+  }
+}
+
+void Array::expect_shape(const Shape& expected) const {
+  if (!std::equal(shape, shape + ndim, expected.begin(), expected.end())) {
+    wrong_shape(describe(expected));
+  }
+}
+
+void Array::expect_shape_of(const Array& other) const {
+  if (ndim != other.ndim || !shares_leading_shape(other, ndim)) {
+    wrong_shape(describe(other.leading_shape(other.ndim)) + " like " + other.name);
+  }
+}
+
+bool Array::shares_leading_shape(const Array& other, int axes) const {
+  return ndim >= axes && other.ndim >= axes && std::equal(shape, shape + axes, other.shape);
+}
+
+void Array::expect_output(std::initializer_list<const Array*> others) const {
+  if (read_only) value_error("is read-only", "a writable array");
+  if (overlaps_itself(*this)) {
+    value_error("overlaps itself, with " + describe_strides(*this), "an address for each element");
+  }
+  for (const Array* other : others) {
+    if (!other) continue;
+    other->expect_on_device_of(*this);
+    if (overlap(*this, *other)) value_error(std::string("overlaps ") + other->name, "no overlap");
+  }
+}
+
+void Array::expect_on_device_of(const Array& other) const {
+  if (this_backend().memory != Memory::host && device.id != other.device.id) {
+    value_error("is on " + describe(device), describe(other.device) + " like " + other.name);
+  }
+}
+
+Rows Array::rows(int leading_axes) const {
+  Rows merged{data, 0, {1}, {0}};
+  for (int axis = leading_axes - 1; axis >= 0 && count(leading_axes) > 1; --axis) {
+    if (shape[axis] == 1) continue;
+    const int last = merged.axes - 1;
+    if (last >= 0 && strides[axis] == merged.stride[last] * merged.size[last]) {
+      merged.size[last] *= shape[axis];
+      continue;
+    }
+    if (merged.axes == Rows::kMaxAxes) {
+      value_error("has " + describe_strides(*this), "at most 8 leading axes that do not merge");
+    }
+    merged.size[merged.axes] = shape[axis];
+    merged.stride[merged.axes++] = strides[axis];
+  }
+  merged.axes = std::max(merged.axes, 1);
+  return merged;
+}
+
+Indices Array::indices() const {
+  if (type != kInt32 && type != kInt64) type_error("has dtype " + type.name(), "int32 or int64");
+  return {rows(ndim), type == kInt64};
+}
+
+}  // namespace kp

@@ -1,0 +1,39 @@
+// Runs a kernel on the device and stream of one of its arrays.
+#pragma once
+
+#include <optional>
+
+#include "bindings/array.h"
+
+namespace kp {
+
+// A new array of the caller's kind, for an op to return.
+class Result {
+ public:
+  Result(const Array& like, const char* name, const Shape& shape, ElementType type)
+      : object(new_array(like, like, shape, type)), array({like.op, name, object}) {}
+
+  const py::object object;
+  const Array array;
+};
+
+// Holds a call's context, and the scratch that it points to.
+class Launch {
+ public:
+  Launch(const Array& anchor, int64_t scratch_bytes);
+
+  Context context{};
+
+ private:
+  std::optional<Result> scratch_;
+};
+
+template <typename Params>
+void launch(void (*kernel)(const Params&, const Context&), const Params& params,
+            const Array& anchor, int64_t (*scratch_bytes)(const Params&) = nullptr) {
+  const Launch where(anchor, scratch_bytes ? scratch_bytes(params) : 0);
+  const py::gil_scoped_release unlocked;
+  kernel(params, where.context);
+}
+
+}  // namespace kp

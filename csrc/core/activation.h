@@ -1,0 +1,20 @@
+#pragma once
+
+#include "core/backend.h"
+#include "core/dtype.h"
+#include "core/rows.h"
+
+namespace kp {
+
+enum class Activation : int32_t { silu, gelu, gelu_tanh };
+
+// out = rnd(rnd(act(gate)) · up). An input row is `width` gates, then `width` ups.
+struct ActAndMulParams {
+  Float dtype;
+  Activation activation;
+  int64_t rows, width;
+  Rows out, input;
+};
+KP_KERNEL void act_and_mul(const ActAndMulParams&, const Context&);
+
+}  // namespace kp

@@ -1,0 +1,32 @@
+// The cache ops move bytes, so they know no dtype.
+#pragma once
+
+#include "core/backend.h"
+#include "core/rows.h"
+
+namespace kp {
+
+// The keys or the values, and the cache that they go to.
+struct CacheWrite {
+  Heads source;
+  Heads cache;  // its "tokens" are the slots: block · block size + offset
+  int64_t head_bytes;
+};
+
+// Token t goes to slot slots[t]. Negative slots are skipped.
+struct ReshapePagedCacheParams {
+  int64_t tokens, capacity;
+  Indices slots;
+  CacheWrite key, value;
+};
+KP_KERNEL void reshape_paged_cache(const ReshapePagedCacheParams&, const Context&);
+
+// In every layer, block src[s] goes to the blocks dst[cum_sum[s - 1]] to dst[cum_sum[s] - 1].
+struct BlockCopyParams {
+  int64_t layers, sources, destinations, block_bytes;
+  const int64_t *key_caches, *value_caches;  // each layer's address
+  const int32_t *src, *dst, *cum_sum;
+};
+KP_KERNEL void block_copy(const BlockCopyParams&, const Context&);
+
+}  // namespace kp

@@ -1,0 +1,72 @@
+#include "core/backend.h"
+
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+
+#include "cpu/isa.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace kp {
+namespace cpu {
+namespace {
+
+#define KP_NAME(isa, unused) #isa,
+constexpr const char* kNames[] = {KP_FOR_EACH_ISA(KP_NAME, )};
+
+#ifdef __x86_64__
+bool has_avx2() {
+  unsigned eax, ebx, ecx = 0, edx;
+  __get_cpuid(1, &eax, &ebx, &ecx, &edx);
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C);
+}
+#endif
+
+// Whether this build holds the set and this host runs it.
+bool is_usable(const std::string& isa) {
+#ifdef KP_BUILT_neon
+  if (isa == "neon") return true;
+#endif
+#ifdef KP_BUILT_avx2
+  if (isa == "avx2") return has_avx2();
+#endif
+#ifdef KP_BUILT_avx2x16
+  if (isa == "avx2x16") return has_avx2();
+#endif
+#ifdef KP_BUILT_avx512
+  if (isa == "avx512") {
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  }
+#endif
+  return isa == "baseline";
+}
+
+int choose_isa() {
+  const char* variable = std::getenv("KERNELPROOF_CPU_ISA");
+  const std::string forced = variable ? variable : "";
+  std::string usable;
+  for (int isa = static_cast<int>(std::size(kNames)) - 1; isa >= 0; --isa) {
+    if (!is_usable(kNames[isa])) continue;
+    if (forced.empty() || forced == kNames[isa]) return isa;
+    usable += (usable.empty() ? "" : ", ") + std::string(kNames[isa]);
+  }
+  throw std::runtime_error("KERNELPROOF_CPU_ISA is '" + forced +
+                           "', but this build and this CPU offer only: " + usable);
+}
+
+}  // namespace
+
+int active_isa() {
+  static const int chosen = choose_isa();
+  return chosen;
+}
+
+}  // namespace cpu
+
+Backend backend() { return {"cpu", cpu::kNames[cpu::active_isa()], Memory::host}; }
+
+}  // namespace kp

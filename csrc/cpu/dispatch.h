@@ -1,0 +1,30 @@
+// A kernel file is compiled once for each instruction set, into namespace kp::cpu::KP_ISA. It ends
+// with KP_CPU_DISPATCH(op), which defines kp::op to call the active set's op.
+#pragma once
+
+#include "core/backend.h"
+#include "cpu/isa.h"
+
+namespace kp::cpu {
+
+template <typename Result, typename Params, typename... Rest>
+Params params_of(Result (*)(const Params&, Rest...));
+
+}  // namespace kp::cpu
+
+#define KP_DECLARE_VARIANT(isa, op) \
+  namespace kp::cpu::isa {          \
+  KP_KERNEL decltype(kp::op) op;    \
+  }
+#define KP_VARIANT(isa, op) cpu::isa::op,
+
+#ifdef KP_BASELINE
+#define KP_CPU_DISPATCH(op)                                                             \
+  KP_FOR_EACH_ISA(KP_DECLARE_VARIANT, op)                                               \
+  void kp::op(const decltype(cpu::params_of(kp::op))& params, const Context& context) { \
+    static decltype(kp::op)* const variants[] = {KP_FOR_EACH_ISA(KP_VARIANT, op)};      \
+    variants[cpu::active_isa()](params, context);                                       \
+  }
+#else
+#define KP_CPU_DISPATCH(op)
+#endif

@@ -1,0 +1,17 @@
+// The instruction sets that the kernels are compiled for, and the choice among them.
+#pragma once
+
+// Oldest first. avx2x16 is the 16-lane code compiled for AVX2, which only test builds hold.
+#define KP_FOR_EACH_ISA(X, ...) \
+  X(baseline, __VA_ARGS__)      \
+  X(neon, __VA_ARGS__)          \
+  X(avx2, __VA_ARGS__)          \
+  X(avx2x16, __VA_ARGS__)       \
+  X(avx512, __VA_ARGS__)
+
+namespace kp::cpu {
+
+// The position in that list of KERNELPROOF_CPU_ISA, or else of the newest set that this host runs.
+int active_isa();
+
+}  // namespace kp::cpu

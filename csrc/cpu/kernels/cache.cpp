@@ -1,0 +1,89 @@
+#include "core/cache.h"
+
+#include <algorithm>
+
+#include "cpu/dispatch.h"
+#include "cpu/indices.h"
+#include "cpu/simd/output.h"
+#include "cpu/threads.h"
+
+namespace kp::cpu::KP_ISA {
+namespace {
+
+KP_INLINE void copy(char* to, const char* from, int64_t bytes, const Output& output) {
+  int64_t done = 0;
+  if (output.streams(to, bytes)) {
+    for (; done + int64_t{sizeof(Words)} <= bytes; done += sizeof(Words)) {
+      prefetch(from + done, 1024);
+      stream_vector(to + done, load_vector<Words>(from + done));
+    }
+  }
+  if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
+}
+
+int64_t token_bytes(const CacheWrite& write) { return write.source.count * write.head_bytes; }
+
+KP_INLINE void write_token(const CacheWrite& write, int64_t token, int64_t slot,
+                           const Output& output) {
+  if (token_bytes(write) == 0) return;
+  const char* from = write.source.tokens.at<char>(token);
+  char* to = write.cache.tokens.at<char>(slot);
+  for (int64_t head = 0; head < write.source.count; ++head) {
+    copy(to + head * write.cache.stride, from + head * write.source.stride, write.head_bytes,
+         output);
+  }
+}
+
+// The caches' sizes are unknown, so only negative blocks and a bad cum_sum can be refused.
+void check_block_lists(const BlockCopyParams& p) {
+  constexpr const char* op = "block_copy";
+  int32_t used = 0;
+  for (int64_t s = 0; s < p.sources; used = p.cum_sum[s++]) {
+    if (p.src[s] < 0) index_error(op, "src_block_indices", s, p.src[s], 0, INT32_MAX);
+    if (p.cum_sum[s] < used || p.cum_sum[s] > p.destinations) {
+      index_error(op, "cum_sum", s, p.cum_sum[s], used, p.destinations);
+    }
+  }
+  for (int64_t d = 0; d < used; ++d) {
+    if (p.dst[d] < 0) index_error(op, "dst_block_indices", d, p.dst[d], 0, INT32_MAX);
+  }
+}
+
+}  // namespace
+
+void reshape_paged_cache(const ReshapePagedCacheParams& p, const Context&) {
+  check_indices("reshape_paged_cache", "slot_ids", p.slots, p.tokens, p.capacity,
+                Negatives::padding);
+  const int64_t bytes = token_bytes(p.key) + token_bytes(p.value);
+  parallel_ranges(p.tokens, 2 * bytes, [&](int64_t begin, int64_t end) {
+    const Output output(p.tokens * bytes);
+    for (int64_t token = begin; token < end; ++token) {
+      const int64_t slot = p.slots[token];
+      if (slot < 0) continue;
+      write_token(p.key, token, slot, output);
+      write_token(p.value, token, slot, output);
+    }
+  });
+}
+
+void block_copy(const BlockCopyParams& p, const Context&) {
+  check_block_lists(p);
+  const int64_t per_layer = p.cum_sum[p.sources - 1], copies = p.layers * per_layer;
+  parallel_ranges(copies, 4 * p.block_bytes, [&](int64_t begin, int64_t end) {
+    const Output output(2 * copies * p.block_bytes);
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t layer = item / per_layer, d = item % per_layer;
+      const int64_t from = p.src[std::upper_bound(p.cum_sum, p.cum_sum + p.sources, d) - p.cum_sum];
+      if (from == p.dst[d]) continue;
+      for (const int64_t address : {p.key_caches[layer], p.value_caches[layer]}) {
+        char* cache = reinterpret_cast<char*>(address);
+        copy(cache + p.dst[d] * p.block_bytes, cache + from * p.block_bytes, p.block_bytes, output);
+      }
+    }
+  });
+}
+
+}  // namespace kp::cpu::KP_ISA
+
+KP_CPU_DISPATCH(reshape_paged_cache)
+KP_CPU_DISPATCH(block_copy)

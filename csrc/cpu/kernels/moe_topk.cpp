@@ -1,0 +1,133 @@
+#include <algorithm>
+
+#include "core/moe.h"
+#include "cpu/dispatch.h"
+#include "cpu/simd/block.h"
+#include "cpu/simd/math.h"
+#include "cpu/threads.h"
+
+namespace kp::cpu::KP_ISA {
+namespace {
+
+// Ranks are integers that order as the scores do. These two lie below every number's.
+constexpr int32_t kTaken = INT32_MIN, kNanRank = INT32_MIN + 1;
+constexpr float kInfinity = __builtin_inff();
+
+KP_INLINE Ints rank_of(Floats score) {
+  const Ints bits = bit_cast<Ints>(score), magnitude = bits & INT32_MAX;  // so -0 equals +0
+  return score == score ? (bits < 0 ? -magnitude : magnitude) : Ints{} + kNanRank;
+}
+
+KP_INLINE Ints lane_numbers() {
+  Ints numbers;
+  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+KP_INLINE Floats exp(Floats x) { return exp2(x * kLog2E); }
+KP_INLINE Floats sigmoid(Floats x) { return 1.0f / (1.0f + exp(-x)); }
+
+// Finds the highest rank, the first of equals, and marks it taken.
+KP_INLINE int32_t take_best(int32_t* ranks, int padded) {
+  Ints best = Ints{} + kTaken, where{};
+  Ints ids = lane_numbers();
+  for (int i = 0; i < padded; i += kLanes, ids += kLanes) {
+    const auto rank = load_vector<Ints>(ranks + i);
+    where = rank > best ? ids : where;
+    best = rank > best ? rank : best;
+  }
+  const Ints top = reduce(best, [](Ints a, Ints b) { return a > b ? a : b; });
+  where = best == top ? where : Ints{} + INT32_MAX;
+  const int32_t id = reduce(where, [](Ints a, Ints b) { return a < b ? a : b; })[0];
+  ranks[id] = kTaken;
+  return id;
+}
+
+// One token's scratch. Each array is padded to whole blocks.
+struct Router {
+  alignas(64) float logits[kMaxExperts], bias[kMaxExperts], chosen[kMaxExperts];
+  alignas(64) int32_t ranks[kMaxExperts];
+
+  void choose(const MoeFusedTopkParams& p, int32_t* ids) {
+    const int padded = (p.experts + kLanes - 1) / kLanes * kLanes;
+    for (int i = 0; i < padded; i += kLanes) {
+      const auto logit = load_vector<Floats>(logits + i);
+      store_vector(ranks + i,
+                   rank_of(p.bias ? sigmoid(logit) + load_vector<Floats>(bias + i) : logit));
+    }
+    std::fill(ranks + p.experts, ranks + padded, kTaken);
+    for (int k = 0; k < p.topk; ++k) {
+      ids[k] = take_best(ranks, padded);
+      chosen[k] = logits[ids[k]];
+    }
+
+    // Both scores of -infinity are 0.
+    std::fill(logits + p.experts, logits + padded, -kInfinity);
+    std::fill(chosen + p.topk, chosen + (p.topk + kLanes - 1) / kLanes * kLanes, -kInfinity);
+  }
+
+  // Replaces each of `count` values by its score, and returns their sum.
+  template <typename Score>
+  static float apply(float* values, int count, const Score& score) {
+    Floats sum{};
+    for (int i = 0; i < count; i += kLanes) {
+      const Floats scores = score(load_vector<Floats>(values + i));
+      store_vector(values + i, scores);
+      sum += scores;
+    }
+    return sum_of_lanes(sum);
+  }
+
+  // These two turn `chosen` into weights, and return what to divide them by.
+  float softmax_weights(const MoeFusedTopkParams& p) {
+    const auto score = [top = chosen[0]](Floats x) { return exp(x - top); };
+    const float chosen_sum = apply(chosen, p.topk, score);
+    if (!p.renormalize) return apply(logits, p.experts, score);
+
+    // The sum over all experts cancels, unless it is NaN.
+    const float nans = apply(logits, p.experts, [](Floats x) { return x == x ? Floats{} : x; });
+    return chosen_sum + nans;
+  }
+
+  float sigmoid_weights(const MoeFusedTopkParams& p) {
+    if (!p.renormalize) {
+      apply(chosen, p.topk, [](Floats x) { return sigmoid(x); });
+      return 1;
+    }
+
+    // Scores are scaled by e^-shift, so that they cannot all underflow.
+    const float shift = std::min(0.0f, *std::max_element(chosen, chosen + p.topk));
+    return apply(chosen, p.topk, [shift](Floats x) {
+      return exp(min(Floats{}, x) - shift) / (1.0f + exp(-abs(x)));
+    });
+  }
+};
+
+void route_tokens(const MoeFusedTopkParams& p, int64_t begin, int64_t end) {
+  Router router;
+  if (p.bias) {
+    with_type(p.bias_dtype, [&](auto type) {
+      widen(router.bias, static_cast<const decltype(type)*>(p.bias), p.experts);
+    });
+  }
+  for (int64_t token = begin; token < end; ++token) {
+    with_type(p.dtype, [&](auto type) {
+      widen(router.logits, p.logits.at<decltype(type)>(token), p.experts);
+    });
+    router.choose(p, p.ids + token * p.topk);
+    const float total =
+        p.scoring == Scoring::softmax ? router.softmax_weights(p) : router.sigmoid_weights(p);
+    for (int k = 0; k < p.topk; ++k) p.weights[token * p.topk + k] = router.chosen[k] / total;
+  }
+}
+
+}  // namespace
+
+void moe_fused_topk(const MoeFusedTopkParams& p, const Context&) {
+  parallel_ranges(p.tokens, int64_t{4} * p.experts * (p.topk + 2),
+                  [&](int64_t begin, int64_t end) { route_tokens(p, begin, end); });
+}
+
+}  // namespace kp::cpu::KP_ISA
+
+KP_CPU_DISPATCH(moe_fused_topk)

@@ -1,0 +1,51 @@
+// What the benchmark holds the kernels against: plain loops that only copy or only read, on the
+// kernels' own threads. memcpy would not do, as it switches to streaming stores.
+#include <atomic>
+#include <cstdint>
+
+#include <omp.h>
+
+#include "cpu/threads.h"
+
+#ifdef __x86_64__
+#define KP_EACH_WIDTH __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define KP_EACH_WIDTH
+#endif
+#define KP_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace {
+
+// The zero is not known to the compiler, which would otherwise call memcpy.
+KP_EACH_WIDTH void copy_words(uint64_t* __restrict to, const uint64_t* from, int64_t count,
+                              uint64_t zero) {
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i] | zero;
+}
+
+KP_EACH_WIDTH uint64_t fold_words(const uint64_t* from, int64_t count) {
+  uint64_t folded = 0;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) folded ^= from[i];
+  return folded;
+}
+
+}  // namespace
+
+KP_EXPORT void kp_copy(uint64_t* to, const uint64_t* from, int64_t words) {
+  const volatile uint64_t zero = 0;
+  kp::cpu::parallel_ranges(words, 16, [&](int64_t begin, int64_t end) {
+    copy_words(to + begin, from + begin, end - begin, zero);
+  });
+}
+
+KP_EXPORT uint64_t kp_read(const uint64_t* from, int64_t words) {
+  std::atomic<uint64_t> folded = 0;
+  kp::cpu::parallel_ranges(words, 8, [&](int64_t begin, int64_t end) {
+    folded ^= fold_words(from + begin, end - begin);
+  });
+  return folded;
+}
+
+KP_EXPORT int kp_threads() { return omp_get_max_threads(); }
+
+KP_EXPORT void kp_set_threads(int threads) { omp_set_num_threads(threads); }

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+namespace kp::cpu::KP_ISA {
+
+constexpr float kLog2E = 1.44269504089f;
+
+// Horner's rule, constant term first.
+template <typename... Rest>
+KP_INLINE Floats polynomial([[maybe_unused]] Floats x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(first);
+  } else {
+    return fma(polynomial(x, rest...), x, splat(first));
+  }
+}
+
+KP_INLINE Floats abs(Floats x) { return bit_cast<Floats>(bit_cast<Words>(x) & 0x7fffffff); }
+
+// 2^x for x <= 128, within 4 · 2^-24 of it. Exactly 0 below -126.5 and infinite above 127.5.
+KP_INLINE Floats exp2_bounded(Floats x) {
+  x = max(splat(-127), x);
+
+  // The addition leaves round(x) + 127 in the low bits, which is the exponent field of 2^round(x).
+  constexpr float kRounder = 0x1.8p23f + 127;
+  const Floats shifted = x + kRounder;
+  const Floats fraction = x - (shifted - kRounder);
+  return bit_cast<Floats>(bit_cast<Words>(shifted) << 23) *
+         polynomial(fraction, 1.0f, 0.693147004f, 0.240222424f, 0.0555073358f, 0.00967151672f,
+                    0.0013264739f);  // minimax on [-1/2, 1/2]
+}
+
+KP_INLINE Floats exp2(Floats x) { return exp2_bounded(min(splat(128), x)); }
+
+// The standard normal distribution function, within 3 · 2^-24 of it.
+KP_INLINE Floats normal_cdf(Floats x) {
+  // log2 of the tail beyond |x|: minimax, weighted by the tail. It keeps falling, to -infinity.
+  const Floats tail = exp2_bounded(polynomial(abs(x), -1.0f, -1.15111113f, -0.459141225f,
+                                              -0.0527377576f, 0.00745477481f, -0.000458562339f,
+                                              -4.83316107e-05f, 1.03458915e-05f, -4.93299638e-07f));
+  return x > 0 ? 1.0f - tail : tail;
+}
+
+}  // namespace kp::cpu::KP_ISA

@@ -1,0 +1,42 @@
+// How a kernel moves memory that will not fit in the cache.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+namespace kp::cpu::KP_ISA {
+
+// An ordinary store first reads the line that it fills. For an output that is too large to be in
+// the cache when its reader comes, a streaming store saves that read. One of these per thread.
+class Output {
+ public:
+  explicit Output(int64_t total_bytes) : is_large_(total_bytes >= kLargeBytes) {}
+  Output(const Output&) = delete;
+  ~Output() {
+    if (is_large_) finish_streaming();
+  }
+
+  // A short row may fill only part of a line, which is slow to stream.
+  bool streams(const void* row, int64_t row_bytes) const {
+    return is_large_ && row_bytes >= 512 &&
+           (reinterpret_cast<uintptr_t>(row) | static_cast<uintptr_t>(row_bytes)) % 16 == 0;
+  }
+
+ private:
+  static constexpr int64_t kLargeBytes = 16 << 20;
+  const bool is_large_;
+};
+
+// Hardware prefetchers stop at each page, and rest while a kernel computes. Any address is safe.
+KP_INLINE void prefetch(const void* address, int64_t bytes_ahead = 0) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes_ahead));
+}
+
+// Prefetches what lies `bytes_ahead` of a block of two vectors' elements.
+template <typename T>
+KP_INLINE void prefetch_block(const T* block, int64_t bytes_ahead = 0) {
+  for (size_t line = 0; line < 2 * kLanes * sizeof(T); line += 64)
+    prefetch(block, bytes_ahead + line);
+}
+
+}  // namespace kp::cpu::KP_ISA

@@ -1,0 +1,183 @@
+// The compiler's vector types at this instruction set's width, and the few operations on them that
+// need an intrinsic. No other file names one.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "core/rows.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__) && !defined(KP_BASELINE)
+#define KP_NEON
+#include <arm_neon.h>
+#endif
+
+namespace kp::cpu::KP_ISA {
+
+constexpr int kLanes = KP_LANES;
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
+
+template <typename To, typename From>
+KP_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <typename Vector>
+KP_INLINE Vector load_vector(const void* address) {
+  Vector vector;
+  std::memcpy(&vector, address, sizeof vector);
+  return vector;
+}
+
+template <typename Vector>
+KP_INLINE void store_vector(void* address, Vector vector) {
+  std::memcpy(address, &vector, sizeof vector);
+}
+
+KP_INLINE Floats splat(float value) { return value - Floats{}; }
+
+// Lane i of the result is lane Pick::lane(i) of a followed by b.
+template <typename Pick, typename Vector, int... kLane>
+KP_INLINE Vector shuffle(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Pick::lane(kLane)...);
+#else
+  return __builtin_shuffle(a, b, Ints{Pick::lane(kLane)...});
+#endif
+}
+
+template <typename Pick, typename Vector>
+KP_INLINE Vector shuffle(Vector a, Vector b) {
+  return shuffle<Pick>(a, b, std::make_integer_sequence<int, kLanes>{});
+}
+
+// fma is a · b + c, with one rounding where the set can. min and max keep a NaN in their second
+// operand; what they make of one in their first depends on the set.
+#if defined(__AVX512F__)
+KP_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+KP_INLINE Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }
+KP_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+KP_INLINE Floats widen_fp16(Shorts bits) {
+  return _mm512_maskz_cvtph_ps(0xffff, bit_cast<__m256i>(bits));
+}
+KP_INLINE Shorts narrow_fp16(Floats x) {
+  return bit_cast<Shorts>(_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
+}
+#elif defined(__AVX2__)
+// Applies an 8-lane instruction to each 8 lanes of the operands.
+template <typename Result, typename Instruction, typename... Operands>
+KP_INLINE Result by_eights(Instruction instruction, const Operands&... operands) {
+  Result result;
+  constexpr int kParts = kLanes / 8;
+  for (int part = 0; part < kParts; ++part) {
+    const auto piece =
+        instruction(reinterpret_cast<const char*>(&operands) + part * sizeof(operands) / kParts...);
+    store_vector(reinterpret_cast<char*>(&result) + part * sizeof piece, piece);
+  }
+  return result;
+}
+KP_INLINE __m256 eight(const char* lanes) { return load_vector<__m256>(lanes); }
+
+KP_INLINE Floats fma(Floats a, Floats b, Floats c) {
+  return by_eights<Floats>([](auto... x) { return _mm256_fmadd_ps(eight(x)...); }, a, b, c);
+}
+KP_INLINE Floats min(Floats a, Floats b) {
+  return by_eights<Floats>([](auto... x) { return _mm256_min_ps(eight(x)...); }, a, b);
+}
+KP_INLINE Floats max(Floats a, Floats b) {
+  return by_eights<Floats>([](auto... x) { return _mm256_max_ps(eight(x)...); }, a, b);
+}
+KP_INLINE Floats widen_fp16(Shorts bits) {
+  return by_eights<Floats>([](auto x) { return _mm256_cvtph_ps(load_vector<__m128i>(x)); }, bits);
+}
+KP_INLINE Shorts narrow_fp16(Floats floats) {
+  return by_eights<Shorts>(
+      [](auto x) { return _mm256_cvtps_ph(eight(x), _MM_FROUND_TO_NEAREST_INT); }, floats);
+}
+#elif defined(KP_NEON)
+KP_INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+KP_INLINE Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
+KP_INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
+KP_INLINE Floats widen_fp16(Shorts bits) { return vcvt_f32_f16(bit_cast<float16x4_t>(bits)); }
+KP_INLINE Shorts narrow_fp16(Floats x) { return bit_cast<Shorts>(vcvt_f16_f32(x)); }
+#else
+KP_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
+KP_INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
+KP_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
+
+KP_INLINE Floats widen_fp16(Shorts bits) {
+  const Ints half = __builtin_convertvector(bits, Ints), magnitude = half & 0x7fff;
+  const Ints normal = (magnitude << 13) + ((127 - 15) << 23);
+  const Ints subnormal = bit_cast<Ints>(__builtin_convertvector(magnitude, Floats) * 0x1p-24f);
+  const Ints wide = magnitude < 0x0400   ? subnormal
+                    : magnitude < 0x7c00 ? normal
+                                         : normal | 0x7f800000;
+  return bit_cast<Floats>(bit_cast<Words>(wide) | bit_cast<Words>(half & 0x8000) << 16);
+}
+
+KP_INLINE Shorts narrow_fp16(Floats x) {
+  const Words bits = bit_cast<Words>(x), magnitude = bits & 0x7fffffff;
+  const Words normal = (magnitude - ((127 - 15) << 23) + 0x0fff + (magnitude >> 13 & 1)) >> 13;
+
+  // Beside 0.5 a float's last place is 2^-24, so the addition rounds as a subnormal must.
+  const Words subnormal = bit_cast<Words>(bit_cast<Floats>(magnitude) + 0.5f) & 0x07ff;
+  const Floats size = bit_cast<Floats>(magnitude);
+  const Words beyond = size == size ? Words{} + 0x7c00 : Words{} + 0x7e00;
+  const Words half = size < 0x1p-14f ? subnormal : size < 0x1p16f ? normal : beyond;
+  return __builtin_convertvector(half | (bits >> 16 & 0x8000), Shorts);
+}
+#endif
+
+// A store that bypasses the cache, to an address aligned to 16 bytes. Such stores are ordered only
+// by finish_streaming().
+template <typename Vector>
+KP_INLINE void stream_vector(void* address, Vector vector) {
+#ifdef __x86_64__
+  if constexpr (sizeof vector >= 16) {
+    struct Pieces {
+      __m128i piece[sizeof(Vector) / 16];
+    };
+    const auto pieces = bit_cast<Pieces>(vector);
+    for (size_t i = 0; i < sizeof vector / 16; ++i) {
+      _mm_stream_si128(static_cast<__m128i*>(address) + i, pieces.piece[i]);
+    }
+    return;
+  }
+#endif
+  store_vector(address, vector);
+}
+
+KP_INLINE void finish_streaming() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
+
+template <int kDistance>
+struct Across {
+  static constexpr int lane(int i) { return i ^ kDistance; }
+};
+
+// Combines all lanes, in a fixed order, and gives the result in each.
+template <int kDistance = kLanes / 2, typename Vector, typename Combine>
+KP_INLINE Vector reduce(Vector x, Combine combine) {
+  x = combine(x, shuffle<Across<kDistance>>(x, x));
+  if constexpr (kDistance > 1) return reduce<kDistance / 2>(x, combine);
+  return x;
+}
+
+KP_INLINE float sum_of_lanes(Floats x) {
+  return reduce(x, [](Floats a, Floats b) { return a + b; })[0];
+}
+
+}  // namespace kp::cpu::KP_ISA

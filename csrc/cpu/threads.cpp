@@ -1,0 +1,39 @@
+#include "cpu/threads.h"
+
+#include <dlfcn.h>
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+
+namespace kp::cpu::detail {
+namespace {
+
+constexpr int64_t kLeastBytesPerThread = 64 << 10;
+
+// A forked child inherits libgomp's record of its threads but not the threads, and would wait for
+// them forever. Ending them before the fork lets both processes start new ones. The function is
+// looked up because some torch wheels bring a libgomp from before OpenMP 5.
+[[maybe_unused]] const int kForkHandler = [] {
+  static const auto pause =
+      reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "omp_pause_resource_all"));
+  constexpr int kSoft = 1;
+  return pause ? pthread_atfork([] { pause(kSoft); }, nullptr, nullptr) : 0;
+}();
+
+}  // namespace
+
+void run_ranges(int64_t items, int64_t item_bytes, RangeFunction work, const void* closure) {
+  const int64_t useful = std::min(items, items * item_bytes / kLeastBytesPerThread);
+  if (useful <= 1) return work(closure, 0, items);
+
+  // The team keeps its size, since libgomp ends the threads that a smaller team leaves out.
+#pragma omp parallel
+  {
+    const int64_t threads = std::min<int64_t>(useful, omp_get_num_threads());
+    const int64_t thread = omp_get_thread_num();
+    if (thread < threads) work(closure, items * thread / threads, items * (thread + 1) / threads);
+  }
+}
+
+}  // namespace kp::cpu::detail
