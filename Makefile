@@ -1,0 +1,20 @@
+# `make` builds, stages and verifies all that this host can. `make test` runs the project's tests.
+PYTHON ?= python3
+VENV ?= .venv
+NOX = $(VENV)/bin/python -m nox
+
+.PHONY: all test clean
+all: $(VENV)/.ready
+	$(NOX) -s verify -- --build
+
+test: $(VENV)/.ready
+	$(NOX) -s lint build tests
+
+clean:
+	rm -rf build prebuilt reports
+
+$(VENV)/.ready: pyproject.toml requirements/build.txt
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check nox -r requirements/build.txt
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-build-isolation -e .
+	touch $@

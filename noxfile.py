@@ -1,0 +1,137 @@
+"""The pipeline. Each session runs in nox's own interpreter, and installs only what that lacks."""
+
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import nox
+from packaging.requirements import Requirement
+
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["build", "verify"]
+
+ROOT = Path(__file__).parent
+ENVIRONMENT = {
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT / "python"), os.getenv("PYTHONPATH")])),
+    "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.getenv("PATH", os.defpath)]),
+}
+RUNTIME = ["numpy", "ml_dtypes", "rich"]
+CXX_SUFFIXES = (".h", ".cpp", ".cu", ".cuh", ".hip")
+
+
+def _version(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _listed(group: str) -> list[str]:
+    lines = (ROOT / f"requirements/{group}.txt").read_text().splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _need(session: nox.Session, requirements: list[str]) -> None:
+    """Installs those that are absent. The user's torch and numpy stay as they are."""
+    if absent := [line for line in requirements if not _version(Requirement(line).name)]:
+        kept = [f"{name}=={found}" for name in ("numpy", "torch") if (found := _version(name))]
+        _python(
+            session, "-m", "pip", "install", "-q", "--disable-pip-version-check", *absent, *kept
+        )
+
+
+def _need_build_tools(session: nox.Session) -> None:
+    programs = [p for p in ("cmake", "ninja") if not shutil.which(p, path=ENVIRONMENT["PATH"])]
+    if programs == ["ninja"] and shutil.which("make"):
+        programs = []
+    _need(session, [*_listed("build"), *programs])
+
+
+def _python(session: nox.Session, *arguments: str) -> None:
+    session.run(sys.executable, *arguments, env=ENVIRONMENT, external=True)
+
+
+def _kernelproof(session: nox.Session, *arguments: str) -> None:
+    command = [sys.executable, "-m", "kernelproof", *arguments, *session.posargs]
+    # Paths among the flags are relative to where the user stands.
+    done = subprocess.run(
+        command, cwd=session.invoked_from, env={**os.environ, **ENVIRONMENT}, check=False
+    )
+    if done.returncode:  # nox would fold it into 1
+        session.error(f"kernelproof {arguments[0]} exited with status {done.returncode}")
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Build every back end whose toolchain is here, and stage it in prebuilt/."""
+    _need_build_tools(session)
+    _kernelproof(session, "build")
+
+
+@nox.session
+def verify(session: nox.Session) -> None:
+    """Verify every staged back end."""
+    if "--build" in session.posargs:
+        _need_build_tools(session)
+    _need(session, ["numpy", "ml_dtypes"])
+    _kernelproof(session, "verify")
+
+
+def _add_verify_session(backend: str, requirements: list[str]) -> None:
+    def run(session: nox.Session) -> None:
+        _need(session, requirements)
+        _kernelproof(session, "verify", "--backend", backend)
+
+    run.__doc__ = f"Verify the staged {backend} back end."
+    nox.session(name=f"verify-{backend}")(run)
+
+
+_add_verify_session("cpu", ["numpy", "ml_dtypes"])
+for _backend in ("cuda", "hip", "npu"):
+    _add_verify_session(_backend, ["numpy"])
+
+
+@nox.session(name="verify-tp")
+def verify_tp(session: nox.Session) -> None:
+    """Prove tensor-parallel padding on small models, and check MODELS, SNAP and DRAFTER."""
+    _need(session, RUNTIME)
+    _kernelproof(session, "pad", "--self-check")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Time the staged kernels against this machine's limits."""
+    _need(session, RUNTIME)
+    _kernelproof(session, "bench")
+
+
+@nox.session
+def toolchain(session: nox.Session) -> None:
+    """Install a GPU compiler that this host lacks, in .toolchains/."""
+    _kernelproof(session, "toolchain")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff, mypy, import-linter and clang-format."""
+    _need(session, [*RUNTIME, *_listed("build"), *_listed("lint")])
+    folders = (ROOT / name for name in ("csrc", "tests", "examples"))
+    sources = [path for folder in folders for path in folder.rglob("*")]
+    cxx = sorted(str(path.relative_to(ROOT)) for path in sources if path.suffix in CXX_SUFFIXES)
+    _python(session, "-m", "ruff", "check")
+    _python(session, "-m", "ruff", "format", "--check")
+    _python(session, "-m", "mypy")
+    session.run("lint-imports", "--no-cache", env=ENVIRONMENT, external=True, silent=True)
+    session.log("clang-format --dry-run --Werror")
+    session.run("clang-format", "-n", "--Werror", *cxx, env=ENVIRONMENT, external=True, log=False)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run pytest on what is staged."""
+    _need(session, [*RUNTIME, *_listed("build"), *_listed("test")])
+    _python(session, "-m", "pytest", *(session.posargs or ["-n", "auto", "--dist", "loadfile"]))

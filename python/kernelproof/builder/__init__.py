@@ -1,0 +1,1 @@
+"""Finds toolchains, builds with scikit-build-core and stages the result. Needs no numpy."""

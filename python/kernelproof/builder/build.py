@@ -1,0 +1,107 @@
+"""Builds and stages targets. One that fails does not stop the others."""
+
+import fcntl
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from kernelproof.builder import toolchains
+from kernelproof.builder.recipe import MissingToolchainError, Recipe
+from kernelproof.builder.sources import source_hash
+from kernelproof.builder.stage import check_replaceable, stage
+from kernelproof.builder.wheel import build_wheel, check_build_tools, settings_hash
+from kernelproof.errors import BuildError, UsageError
+from kernelproof.prebuilt.find import BACKENDS
+from kernelproof.prebuilt.manifest import FILE_NAME, sha256_of
+from kernelproof.prebuilt.target import Target
+
+
+@dataclass(frozen=True)
+class Outcome:
+    backend: str
+    target: str
+    status: Literal["built", "current", "SKIPPED", "BUILD_FAIL"]
+    detail: str
+    seconds: float = 0
+
+
+def plan(backends: Sequence[str], archs: Sequence[str]) -> list[Recipe | Outcome]:
+    """What to build. With no `backends`, all whose toolchain is here, and the CPU always."""
+    chosen = backends or [name for name in BACKENDS if name in toolchains.names()]
+    for arch in archs:
+        if not any(toolchains.toolchain(backend).builds_for(arch) for backend in chosen):
+            raise UsageError(f"{arch!r} is not an architecture of {' or '.join(chosen)} here")
+
+    steps: list[Recipe | Outcome] = []
+    queue = list(dict.fromkeys(chosen))
+    for backend in queue:
+        toolchain = toolchains.toolchain(backend)
+        own_archs = tuple(filter(toolchain.builds_for, dict.fromkeys(archs)))
+        try:
+            for recipe in toolchain.recipes(own_archs):
+                steps.append(recipe)
+                queue += [name for name in recipe.companions if name not in queue]
+        except BuildError as error:
+            optional = not backends and not own_archs and backend != "cpu"
+            skipped = optional and isinstance(error, MissingToolchainError)
+            steps.append(
+                Outcome(backend, backend, "SKIPPED" if skipped else "BUILD_FAIL", str(error))
+            )
+    return steps
+
+
+def is_stale(root: Path, target: Target) -> bool:
+    return target.manifest.source_hash != source_hash(root, target.manifest.backend)
+
+
+def build(root: Path, recipe: Recipe, prebuilt: Path) -> Outcome:
+    start = time.monotonic()
+    folder = prebuilt / recipe.target
+    try:
+        with _only_builder(root):
+            built = not _is_current(root, recipe, folder)
+            if built:
+                _compile_and_stage(root, recipe, folder)
+    except (BuildError, OSError) as error:
+        return Outcome(recipe.backend, recipe.target, "BUILD_FAIL", str(error))
+    status: Literal["built", "current"] = "built" if built else "current"
+    return Outcome(recipe.backend, recipe.target, status, str(folder), time.monotonic() - start)
+
+
+@contextmanager
+def _only_builder(root: Path) -> Iterator[None]:
+    """Builds share CMake trees, so a second one waits."""
+    (root / "build").mkdir(exist_ok=True)
+    with (root / "build/lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _receipt(root: Path, recipe: Recipe, folder: Path) -> Path:
+    """A file that exists if these settings gave the folder's manifest."""
+    name = f"{settings_hash(root, recipe)}-{sha256_of(folder / FILE_NAME)[:16]}.staged"
+    return root / "build" / recipe.target / name
+
+
+def _is_current(root: Path, recipe: Recipe, folder: Path) -> bool:
+    try:
+        target = Target.at(folder).check()
+    except BuildError:
+        return False
+    return not is_stale(root, target) and _receipt(root, recipe, folder).exists()
+
+
+def _compile_and_stage(root: Path, recipe: Recipe, folder: Path) -> None:
+    check_build_tools()
+    check_replaceable(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        sources = source_hash(root, recipe.backend)
+        wheel = build_wheel(root, recipe, Path(scratch))
+        if sources != source_hash(root, recipe.backend):
+            raise BuildError("the sources changed while they were compiled. Build again.")
+        stage(wheel, folder)
+    _receipt(root, recipe, folder).touch()

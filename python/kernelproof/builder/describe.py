@@ -1,0 +1,65 @@
+"""Writes a folder's manifest. CMake runs this as its last install step."""
+
+import argparse
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from kernelproof.builder.sources import source_hash
+from kernelproof.prebuilt import host
+from kernelproof.prebuilt.manifest import FILE_NAME, SCHEMA, Manifest, sha256_of
+from kernelproof.prebuilt.target import load_module
+
+
+def host_libraries(files: list[Path], readelf: str) -> dict[str, list[str]]:
+    """The libraries that the files link to and do not bring, with their symbol versions."""
+    needs: dict[str, set[str]] = {}
+    for path in files:
+        listing = subprocess.run(
+            [readelf, "--wide", "--dynamic", "--version-info", path],
+            capture_output=True,
+            text=True,
+            env={**os.environ, "LC_ALL": "C"},
+            check=False,  # a file that is not ELF needs nothing
+        ).stdout
+        for library in re.findall(r"\(NEEDED\).*\[(.+)\]", listing):
+            needs.setdefault(library, set())
+        for section in listing.split(" File: ")[1:]:
+            needs[section.split()[0]].update(re.findall(r"Name: (\S+) +Flags", section))
+    brought = {path.name for path in files}
+    return {name: sorted(needs[name]) for name in sorted(needs) if name not in brought}
+
+
+def ops_of(modules: list[Path]) -> dict[str, str]:
+    """Asks the modules themselves, so one that cannot be loaded is never staged."""
+    os.environ.pop("KERNELPROOF_CPU_ISA", None)
+    return {op: path.name for path in modules for op in dir(load_module(path)) if op[0] != "_"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    for option in ("--root", "--backend", "--arch", "--compiler", "--flags", "--readelf"):
+        parser.add_argument(option, required=True)
+    args = parser.parse_args()
+
+    files = sorted(path for path in args.folder.iterdir() if path.name != FILE_NAME)
+    modules = [path for path in files if path.match("xllm_*.so")]
+    Manifest(
+        schema=SCHEMA,
+        backend=args.backend,
+        arch=args.arch,
+        cpu=host.cpu(),
+        python_abi=host.python_abi() if modules else "",
+        source_hash=source_hash(Path(args.root), args.backend),
+        compiler=args.compiler,
+        flags=" ".join(args.flags.split()),
+        files={path.name: sha256_of(path) for path in files},
+        ops=ops_of(modules),
+        needs=host_libraries(files, args.readelf),
+    ).write(args.folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Flags that several commands share, and the types of their values."""
+
+import argparse
+import math
+import os
+from pathlib import Path
+
+from kernelproof.errors import UsageError
+from kernelproof.prebuilt.find import BACKENDS
+
+_PLACES = ("auto", "hardware", "sim")
+
+
+def words(text: str) -> list[str]:
+    found = [word.strip() for word in text.split(",") if word.strip()]
+    if not found:
+        raise argparse.ArgumentTypeError("expected one name or more, with commas between them")
+    return found
+
+
+def path(text: str) -> Path:
+    if not text:  # Path("") would be the current folder
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
+def positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def natural(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def naturals(text: str) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(map(natural, words(text))))
+
+
+def add_list(parser: argparse.ArgumentParser, flag: str, about: str) -> None:
+    parser.add_argument(flag, type=words, action="extend", default=[], metavar="A,B", help=about)
+
+
+def add_target_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--backend", choices=BACKENDS, help="default: every one that is staged")
+    add_list(parser, "--arch", "only the targets for these architectures")
+    add("--prebuilt", type=path, metavar="DIR", help="a prebuilt folder, or one target in it")
+    add(
+        "--on",
+        choices=_PLACES,
+        help="default: KERNELPROOF_ON, else auto, which takes the hardware if there is any",
+    )
+    add("--devices", type=naturals, default=(), metavar="1,2", help="default: every visible one")
+
+
+def add_trial_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--seed", type=natural, default=0, metavar="N", help="of the inputs (default: 0)")
+    add("--slack", type=positive, default=1.0, metavar="X", help="widen every bound X times")
+    add("--timeout", type=positive, default=180.0, metavar="S", help="for a case (default: 180)")
+
+
+def add_filter_flags(parser: argparse.ArgumentParser) -> None:
+    add_list(parser, "--only", "substrings of an op, a case name or a tag")
+    add_list(parser, "--skip", "the same, to leave out")
+
+
+def place(args: argparse.Namespace) -> str:
+    chosen = args.on or os.environ.get("KERNELPROOF_ON") or "auto"
+    if chosen not in _PLACES:
+        raise UsageError(f"KERNELPROOF_ON is {chosen!r}, expected one of {', '.join(_PLACES)}")
+    return chosen

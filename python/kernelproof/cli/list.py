@@ -1,0 +1,29 @@
+"""List the ops, their cases and their tags."""
+
+import argparse
+
+from kernelproof.cli import _cases
+from kernelproof.report.text import table
+from kernelproof.specs.case import Case
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cases", action="store_true", help="one line a case, not an op")
+    _cases.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    cases = _cases.chosen_cases(args)
+    if args.cases:
+        lines = [(case.name, list(case.shape), " ".join(case.tags)) for case in cases]
+        print(table(["case", "shape", "tags"], lines, left=3))
+        return 0
+    by_op: dict[str, list[Case]] = {}
+    for case in cases:
+        by_op.setdefault(case.op, []).append(case)
+    summary = [
+        (op, len(own), " ".join(sorted({tag for case in own for tag in case.tags})))
+        for op, own in by_op.items()
+    ]
+    print(table(["op", "cases", "tags"], summary, left=3))
+    return 0

@@ -1,0 +1,113 @@
+"""Verify staged kernels against the float64 references.
+
+Exits with 0 if a case is GREEN and none failed; 1 after a failure; 2 for wrong usage or a missing
+or damaged build; 3 if the device that was asked for is not there.
+"""
+
+import argparse
+
+from kernelproof.builder.build import Outcome
+from kernelproof.cli import _arguments, _cases, _foreign, _reports
+from kernelproof.cli._building import build_and_say, rebuild_stale, require_checkout
+from kernelproof.cli._subjects import chosen_backends, subjects_of
+from kernelproof.errors import BuildError, DeviceError, KernelproofError, UsageError
+from kernelproof.impls.base import Subject
+from kernelproof.prebuilt.find import checkout, chosen_folder
+from kernelproof.report.json_file import read_rows
+from kernelproof.report.progress import with_progress
+from kernelproof.report.terminal import target_of
+from kernelproof.row import Row, Status, exit_status
+from kernelproof.run.pool import run_cases
+from kernelproof.specs.case import Case
+from kernelproof.verify.rows import Options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _arguments.add_target_flags(parser)
+    _foreign.add_arguments(parser)
+    building = parser.add_mutually_exclusive_group().add_argument
+    building("--build", action="store_true", help="first build all that this host can")
+    building("--no-build", action="store_true", help="do not rebuild a target that is out of date")
+    _cases.add_arguments(parser)
+    parser.add_argument("--failed", action="store_true", help="only the last report's failures")
+    _arguments.add_trial_flags(parser)
+    _reports.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    subjects, failures, least_status = _foreign.subjects(args), [], 0
+    if not subjects:
+        subjects, failures, least_status = _staged(args)
+    backends = [subject.backend for subject in subjects] + [row.backend for row in failures]
+    _reports.check_paths(args, backends)
+
+    work = [(s, _last_failures(args, s) if args.failed else None) for s in subjects]
+    plans = [(s, _cases.chosen_cases(args, s, names)) for s, names in work if names != frozenset()]
+    if not plans and not failures:
+        raise UsageError("no case is selected: none failed in the last report")
+    rows = [row for subject, cases in plans for row in _verify(subject, cases, args)] + failures
+    _reports.report(rows, args)
+    for notice in filter(None, (subject.notice for subject, _ in plans)):
+        print(notice)
+    return max(exit_status(rows), least_status)
+
+
+def _staged(args: argparse.Namespace) -> tuple[list[Subject], list[Row], int]:
+    """The staged targets to verify, a row for each back end that cannot be, and its exit status."""
+    failures = _build(args)
+    unbuilt = {row.backend for row in failures}  # what they have staged is not of these sources
+    try:
+        backends = chosen_backends(args)
+    except BuildError:
+        if not failures:
+            raise
+        backends = []
+    subjects, status = [], 0
+    for backend in (backend for backend in backends if backend not in unbuilt):
+        try:
+            subjects += subjects_of(backend, args)
+        except (BuildError, DeviceError) as error:
+            if len(backends) == 1 and not failures:
+                raise
+            failures.append(_failure_row(backend, backend, error))  # the others go on
+            status = max(status, error.exit_status)
+    return subjects, failures, status
+
+
+def _build(args: argparse.Namespace) -> list[Row]:
+    """A row for each target that should be built first, and cannot be."""
+    outcomes: list[Outcome] = []
+    if args.build:
+        root = require_checkout()
+        prebuilt = chosen_folder(args.prebuilt) or root / "prebuilt"
+        outcomes = build_and_say(root, [args.backend] if args.backend else [], args.arch, prebuilt)
+    elif not args.no_build and not chosen_folder(args.prebuilt) and (sources := checkout()):
+        backends = chosen_backends(args)
+        for backend in backends + ["sim"] * bool({"cuda", "hip"} & set(backends)):
+            outcomes += rebuild_stale(sources, backend, [] if backend == "sim" else args.arch)
+    failed = [outcome for outcome in outcomes if outcome.status == "BUILD_FAIL"]
+    return [_failure_row(o.backend, o.target, BuildError(o.detail)) for o in failed]
+
+
+def _failure_row(backend: str, target: str, error: KernelproofError) -> Row:
+    no_device = isinstance(error, DeviceError)
+    step, status = ("device", Status.LAUNCH_FAIL) if no_device else ("build", Status.BUILD_FAIL)
+    return Row(
+        *(step, f"{step}/{target}", status, "fp32", []),
+        detail=str(error),
+        extra={"target": target},
+        backend=backend,
+        replay=f"kernelproof {'verify' if no_device else 'build'} --backend {backend}",
+    )
+
+
+def _last_failures(args: argparse.Namespace, subject: Subject) -> frozenset[str]:
+    rows = read_rows(_reports.json_path(args, subject.backend))
+    return frozenset(row.name for row in rows if row.failed and target_of(row) == subject.name)
+
+
+def _verify(subject: Subject, cases: list[Case], args: argparse.Namespace) -> list[Row]:
+    print(subject.notice or f"{subject.name}: {len(cases)} cases", flush=True)
+    finishing = run_cases(subject, cases, Options(args.seed, args.slack, args.timeout))
+    by_name = {row.name: row for row in with_progress(finishing, len(cases), subject.name)}
+    return [by_name[case.name] for case in cases]

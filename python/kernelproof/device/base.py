@@ -1,0 +1,66 @@
+"""What the verifier needs from the place where a kernel runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from kernelproof.dtypes import Array, DType
+
+
+class UnsupportedError(Exception):
+    """The device cannot hold or express this case, which is then SKIPPED."""
+
+
+class Allocation(ABC):
+    """Bytes aligned to 256. Those never written cost no host memory."""
+
+    address: int
+
+    @abstractmethod
+    def write(self, offset: int, data: Array) -> None: ...
+
+    @abstractmethod
+    def read(self, offset: int, into: Array) -> None: ...
+
+    @abstractmethod
+    def array(
+        self, offset: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> Any:
+        """An array to pass to a kernel. `offset` is in bytes and `strides` in elements."""
+
+    @abstractmethod
+    def free(self) -> None: ...
+
+    def forbid(self, offset: int, size: int) -> None:  # noqa: B027
+        """Has a kernel's access to these bytes reported, on a device that can."""
+
+
+class Device(ABC):
+    name: str
+
+    @abstractmethod
+    def allocate(self, size: int) -> Allocation: ...
+
+    @abstractmethod
+    def fetch(self, array: Any) -> tuple[DType, Array]:
+        """The dtype and bits of an array that a kernel returned. TypeError if it is none."""
+
+    @abstractmethod
+    def dtype_argument(self, dtype: DType) -> Any:
+        """What this device's arrays call the dtype."""
+
+    def within(self, setting: str) -> "Device":
+        """This device, used in one of the ways that its Subject lists, such as on a side stream."""
+        return self
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        """Makes the call, and returns its result once its work is done."""
+        return call()
+
+    def take_findings(self) -> list[str]:
+        """The faults that the device itself saw since it was last asked."""
+        return []
+
+    def take_counters(self) -> dict[str, Any]:
+        """What the device counted since it was last asked."""
+        return {}

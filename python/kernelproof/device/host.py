@@ -1,0 +1,77 @@
+"""Host memory, seen as numpy arrays."""
+
+import mmap
+import platform
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelproof.device.base import Allocation, Device, UnsupportedError
+from kernelproof.dtypes import Array, DType, dtype_named
+
+_MAP_NORESERVE = 0x4000
+
+
+def lazy_bytes(size: int) -> Array:
+    """Zeros, aligned to a page, that take memory only where they are touched."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+    try:
+        return np.frombuffer(mmap.mmap(-1, size, flags=flags), np.uint8)
+    except OSError as error:
+        raise UnsupportedError(f"cannot map {size >> 20} MiB: {error.strerror}") from error
+
+
+def strided_view(
+    memory: Array, offset: int, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> Array:
+    """`offset` is in bytes and `strides` in elements."""
+    itemsize = np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, memory.data, offset, [step * itemsize for step in strides])
+
+
+@cache
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+class HostAllocation(Allocation):
+    def __init__(self, size: int) -> None:
+        self.memory = lazy_bytes(size)
+        self.address = self.memory.ctypes.data
+
+    def write(self, offset: int, data: Array) -> None:
+        self.memory[offset : offset + data.size] = data
+
+    def read(self, offset: int, into: Array) -> None:
+        into[:] = self.memory[offset : offset + into.size]
+
+    def array(
+        self, offset: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> Any:
+        return strided_view(self.memory, offset, dtype.numpy, shape, strides)
+
+    def free(self) -> None:
+        del self.memory  # unmapped when its last array goes
+
+
+class Host(Device):
+    def __init__(self, name: str = "") -> None:
+        self.name = name or cpu_name()
+
+    def allocate(self, size: int) -> Allocation:
+        return HostAllocation(size)
+
+    def fetch(self, array: Any) -> tuple[DType, Array]:
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"a {type(array).__name__}, expected a numpy array")
+        dtype = dtype_named(array.dtype.name, array.dtype.itemsize)
+        return dtype, array.view(dtype.raw).copy()
+
+    def dtype_argument(self, dtype: DType) -> Any:
+        return dtype.numpy

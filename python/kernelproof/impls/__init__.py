@@ -1,0 +1,1 @@
+"""What is under test. Nothing here knows an op's mathematics."""

@@ -1,0 +1,60 @@
+"""A Subject says what to test and travels to a worker, which opens it as an Impl."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from kernelproof.device.base import Device
+
+RanOn = Literal["hardware", "simulator", "stand-in", "unknown"]
+AnyCase = TypeVar("AnyCase")
+
+
+@dataclass(frozen=True)
+class Impl:
+    device: Device
+    ran_on: RanOn  # as the runtime that was really loaded says
+    functions: Mapping[str, Callable[..., Any]]
+    raises_on_bad_index: bool = False  # a GPU cannot, and skips the entry
+    extra: Mapping[str, Any] = field(default_factory=dict)  # goes into every row
+
+
+class Subject(ABC):
+    backend: str
+    name: str
+    devices: tuple[int, ...] = (0,)
+    workers_per_device = 1
+    settings: tuple[str, ...] = ()  # further ways to make a call; see Device.within
+    is_ours = True  # our own kernels may decline no case
+    notice = ""  # said before and after the run, such as that it is simulated
+
+    @abstractmethod
+    def open(self, device: int) -> Impl: ...
+
+    @abstractmethod
+    def artifact_sha256(self, op: str) -> str:
+        """Of the file that holds the op, or "" if none does."""
+
+    @abstractmethod
+    def replay_flags(self) -> list[str]:
+        """The flags that choose this subject again."""
+
+    def own_cases(self, cases: list[AnyCase]) -> list[AnyCase]:
+        """Those that concern it. A program that does only attention is not asked for norms."""
+        return cases
+
+    def replay_environment(self) -> dict[str, str]:
+        """The user's variables that decide what runs."""
+        return {}
+
+    def worker_environment(self) -> dict[str, str]:
+        return {}
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the user asked for it to run."""
+
+    on: str = "auto"  # or "hardware", or "sim"
+    devices: tuple[int, ...] = ()  # every visible one if empty

@@ -1,0 +1,1 @@
+"""Rows, for people and for programs. Nothing here knows more than a row holds."""

@@ -1,0 +1,1 @@
+"""Many cases: choose them, and run them in worker processes."""

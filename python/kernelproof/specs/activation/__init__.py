@@ -1,0 +1,3 @@
+from kernelproof.specs.activation.spec import ActAndMul, Gated
+
+SPECS = (Gated("silu"), Gated("gelu"), Gated("gelu_tanh"), ActAndMul())

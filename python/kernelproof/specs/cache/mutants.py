@@ -1,0 +1,114 @@
+"""The cache ops, right and wrong."""
+
+import ctypes
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelproof.dtypes import Array
+from kernelproof.specs import faults
+from kernelproof.specs.spec import Kernel, Mutants
+
+
+def _bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """The right algorithm, with each step open to replacement."""
+
+    slot: Callable[[Array], Array] = lambda slots: slots
+    kept: Callable[[Array], Array] = lambda slots: slots >= 0
+    place: Callable[[Array, int], Any] = np.divmod
+    convert: Callable[[Array], Array] = lambda source: source
+    columns: Callable[[int], int] = lambda size: size
+    writes_values: bool = True
+    refuses: bool = True  # as a CPU does; a GPU skips the entry
+
+    def __call__(self, slot_ids: Array, keys: Array, values: Array, *caches: Array) -> None:
+        slots = self.slot(slot_ids)
+        inside = slots < caches[0].shape[0] * caches[0].shape[1]
+        if self.refuses and not inside.all():
+            raise IndexError("a slot is past the cache")
+        kept = self.kept(slots) & inside
+        for source, cache in zip((keys, values), caches[: 1 + self.writes_values], strict=False):
+            block, offset = self.place(slots[kept], cache.shape[1])
+            columns = self.columns(cache.shape[-1])
+            _bits(cache)[block, offset, :, :columns] = _bits(self.convert(source))[
+                kept, :, :columns
+            ]
+
+
+def of_reshape_paged_cache() -> Mutants:
+    bugs: dict[str, Kernel] = {
+        "wraps a negative slot": Reshape(kept=lambda slots: slots == slots),
+        "skips only -1": Reshape(kept=lambda slots: slots != -1),
+        "skips slot 0": Reshape(kept=lambda slots: slots > 0),
+        "stops at the first padding": Reshape(kept=lambda s: np.logical_and.accumulate(s >= 0)),
+        "stops at the grid limit": Reshape(kept=lambda s: (s >= 0) & (np.arange(len(s)) < 65_535)),
+        "keeps 32 bits of a slot": Reshape(slot=lambda slots: slots.astype(np.int32)),
+        "masks for the offset": Reshape(
+            place=lambda slots, size: (slots // size, slots & size - 1)
+        ),
+        "drops the tail past 8": Reshape(columns=lambda size: size // 8 * 8),
+        "does arithmetic on the data": Reshape(
+            convert=lambda x: (faults.fp32(x) + 0).astype(x.dtype)
+        ),
+        "does not write the values": Reshape(writes_values=False),
+        "ignores strides": faults.assuming_contiguous(Reshape(), 2),
+        "keeps the last call's slots": faults.caching(Reshape(), 0),
+    }
+    return Mutants(bugs, {"refuses a bad slot": Reshape(), "skips it": Reshape(refuses=False)})
+
+
+@dataclass(frozen=True)
+class Copy:
+    """The right algorithm, with each step open to replacement."""
+
+    owner: Callable[[Array, Array], Array] = lambda ends, d: np.searchsorted(ends, d, "right")
+    copies: Callable[[Array, Array], int] = lambda ends, dst: int(ends[-1])
+    layers: Callable[[Array, Array], Any] = lambda keys, values: [*keys, *values]
+    copied_bytes: Callable[[int], int] = lambda size: size
+    backwards: bool = False
+    refuses: bool = True
+
+    def __call__(
+        self,
+        keys: Array,
+        values: Array,
+        src: Array,
+        dst: Array,
+        ends: Array,
+        numel: int,
+        dtype: Any,
+    ) -> None:
+        if self.refuses and ((src < 0).any() or (dst < 0).any()):
+            raise IndexError("a block is negative")
+        size, copies = numel * dtype.itemsize, self.copies(ends, dst) if len(ends) else 0
+        sources = src[np.minimum(self.owner(ends, np.arange(copies)), len(src) - 1)]
+        for address in self.layers(keys, values):
+            for pair in zip(dst.tolist(), sources.tolist(), strict=False):
+                if min(pair) >= 0:
+                    to, source = (int(address) + block * size for block in pair)
+                    to, source = (source, to) if self.backwards else (to, source)
+                    ctypes.memmove(to, source, self.copied_bytes(size))
+
+
+def of_block_copy() -> Mutants:
+    bugs: dict[str, Kernel] = {
+        "takes cum_sum as exclusive": Copy(owner=lambda ends, d: np.searchsorted(ends, d, "left")),
+        "miscounts an idle source": Copy(
+            owner=lambda ends, d: np.searchsorted(np.unique(ends), d, "right")
+        ),
+        "copies to every destination": Copy(copies=lambda ends, dst: len(dst)),
+        "stops at the grid limit": Copy(copies=lambda ends, dst: min(int(ends[-1]), 65_535)),
+        "copies keys only": Copy(layers=lambda keys, values: keys),
+        "stops after 64 layers": Copy(layers=lambda keys, values: [*keys[:64], *values[:64]]),
+        "drops the tail past 16 bytes": Copy(copied_bytes=lambda size: size // 16 * 16),
+        "copies whole vectors": Copy(copied_bytes=lambda size: -(-size // 16) * 16),
+        "copies backwards": Copy(backwards=True),
+    }
+    return Mutants(bugs, {"refuses a bad block": Copy(), "skips it": Copy(refuses=False)})

@@ -1,0 +1,33 @@
+"""A case: a small description from which a spec makes one call's inputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from kernelproof.dtypes import DType
+
+# Tags that mean something to the verifier. Other tags are only for --only and --skip.
+HARDENING = "hardening"  # tests a promise beyond the mathematics; a foreign kernel may decline
+SETTINGS = "settings"  # is repeated in every setting, such as on a side stream
+
+AFTER_OTHER_DATA = "after-other-data"  # the setting in which the same buffers were just used
+
+QUICK = ("quick", "full")
+FULL = ("full",)
+
+
+@dataclass(frozen=True)
+class Case:
+    op: str
+    name: str  # unique among all ops; it seeds the data
+    dtype: DType
+    shape: tuple[int, ...]
+    tags: tuple[str, ...] = ()
+    params: Mapping[str, Any] = field(default_factory=dict)
+    layouts: Mapping[str, str] = field(default_factory=dict)  # argument: a name in layouts.py
+    suites: tuple[str, ...] = QUICK
+    refusal: type[Exception] | None = None  # a right answer, if nothing is written first
+    setting: str = ""
+
+    def within(self, setting: str) -> "Case":
+        return replace(self, name=f"{self.name}@{setting}", setting=setting)

@@ -1,0 +1,156 @@
+"""Pieces that mutants are made of: arithmetic, right and wrong, and bugs that any op can have."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from kernelproof.dtypes import BY_LIBRARY_NAME, Array
+from kernelproof.specs.spec import Kernel
+
+Rounding = Callable[[Array, Any], Array]
+
+
+def fp32(array: Array) -> Array:
+    return array.astype(np.float32)
+
+
+def nearest(values: Array, dtype: Any) -> Array:
+    return fp32(values.astype(dtype))
+
+
+def unrounded(values: Array, dtype: Any) -> Array:
+    return values
+
+
+def truncated(values: Array, dtype: Any) -> Array:
+    rounded = values.astype(dtype)
+    bits = rounded.view(BY_LIBRARY_NAME[rounded.dtype.name].raw)
+    return fp32((bits - (np.abs(fp32(rounded)) > np.abs(values))).view(dtype))
+
+
+def fast_exp(x: Array) -> Array:
+    """As a GPU computes it: the product is rounded first."""
+    power: Array = np.exp2(x * np.float32(1.4426950408889634))
+    return power
+
+
+def pairwise_sum(terms: Array) -> Array:
+    total: Array = terms.sum(-1, keepdims=True)
+    return total
+
+
+def serial_sum(terms: Array) -> Array:
+    return np.cumsum(terms, -1)[..., -1:]
+
+
+def sum_in(dtype: Any, terms: Array, lanes: int = 1) -> Array:
+    """Each of `lanes` accumulators has the given type, and they are added in fp32."""
+    sums = np.zeros((*terms.shape[:-1], lanes), np.float32)
+    for start in range(0, terms.shape[-1], lanes):
+        part = terms[..., start : start + lanes]
+        sums[..., : part.shape[-1]] = nearest(sums[..., : part.shape[-1]] + part, dtype)
+    return pairwise_sum(sums)
+
+
+def ignoring_strides(array: Array) -> Array:
+    """The rows that a kernel would read if it took a padded array to be contiguous."""
+    if array.ndim < 2 or array.size == 0 or array.strides[-2] <= 0 or array.strides[0] <= 0:
+        return array
+    steps = np.cumprod([array.itemsize, *array.shape[:0:-1]])[::-1]
+    return _restrided(array, array.shape, tuple(steps))
+
+
+def _restrided(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    bits = array.view(BY_LIBRARY_NAME[array.dtype.name].raw)  # as_strided cannot take bfloat16
+    return as_strided(bits, shape, strides).view(array.dtype)
+
+
+def skipping_last_column(kernel: Kernel, output: int) -> Kernel:
+    """Leaves the last element of each row unwritten, unless rows are whole vectors of 8."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        before = args[output][..., -1:].copy()
+        result = kernel(*args, **kwargs)
+        if args[output].shape[-1] % 8:
+            args[output][..., -1:] = before
+        return result
+
+    return call
+
+
+def storing_whole_vectors(kernel: Kernel, output: int) -> Kernel:
+    """Rounds the last row's store up to 8 elements."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = kernel(*args, **kwargs)
+        out = args[output]
+        if out.size:
+            row = out[(-1,) * (out.ndim - 1)]
+            _restrided(row, (-(-len(row) // 8) * 8,), (row.itemsize,))[len(row) :] = 0
+        return result
+
+    return call
+
+
+def clobbering(kernel: Kernel, argument: int) -> Kernel:
+    """Uses an input as scratch."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = kernel(*args, **kwargs)
+        args[argument][..., :1] = 0
+        return result
+
+    return call
+
+
+def caching(kernel: Kernel, argument: int) -> Kernel:
+    """Keeps a copy of an input, and trusts it for as long as its address and shape are the same."""
+    kept: dict[Any, Array] = {}
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        array = args[argument]
+        key = (array.ctypes.data, array.shape, array.dtype)
+        if key not in kept:
+            kept.clear()
+            kept[key] = array.copy()
+            kept["alive"] = array  # so that no later case gets this address
+        return kernel(*args[:argument], kept[key], *args[argument + 1 :], **kwargs)
+
+    return call
+
+
+def in_band(kernel: Kernel, wrong: Kernel, output: int, least: int, most: int) -> Kernel:
+    """Is wrong only where the output's width lies in a band, as one branch of a dispatch may be."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (wrong if least <= args[output].shape[-1] <= most else kernel)(*args, **kwargs)
+
+    return call
+
+
+def within_grid_limit(kernel: Kernel, output: int) -> Kernel:
+    """Leaves the rows from 65,535 on as they were."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        before = args[output][65_535:].copy()
+        result = kernel(*args, **kwargs)
+        if args[output].ndim > 1:
+            args[output][65_535:] = before
+        return result
+
+    return call
+
+
+def assuming_contiguous(kernel: Kernel, argument: int) -> Kernel:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return kernel(
+            *args[:argument], ignoring_strides(args[argument]), *args[argument + 1 :], **kwargs
+        )
+
+    return call
+
+
+def through_fp16(values: Array, dtype: Any) -> Array:
+    return nearest(values, np.float16)

@@ -1,0 +1,113 @@
+"""Kinds of case that apply to most ops."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, Array, DType
+from kernelproof.specs.case import FULL, HARDENING, QUICK, SETTINGS, Case
+from kernelproof.specs.spec import Spec
+
+GRID_LIMIT = 65_536  # the first count that a grid's y or z dimension cannot hold
+BIAS_ROWS = 320  # the test of bias needs 256 rows that each have an element to count
+LARGE_BYTES = 16 << 20
+
+
+def edges(most: int, least: int = 1) -> list[int]:
+    """Sizes where kernels change their vector width, block size or algorithm.
+
+    Each power of two, its neighbours, the next multiple of 8, and a size halfway to the next.
+    """
+    powers = [1 << exponent for exponent in range(most.bit_length())]
+    sizes = {size for p in powers for size in (p - 1, p, p + 1, p + 8, p + p // 2)}
+    return sorted(size for size in sizes if least <= size <= most + 8)
+
+
+def model_runs() -> Iterator[tuple[str, int, DType, tuple[str, ...]]]:
+    """The label, token count, dtype and suites at which a real model's shapes are run."""
+    for dtype in FLOATS:
+        yield "decode", 1, dtype, QUICK
+        yield "batch", 19, dtype, QUICK if dtype == BF16 else FULL
+        yield "prefill", 512, dtype, FULL
+
+
+def layout_cases(
+    spec: Spec, shape: tuple[int, ...], written: Sequence[str], read: Sequence[str], **params: Any
+) -> Iterator[Case]:
+    """Each of the named arguments in each layout while the others stay plain, then all at once."""
+    layouts = ["padded", "ragged", "shifted", "backwards", "far"] + ["permuted"] * (len(shape) > 2)
+    for name in (*written, *read):
+        for layout in layouts + ["broadcast"] * (name in read):
+            tags = ["offsets" if layout == "far" else "strides"]
+            tags += [HARDENING] * (layout != "padded")
+            for dtype in (FP16,) if layout == "far" else FLOATS:
+                yield spec.case(
+                    f"{name}-{layout}", dtype, shape, *tags, layouts={name: layout}, **params
+                )
+        yield spec.case(
+            f"{name}-transposed",
+            FP32,
+            shape,
+            *("strides", HARDENING),
+            layouts={name: "transposed"},
+            refusal=ValueError,
+            **params,
+        )
+    for layout in ("ragged", "shifted"):
+        together = dict.fromkeys((*written, *read), layout)
+        for dtype in FLOATS:
+            yield spec.case(
+                f"all-{layout}", dtype, shape, "alignment", HARDENING, layouts=together, **params
+            )
+
+
+def normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    return rng.standard_normal(shape, np.float32)
+
+
+def scaled_rows(rng: np.random.Generator, shape: tuple[int, ...], octaves: float = 2) -> Array:
+    """Normal data, each row scaled on its own, so that rows round independently."""
+    scales = np.exp2(rng.uniform(-octaves, octaves, (*shape[:-1], 1))).astype(np.float32)
+    rows: Array = normal(rng, shape) * scales
+    return rows
+
+
+def factors(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Multipliers of either sign that are neither 1 nor small, so that each one matters."""
+    signed: Array = rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape)
+    return signed
+
+
+def as_rows(array: Array) -> Array:
+    return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
+
+
+def plant_non_finite(rng: np.random.Generator, array: Array) -> None:
+    """Puts a NaN or an infinity in every other row, so that each has clean neighbours."""
+    rows = as_rows(array)
+    for number, row in enumerate(rows[1::2]):
+        column = (0, -1, rng.integers(len(row)))[number // 3 % 3]
+        row[column] = (np.nan, np.inf, -np.inf)[number % 3]
+
+
+def row_cases(spec: Spec, widths: Sequence[int], **params: Any) -> Iterator[Case]:
+    """What every op that works row by row is put through. A shape is [rows..., width]."""
+    for dtype in FLOATS:
+        yield spec.case("plain", dtype, (7, 769), "tails", SETTINGS, **params)
+        yield spec.case("bias", dtype, (BIAS_ROWS, 136), "bias", data="plain", **params)
+        yield spec.case(
+            "non-finite", dtype, (19, 72), "nan", HARDENING, data="non-finite", **params
+        )
+        for width in widths:
+            yield spec.case(f"width-{width}", dtype, (6, width), "edges", **params)
+    for dtype, rows in zip(itertools.cycle(FLOATS), (2, 31, 33, 65, 129, 257, 513, 1025, 4099)):
+        yield spec.case(f"rows-{rows}", dtype, (rows, 40), "edges", **params)
+    yield spec.case("no-rows", BF16, (0, 7168), "empty", **params)
+    yield spec.case("no-columns", FP16, (3, 0), "empty", HARDENING, **params)
+    yield spec.case("many-rows", FP16, (GRID_LIMIT + 1, 8), "grid", data="plain", **params)
+    for dtype in FLOATS:  # an output too large for any cache is stored another way
+        shape = (LARGE_BYTES // 4096 // dtype.itemsize + 1, 4096)
+        yield spec.case("large", dtype, shape, "large", suites=FULL, data="plain", **params)

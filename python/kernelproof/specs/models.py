@@ -1,0 +1,35 @@
+"""The sizes of real models, from their published configurations."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Routing:
+    experts: int
+    topk: int
+    scoring: str = "softmax"
+    has_bias: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    hidden: int
+    mlp_width: int  # of one expert, in a mixture
+    heads: int
+    kv_heads: int
+    head_size: int
+    eps: float
+    rotated: int = 0  # the last this many of a head are rotated as neighbours; 0 is all, as NeoX
+    routing: Routing | None = None
+
+
+MODELS = (
+    Model("llama3-8b", 4096, 14336, 32, 8, 128, 1e-5),
+    Model("llama3-70b", 8192, 28672, 64, 8, 128, 1e-5),
+    Model("qwen3-8b", 4096, 12288, 32, 8, 128, 1e-6),
+    Model("qwen3-30b-a3b", 2048, 768, 32, 4, 128, 1e-6, routing=Routing(128, 8)),
+    Model("mixtral-8x7b", 4096, 14336, 32, 8, 128, 1e-5, routing=Routing(8, 2)),
+    Model("deepseek-v3", 7168, 2048, 128, 1, 192, 1e-6, 64, Routing(256, 8, "sigmoid", True)),
+    Model("gemma2-9b", 3584, 14336, 16, 8, 256, 1e-6),
+)

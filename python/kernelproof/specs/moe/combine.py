@@ -1,0 +1,119 @@
+"""moe_combine_result, and its mutants. A case's shape is its output's, [tokens, hidden]."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, Array
+from kernelproof.specs import faults, kinds
+from kernelproof.specs.case import HARDENING, SETTINGS, Case
+from kernelproof.specs.expected import (
+    TINY32,
+    Bounded,
+    Expected,
+    accumulated,
+    after_rounding,
+    where_rounding_dominates,
+)
+from kernelproof.specs.faults import Rounding, fp32, nearest, truncated, unrounded
+from kernelproof.specs.models import MODELS
+from kernelproof.specs.operand import OMITTED, read, written
+from kernelproof.specs.spec import Arguments, Kernel, Mutants, Results, Spec
+
+
+class MoeCombineResult(Spec):
+    op = "moe_combine_result"
+    returns = ("result",)
+
+    def cases(self) -> Iterator[Case]:
+        yield from kinds.row_cases(self, kinds.edges(4096), topk=3)
+        for model in MODELS:
+            for run, tokens, dtype, suites in kinds.model_runs():
+                if routing := model.routing:
+                    label, shape = f"{model.name}-{run}", (tokens, model.hidden)
+                    yield self.case(label, dtype, shape, "model", suites=suites, topk=routing.topk)
+        for dtype in FLOATS:
+            for topk in (1, 2, 4, 5, 8, 9, 16, 17, 40):
+                yield self.case(f"top-{topk}", dtype, (3, 2056), "edges", topk=topk)
+            yield self.case("into-out", dtype, (7, 769), "forms", SETTINGS, topk=4, out=True)
+        for dtype in (FP16, BF16):
+            yield self.case("16-bit-weights", dtype, (7, 72), "forms", topk=4, weight_dtype=dtype)
+        yield self.case("top-0", FP16, (3, 72), "empty", HARDENING, topk=0)
+        yield from kinds.layout_cases(
+            self, (3, 72), ["out"], ["gemm2", "reduce_weight"], topk=2, out=True
+        )
+
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        (tokens, width), topk = case.shape, case.params["topk"]
+        rows, weights = (
+            kinds.scaled_rows(rng, (tokens * topk, width), 1),
+            rng.random((tokens, topk)),
+        )
+        if case.params.get("data") == "non-finite":
+            kinds.plant_non_finite(rng, rows[: -4 * topk])
+            weights[0], weights[-2, 0] = 0, np.nan  # 0 · NaN is NaN
+        return {
+            "gemm2": read(case.dtype, rows),
+            "reduce_weight": read(case.params.get("weight_dtype", FP32), weights),
+            "N": tokens,
+            "topk": topk,
+            "out": written(case.dtype, case.shape) if case.params.get("out") else OMITTED,
+        }
+
+    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        (tokens, width), topk = case.shape, case.params["topk"]
+        rows = arguments["gemm2"].values.reshape(tokens, topk, width)
+        terms = rows * arguments["reduce_weight"].values[..., None]
+        value = terms.sum(1)
+        error = accumulated(topk + 1) * np.abs(terms).sum(1) + topk * TINY32
+        bias_scale = where_rounding_dominates(value, error, case.dtype)
+        bound = after_rounding(value, error, case.dtype)
+        return dict.fromkeys(results, Bounded(case.dtype, value, bound, bias_scale))
+
+    def mutants(self) -> Mutants:
+        bugs: dict[str, Kernel] = {
+            "16-bit accumulator": _Combine(round_sum=nearest),
+            "16-bit weights": _Combine(round_weight=nearest),
+            "16-bit products": _Combine(round_term=nearest),
+            "truncates the result": _Combine(round_result=truncated),
+            "stops after 8 experts": _Combine(experts=lambda topk: range(min(topk, 8))),
+            "drops an odd last expert": _Combine(experts=lambda topk: range(topk // 2 * 2)),
+            "renormalises the weights": _Combine(weights=lambda w: w / w.sum(-1, keepdims=True)),
+            "takes the weights as [topk, N]": _Combine(
+                weights=lambda w: w.reshape(w.shape[::-1]).T
+            ),
+            "adds to what out holds": _Combine(adds_to_out=True),
+            "ignores out": lambda *args: _Combine()(*args[:4]),
+            "ignores strides": faults.assuming_contiguous(_Combine(), 0),
+            "overwrites its input": faults.clobbering(_Combine(), 0),
+        }
+        backwards = _Combine(experts=lambda topk: range(topk)[::-1])
+        return Mutants(bugs, {"first to last": _Combine(), "last to first": backwards})
+
+
+@dataclass(frozen=True)
+class _Combine:
+    """The right algorithm, with each step open to replacement."""
+
+    experts: Callable[[int], range] = range
+    weights: Callable[[Array], Array] = lambda weights: weights
+    round_weight: Rounding = unrounded
+    round_term: Rounding = unrounded
+    round_sum: Rounding = unrounded
+    round_result: Rounding = nearest
+    adds_to_out: bool = False
+
+    def __call__(
+        self, gemm2: Array, reduce_weight: Array, tokens: int, topk: int, out: Array | None = None
+    ) -> Array:
+        dtype, width = gemm2.dtype, gemm2.shape[-1]
+        out = np.zeros((tokens, width), dtype) if out is None else out
+        rows = fp32(gemm2).reshape(tokens, topk, width)
+        weights = self.round_weight(self.weights(fp32(reduce_weight)), dtype)
+        total = fp32(out) if self.adds_to_out else np.zeros(out.shape, np.float32)
+        for j in self.experts(topk):
+            term = self.round_term(rows[:, j] * weights[:, j, None], dtype)
+            total = self.round_sum(total + term, dtype)
+        out[...] = self.round_result(total, dtype)
+        return out

@@ -1,0 +1,75 @@
+"""Top-k routing in float64, with its bounds. docs/bounds.md has the derivation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelproof.dtypes import FP32, Array
+from kernelproof.specs.expected import EPS32, TINY32, Bounded, accumulated
+
+
+def best_first(ranks: Array) -> Array:
+    """Of equals the lower id is first, and NaN is last."""
+    return np.argsort(-ranks, -1, kind="stable")
+
+
+def _size(x: Array) -> Array:
+    """The magnitude that an exponent's error goes with. An infinite one has none."""
+    return np.where(np.isfinite(x), np.abs(x), 0)
+
+
+@dataclass
+class Routing:
+    logits: Array  # [tokens, experts]
+    topk: int
+    is_softmax: bool
+    bias: Array | None
+
+    def __post_init__(self) -> None:
+        x = self.logits
+        top = x.max(-1, keepdims=True, initial=-np.inf) if self.is_softmax else np.zeros(())
+        self.log_scores = x - top if self.is_softmax else -np.logaddexp(0, -x)
+
+        # An exponent's absolute error, from scaling and shifting it, is the score's relative error.
+        self.roundings = 8 + 4 * (_size(x) + _size(top))
+
+    def best_ids(self) -> Array:
+        ranks = self.logits if self.bias is None else np.exp(self.log_scores) + self.bias
+        return best_first(ranks)[:, : self.topk]
+
+    def admits(self, ids: Array) -> Array:
+        """For each token, whether fp32 scores within their bounds could have given these ids."""
+        scores = np.exp(self.log_scores)
+        error = scores * accumulated(self.roundings) + TINY32
+        if self.bias is not None:
+            error += 2 * EPS32 * (scores + np.abs(self.bias))
+            scores = scores + self.bias
+        experts, tokens = scores.shape[1], np.arange(len(scores))
+        valid = ((ids >= 0) & (ids < experts)).all(-1)
+        valid &= (np.diff(np.sort(ids, -1)) != 0).all(-1)
+
+        # Each choice must reach the least that every later choice, and every other expert, can be.
+        chosen = (tokens[:, None], ids.clip(0, experts - 1))
+        least, most = scores - error, (scores + error)[chosen]
+        least_chosen = least[chosen]
+        least[chosen] = -np.inf
+        rivals = np.concatenate([least_chosen[:, 1:], least.max(-1, keepdims=True)], -1)
+        rivals = np.maximum.accumulate(rivals[:, ::-1], -1)[:, ::-1]
+        admitted: Array = valid & (most >= rivals).all(-1)
+        return admitted
+
+    def weights(self, ids: Array, renormalize: bool) -> Bounded:
+        value = np.exp(np.take_along_axis(self.log_scores, ids, -1))
+        roundings = np.take_along_axis(self.roundings, ids, -1)
+        if self.is_softmax:
+            value, roundings = _divided(value, roundings, np.exp(self.log_scores), self.roundings)
+        if renormalize:
+            value, roundings = _divided(value, roundings, value, roundings)
+        return Bounded(FP32, value, value * accumulated(roundings) + 2 * TINY32)
+
+
+def _divided(x: Array, roundings: Array, terms: Array, of_terms: Array) -> tuple[Array, Array]:
+    """x / Σ terms, and its roundings: its own, the terms' weighted mean, a sum's, a division's."""
+    total = terms.sum(-1, keepdims=True)
+    inherited = (terms * of_terms).sum(-1, keepdims=True) / total
+    return x / total, roundings + inherited + terms.shape[-1] + 4

@@ -1,0 +1,138 @@
+"""moe_fused_topk. A case's shape is [tokens..., experts]."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, Array
+from kernelproof.specs import kinds
+from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
+from kernelproof.specs.expected import Bounded, Exact, Expected
+from kernelproof.specs.models import MODELS
+from kernelproof.specs.moe import topk_mutants
+from kernelproof.specs.moe.routing import Routing
+from kernelproof.specs.operand import OMITTED, read
+from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
+
+_MODES: dict[str, dict[str, Any]] = {
+    "softmax": {},
+    "softmax-raw": {"renormalize": False},
+    "sigmoid": {"scoring": "sigmoid"},
+    "sigmoid-raw": {"scoring": "sigmoid", "renormalize": False},
+    "sigmoid-bias": {"scoring": "sigmoid", "bias": FP32},
+    "sigmoid-bias-raw": {"scoring": "sigmoid", "bias": FP32, "renormalize": False},
+}
+
+# With these the order is exact: scores are either far apart, or come from equal inputs.
+_EXACT_DATA = ("ties", "non-finite", "saturated")
+
+
+def _logits_and_bias(case: Case, rng: np.random.Generator) -> tuple[Array, Array]:
+    data, experts = case.params.get("data"), case.shape[-1]
+    logits, bias = kinds.scaled_rows(rng, case.shape, 1.5), rng.uniform(-0.3, 0.3, experts)
+    rows = kinds.as_rows(logits)
+    if data in ("ties", "non-finite"):
+        rows[...] = rng.integers(-1, 2, rows.shape) * rng.choice([-1.0, 1.0], rows.shape)  # -0 too
+        bias = rng.integers(0, 2, experts) / 8
+        rows[0] = 0
+    if data == "non-finite":
+        kinds.plant_non_finite(rng, rows)
+        rows[2], rows[4], rows[6, 3:], rows[8, 3:] = np.nan, -np.inf, np.nan, -np.inf
+        bias[1] = np.nan
+    elif data == "saturated":
+        rows[...] = rng.uniform(20, 40, rows.shape)
+    elif data == "wide":
+        rows[...] = rng.uniform(-30, 30, rows.shape)
+        if "scoring" not in case.params:  # softmax must subtract the maximum, of either sign
+            rows += rng.choice([-300, 300], (len(rows), 1))
+    elif data is None and len(rows) > 2:
+        rows[1, -1] = rows[2, 0] = 9  # the experts at either end are chosen
+        rows[0] -= 12  # all negative, so a padding of zeros would win
+    return logits, bias
+
+
+class MoeFusedTopk(Spec):
+    op = "moe_fused_topk"
+    returns = ("weights", "ids")
+
+    def cases(self) -> Iterator[Case]:
+        for (mode, params), dtype in itertools.product(_MODES.items(), FLOATS):
+            for label, shape, tags, data in (
+                ("plain", (37, 60), [SETTINGS] * (dtype == BF16), None),
+                ("wide", (33, 64), ["overflow"], "wide"),
+                ("ties", (9, 384), ["ties", HARDENING], "ties"),
+                ("non-finite", (21, 72), ["nan", HARDENING], "non-finite"),
+            ):
+                yield self.case(f"{mode}-{label}", dtype, shape, *tags, data=data, **params)
+        ways = itertools.cycle(itertools.product(FLOATS, _MODES.values()))
+        for experts in (size for size in kinds.edges(1024) if size <= 1024):
+            for topk in sorted({1, min(8, experts), min(experts, 67)}):
+                dtype, params = next(ways)
+                yield self.case(
+                    f"{topk}-of-{experts}", dtype, (9, experts), "edges", topk=topk, **params
+                )
+        yield from self._model_cases()
+        sigmoid: dict[str, Any] = {"scoring": "sigmoid"}
+        yield self.case("1024-of-1024", FP32, (3, 1024), "edges", topk=1024)
+        yield self.case("saturated", FP32, (9, 64), "ties", HARDENING, data="saturated", **sigmoid)
+        yield self.case("16-bit-bias", BF16, (9, 64), "forms", bias=BF16, **sigmoid)
+        yield self.case("ignored-bias", FP32, (9, 64), "forms", HARDENING, bias=FP32)
+        yield self.case("batched", BF16, (2, 5, 64), "forms", HARDENING)
+        yield self.case("no-tokens", BF16, (0, 256), "empty")
+        yield self.case("many-tokens", FP16, (kinds.GRID_LIMIT + 1, 4), "grid", topk=1)
+        yield self.case("large", BF16, (4096, 256), "large", suites=FULL)
+        yield from kinds.layout_cases(self, (5, 72), [], ["gating_output"])
+
+    def _model_cases(self) -> Iterator[Case]:
+        for model in MODELS:
+            if model.routing is None:
+                continue
+            for run, tokens, dtype, suites in kinds.model_runs():
+                yield self.case(
+                    *(f"{model.name}-{run}", dtype, (tokens, model.routing.experts), "model"),
+                    suites=suites,
+                    topk=model.routing.topk,
+                    scoring=model.routing.scoring,
+                    bias=FP32 if model.routing.has_bias else None,
+                )
+
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        logits, bias = _logits_and_bias(case, rng)
+        bias_dtype, scoring = case.params.get("bias"), case.params.get("scoring", OMITTED)
+        return {
+            "gating_output": read(case.dtype, logits),
+            "topk": case.params.get("topk", 8),
+            "renormalize": case.params.get("renormalize", OMITTED),
+            "correction_bias": read(bias_dtype, bias) if bias_dtype else OMITTED,
+            "scoring_func": scoring,
+        }
+
+    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        is_softmax = case.params.get("scoring", "softmax") == "softmax"
+        bias = arguments["correction_bias"]
+        routing = Routing(
+            kinds.as_rows(arguments["gating_output"].values),
+            arguments["topk"],
+            is_softmax,
+            None if is_softmax or bias is OMITTED else bias.values,
+        )
+        ids, shape = routing.best_ids(), (*case.shape[:-1], routing.topk)
+
+        # Near a tie there is more than one right order, and the weights follow the one given.
+        given = results["ids"]
+        if case.params.get("data") not in _EXACT_DATA and (given.dtype, given.shape) == (
+            INT32,
+            shape,
+        ):
+            given_ids = kinds.as_rows(given.values)
+            ids = np.where(routing.admits(given_ids)[:, None], given_ids, ids)
+        weights = routing.weights(ids, case.params.get("renormalize", True))
+        return {
+            "ids": Exact(INT32, INT32.encode(ids).reshape(shape)),
+            "weights": Bounded(FP32, weights.value.reshape(shape), weights.bound.reshape(shape)),
+        }
+
+    def mutants(self) -> Mutants:
+        return topk_mutants.of_moe_fused_topk()

@@ -1,0 +1,87 @@
+"""Top-k routing in fp32, right and wrong."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelproof.dtypes import Array
+from kernelproof.specs import faults
+from kernelproof.specs.faults import Rounding, fp32, nearest, unrounded
+from kernelproof.specs.moe.routing import best_first
+from kernelproof.specs.spec import Kernel, Mutants
+
+
+@dataclass(frozen=True)
+class Topk:
+    """The right algorithm, with each step open to replacement."""
+
+    exp: Callable[[Array], Array] = np.exp
+    total: Callable[[Array], Array] = faults.pairwise_sum
+    shift: Callable[[Array], Array] = lambda x: x.max(-1, keepdims=True, initial=-np.inf)
+    order: Callable[[Array], Array] = best_first
+    arrange: Callable[[Array], Array] = lambda ids: ids
+    renormalizes: Callable[[bool], bool] = lambda asked: asked
+    round_scores: Rounding = unrounded
+    ranks_by_score: bool = False
+    bias_counts: tuple[str, ...] = ("sigmoid",)
+    weighs_the_bias: bool = False
+    id_type: type = np.int32
+
+    def __call__(
+        self,
+        gating_output: Array,
+        topk: int,
+        renormalize: bool = True,
+        correction_bias: Array | None = None,
+        scoring_func: str = "softmax",
+    ) -> tuple[Array, Array]:
+        x = fp32(gating_output)
+        if scoring_func == "softmax":
+            scores = self.exp(x - self.shift(x))
+            scores /= self.total(scores)
+        else:
+            scores = 1 / (1 + self.exp(-x))
+        scores = self.round_scores(scores, gating_output.dtype)
+        ranks = scores if self.ranks_by_score else x
+        if correction_bias is not None and scoring_func in self.bias_counts:
+            ranks = scores + fp32(correction_bias)
+            scores = ranks if self.weighs_the_bias else scores
+        ids = self.arrange(self.order(ranks)[..., :topk])
+        weights = np.take_along_axis(scores, ids, -1)
+        if self.renormalizes(renormalize):
+            weights /= self.total(weights)
+        return weights, ids.astype(self.id_type)
+
+
+def _higher_id_first(ranks: Array) -> Array:
+    return np.arange(ranks.shape[-1])[::-1][best_first(ranks[..., ::-1])]
+
+
+def _with_last_expert_lost(ranks: Array) -> Array:
+    ranks = ranks.copy()
+    ranks[..., -1] = np.nan if ranks.shape[-1] % 32 else ranks[..., -1]
+    return best_first(ranks)
+
+
+def of_moe_fused_topk() -> Mutants:
+    bugs: dict[str, Kernel] = {
+        "does not subtract the maximum": Topk(shift=np.zeros_like),
+        "starts the maximum at 0": Topk(shift=lambda x: x.max(-1, keepdims=True, initial=0)),
+        "always renormalises": Topk(renormalizes=lambda _: True),
+        "never renormalises": Topk(renormalizes=lambda _: False),
+        "16-bit scores": Topk(round_scores=nearest),
+        "sums only 32 lanes of 64": Topk(total=lambda x: faults.pairwise_sum(x[..., :32])),
+        "ties go to the higher id": Topk(order=_higher_id_first),
+        "NaN ranks first": Topk(order=lambda r: best_first(np.where(np.isnan(r), np.inf, r))),
+        "loses the tail's last expert": Topk(order=_with_last_expert_lost),
+        "ranks by saturated scores": Topk(ranks_by_score=True),
+        "sorts the chosen by id": Topk(arrange=lambda ids: np.sort(ids, -1)),
+        "ignores the bias": Topk(bias_counts=()),
+        "uses the bias with softmax": Topk(bias_counts=("sigmoid", "softmax")),
+        "weighs the bias": Topk(weighs_the_bias=True),
+        "returns int64 ids": Topk(id_type=np.int64),
+        "ignores strides": faults.assuming_contiguous(Topk(), 0),
+    }
+    fast = Topk(exp=faults.fast_exp, total=faults.serial_sum)
+    return Mutants(bugs, {"pairwise sums": Topk(), "fast exponential, serial sums": fast})

@@ -1,0 +1,3 @@
+from kernelproof.specs.norm.spec import FusedAddRmsNorm, RmsNorm
+
+SPECS = (RmsNorm(), FusedAddRmsNorm())

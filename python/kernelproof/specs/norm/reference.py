@@ -1,0 +1,35 @@
+"""RMS normalisation in float64, with its bound. docs/bounds.md has the derivation."""
+
+import numpy as np
+
+from kernelproof.dtypes import Array, DType
+from kernelproof.specs.expected import (
+    Bounded,
+    accumulated,
+    after_intermediate_rounding,
+    after_rounding,
+    where_rounding_dominates,
+)
+
+
+def _normalised(x: Array, eps: float) -> Array:
+    mean_square = np.square(x).sum(-1, keepdims=True) / x.shape[-1]
+    normal: Array = x / np.sqrt(mean_square + eps)
+    return normal
+
+
+def rms_norm(
+    x: Array, weight: Array, eps: float, dtype: DType, unrounded: Array | None = None
+) -> Bounded:
+    """`unrounded` is what `x` was rounded from, if a kernel may have kept that in registers."""
+    normal = _normalised(x, eps)
+    value = normal * weight
+
+    # The root halves the mean's error. An approximate root, a division and two products follow.
+    relative = accumulated((x.shape[-1] + 4) / 2 + 10)
+    error = np.abs(normal) * relative
+    if unrounded is not None:
+        error += np.abs(_normalised(unrounded, eps) - normal)
+    error = after_intermediate_rounding(normal, error, dtype) * np.abs(weight)
+    bias_scale = where_rounding_dominates(value, np.abs(value) * relative, dtype)
+    return Bounded(dtype, value, after_rounding(value, error, dtype), bias_scale)

@@ -1,0 +1,116 @@
+"""The cases and inputs of the two norms."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from kernelproof.dtypes import FLOATS, FP16, Array
+from kernelproof.specs import kinds
+from kernelproof.specs.case import HARDENING, Case
+from kernelproof.specs.expected import Bounded, Expected
+from kernelproof.specs.models import MODELS
+from kernelproof.specs.norm import mutants, reference
+from kernelproof.specs.operand import OMITTED, Role, read, updated, written
+from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
+
+DEFAULT_EPS = 1e-6
+
+
+def _rows(case: Case, rng: np.random.Generator) -> Array:
+    """Rows of six kinds in turn, each of which shows a fault that the others hide."""
+    x = kinds.scaled_rows(rng, case.shape)
+    data = case.params.get("data")
+    if data == "non-finite":
+        kinds.plant_non_finite(rng, x)
+    elif data is None and x.size:
+        rows, outlier = kinds.as_rows(x), 4 * np.sqrt(x.shape[-1])
+        rows[1::6] *= 1e-3  # eps matters
+        rows[2::6] = np.sign(rows[2::6]) * 1.37  # a 16-bit sum stalls
+        rows[3::6, -1] = outlier  # the last element decides the mean
+        rows[4::6, 0] = -outlier
+        rows[5::6] = (rows[5::6] + 3) * 300  # a mean that is not 0, and squares beyond fp16
+        if len(rows) > 6:
+            rows[6] = 0
+    return x
+
+
+def _eps(arguments: Arguments, name: str) -> float:
+    return DEFAULT_EPS if arguments[name] is OMITTED else float(arguments[name])
+
+
+def _shared_cases(spec: Spec) -> Iterator[Case]:
+    yield from kinds.row_cases(spec, kinds.edges(16_384))
+    for model in MODELS:
+        for run, tokens, dtype, suites in kinds.model_runs():
+            label, shape = f"{model.name}-{run}", (tokens, model.hidden)
+            yield spec.case(label, dtype, shape, "model", suites=suites, eps=model.eps)
+    for dtype in FLOATS:
+        yield spec.case("per-head", dtype, (2, 3, 5, 128), "model")
+        yield spec.case("one-axis", dtype, (200,), "edges")
+        yield spec.case("very-wide", dtype, (6, 70_000), "edges")
+        yield spec.case("large-eps", dtype, (7, 64), "eps", eps=0.25)
+        yield spec.case("no-eps", dtype, (6, 64), "eps", eps=0.0)
+        yield spec.case("default-eps", dtype, (7, 64), "eps", eps=OMITTED)
+        shifted = {"weight": "shifted"}
+        yield spec.case("weight-shifted", dtype, (6, 128), "alignment", HARDENING, layouts=shifted)
+
+
+class RmsNorm(Spec):
+    op = "rms_norm"
+
+    def cases(self) -> Iterator[Case]:
+        yield from _shared_cases(self)
+        yield from kinds.layout_cases(self, (3, 4, 72), ["output"], ["input"])
+        yield self.case("cut-from-qkv", FP16, (2, 2, 128), "strides", strides=(768, 128, 1))
+        for dtype in FLOATS:
+            yield self.case("in-place", dtype, (7, 520), "aliasing", HARDENING, in_place=True)
+
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        x = read(case.dtype, _rows(case, rng))
+        x.strides = case.params.get("strides")
+        if case.params.get("in_place"):
+            x.role = Role.UPDATED
+        return {
+            "output": x if x.role is Role.UPDATED else written(case.dtype, case.shape),
+            "input": x,
+            "weight": read(case.dtype, kinds.factors(rng, case.shape[-1:])),
+            "eps": case.params.get("eps", 1e-5),
+        }
+
+    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        x, weight = arguments["input"].values, arguments["weight"].values
+        return {"output": reference.rms_norm(x, weight, _eps(arguments, "eps"), case.dtype)}
+
+    def mutants(self) -> Mutants:
+        return mutants.of_rms_norm()
+
+
+class FusedAddRmsNorm(Spec):
+    op = "fused_add_rms_norm"
+
+    def cases(self) -> Iterator[Case]:
+        yield from _shared_cases(self)
+        yield from kinds.layout_cases(self, (3, 4, 72), ["input", "residual"], [])
+
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        # The two add up to the rows that are wanted, and often differ in sign.
+        total, share = _rows(case, rng), rng.uniform(-0.5, 1.5, case.shape).astype(np.float32)
+        part = np.nan_to_num(total * share, nan=1, posinf=1, neginf=1)
+        return {
+            "input": updated(case.dtype, part),
+            "residual": updated(case.dtype, total - part),
+            "weight": read(case.dtype, kinds.factors(rng, case.shape[-1:])),
+            "epsilon": case.params.get("eps", 1e-5),
+        }
+
+    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        exact = arguments["input"].values + arguments["residual"].values
+        residual, weight = case.dtype.round(exact), arguments["weight"].values
+        eps = _eps(arguments, "epsilon")
+        return {
+            "residual": Bounded(case.dtype, residual, np.zeros(())),
+            "input": reference.rms_norm(residual, weight, eps, case.dtype, exact),
+        }
+
+    def mutants(self) -> Mutants:
+        return mutants.of_fused_add_rms_norm()

@@ -1,0 +1,87 @@
+"""The arguments of a call, before they are placed on a device."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kernelproof.dtypes import Array, DType
+
+
+class _Absence(Enum):  # an enum, so that it is still itself in a worker process
+    OMITTED = "omitted"
+
+
+# Stands for an optional argument that is not passed. Those after it go by keyword.
+OMITTED: Any = _Absence.OMITTED
+
+
+class Role(Enum):
+    READ = "read"
+    WRITTEN = "written"  # starts poisoned
+    UPDATED = "updated"
+
+
+@dataclass(eq=False)
+class Operand:
+    """An array. One object given for two arguments is one array."""
+
+    dtype: DType
+    bits: Array
+    role: Role = Role.READ
+    strides: tuple[int, ...] | None = None  # in elements; row-major if None
+    offset: int = 0  # of the first element in its buffer, in elements
+    buffer: str | None = None  # operands that name the same one share it
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.bits.shape
+
+    @property
+    def values(self) -> Array:
+        return self.dtype.decode(self.bits)
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        return row_major(self.shape) if self.strides is None else self.strides
+
+
+@dataclass
+class Addresses:
+    """An int64 array of the addresses of other operands, which the call reaches only through it."""
+
+    operands: list[Operand]
+
+
+def row_major(shape: tuple[int, ...], padding: int = 0) -> tuple[int, ...]:
+    """Strides, with `padding` elements after every run of each axis."""
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step)
+        step = step * max(size, 1) + padding
+    return tuple(reversed(strides))
+
+
+def read(dtype: DType, values: ArrayLike) -> Operand:
+    return Operand(dtype, dtype.encode(values))
+
+
+def updated(dtype: DType, values: ArrayLike) -> Operand:
+    return Operand(dtype, dtype.encode(values), Role.UPDATED)
+
+
+def written(dtype: DType, shape: tuple[int, ...]) -> Operand:
+    return Operand(dtype, np.broadcast_to(np.zeros((), dtype.raw), shape), Role.WRITTEN)
+
+
+def operands_of(arguments: dict[str, Any]) -> dict[str, Operand]:
+    """Every array of a call, under the first name that it has."""
+    named: dict[str, Operand] = {}
+    for name, value in arguments.items():
+        if isinstance(value, Addresses):
+            named |= {f"{name}[{i}]": operand for i, operand in enumerate(value.operands)}
+        elif isinstance(value, Operand) and value not in named.values():
+            named[name] = value
+    return named

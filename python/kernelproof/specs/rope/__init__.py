@@ -1,0 +1,3 @@
+from kernelproof.specs.rope.spec import RotaryEmbedding
+
+SPECS = (RotaryEmbedding(),)

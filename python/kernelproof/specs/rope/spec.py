@@ -1,0 +1,131 @@
+"""The cases and inputs of rotary embedding. A case's shape is [tokens..., heads, head size]."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, INT64
+from kernelproof.specs import kinds
+from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
+from kernelproof.specs.expected import Expected
+from kernelproof.specs.models import MODELS
+from kernelproof.specs.operand import OMITTED, Operand, read, row_major, updated
+from kernelproof.specs.rope import mutants, reference
+from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
+
+_STYLES = {"neox": True, "interleaved": False}
+
+# Each is run in both styles and every dtype.
+_FORMS: dict[str, tuple[tuple[int, ...], dict[str, Any]]] = {
+    "partial": ((5, 4, 128), {"rotated": 32}),
+    "partial-odd-head": ((5, 3, 75), {"rotated": 34}),
+    "head-192": ((5, 4, 192), {}),
+    "flat": ((5, 4, 64), {"flat": True}),
+    "flat-partial": ((5, 4, 80), {"flat": True, "rotated": 32}),
+    "batched": ((2, 3, 4, 64), {}),
+    "batched-flat": ((2, 3, 4, 64), {"flat": True}),
+    "no-key": ((5, 4, 64), {"key_heads": None}),
+    "more-keys": ((5, 2, 64), {"key_heads": 5}),
+    "fp32-cache": ((5, 4, 64), {"cache_dtype": FP32}),
+    "int32-positions": ((5, 4, 64), {"index_dtype": INT32}),
+    "fused-qkv": ((5, 4, 64), {"flat": True, "fused": True}),
+    "tail-of-head": ((5, 4, 64), {"stored_size": 192}),
+}
+
+
+class RotaryEmbedding(Spec):
+    op = "rotary_embedding"
+
+    def cases(self) -> Iterator[Case]:
+        for (style, is_neox), dtype in itertools.product(_STYLES.items(), FLOATS):
+            for label, shape, tags, params in self._in_each_style():
+                yield self.case(f"{style}-{label}", dtype, shape, *tags, is_neox=is_neox, **params)
+        for model in MODELS:
+            cut = {"stored_size": model.head_size, "is_neox": False} if model.rotated else {}
+            for run, tokens, dtype, suites in kinds.model_runs():
+                shape = (tokens, model.heads, model.rotated or model.head_size)
+                params = {"key_heads": model.kv_heads, "suites": suites, **cut}
+                yield self.case(f"{model.name}-{run}", dtype, shape, "model", **params)
+        for dtype, heads in zip(itertools.cycle(FLOATS), (1, 7, 9, 17, 33, 65, 129, 1025)):
+            yield self.case(f"heads-{heads}", dtype, (3, heads, 32), "edges")
+        for dtype in FLOATS:
+            yield self.case("large", dtype, (2049, 32, 128), "large", suites=FULL)
+        yield self.case("no-tokens", BF16, (0, 32, 128), "empty")
+        yield self.case("many-tokens", FP16, (kinds.GRID_LIMIT + 1, 1, 4), "grid")
+        yield self.case("many-heads", FP16, (1, kinds.GRID_LIMIT + 1, 4), "grid")
+        yield self.case("long-context", BF16, (9, 2, 8), "edges", positions=140_000)
+        for label, position in (("negative", -1), ("past-the-cache", 50), ("beyond-int32", 2**32)):
+            tags, shape = ["indices", HARDENING], (5, 2, 64)
+            yield self.case(
+                f"position-{label}", FP16, shape, *tags, refusal=IndexError, bad=position
+            )
+        yield from kinds.layout_cases(self, (3, 4, 80), ["query", "key"], [])
+        for layout, dtype in itertools.product(("padded", "ragged", "shifted"), FLOATS):
+            layouts, tags = {"cos_sin_cache": layout}, ["strides", HARDENING]
+            yield self.case(f"cache-{layout}", dtype, (5, 2, 64), *tags, layouts=layouts)
+
+    def _in_each_style(self) -> Iterator[tuple[str, tuple[int, ...], list[str], dict[str, Any]]]:
+        yield "plain", (7, 6, 128), [SETTINGS], {}
+        yield "bias", (kinds.BIAS_ROWS, 2, 64), ["bias"], {}
+        yield "non-finite", (19, 3, 32), ["nan", HARDENING], {"data": "non-finite"}
+        for label, (shape, params) in _FORMS.items():
+            yield label, shape, ["forms"], params
+        for pairs in kinds.edges(256):
+            yield f"pairs-{pairs}", (3, 3, 2 * pairs), ["edges"], {}
+
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        *tokens, heads, head_size = case.shape
+        params = case.params
+        rotated, known = params.get("rotated", head_size), params.get("positions", 50)
+
+        # Every entry is its own angle. In a real table most pairs barely turn, which hides them.
+        angles = rng.uniform(0, 2 * np.pi, (known, rotated // 2))
+        table = np.concatenate([np.cos(angles), np.sin(angles)], -1)
+        positions = rng.integers(0, known, tokens)
+        positions.flat[:1] = known - 1
+        positions.flat[1:2] = 0
+        positions.flat[2:3] = params.get("bad", known // 2)
+
+        key_heads = params.get("key_heads", (heads + 1) // 2)
+        query = self._heads(case, rng, heads)
+        key = None if key_heads is None else self._heads(case, rng, key_heads)
+        if key and params.get("fused"):
+            query.buffer = key.buffer = "qkv"
+            query.strides = key.strides = (query.shape[-1] + 2 * key.shape[-1], 1)
+            key.offset = query.shape[-1]
+        return {
+            "positions": read(params.get("index_dtype", INT64), positions),
+            "query": query,
+            "key": key,
+            "cos_sin_cache": read(params.get("cache_dtype", case.dtype), table),
+            "is_neox": params.get("is_neox", OMITTED),
+            "head_size": head_size if params.get("flat") and rotated < head_size else OMITTED,
+        }
+
+    def _heads(self, case: Case, rng: np.random.Generator, count: int) -> Operand:
+        *tokens, _, head_size = case.shape
+        values = kinds.scaled_rows(rng, (*tokens, count, head_size))
+        if case.params.get("data") == "non-finite":
+            kinds.plant_non_finite(rng, values)
+        if case.params.get("flat"):
+            values = values.reshape(*tokens, count * head_size)
+        operand = updated(case.dtype, values)
+        if stored_size := case.params.get("stored_size"):
+            operand.strides = row_major((*tokens, count, stored_size))
+            operand.offset = stored_size - head_size
+        return operand
+
+    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        positions, table = arguments["positions"].values, arguments["cos_sin_cache"].values
+        is_neox = case.params.get("is_neox", True)
+        return {
+            name: reference.rotate(
+                arguments[name].values, positions, table, is_neox, case.shape[-1], case.dtype
+            )
+            for name in results
+        }
+
+    def mutants(self) -> Mutants:
+        return mutants.of_rotary_embedding()

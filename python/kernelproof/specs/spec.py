@@ -1,0 +1,71 @@
+"""All that the verifier knows about one op."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelproof.dtypes import DType
+from kernelproof.specs.case import QUICK, Case
+from kernelproof.specs.expected import Expected
+from kernelproof.specs.layouts import LAYOUTS
+from kernelproof.specs.operand import Operand
+
+Arguments = dict[str, Any]
+Results = Mapping[str, Operand]
+Kernel = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Mutants:
+    """Implementations of an op on numpy arrays, by name, that put the verifier to the test."""
+
+    bugs: Mapping[str, Kernel]  # the quick suite must catch each
+    variants: Mapping[str, Kernel]  # and must accept each of these
+
+
+class Spec(ABC):
+    op: str
+    returns: tuple[str, ...] = ()  # names for the arrays that the op returns, in order
+
+    @abstractmethod
+    def cases(self) -> Iterable[Case]: ...
+
+    @abstractmethod
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        """The call's arguments, in positional order: Operands, and plain Python values."""
+
+    @abstractmethod
+    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        """What each array that is written or returned must hold, from the inputs, in float64.
+
+        `results` is what the kernel gave, for an op that has more than one right answer.
+        """
+
+    def mutants(self) -> Mutants:
+        return Mutants({}, {})
+
+    def case(
+        self,
+        label: str,
+        dtype: DType,
+        shape: tuple[int, ...],
+        *tags: str,
+        layouts: Mapping[str, str] | None = None,
+        suites: tuple[str, ...] = QUICK,
+        refusal: type[Exception] | None = None,
+        **params: Any,
+    ) -> Case:
+        name = f"{self.op}/{label}/{dtype}"
+        return Case(self.op, name, dtype, shape, tags, params, layouts or {}, suites, refusal)
+
+    def arguments(self, case: Case, seed: int) -> Arguments:
+        """The case's inputs for this seed, laid out as it asks."""
+        rng = np.random.default_rng([seed, zlib.crc32(case.name.encode())])
+        arguments = self.inputs(case, rng)
+        for name, layout in case.layouts.items():
+            LAYOUTS[layout](arguments[name])
+        return arguments

@@ -1,0 +1,122 @@
+"""Holds one output to what its spec expects: element by element, then for bias."""
+
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelproof.dtypes import FP32, Array
+from kernelproof.specs.expected import Bounded, Exact, Expected
+
+BIAS_LIMIT = 0.2  # in units of roundoff; docs/bounds.md derives these four
+BIAS_LEAST_ROWS = 256
+BIAS_LEAST_ELEMENTS = 4096
+BIAS_LEAST_SIZE = 0.001
+
+_LARGEST = sys.float_info.max
+
+
+@dataclass
+class Judgement:
+    max_abs_diff: float = 0.0
+    max_rel_diff: float = 0.0
+    bound: float = 0.0  # at the worst element
+    margin: float = 0.0
+    share: float = 0.0  # of its bound that the worst element's error takes
+    bias: float | None = None
+    wrong: Array | None = None  # which elements are out of bounds, if any is
+    complaint: str = ""
+
+
+def judge(name: str, bits: Array, expected: Expected, slack: float = 1.0) -> Judgement:
+    if bits.size == 0:
+        return Judgement()
+    with np.errstate(all="ignore"):
+        if isinstance(expected, Exact):
+            return _judge_exact(name, bits, expected)
+        return _judge_bounded(name, expected.dtype.decode(bits), expected, slack)
+
+
+def _finite(value: float) -> float:
+    return float(np.nan_to_num(value, nan=_LARGEST))
+
+
+def _place(name: str, flat_index: int, shape: tuple[int, ...]) -> str:
+    return f"{name}{[int(index) for index in np.unravel_index(flat_index, shape)]}"
+
+
+def _judge_exact(name: str, bits: Array, expected: Exact) -> Judgement:
+    wrong = bits != expected.bits
+    if not wrong.any():
+        return Judgement()
+    got, value = expected.dtype.decode(bits[wrong]), expected.dtype.decode(expected.bits[wrong])
+    error = np.abs(got.astype(np.float64) - value)
+
+    # Bits may differ where values do not, as for -0. A failure's margin is still above 0.
+    worst = max(_finite(error.max()), sys.float_info.min)
+    complaint = (
+        f"{_place(name, int(wrong.argmax()), wrong.shape)} is {got[0]:.10g}, expected exactly "
+        f"{value[0]:.10g}; {wrong.sum()} of {wrong.size} elements differ"
+    )
+    relative = _finite(np.max(error / np.abs(value), where=value != 0, initial=0))
+    return Judgement(worst, relative, 0.0, worst, _LARGEST, None, wrong, complaint)
+
+
+def _errors(got: Array, expected: Bounded, bound: Array) -> Array:
+    """Distances, with 0 for a NaN or an infinity that is right and infinity for one that is not."""
+    value = expected.value
+    error: Array = np.abs(got - value)
+    if not np.isfinite(error).all():
+        right = (got == value) | (np.isnan(got) & np.isnan(value))
+        right |= np.isinf(got) & (np.sign(got) * value + bound >= expected.dtype.overflow)
+        error = np.where(right, 0.0, np.where(np.isnan(error), np.inf, error))
+    return error
+
+
+def _judge_bounded(name: str, got: Array, expected: Bounded, slack: float) -> Judgement:
+    # A bound that is not finite admits nothing, so a slip in a spec cannot pass a kernel.
+    value = expected.value
+    bound = np.broadcast_to(expected.bound, value.shape) * slack
+    bound[~np.isfinite(bound)] = 0
+    error = _errors(got, expected, bound)
+    shares = np.divide(error, bound, out=np.zeros_like(error), where=error > 0)
+    wrong = error > bound
+
+    worst = int(np.where(wrong, shares + 1, shares).argmax())
+    worst_error, worst_bound = error.flat[worst], bound.flat[worst]
+    size = np.abs(value)
+    judgement = Judgement(
+        max_abs_diff=_finite(error.max()),
+        max_rel_diff=_finite(np.max(error / size, where=(size > 0) & (error > 0), initial=0)),
+        bound=float(worst_bound),
+        margin=_finite(worst_error - worst_bound),
+        share=_finite(shares.flat[worst]),
+        bias=_bias(got, expected),
+    )
+    if wrong.any():
+        judgement.wrong = wrong
+        judgement.complaint = (
+            f"{_place(name, worst, value.shape)} is {got.flat[worst]:.9g}, expected "
+            f"{value.flat[worst]:.9g}: error {worst_error:.3g}, bound {worst_bound:.3g}; "
+            f"{wrong.sum()} of {wrong.size} elements are out of bounds"
+        )
+    if judgement.bias is not None and abs(judgement.bias) > BIAS_LIMIT * slack:
+        direction = "toward zero, as truncation gives" if judgement.bias < 0 else "away from zero"
+        judgement.complaint += (
+            f"{'; ' if wrong.any() else ''}{name} has a bias {direction}: its mean error is "
+            f"{judgement.bias:+.2f} units of roundoff, and the limit is {BIAS_LIMIT * slack:g}"
+        )
+    return judgement
+
+
+def _bias(got: Array, expected: Bounded) -> float | None:
+    """The mean error away from zero, or None if too little is rounded for it to mean anything."""
+    value, scale = expected.value, expected.bias_scale
+    if scale is None or expected.dtype == FP32 or value.size < BIAS_LEAST_ROWS * value.shape[-1]:
+        return None
+    counted = (scale > 0) & (np.abs(value) >= np.maximum(scale / 2, BIAS_LEAST_SIZE))
+    counted &= np.isfinite(got) & np.isfinite(value)
+    if counted.any(-1).sum() < BIAS_LEAST_ROWS or counted.sum() < BIAS_LEAST_ELEMENTS:
+        return None
+    outward = np.sign(value) * (got - value) / scale
+    return float(np.mean(outward, where=counted) / expected.dtype.unit_roundoff)
