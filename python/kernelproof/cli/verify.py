@@ -35,7 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    subjects, failures, least_status = _foreign.subjects(args), [], 0
+    failures: list[Row] = []
+    subjects, least_status = _foreign.subjects(args), 0
     if not subjects:
         subjects, failures, least_status = _staged(args)
     backends = [subject.backend for subject in subjects] + [row.backend for row in failures]

@@ -1,0 +1,24 @@
+// Assertions for the test programs.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+inline void expect(bool holds, const char* what, int line) {
+  if (holds) return;
+  std::fprintf(stderr, "line %d: expected %s (last error: %s)\n", line, what,
+               cudaGetErrorString(cudaGetLastError()));
+  std::exit(7);
+}
+
+#define EXPECT(...) expect((__VA_ARGS__), #__VA_ARGS__, __LINE__)
+#define OK(...) EXPECT((__VA_ARGS__) == cudaSuccess)
+
+template <class T>
+T* device_array(size_t count) {
+  T* array;
+  OK(cudaMalloc(&array, count * sizeof(T)));
+  return array;
+}

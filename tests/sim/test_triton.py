@@ -1,0 +1,123 @@
+"""Triton's compiler knows the hardware's layouts, so its kernels must give numpy's answers here.
+
+A finding fails a test too: `launch` raises on one.
+"""
+
+import importlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16, finfo
+from numpy.typing import NDArray
+
+from kernelproof.sim import Launch, Uninitialised
+from sim.tools import need_module
+
+DTYPES: dict[str, Any] = {
+    "fp32": np.float32,
+    "fp16": np.float16,
+    "bf16": bfloat16,
+    "i8": np.int8,
+    "i32": np.int32,
+}
+
+
+@pytest.fixture(scope="module")
+def triton(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ModuleType]:
+    need_module("triton")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
+        patch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
+        yield importlib.import_module("sim.triton_kernels")
+
+
+def normal(dtype: str, *shape: int, seed: int = 0) -> NDArray[Any]:
+    return np.random.default_rng(seed).normal(size=shape).astype(DTYPES[dtype])
+
+
+def softmax(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    powers = np.exp(scores - scores.max(-1, keepdims=True))
+    return np.asarray(powers / powers.sum(-1, keepdims=True))
+
+
+def rounding(dtype: str) -> float:
+    return float(finfo(DTYPES[dtype]).eps) / 2
+
+
+def ran(launch: Launch, opcode: str) -> bool:
+    return any(opcode in site.instruction for site in launch.sites)
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("fp32", 781), ("bf16", 1024)])
+def test_softmax(triton: ModuleType, dtype: str, width: int) -> None:
+    x = normal(dtype, 7, width) * DTYPES[dtype](4)
+    out = np.empty_like(x)
+    types = f"*{dtype}:16 *{dtype}:16 i32" + ":16" * (width % 16 == 0)
+    triton.compile_for_sm80(triton.softmax, types, BLOCK=1024).launch(
+        7, Uninitialised(out), x, width
+    )
+    expected = softmax(x.astype(np.float64))
+    np.testing.assert_allclose(out.astype(np.float64), expected, rtol=rounding(dtype) + 4e-6)
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("fp32", 1001), ("fp16", 2000)])
+def test_layer_norm(triton: ModuleType, dtype: str, width: int) -> None:
+    x, weight, bias = normal(dtype, 5, width), normal(dtype, width, seed=1), normal(dtype, width)
+    out = np.empty_like(x)
+    types = f"*{dtype}:16 " * 4 + "i32" + ":16" * (width % 16 == 0) + " fp32"
+    triton.compile_for_sm80(triton.layer_norm, types, BLOCK=2048).launch(
+        5, Uninitialised(out), x, weight, bias, width, 1e-5
+    )
+    wide = x.astype(np.float64)
+    centred = wide - wide.mean(1, keepdims=True)
+    expected = centred / np.sqrt(wide.var(1, keepdims=True) + 1e-5) * weight + bias
+    np.testing.assert_allclose(out.astype(np.float64), expected, rtol=rounding(dtype), atol=3e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "total", "shape"),
+    [
+        ("fp16", "fp32", "m16n8k16"),
+        ("bf16", "fp32", "m16n8k16"),
+        ("fp16", "fp16", "m16n8k16"),
+        ("fp32", "fp32", "m16n8k8"),
+        ("i8", "i32", "m16n8k32"),
+    ],
+)
+def test_matmul(triton: ModuleType, dtype: str, total: str, shape: str) -> None:
+    # Small whole numbers make every sum exact, so a single misplaced element shows.
+    m, n, k = 100, 144, 176
+    random = np.random.default_rng(0)
+    a, b = random.integers(-3, 4, (m, k)), random.integers(-3, 4, (k, n))
+    c = np.empty((m, n), DTYPES[total])
+    types = f"*{total}:16 *{dtype}:16 *{dtype}:16 i32 i32:16 i32:16"
+    launch = triton.compile_for_sm80(triton.matmul, types, TILE=64, DEPTH=32).launch(
+        (2, 3), Uninitialised(c), a.astype(DTYPES[dtype]), b.astype(DTYPES[dtype]), m, n, k
+    )
+    np.testing.assert_array_equal(c, a @ b)
+    assert ran(launch, f"mma.sync.aligned.{shape}")
+    assert ran(launch, "cp.async")
+    assert ran(launch, "ldmatrix")
+
+
+@pytest.mark.parametrize(("dtype", "dim", "causal"), [("fp16", 64, False), ("bf16", 128, True)])
+def test_flash_attention(triton: ModuleType, dtype: str, dim: int, causal: bool) -> None:
+    heads, length, scale = 2, 200, 2 * dim**-0.5
+    q, k, v = (normal(dtype, heads, length, dim, seed=seed) for seed in range(3))
+    out = np.empty_like(q)
+    kernel = triton.compile_for_sm80(
+        triton.flash_attention, f"*{dtype}:16 " * 4 + "i32 fp32", D=dim, TILE=64, CAUSAL=causal
+    )
+    launch = kernel.launch((4, heads), Uninitialised(out), q, k, v, length, scale)
+
+    scores = q.astype(np.float64) @ k.astype(np.float64).transpose(0, 2, 1) * scale
+    weights = softmax(np.where(np.tri(length, dtype=bool) | (not causal), scores, -np.inf))
+    values = v.astype(np.float64)
+    # The weights are rounded to 16 bits, and then the result.
+    bound = 2 * rounding(dtype) * (weights @ np.abs(values)) + 1e-5
+    assert (np.abs(out.astype(np.float64) - weights @ values) <= bound).all()
+    assert ran(launch, "cp.async")
+    assert ran(launch, ".trans")

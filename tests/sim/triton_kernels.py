@@ -1,0 +1,100 @@
+"""Triton kernels, compiled ahead of time. All that is hard in them is the compiler's work."""
+
+from dataclasses import dataclass
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from kernelproof.sim import Launch, Module
+from kernelproof.sim.module import Argument, Size
+
+
+@dataclass(frozen=True)
+class Compiled:
+    name: str
+    ptx: str
+    threads: int
+    shared_bytes: int
+
+    def launch(self, grid: Size, *arguments: Argument) -> Launch:
+        scratch = (None, None)  # Triton adds two pointers that these kernels do not use
+        return Module(self.ptx).launch(
+            self.name, grid, self.threads, *arguments, *scratch, shared_bytes=self.shared_bytes
+        )
+
+
+def compile_for_sm80(kernel, types: str, **constants: object) -> Compiled:
+    """In `types`, ":16" promises a multiple of 16, which gets vector loads and cp.async."""
+    words = types.split()
+    signature = dict(zip(kernel.arg_names, (word.partition(":")[0] for word in words), strict=False))
+    signature |= dict.fromkeys(constants, "constexpr")
+    aligned = {(n,): [["tt.divisibility", 16]] for n, word in enumerate(words) if ":" in word}
+    binary = triton.compile(
+        ASTSource(kernel, signature, constants, aligned),
+        target=GPUTarget("cuda", 80, 32),
+        options={"num_warps": 4, "num_stages": 3},
+    )
+    return Compiled(binary.metadata.name, binary.asm["ptx"], 4 * 32, binary.metadata.shared)
+
+
+@triton.jit
+def softmax(out, x, width, BLOCK: tl.constexpr):
+    columns = tl.arange(0, BLOCK)
+    at = tl.program_id(0) * width + columns
+    row = tl.load(x + at, columns < width, -float("inf")).to(tl.float32)
+    powers = tl.exp(row - tl.max(row, 0))
+    tl.store(out + at, powers / tl.sum(powers, 0), columns < width)
+
+
+@triton.jit
+def layer_norm(out, x, weight, bias, width, eps, BLOCK: tl.constexpr):
+    columns = tl.arange(0, BLOCK)
+    inside = columns < width
+    at = tl.program_id(0) * width + columns
+    row = tl.load(x + at, inside, 0.0).to(tl.float32)
+    centred = tl.where(inside, row - tl.sum(row, 0) / width, 0.0)
+    normal = centred / tl.sqrt(tl.sum(centred * centred, 0) / width + eps)
+    result = normal * tl.load(weight + columns, inside) + tl.load(bias + columns, inside)
+    tl.store(out + at, result, inside)
+
+
+@triton.jit
+def matmul(c, a, b, M, N, K, TILE: tl.constexpr, DEPTH: tl.constexpr):
+    rows = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
+    columns = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
+    total = tl.zeros((TILE, TILE), c.dtype.element_ty)
+    for start in range(0, K, DEPTH):
+        k = start + tl.arange(0, DEPTH)
+        left = tl.load(a + rows * K + k[None, :], (rows < M) & (k[None, :] < K), 0)
+        right = tl.load(b + k[:, None] * N + columns, (k[:, None] < K) & (columns < N), 0)
+        total = tl.dot(left, right, total, out_dtype=c.dtype.element_ty)
+    tl.store(c + rows * N + columns, total, (rows < M) & (columns < N))
+
+
+@triton.jit
+def flash_attention(
+    out, q, k, v, length, scale, D: tl.constexpr, TILE: tl.constexpr, CAUSAL: tl.constexpr
+):
+    rows = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
+    dims = tl.program_id(1) * length * D + tl.arange(0, D)[None, :]
+    queries = tl.load(q + rows * D + dims, rows < length, 0.0)
+    largest = tl.full((TILE,), -float("inf"), tl.float32)
+    total = tl.zeros((TILE,), tl.float32)
+    result = tl.zeros((TILE, D), tl.float32)
+    for start in range(0, (tl.program_id(0) + 1) * TILE if CAUSAL else length, TILE):
+        keys = start + tl.arange(0, TILE)
+        at, inside = keys[:, None] * D + dims, keys[:, None] < length
+        scores = tl.dot(queries, tl.trans(tl.load(k + at, inside, 0.0))) * scale
+        visible = keys[None, :] < length
+        if CAUSAL:
+            visible = visible & (keys[None, :] <= rows)
+        scores = tl.where(visible, scores, -float("inf"))
+        raised = tl.maximum(largest, tl.max(scores, 1))
+        weights, shrink = tl.exp(scores - raised[:, None]), tl.exp(largest - raised)
+        total = total * shrink + tl.sum(weights, 1)
+        values = tl.load(v + at, inside, 0.0)
+        result = tl.dot(weights.to(values.dtype), values, result * shrink[:, None])
+        largest = raised
+    tl.store(out + rows * D + dims, result / total[:, None], rows < length)
