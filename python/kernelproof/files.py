@@ -1,7 +1,12 @@
-"""Writing a file whole or not at all."""
+"""Users' files: writing one whole or not at all, and importing one."""
 
+import importlib.machinery
+import importlib.util
 import os
+import sys
+import zlib
 from pathlib import Path
+from types import ModuleType
 
 from kernelproof.errors import UsageError
 
@@ -33,3 +38,28 @@ def check_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: {nearest} is not a folder")
     if not os.access(nearest, os.W_OK):
         raise UsageError(f"cannot write {path}: no permission for {nearest}")
+
+
+def import_file(path: Path) -> ModuleType:
+    """Runs a Python file once. It may import its neighbours, and its name shadows no module."""
+    path = path.absolute()
+    name = f"_kernelproof_file_{zlib.crc32(os.fsencode(path)):08x}"
+    if name not in sys.modules:
+        loader = _SourceOnly(name, str(path))
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+        assert spec is not None
+        sys.path.append(str(path.parent))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+class _SourceOnly(importlib.machinery.SourceFileLoader):
+    """Cached bytecode would hide an edit that keeps the file's size, made within a second."""
+
+    def path_stats(self, path: str) -> dict[str, float]:
+        raise OSError

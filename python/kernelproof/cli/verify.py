@@ -18,6 +18,7 @@ from kernelproof.report.progress import with_progress
 from kernelproof.report.terminal import target_of
 from kernelproof.row import Row, Status, exit_status
 from kernelproof.run.pool import run_cases
+from kernelproof.run.shrink import with_smallest_failures
 from kernelproof.specs.case import Case
 from kernelproof.verify.rows import Options
 
@@ -109,6 +110,7 @@ def _last_failures(args: argparse.Namespace, subject: Subject) -> frozenset[str]
 
 def _verify(subject: Subject, cases: list[Case], args: argparse.Namespace) -> list[Row]:
     print(subject.notice or f"{subject.name}: {len(cases)} cases", flush=True)
-    finishing = run_cases(subject, cases, Options(args.seed, args.slack, args.timeout))
+    options = Options(args.seed, args.slack, args.timeout)
+    finishing = run_cases(subject, cases, options)
     by_name = {row.name: row for row in with_progress(finishing, len(cases), subject.name)}
-    return [by_name[case.name] for case in cases]
+    return with_smallest_failures(subject, cases, [by_name[case.name] for case in cases], options)

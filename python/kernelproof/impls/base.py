@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from kernelproof.device.base import Device
@@ -18,6 +19,8 @@ class Impl:
     functions: Mapping[str, Callable[..., Any]]
     raises_on_bad_index: bool = False  # a GPU cannot, and skips the entry
     extra: Mapping[str, Any] = field(default_factory=dict)  # goes into every row
+    refusals: tuple[type[Exception], ...] = (ValueError, TypeError, IndexError)  # not crashes
+    absence: str = ""  # why it has no functions at all
 
 
 class Subject(ABC):
@@ -28,6 +31,9 @@ class Subject(ABC):
     settings: tuple[str, ...] = ()  # further ways to make a call; see Device.within
     is_ours = True  # our own kernels may decline no case
     notice = ""  # said before and after the run, such as that it is simulated
+    contains_failures = False  # a case that fails, and is answered, leaves its worker sound
+    keeps_outputs_in: Path | None = None  # a folder, for `replay --save` or for a comparison
+    compares_with: "Subject | None" = None  # one that has run already, and kept its outputs
 
     @abstractmethod
     def open(self, device: int) -> Impl: ...

@@ -59,7 +59,7 @@ class _Lane(threading.Thread):
         try:
             while case := self._next_case():
                 row = self._row_of(case)
-                if row.status in _TAINTING:
+                if row.status in _TAINTING and not self.subject.contains_failures:
                     self._dismiss()
                 self.finished.put(row)
         except BaseException as error:
@@ -92,6 +92,7 @@ class _Lane(threading.Thread):
                 return self.worker.run(case)
             except WorkerLostError as lost:
                 verdict = Verdict(lost.status, str(lost))
+        self._dismiss()
         return make_row(case, verdict, self.subject, self.site, self.options)
 
     def _dismiss(self) -> None:

@@ -7,9 +7,7 @@ import sys
 from multiprocessing.connection import Connection
 
 from kernelproof.errors import KernelproofError
-from kernelproof.specs import all_specs
-from kernelproof.verify.rows import Site, make_row
-from kernelproof.verify.trial import run_trial
+from kernelproof.verify.rows import Site, answer
 
 _PR_SET_PDEATHSIG = 1
 
@@ -27,5 +25,4 @@ def main() -> None:
     site = Site(impl.device.name, impl.ran_on, dict(impl.extra))
     parent.send(site)
     while case := parent.recv():
-        verdict = run_trial(all_specs()[case.op], case, impl, options.seed, options.slack)
-        parent.send(make_row(case, verdict, subject, site, options))
+        parent.send(answer(case, impl, subject, site, options))

@@ -28,6 +28,8 @@ class Case:
     suites: tuple[str, ...] = QUICK
     refusal: type[Exception] | None = None  # a right answer, if nothing is written first
     setting: str = ""
+    spec_file: str = ""  # the user's file that holds its spec, if this package does not
+    flags: tuple[str, ...] = ()  # what `replay` needs, beside the name, to make it again
 
     def within(self, setting: str) -> "Case":
         return replace(self, name=f"{self.name}@{setting}", setting=setting)

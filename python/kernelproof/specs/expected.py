@@ -15,6 +15,7 @@ TINY32 = 2.0**FP32.min_exponent  # what a device that flushes subnormals may los
 class Exact:
     dtype: DType
     bits: Array
+    axes: tuple[str, ...] = ()  # what an index along each of the last axes is, as in "head"
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Bounded:
     # The size that each element's rounding error is in proportion to, for the test of bias.
     # Elements where it is 0 take no part.
     bias_scale: Array | None = None
+    axes: tuple[str, ...] = ()
+    rows_round_alike: bool = True  # a row shares a factor, so the test of bias needs many rows
 
 
 Expected = Exact | Bounded

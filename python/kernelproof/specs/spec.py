@@ -12,6 +12,7 @@ from kernelproof.dtypes import DType
 from kernelproof.specs.case import QUICK, Case
 from kernelproof.specs.expected import Expected
 from kernelproof.specs.layouts import LAYOUTS
+from kernelproof.specs.models import Model
 from kernelproof.specs.operand import Operand
 
 Arguments = dict[str, Any]
@@ -47,6 +48,14 @@ class Spec(ABC):
 
     def mutants(self) -> Mutants:
         return Mutants({}, {})
+
+    def cases_for(self, model: Model) -> Iterable[Case]:
+        """The op at this model's sizes, for `--model`. None if the model does not use it."""
+        return ()
+
+    def allows(self, case: Case) -> bool:
+        """Whether a case is still a valid call, once its shape is changed to shrink it."""
+        return True
 
     def case(
         self,

@@ -4,10 +4,12 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernelproof.impls.base import Subject
+from kernelproof.impls.base import Impl, Subject
 from kernelproof.row import Row
 from kernelproof.specs.case import Case
-from kernelproof.verify.trial import Verdict
+from kernelproof.specs.lookup import spec_of
+from kernelproof.verify import outputs
+from kernelproof.verify.trial import Verdict, run_trial
 
 _LONGEST_DETAIL = 2000
 
@@ -29,11 +31,23 @@ class Site:
 
 
 def replay_command(case: Case, subject: Subject, options: Options) -> str:
-    words = ["kernelproof", "replay", case.name, *subject.replay_flags()]
+    words = ["kernelproof", "replay", case.name, *case.flags, *subject.replay_flags()]
     words += ["--seed", str(options.seed)]
     words += ["--slack", repr(options.slack)] if options.slack != 1 else []
     variables = [f"{name}={shlex.quote(v)}" for name, v in subject.replay_environment().items()]
     return " ".join([*variables, shlex.join(words)])
+
+
+def answer(case: Case, impl: Impl, subject: Subject, site: Site, options: Options) -> Row:
+    """All that a worker does for one case."""
+    verdict = run_trial(spec_of(case), case, impl, options.seed, options.slack)
+    if verdict.results and subject.keeps_outputs_in:
+        outputs.keep(subject.keeps_outputs_in, case, verdict.results)
+    if verdict.results and (other := subject.compares_with) and other.keeps_outputs_in:
+        theirs = outputs.kept(other.keeps_outputs_in, case)
+        if difference := outputs.difference(verdict.results, theirs):
+            verdict.extra["versus"] = {"target": other.name, **difference}
+    return make_row(case, verdict, subject, site, options)
 
 
 def make_row(case: Case, verdict: Verdict, subject: Subject, site: Site, options: Options) -> Row:

@@ -25,6 +25,7 @@ class Verdict:
     detail: str = ""
     judgements: list[Judgement] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)
+    results: Mapping[str, Operand] = field(default_factory=dict)  # if the values were judged
 
 
 class _DecidedError(Exception):
@@ -65,7 +66,7 @@ class _Trial:
         _check_shapes(results, expected)
         judgements = {n: judge(n, results[n].bits, expected[n], slack) for n in results}
         complaints = [self._complaint(name, results[name], j) for name, j in judgements.items()]
-        verdict = Verdict(Status.GREEN, "", list(judgements.values()), counters)
+        verdict = Verdict(Status.GREEN, "", list(judgements.values()), counters, results)
         if any(complaints):
             verdict.status, verdict.detail = Status.DRIFT, "; ".join(filter(None, complaints))
         elif difference := _first_difference(results, self._call(FINITE_POISON)):

@@ -1,0 +1,44 @@
+"""Keeps what a kernel gave, for a bug report or to compare it with another kernel's."""
+
+import hashlib
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelproof.specs.case import Case
+from kernelproof.specs.spec import Results
+
+
+def _file(folder: Path, case: Case) -> Path:
+    return folder / hashlib.sha256(f"{case.name} {case.shape}".encode()).hexdigest()
+
+
+def keep(folder: Path, case: Case, results: Results) -> None:
+    """`folder` is the run's own, and temporary. A worker on another host has none."""
+    if folder.is_dir():
+        _file(folder, case).write_bytes(pickle.dumps(results))
+
+
+def kept(folder: Path, case: Case) -> Results:
+    try:
+        results: Results = pickle.loads(_file(folder, case).read_bytes())
+    except (OSError, EOFError, pickle.UnpicklingError):  # its worker was lost before or meanwhile
+        return {}
+    return results
+
+
+def difference(ours: Results, theirs: Results) -> dict[str, Any]:
+    """How many elements differ, and the most that two finite ones do. Any NaN equals any other."""
+    if ours.keys() != theirs.keys():
+        return {}
+    elements, differing, largest = 0, 0, 0.0
+    for name, result in ours.items():
+        unequal = result.bits != theirs[name].bits
+        a, b = (result.dtype.decode(each.bits[unequal]) for each in (result, theirs[name]))
+        with np.errstate(all="ignore"):
+            gaps = np.abs(a - b)[(a != b) & ~(np.isnan(a) & np.isnan(b))]
+        elements, differing = elements + unequal.size, differing + gaps.size
+        largest = max(largest, float(np.max(gaps, where=np.isfinite(gaps), initial=0)))
+    return {"elements": elements, "differing": differing, "max_abs_diff": largest}
