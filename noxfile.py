@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import nox
@@ -20,6 +21,7 @@ ENVIRONMENT = {
     "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.getenv("PATH", os.defpath)]),
 }
 RUNTIME = ["numpy", "ml_dtypes", "rich"]
+KEPT = ("numpy", "torch")
 CXX_SUFFIXES = (".h", ".cpp", ".cu", ".cuh", ".hip")
 
 
@@ -35,13 +37,25 @@ def _listed(group: str) -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
+def _is_met(line: str) -> bool:
+    requirement = Requirement(line)
+    found = _version(requirement.name)
+    if found is None:
+        return bool(requirement.marker and not requirement.marker.evaluate())
+    return requirement.name in KEPT or requirement.specifier.contains(found, prereleases=True)
+
+
 def _need(session: nox.Session, requirements: list[str]) -> None:
-    """Installs those that are absent. The user's torch and numpy stay as they are."""
-    if absent := [line for line in requirements if not _version(Requirement(line).name)]:
-        kept = [f"{name}=={found}" for name in ("numpy", "torch") if (found := _version(name))]
-        _python(
-            session, "-m", "pip", "install", "-q", "--disable-pip-version-check", *absent, *kept
-        )
+    """Installs those that are not met. The user's torch and numpy stay as they are."""
+    unmet = [line for line in dict.fromkeys(requirements) if not _is_met(line)]
+    # torch goes first and alone: its CUDA builds pin a triton, and the tests need their own.
+    torch = [line for line in unmet if Requirement(line).name == "torch"]
+    for batch in filter(None, [torch, [line for line in unmet if line not in torch]]):
+        with tempfile.NamedTemporaryFile("w", suffix=".txt") as constraints:
+            constraints.writelines(f"{name}=={_version(name)}\n" for name in KEPT if _version(name))
+            constraints.flush()
+            pip = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check")
+            _python(session, *pip, "--constraint", constraints.name, *batch)
 
 
 def _need_build_tools(session: nox.Session) -> None:

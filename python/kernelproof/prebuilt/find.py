@@ -22,8 +22,8 @@ BACKENDS = tuple(backend for backend in PREFIXES if backend != "sim")
 
 
 def checkout() -> Path | None:
-    """The source tree that this package runs from, or else the one that is the current folder."""
-    for root in (PACKAGE.parents[1], Path.cwd()):
+    """The source tree that is the current folder, or else the one that this package runs from."""
+    for root in (Path.cwd(), PACKAGE.parents[1]):
         if (root / "csrc/bindings").is_dir() and (root / "python/kernelproof").is_dir():
             return root
     return None

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# What tests/portability needs: qemu, a cross compiler, Debian's Python for arm64, and Python 3.10.
+set -euo pipefail
+tools=$PWD/.toolchains
+mkdir -p "$tools"
+
+unpack_arm64_python() (
+  # apt keeps its state in a scratch folder, so the host gains no foreign architecture.
+  local state root=$tools/aarch64.partial
+  state=$(mktemp -d)
+  trap 'rm -rf "$state"' EXIT
+  rm -rf "$root"
+  mkdir -p "$state/lists/partial" "$state/archives/partial" "$root/usr/lib"
+  ln -s usr/lib "$root/lib"
+  touch "$state/status"
+  local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
+    -o Dir::State="$state" -o Dir::State::status="$state/status" -o Dir::Cache="$state"
+    -o APT::Sandbox::User="$(id -un)" -o Debug::NoLocking=1 -o Acquire::Retries=3
+    -o Acquire::Languages=none)
+  "${apt[@]}" update || true
+  "${apt[@]}" install --download-only --no-install-recommends \
+    python3-minimal libpython3-stdlib libpython3-dev libstdc++6 libgomp1
+  for package in "$state"/archives/*.deb; do
+    dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$root"
+  done
+
+  local version
+  version=$(readlink "$root/usr/bin/python3")
+  "${VENV:-.venv}/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+    --target "$root/usr/lib/python3/dist-packages" --python-version "${version#python}" \
+    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all: \
+    numpy ml_dtypes rich
+  mv "$root" "$tools/aarch64"
+)
+
+link_python_310() {
+  local found
+  for found in $(type -aP python3.10) "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.10.*/bin/python; do
+    if found=$("$found" -c 'import ensurepip, sys; print(sys.executable)' 2>/dev/null); then
+      ln -sfn "$found" "$tools/python3.10"
+      return
+    fi
+  done
+  if ! command -v micromamba >/dev/null; then
+    echo "Debian has no Python 3.10. Put one on PATH, or install pyenv's, or micromamba." >&2
+    return 1
+  fi
+  micromamba create --yes --quiet --prefix "$tools/conda-python" --channel conda-forge python=3.10
+  ln -sfn "$tools/conda-python/bin/python" "$tools/python3.10"
+}
+
+if [[ $(uname -m) == x86_64 ]]; then
+  bash .ci/apt-install qemu-user g++-aarch64-linux-gnu
+  [[ -d $tools/aarch64 ]] || unpack_arm64_python
+fi
+[[ -x $tools/python3.10 ]] || link_python_310
