@@ -1,0 +1,106 @@
+"""The CPU as a place to benchmark."""
+
+import ctypes
+import importlib.util
+import itertools
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelproof.bench.station import Station, Stopwatch, Yardstick
+from kernelproof.bench.timing import COLD_CACHES
+from kernelproof.bench.workload import Call, Limit
+from kernelproof.device.base import Device
+from kernelproof.device.host import lazy_bytes
+from kernelproof.dtypes import DType
+from kernelproof.prebuilt.target import Target
+
+_ASSUMED_CACHE_BYTES = 64 << 20
+_MATMUL_SIZE = 1024
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def last_level_cache_bytes() -> int:
+    """Of all cores together."""
+    caches = {}
+    for folder in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index[0-9]"):
+        try:
+            level, cores, size = (
+                (folder / name).read_text().strip() for name in ("level", "shared_cpu_list", "size")
+            )
+            caches[int(level), cores] = int(size.removesuffix("K")) << 10
+        except (OSError, ValueError):
+            continue
+    last = max((level for level, _ in caches), default=0)
+    return sum(size for key, size in caches.items() if key[0] == last) or _ASSUMED_CACHE_BYTES
+
+
+def _keep_freed_memory() -> None:
+    """Or a peer's temporaries would be mapped anew on each call, and we would time page faults."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+class HostStation(Station):
+    def __init__(self, device: Device, target: Target, thread_counts: Sequence[int]) -> None:
+        _keep_freed_memory()
+        self._torch = importlib.util.find_spec("torch") and importlib.import_module("torch")
+        self._limits = ctypes.CDLL(str(target.path / "liblimits.so"))
+        self.device = device
+        self.cache_bytes = last_level_cache_bytes()
+        self.thread_counts = thread_counts or sorted({1, self._limits.kp_threads()})
+
+        # The same kind of pages as the arguments get.
+        self._memory = lazy_bytes(COLD_CACHES * self.cache_bytes)
+        self._memory[:] = 1
+
+    def use_threads(self, threads: int) -> None:
+        if self._torch:
+            self._torch.set_num_threads(threads)
+        self._limits.kp_set_threads(threads)
+
+    def yardstick(self, limit: Limit, dtype: DType) -> Yardstick | None:
+        start, size = self._memory.ctypes.data, self._memory.size
+        call: Call
+        if limit == "copy":
+            halves = ctypes.c_void_p(start), ctypes.c_void_p(start + size // 2)
+            call, work = partial(self._limits.kp_copy, *halves, ctypes.c_int64(size // 16)), size
+        elif limit == "read":
+            words = ctypes.c_int64(size // 8)
+            call, work = partial(self._limits.kp_read, ctypes.c_void_p(start), words), size
+        elif self._torch:
+            a, b, product = self._torch.rand(3, _MATMUL_SIZE, _MATMUL_SIZE)
+            call, work = partial(self._torch.mm, a, b, out=product), 2 * _MATMUL_SIZE**3
+        else:
+            return None
+        return Yardstick(self.stopwatch([call], False), work)
+
+    def stopwatch(self, calls: Sequence[Call], is_peer: bool) -> Stopwatch:
+        def seconds(first: int, count: int) -> float:
+            first %= len(calls)
+            turn = list(itertools.islice(itertools.cycle(calls), first, first + count))
+            start = time.perf_counter()
+            for call in turn:
+                call()
+            return time.perf_counter() - start
+
+        return seconds
+
+    def for_us(self, value: Any) -> Any:
+        return self.for_peers(value) if self._torch else value
+
+    def for_peers(self, value: Any) -> Any:
+        if not self._torch:
+            raise ImportError("torch is not installed")
+        if not isinstance(value, np.ndarray):
+            return value
+        bits = self._torch.from_numpy(value.view(f"i{value.itemsize}"))
+        return bits.view(getattr(self._torch, value.dtype.name))
+
+    def run(self, call: Call, is_peer: bool) -> Any:
+        return call()

@@ -1,0 +1,134 @@
+"""What a benchmark found, and its JSON file."""
+
+import json
+import statistics
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernelproof.bench.workload import Goal
+from kernelproof.errors import UsageError
+from kernelproof.files import write_whole
+
+SCHEMA = 1
+OURS, OLDER = "kernelproof", "against"
+_MAX_BYTES = 64 << 20
+
+
+@dataclass
+class Entry:
+    """One contender's verdict and, unless it could not run, its times."""
+
+    status: str = "GREEN"
+    detail: str = ""
+    seconds: float | None = None  # the median for one call
+    spread: float = 0  # the interquartile range, as a share of the median
+    samples: int = 0
+    counters: dict[str, Any] = field(default_factory=dict)  # on a simulator
+
+    def timed(self, samples: list[float]) -> "Entry":
+        low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+        return Entry(self.status, self.detail, median, (high - low) / median, len(samples))
+
+
+@dataclass
+class Result:
+    name: str
+    shape: list[int]
+    threads: int  # 0 on a GPU
+    work: int  # bytes read and written, or floating-point operations if the limit is "matmul"
+    limit: str | None
+    goal: Goal
+    entries: dict[str, Entry]
+    limit_rate: float | None = None  # work a second, measured in turns with the entries
+
+    @property
+    def ours(self) -> Entry:
+        return self.entries[OURS]
+
+    def of_limit(self, contender: str = OURS) -> float | None:
+        seconds = self.entries[contender].seconds
+        return self.work / seconds / self.limit_rate if seconds and self.limit_rate else None
+
+    def over(self, contender: str | None) -> float | None:
+        """How many times as fast as the contender we are."""
+        theirs = self.entries[contender].seconds if contender in self.entries else None
+        return theirs / self.ours.seconds if theirs and self.ours.seconds else None
+
+    @property
+    def best_peer(self) -> str | None:
+        """The fastest, whether or not its values were right."""
+        timed = [(e.seconds, name) for name, e in self.entries.items() if e.seconds]
+        return min(((s, n) for s, n in timed if n not in (OURS, OLDER)), default=(0, None))[1]
+
+    def missed(self) -> list[str]:
+        """The goals that were measured and not reached."""
+        share, ratio, seconds = self.of_limit(), self.over(self.best_peer), self.ours.seconds
+        goal, missed = self.goal, []
+        if share and share < goal.of_limit:
+            missed.append(f"{goal.of_limit:g} of {self.limit}")
+        if ratio and ratio < goal.over_peers:
+            missed.append(f"{goal.over_peers:g}x")
+        if seconds and goal.seconds and seconds > goal.seconds:
+            missed.append(f"{goal.seconds * 1e6:g} us")
+        return missed
+
+
+@dataclass
+class Report:
+    machine: dict[str, Any]
+    results: list[Result]
+
+    def write(self, path: Path) -> None:
+        rows = [
+            asdict(result) | {"of_limit": result.of_limit(), "over_best_peer": result.over(best)}
+            for result in self.results
+            for best in [result.best_peer]
+        ]
+        lines = ",\n".join(json.dumps(row) for row in rows)
+        head = json.dumps({"schema": SCHEMA, "machine": self.machine})
+        write_whole(path, f'{head[:-1]}, "results": [\n{lines}\n]}}\n')
+
+    @classmethod
+    def read(cls, path: Path) -> "Report":
+        try:
+            with path.open("rb") as file:
+                content = file.read(_MAX_BYTES + 1)
+            if len(content) > _MAX_BYTES:
+                raise ValueError("it is over 64 MiB")
+            data = json.loads(content)
+            if data["schema"] != SCHEMA:
+                raise UsageError(
+                    f"{path} has schema {data['schema']!r}, and this kernelproof reads {SCHEMA}"
+                )
+            return cls(dict(data["machine"]), [_result(row) for row in data["results"]])
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from error
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+            raise UsageError(f"{path} is not a report of kernelproof bench: {cause}") from error
+
+
+def _positive(value: Any) -> float | None:
+    if value is not None and not 1e-30 < float(value) < 1e30:
+        raise ValueError(f"{value!r} is not a time or a rate")
+    return value and float(value)
+
+
+def _result(row: dict[str, Any]) -> Result:
+    entries = {
+        name: Entry(
+            *(str(entry["status"]), str(entry["detail"]), _positive(entry["seconds"])),
+            *(float(entry["spread"]), int(entry["samples"]), dict(entry["counters"])),
+        )
+        for name, entry in row["entries"].items()
+    }
+    if OURS not in entries:
+        raise KeyError(OURS)
+    return Result(
+        *(str(row["name"]), [int(size) for size in row["shape"]], int(row["threads"])),
+        *(int(row["work"]), row["limit"] and str(row["limit"])),
+        Goal(**{name: float(value) for name, value in row["goal"].items()}),
+        entries,
+        _positive(row["limit_rate"]),
+    )

@@ -1,0 +1,59 @@
+"""What a benchmark needs from the place where it runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernelproof.bench.workload import Call, Limit
+from kernelproof.device.base import Device
+from kernelproof.dtypes import DType, dtype_named
+from kernelproof.specs.operand import Operand
+
+# Makes so many calls in turn, from the one at a given index, and returns the seconds they took.
+Stopwatch = Callable[[int, int], float]
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """A call that runs at one of the machine's limits."""
+
+    stopwatch: Stopwatch
+    work: int  # bytes read and written, or floating-point operations
+
+
+class Station(ABC):
+    device: Device
+    cache_bytes: int
+    thread_counts: Sequence[int] = (0,)  # 0 where there is no such choice
+
+    def use_threads(self, threads: int) -> None:  # noqa: B027
+        """Applies to our kernels, the peers and the yardsticks alike."""
+
+    @abstractmethod
+    def yardstick(self, limit: Limit, dtype: DType) -> Yardstick | None:
+        """None if what is installed cannot measure this limit."""
+
+    @abstractmethod
+    def stopwatch(self, calls: Sequence[Call], is_peer: bool) -> Stopwatch: ...
+
+    @abstractmethod
+    def for_us(self, value: Any) -> Any:
+        """An argument as our kernels are timed on it."""
+
+    @abstractmethod
+    def for_peers(self, value: Any) -> Any:
+        """An array as a torch tensor of the same memory. ImportError if there can be none."""
+
+    @abstractmethod
+    def run(self, call: Call, is_peer: bool) -> Any:
+        """Returns the call's result once its work is done."""
+
+    def fetch(self, array: Any) -> Operand:
+        """An array that a call returned."""
+        if not hasattr(array, "is_cuda"):
+            return Operand(*self.device.fetch(array))
+        import torch
+
+        dtype = dtype_named(str(array.dtype).removeprefix("torch."), array.element_size())
+        return Operand(dtype, array.contiguous().view(torch.uint8).cpu().numpy().view(dtype.raw))

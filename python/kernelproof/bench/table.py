@@ -1,0 +1,73 @@
+"""A report as text."""
+
+from kernelproof.bench.results import OLDER, OURS, Report, Result
+from kernelproof.report.text import printable, table
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+
+
+def rate(work_per_second: float, limit: str | None) -> str:
+    return f"{work_per_second / 1e9:.1f} {'GFLOP/s' if limit == 'matmul' else 'GB/s'}"
+
+
+def _times(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.2f}x"
+
+
+def _peer(result: Result) -> str:
+    name = result.best_peer
+    return "-" if name is None else name + "*" * (result.entries[name].status != "GREEN")
+
+
+def _timed_line(result: Result) -> dict[str, str]:
+    share, ours, missed = result.of_limit(), result.ours, result.missed()
+    line = {
+        "threads": str(result.threads or "-"),
+        "time": duration(ours.seconds),
+        "spread": f"{ours.spread:.0%}",
+        "limit": f"{result.limit} {rate(result.limit_rate, result.limit)}"
+        if result.limit_rate
+        else "-",
+        "of limit": "-" if share is None else f"{share:.2f}",
+        "best peer": _peer(result),
+        "over it": _times(result.over(result.best_peer)),
+    }
+    if OLDER in result.entries:
+        line["over --against"] = _times(result.over(OLDER))
+    return line | {"goal missed": ", ".join(missed)}
+
+
+def _counted_line(result: Result) -> dict[str, str]:
+    return {}
+
+
+def summary(report: Report) -> str:
+    machine = report.machine
+    is_timed = machine.get("ran_on") == "hardware"
+    lines = [
+        {"workload": result.name, "shape": "x".join(map(str, result.shape))}
+        | (_timed_line(result) if is_timed else _counted_line(result))
+        for result in report.results
+    ]
+    header = list(dict.fromkeys(column for line in lines for column in line))
+    cells = [[line.get(column, "-") for column in header] for line in lines]
+    title = f"{machine.get('target')} on {machine.get('device')}, {machine.get('ran_on')}"
+    return "\n".join([printable(title), table(header, cells, left=2), *_remarks(report)])
+
+
+def _remarks(report: Report) -> list[str]:
+    """Once for each contender and op: why it did not run, or how it was wrong."""
+    remarks = {}
+    for result in report.results:
+        for name, entry in result.entries.items():
+            if entry.status == "SKIPPED":
+                remarks[name, entry.detail] = f"{name} is SKIPPED: {entry.detail}"
+            elif entry.status != "GREEN":
+                mark = "" if name in (OURS, OLDER) else "* "
+                said = f"{mark}{name} is {entry.status} on {result.name}: {entry.detail}"
+                remarks.setdefault((name, result.name.partition("/")[0]), said)
+    return [printable(remark) for remark in remarks.values()]

@@ -1,0 +1,101 @@
+"""Time the staged kernels beside this machine's limits and the peers that are installed.
+
+Each call is verified before it is timed. Exits with 1 if one of ours is wrong; a goal that is
+missed is shown, and is no failure. On a simulator it gives counters and no times.
+"""
+
+import argparse
+from pathlib import Path
+
+from kernelproof.bench import peers
+from kernelproof.bench.families import all_workloads
+from kernelproof.bench.results import Report, Result
+from kernelproof.bench.session import Plan, run_plan
+from kernelproof.bench.table import duration, summary
+from kernelproof.cli import _arguments
+from kernelproof.cli._subjects import subjects_of
+from kernelproof.dtypes import FLOATS
+from kernelproof.errors import UsageError
+from kernelproof.files import check_writable
+from kernelproof.impls.staged import StagedModules
+
+_DTYPES = {dtype.name: dtype for dtype in FLOATS}
+_MOST_SCALE, _MOST_THREADS = 16, 1024
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, path, positive = parser.add_argument, _arguments.path, _arguments.positive
+    _arguments.add_target_flags(parser)
+    _arguments.add_filter_flags(parser)
+    _arguments.add_list(parser, "--dtype", "default: bf16,fp16")
+    _arguments.add_list(parser, "--peers", f"none, or some of {','.join(peers.NAMES)} (default)")
+    add("--threads", type=_arguments.naturals, default=(), metavar="1,8", help="default: 1 and all")
+    add("--scale", type=positive, default=1.0, metavar="X", help="multiply the large sizes by X")
+    add("--seconds", type=positive, default=0.2, metavar="S", help="for each contender (0.2)")
+    add("--against", type=path, metavar="DIR", help="an older staged build to compare with")
+    add("--json", type=path, metavar="F", help="default: reports/bench-<backend>.json")
+
+
+def run(args: argparse.Namespace) -> int:
+    plan = _plan(args)
+    json_path = args.json or Path(f"reports/bench-{plan.subject.backend}.json")
+    check_writable(json_path)
+    report = Report({}, [])
+    try:
+        for answer in run_plan(plan):
+            if isinstance(answer, Result):
+                report.results.append(answer)
+                print(
+                    f"{answer.name}: {answer.ours.status} {duration(answer.ours.seconds)}",
+                    flush=True,
+                )
+            else:
+                report.machine = answer
+    finally:  # what was measured before a crash or an interrupt is kept
+        if report.results:
+            report.write(json_path)
+            print(f"\n{summary(report)}\nWrote {json_path}")
+    statuses = {result.ours.status for result in report.results}
+    return 0 if "GREEN" in statuses and statuses <= {"GREEN", "SKIPPED"} else 1
+
+
+def _among(flag: str, given: list[str], known: list[str]) -> list[str]:
+    for word in given:
+        if word not in known:
+            raise UsageError(f"{flag} is {word!r}, expected some of {', '.join(known)}")
+    return given
+
+
+def _subject(args: argparse.Namespace, prebuilt: Path | None) -> StagedModules:
+    backend = args.backend or "cpu"
+    subjects = subjects_of(backend, argparse.Namespace(**vars(args) | {"prebuilt": prebuilt}))
+    if len(subjects) > 1:
+        names = ", ".join(subject.name for subject in subjects)
+        raise UsageError(f"several targets fit ({names}). Choose one with --arch.")
+    if not isinstance(subjects[0], StagedModules):
+        raise UsageError(f"the {backend} back end has no kernels of ours to time")
+    return subjects[0]
+
+
+def _plan(args: argparse.Namespace) -> Plan:
+    if args.scale > _MOST_SCALE:
+        raise UsageError(f"--scale is {args.scale:g}, expected at most {_MOST_SCALE}")
+    if not all(0 < threads <= _MOST_THREADS for threads in args.threads):
+        raise UsageError(f"--threads expects counts from 1 to {_MOST_THREADS}")
+    dtypes = [_DTYPES[n] for n in _among("--dtype", args.dtype, [*_DTYPES]) or ["bf16", "fp16"]]
+    peer_names = _among("--peers", args.peers, [*peers.NAMES, "none"]) or [*peers.NAMES]
+
+    names = [workload.case.name for workload in all_workloads(dtypes, args.scale)]
+    for word in args.only:
+        if not any(word in name for name in names):
+            ops = ", ".join(dict.fromkeys(name.partition("/")[0] for name in names))
+            raise UsageError(f"--only {word!r} is in no workload's name. The ops are {ops}.")
+    names = [name for name in names if any(word in name for word in args.only or [""])]
+    names = [name for name in names if not any(word in name for word in args.skip)]
+    if not names:
+        raise UsageError("no workload is selected: --skip leaves none")
+
+    subject = _subject(args, args.prebuilt)
+    older = _subject(args, args.against) if args.against else None
+    threads = sorted(args.threads)
+    return Plan(subject, older, names, dtypes, args.scale, peer_names, threads, args.seconds)
