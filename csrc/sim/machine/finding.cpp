@@ -16,6 +16,7 @@ const char* name_of(FindingKind kind) {
     case FindingKind::WriteConflict: return "write-conflict";
     case FindingKind::BarrierDivergence: return "barrier-divergence";
     case FindingKind::AsyncCopyNotAwaited: return "async-copy-not-awaited";
+    case FindingKind::LoadNotAwaited: return "load-not-awaited";
     case FindingKind::NeverEnds: return "never-ends";
     case FindingKind::Trap: return "trap";
     case FindingKind::Unsupported: return "unsupported";

@@ -19,6 +19,7 @@ enum class FindingKind {
   WriteConflict,
   BarrierDivergence,
   AsyncCopyNotAwaited,
+  LoadNotAwaited,
   NeverEnds,
   Trap,
   Unsupported,

@@ -4,7 +4,7 @@
 
 #include "sim/machine/device_model.h"
 
-namespace kernelproof::sim::cuda {
+namespace kernelproof::sim::api {
 
 constexpr int kArchitecture = 80;
 constexpr uint32_t kRegistersPerMultiprocessor = 64 << 10;
@@ -32,4 +32,4 @@ constexpr uint32_t warps_that_fit(uint32_t registers_per_thread) {
   return kRegistersPerMultiprocessor / 4 / per_warp * 4;
 }
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

@@ -1,21 +1,23 @@
 #include "sim/runtime/cuda/kernel.h"
 
 #include "sim/machine/text.h"
+#include "sim/ptx/parse/fatbin.h"
 #include "sim/ptx/run/block_runner.h"
 #include "sim/runtime/cuda/chip.h"
 
-namespace kernelproof::sim::cuda {
-namespace {
+namespace kernelproof::sim::api {
 
-void file_refusal(Machine& machine, const Error& error, const std::string& kernel) {
-  const bool lacking = error.status == Status::NotSupported;
-  machine.journal.add(
-      Finding{lacking ? FindingKind::Unsupported : FindingKind::BadImage, error.what(), kernel});
+std::string_view image_at(const void* start) { return ptx::image_at(start); }
+
+std::shared_ptr<Library> make_library(std::string_view image) {
+  return std::make_shared<PtxLibrary>(image);
 }
 
-}  // namespace
+std::unique_ptr<Kernel> make_kernel(std::shared_ptr<Library> library, std::string symbol) {
+  return std::make_unique<PtxKernel>(std::move(library), std::move(symbol));
+}
 
-ptx::LoadedModule& Library::loaded(Machine& machine) {
+ptx::LoadedModule& PtxLibrary::loaded(Machine& machine) {
   try {
     if (!module_) module_ = std::make_unique<ptx::LoadedModule>(machine.memory, image_);
   } catch (const Error& error) {
@@ -25,8 +27,8 @@ ptx::LoadedModule& Library::loaded(Machine& machine) {
   return *module_;
 }
 
-std::shared_ptr<const ptx::Program> Kernel::program(Machine& machine, int device) const {
-  ptx::LoadedModule& module = library->loaded(machine);
+std::shared_ptr<const ptx::Program> PtxKernel::program(Machine& machine, int device) const {
+  ptx::LoadedModule& module = loaded(machine);
   try {
     return module.program(device, symbol);
   } catch (const Error& error) {
@@ -37,23 +39,31 @@ std::shared_ptr<const ptx::Program> Kernel::program(Machine& machine, int device
   }
 }
 
-uint32_t Kernel::registers(Machine& machine) const {
-  const auto& known = library->loaded(machine).registers;
+uint32_t PtxKernel::registers(Machine& machine) const {
+  const auto& known = loaded(machine).registers;
   return known.count(symbol) ? known.at(symbol) : 0;
 }
 
-uint32_t Kernel::max_threads(Machine& machine, int device) const {
+uint32_t PtxKernel::max_threads(Machine& machine, int device) const {
   return std::min(program(machine, device)->max_threads,
                   warps_that_fit(registers(machine)) * kChip.warp_size);
 }
 
-uint32_t Kernel::max_dynamic_shared(Machine& machine, int device) const {
+uint32_t PtxKernel::max_dynamic_shared(Machine& machine, int device) const {
   if (dynamic_shared_limits.count(device)) return dynamic_shared_limits.at(device);
   return kDefaultSharedBytes - program(machine, device)->static_shared_bytes;
 }
 
-Work Kernel::prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64_t dynamic_shared,
-                     void* const* arguments) const {
+std::vector<Kernel::Parameter> PtxKernel::parameters(Machine& machine, int device) const {
+  std::vector<Parameter> places;
+  for (const ptx::Parameter& parameter : program(machine, device)->parameters) {
+    places.push_back({parameter.offset, parameter.bytes});
+  }
+  return places;
+}
+
+Work PtxKernel::prepare(Machine& machine, int device, Dim3 grid, Dim3 block,
+                        uint64_t dynamic_shared, void* const* arguments) const {
   machine.check_shape(grid, block);
   const std::shared_ptr<const ptx::Program> code = program(machine, device);
   if (block.volume() > code->max_threads) {
@@ -81,7 +91,7 @@ Work Kernel::prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64
     require(arguments && *arguments, Status::InvalidValue, "an argument is missing");
     std::memcpy(parameters.data() + parameter.offset, *arguments++, parameter.bytes);
   }
-  const ptx::LoadedModule& module = library->loaded(machine);
+  const ptx::LoadedModule& module = loaded(machine);
   machine.journal.add_image(module.id, module.module.source);
 
   const uint32_t shared =
@@ -95,4 +105,4 @@ Work Kernel::prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64
   };
 }
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

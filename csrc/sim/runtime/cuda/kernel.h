@@ -1,19 +1,25 @@
-// Device code as the runtime knows it, and the limits on launching it.
+// PTX as the runtime knows it, and the limits on launching it.
 #pragma once
 
-#include "sim/machine/machine.h"
 #include "sim/ptx/loaded_module.h"
+#include "sim/runtime/api/vendor.h"
 
-namespace kernelproof::sim::cuda {
+namespace kernelproof::sim::api {
 
-// An image is read when it is first needed, so code that never runs cannot stop a program.
-class Library {
+class PtxLibrary final : public Library {
  public:
-  explicit Library(std::string_view image) : image_(image) {}
+  explicit PtxLibrary(std::string_view image) : image_(image) {}
 
-  // Files a finding, and throws, if the image cannot be read.
   ptx::LoadedModule& loaded(Machine& machine);
-  void forget_device(int device) {
+
+  void load(Machine& machine) override { loaded(machine); }
+  void require_kernel(Machine& machine, std::string_view name) override {
+    loaded(machine).kernel(name);
+  }
+  AddressRange variable(Machine& machine, int device, std::string_view name) override {
+    return loaded(machine).variable(device, name);
+  }
+  void forget_device(int device) override {
     if (module_) module_->forget_device(device);
   }
 
@@ -22,10 +28,9 @@ class Library {
   std::unique_ptr<ptx::LoadedModule> module_;
 };
 
-class Kernel {
+class PtxKernel final : public Kernel {
  public:
-  Kernel(std::shared_ptr<Library> library, std::string symbol)
-      : library(std::move(library)), symbol(std::move(symbol)) {}
+  using Kernel::Kernel;
 
   // Files a finding, and throws, if the kernel cannot be compiled.
   std::shared_ptr<const ptx::Program> program(Machine& machine, int device) const;
@@ -33,13 +38,14 @@ class Kernel {
   uint32_t max_threads(Machine& machine, int device) const;
   uint32_t max_dynamic_shared(Machine& machine, int device) const;
 
-  // Checks the launch, copies the arguments, and returns the work of running it.
+  std::vector<Parameter> parameters(Machine& machine, int device) const override;
   Work prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64_t dynamic_shared,
-               void* const* arguments) const;
+               void* const* arguments) const override;
 
-  const std::shared_ptr<Library> library;
-  const std::string symbol;
-  std::map<int, uint32_t> dynamic_shared_limits;  // by device, where cudaFuncSetAttribute set one
+ private:
+  ptx::LoadedModule& loaded(Machine& machine) const {
+    return static_cast<PtxLibrary&>(*library).loaded(machine);
+  }
 };
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

@@ -1,7 +1,8 @@
 // What differs between CUDA 12 and 13. This file is compiled once for each, with KP_CUDA_MAJOR.
 #include <cstdio>
 
-#include "sim/runtime/cuda/runtime.h"
+#include "sim/runtime/api/runtime.h"
+#include "sim/runtime/cuda/chip.h"
 
 #if KP_CUDA_MAJOR == 12
 #define KP_ONLY_IN_12(fields) fields
@@ -9,7 +10,7 @@
 #define KP_ONLY_IN_12(fields)
 #endif
 
-namespace kernelproof::sim::cuda {
+namespace kernelproof::sim::api {
 namespace {
 
 constexpr int kVersion = KP_CUDA_MAJOR == 12 ? 12090 : 13000;
@@ -93,4 +94,4 @@ KP_EXPORT Status cudaRuntimeGetVersion(int* version) {
 
 KP_EXPORT Status cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

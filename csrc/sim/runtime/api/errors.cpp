@@ -2,9 +2,9 @@
 #include <cctype>
 #include <set>
 
-#include "sim/runtime/cuda/runtime.h"
+#include "sim/runtime/api/runtime.h"
 
-namespace kernelproof::sim::cuda {
+namespace kernelproof::sim::api {
 namespace {
 
 constexpr std::string_view kPrefix = "cudaError";
@@ -98,4 +98,4 @@ KP_EXPORT const char* cudaGetErrorString(Status status) {
   return kept.insert(words).first->c_str();
 }
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

@@ -1,7 +1,7 @@
 // Copying and filling memory. A call waits only where NVIDIA's runtime is sure to.
-#include "sim/runtime/cuda/per_thread.h"
+#include "sim/runtime/api/per_thread.h"
 
-namespace kernelproof::sim::cuda {
+namespace kernelproof::sim::api {
 namespace {
 
 enum Direction { kHostToHost, kHostToDevice, kDeviceToHost, kDeviceToDevice, kInferred };
@@ -214,4 +214,4 @@ KP_PER_THREAD(cudaMemcpyFromSymbolAsync, _ptsz);
 KP_PER_THREAD(cudaMemsetAsync, _ptsz);
 KP_PER_THREAD(cudaMemset2DAsync, _ptsz);
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

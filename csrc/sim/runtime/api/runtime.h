@@ -1,15 +1,15 @@
-// The state behind the stand-in for libcudart, and the frame around each of its calls.
+// The state behind a stand-in, and the frame around each of its calls. The calls in this folder
+// bear CUDA's names. HIP mirrors them, so its stand-in exports the same code under its own.
 #pragma once
 
 #include <memory>
 
 #include "sim/machine/handles.h"
 #include "sim/machine/text.h"
+#include "sim/runtime/api/vendor.h"
 #include "sim/runtime/control.h"
-#include "sim/runtime/cuda/chip.h"
-#include "sim/runtime/cuda/kernel.h"
 
-namespace kernelproof::sim::cuda {
+namespace kernelproof::sim::api {
 
 struct ThreadState {
   int device = 0;
@@ -40,14 +40,14 @@ struct Runtime {
   Kernel& kernel(const void* handle);
   AddressRange variable(const void* handle);
 
-  Machine machine{kChip};
+  Machine machine{device_model()};
   Handles<Stream*> streams{"the stream does not exist"};
   Handles<Event> events{"the event does not exist"};
   Handles<Graph> graphs{"the graph does not exist"};
   Handles<Graph> executables{"the executable graph does not exist"};
   Handles<std::shared_ptr<Library>> libraries{"the library is not loaded"};
-  std::map<const void*, Kernel> kernels;    // by host function, or by handle
-  std::map<const void*, Symbol> variables;  // by host shadow
+  std::map<const void*, std::unique_ptr<Kernel>> kernels;  // by host function, or by handle
+  std::map<const void*, Symbol> variables;                 // by host shadow
 };
 
 Runtime& runtime();
@@ -71,8 +71,12 @@ T& out(T* pointer) {
 inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
 inline void* pointer_to(uint64_t address) { return reinterpret_cast<void*>(address); }
 
+// For the stand-ins' own calls to build on.
+KP_EXPORT Status cudaLaunchKernel(const void* kernel, Dim3 grid, Dim3 block, void** arguments,
+                                  size_t shared, void* stream);
+
 // Files a finding that names what the simulator lacks, and ends the process: a program that did
 // not look at the status would otherwise go on as if the call had worked.
 [[noreturn]] void lacks(const std::string& what);
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

@@ -1,7 +1,7 @@
 // Allocating and freeing memory.
-#include "sim/runtime/cuda/per_thread.h"
+#include "sim/runtime/api/per_thread.h"
 
-namespace kernelproof::sim::cuda {
+namespace kernelproof::sim::api {
 namespace {
 
 constexpr size_t kPitchAlignment = 512;
@@ -125,7 +125,7 @@ KP_EXPORT Status cudaFreeAsync(void* pointer, void* stream) {
 KP_EXPORT Status cudaMemGetInfo(size_t* free, size_t* total) {
   return call([&](Runtime& cuda) {
     if (free) *free = cuda.machine.memory.available(cuda.device());
-    if (total) *total = kChip.memory_bytes;
+    if (total) *total = cuda.machine.model.memory_bytes;
   });
 }
 
@@ -147,4 +147,4 @@ KP_EXPORT Status cudaPointerGetAttributes(PointerAttributes* attributes, const v
 KP_PER_THREAD(cudaMallocAsync, _ptsz);
 KP_PER_THREAD(cudaFreeAsync, _ptsz);
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

@@ -1,8 +1,7 @@
 // Loading device code: the calls that nvcc generates, and cudaLibrary*.
-#include "sim/ptx/parse/fatbin.h"
-#include "sim/runtime/cuda/runtime.h"
+#include "sim/runtime/api/runtime.h"
 
-namespace kernelproof::sim::cuda {
+namespace kernelproof::sim::api {
 namespace {
 
 struct FatbinWrapper {
@@ -10,10 +9,10 @@ struct FatbinWrapper {
   const void* image;
 };
 
-template <class Map>
-void erase_entries_of(Map& entries, const std::shared_ptr<Library>& library) {
+template <class Map, class Predicate>
+void erase_where(Map& entries, Predicate predicate) {
   for (auto entry = entries.begin(); entry != entries.end();) {
-    entry = entry->second.library == library ? entries.erase(entry) : std::next(entry);
+    entry = predicate(entry->second) ? entries.erase(entry) : std::next(entry);
   }
 }
 
@@ -22,15 +21,15 @@ void erase_entries_of(Map& entries, const std::shared_ptr<Library>& library) {
 // Unlike cudaLibraryLoadData, this is told the image's length.
 KP_EXPORT Status kernelproof_sim_load(void** library, const char* image, size_t bytes) {
   return call([&](Runtime& cuda) {
-    const auto loading = std::make_shared<Library>(std::string_view(image, bytes));
-    loading->loaded(cuda.machine);  // the caller may free the image
+    const auto loading = make_library(std::string_view(image, bytes));
+    loading->load(cuda.machine);  // the caller may free the image
     out(library) = cuda.libraries.add(loading);
   });
 }
 
 KP_EXPORT Status cudaLibraryLoadData(void** library, const void* code, void*, void**, unsigned,
                                      void*, void**, unsigned) {
-  const std::string_view image = code ? ptx::image_at(code) : "";
+  const std::string_view image = code ? image_at(code) : "";
   return kernelproof_sim_load(library, image.data(), image.size());
 }
 
@@ -39,8 +38,8 @@ KP_EXPORT Status cudaLibraryUnload(void* handle) {
     const std::shared_ptr<Library> library = cuda.libraries[handle];
     // At exit, this runs and checks the kernels that the program never waited for.
     cuda.drain_all_devices();
-    erase_entries_of(cuda.kernels, library);
-    erase_entries_of(cuda.variables, library);
+    erase_where(cuda.kernels, [&](const auto& kernel) { return kernel->library == library; });
+    erase_where(cuda.variables, [&](const Symbol& symbol) { return symbol.library == library; });
     cuda.libraries.remove(handle);
   });
 }
@@ -49,11 +48,12 @@ KP_EXPORT Status cudaLibraryGetKernel(const void** kernel, void* handle, const c
   return call([&](Runtime& cuda) {
     const std::shared_ptr<Library> library = cuda.libraries[handle];
     require(name, Status::InvalidValue, "the name is null");
-    library->loaded(cuda.machine).kernel(name);
+    library->require_kernel(cuda.machine, name);
     for (const auto& [known_handle, known] : cuda.kernels) {
-      if (known.library == library && known.symbol == name) return void(out(kernel) = known_handle);
+      if (known->library == library && known->symbol == name)
+        return void(out(kernel) = known_handle);
     }
-    cuda.kernels.try_emplace(out(kernel) = fresh_handle(), library, name);
+    cuda.kernels.try_emplace(out(kernel) = fresh_handle(), make_kernel(library, name));
   });
 }
 
@@ -61,8 +61,7 @@ KP_EXPORT Status cudaLibraryGetGlobal(void** pointer, size_t* bytes, void* handl
                                       const char* name) {
   return call([&](Runtime& cuda) {
     require(name, Status::InvalidValue, "the name is null");
-    const AddressRange range =
-        cuda.libraries[handle]->loaded(cuda.machine).variable(cuda.device(), name);
+    const AddressRange range = cuda.libraries[handle]->variable(cuda.machine, cuda.device(), name);
     if (pointer) *pointer = pointer_to(range.begin);
     if (bytes) *bytes = range.end - range.begin;
   });
@@ -70,9 +69,7 @@ KP_EXPORT Status cudaLibraryGetGlobal(void** pointer, size_t* bytes, void* handl
 
 KP_EXPORT void* __cudaRegisterFatBinary(const FatbinWrapper* wrapper) {
   void* handle = nullptr;
-  call([&](Runtime& cuda) {
-    handle = cuda.libraries.add(std::make_shared<Library>(ptx::image_at(wrapper->image)));
-  });
+  call([&](Runtime& cuda) { handle = cuda.libraries.add(make_library(image_at(wrapper->image))); });
   return handle;
 }
 
@@ -83,7 +80,7 @@ KP_EXPORT void __cudaUnregisterFatBinary(void* handle) { cudaLibraryUnload(handl
 KP_EXPORT void __cudaRegisterFunction(void* handle, const void* host_function, char*,
                                       const char* name, int, void*, void*, void*, void*, int*) {
   call([&](Runtime& cuda) {
-    cuda.kernels.try_emplace(host_function, cuda.libraries[handle], name);
+    cuda.kernels.try_emplace(host_function, make_kernel(cuda.libraries[handle], name));
   });
 }
 
@@ -104,4 +101,4 @@ KP_EXPORT Status cudaGetSymbolSize(size_t* bytes, const void* symbol) {
   });
 }
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

@@ -1,9 +1,9 @@
 // Streams and events.
 #include <cmath>
 
-#include "sim/runtime/cuda/per_thread.h"
+#include "sim/runtime/api/per_thread.h"
 
-namespace kernelproof::sim::cuda {
+namespace kernelproof::sim::api {
 namespace {
 
 constexpr unsigned kNonBlocking = 1;
@@ -142,4 +142,4 @@ KP_PER_THREAD(cudaLaunchHostFunc, _ptsz);
 KP_PER_THREAD(cudaEventRecord, _ptsz);
 KP_PER_THREAD(cudaEventRecordWithFlags, _ptsz);
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

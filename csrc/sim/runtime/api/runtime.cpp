@@ -1,13 +1,13 @@
-#include "sim/runtime/cuda/runtime.h"
+#include "sim/runtime/api/runtime.h"
 
 #include <cstdio>
 #include <cstdlib>
 
 namespace kernelproof::sim {
 
-Machine& the_machine() { return cuda::runtime().machine; }
+Machine& the_machine() { return api::runtime().machine; }
 
-namespace cuda {
+namespace api {
 namespace {
 
 constexpr uint64_t kLegacyStream = 1, kPerThreadStream = 2;
@@ -84,14 +84,14 @@ void Runtime::drain_all_devices() {
 Kernel& Runtime::kernel(const void* handle) {
   const auto found = kernels.find(handle);
   require(found != kernels.end(), Status::InvalidDeviceFunction, "the function is not a kernel");
-  return found->second;
+  return *found->second;
 }
 
 AddressRange Runtime::variable(const void* handle) {
   const auto found = variables.find(handle);
   require(found != variables.end(), Status::InvalidSymbol, "the symbol is not a device variable");
-  return found->second.library->loaded(machine).variable(device(), found->second.name);
+  return found->second.library->variable(machine, device(), found->second.name);
 }
 
-}  // namespace cuda
+}  // namespace api
 }  // namespace kernelproof::sim

@@ -3,9 +3,9 @@
 
 #include <utility>
 
-#include "sim/runtime/cuda/runtime.h"
+#include "sim/runtime/api/runtime.h"
 
-namespace kernelproof::sim::cuda {
+namespace kernelproof::sim::api {
 
 template <auto function, class... Arguments>
 Status on_own_stream(Arguments... arguments) {
@@ -25,4 +25,4 @@ constexpr auto twin_of(Status (*)(Arguments...)) {
   extern "C" decltype(&name) kp_resolve_##name() { return twin_of<name>(name); } \
   KP_EXPORT decltype(name) name##suffix __attribute__((ifunc("kp_resolve_" #name)))
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

@@ -1,7 +1,7 @@
 // Capturing a stream's work as a graph, and replaying it.
-#include "sim/runtime/cuda/per_thread.h"
+#include "sim/runtime/api/per_thread.h"
 
-namespace kernelproof::sim::cuda {
+namespace kernelproof::sim::api {
 namespace {
 
 CaptureMode mode_numbered(int mode) {
@@ -73,4 +73,4 @@ KP_PER_THREAD(cudaStreamEndCapture, _ptsz);
 KP_PER_THREAD(cudaStreamIsCapturing, _ptsz);
 KP_PER_THREAD(cudaGraphLaunch, _ptsz);
 
-}  // namespace kernelproof::sim::cuda
+}  // namespace kernelproof::sim::api

@@ -1,0 +1,58 @@
+// What a stand-in supplies to the calls that all of them share.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "sim/machine/machine.h"
+
+namespace kernelproof::sim::api {
+
+// An image of device code. It is read when it is first needed, so code that never runs cannot stop
+// a program. Whatever reads it files a finding, and throws, if it cannot.
+class Library {
+ public:
+  virtual ~Library() = default;
+  virtual void load(Machine& machine) = 0;
+  virtual void require_kernel(Machine& machine, std::string_view name) = 0;
+  virtual AddressRange variable(Machine& machine, int device, std::string_view name) = 0;
+  // After a reset, which has freed the device's memory.
+  virtual void forget_device(int device) = 0;
+};
+
+class Kernel {
+ public:
+  struct Parameter {
+    uint32_t offset, bytes;
+  };
+
+  Kernel(std::shared_ptr<Library> library, std::string symbol)
+      : library(std::move(library)), symbol(std::move(symbol)) {}
+  virtual ~Kernel() = default;
+
+  virtual std::vector<Parameter> parameters(Machine& machine, int device) const = 0;
+  // Checks the launch, copies the arguments, and returns the work of running it.
+  virtual Work prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64_t dynamic_shared,
+                       void* const* arguments) const = 0;
+
+  const std::shared_ptr<Library> library;
+  const std::string symbol;
+  std::map<int, uint32_t> dynamic_shared_limits;  // by device, where cudaFuncSetAttribute set one
+};
+
+const DeviceModel& device_model();
+// Finds the length of an image from its own headers.
+std::string_view image_at(const void* start);
+std::shared_ptr<Library> make_library(std::string_view image);
+std::unique_ptr<Kernel> make_kernel(std::shared_ptr<Library> library, std::string symbol);
+
+// Files the finding for device code that cannot be read or run.
+inline void file_refusal(Machine& machine, const Error& error, const std::string& kernel) {
+  const bool lacking = error.status == Status::NotSupported;
+  machine.journal.add(
+      Finding{lacking ? FindingKind::Unsupported : FindingKind::BadImage, error.what(), kernel});
+}
+
+}  // namespace kernelproof::sim::api
