@@ -1,0 +1,75 @@
+"""A program as a subject: which cases it gets, and which devices it sees."""
+
+import re
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kernelproof.device.host import Host
+from kernelproof.errors import DeviceError
+from kernelproof.impls.base import AnyCase, Impl, RanOn, Subject
+from kernelproof.impls.output import how_it_ended
+from kernelproof.impls.program import FEATURES, Problem, Program, clean_environment
+from kernelproof.prebuilt.manifest import sha256_of
+
+_SECONDS_TO_LIST = 120
+
+
+class ProgramSubject(Subject):
+    """A subclass sets `backend`, `name` and `devices`, and gives `replay_flags`."""
+
+    features: tuple[str, ...] = FEATURES  # the optional variables that it reads
+    ran_on: RanOn = "unknown"
+    chip = ""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.sha256 = sha256_of(path)
+
+    def accepts(self, problem: Problem) -> bool:
+        """Whether the problem is within the program's stated limits."""
+        return True
+
+    def program(self, device: int) -> Program:
+        return Program(self.path, device)
+
+    def ran_on_after(self, program: Program) -> RanOn:
+        """Where the program's last run says that it ran."""
+        return self.ran_on
+
+    def open(self, device: int) -> Impl:
+        name = f"{self.backend}:{device} {self.chip}".strip()
+        return Impl(Host(name), self.ran_on, {})
+
+    def artifact_sha256(self, op: str) -> str:
+        return self.sha256 if op == "attention" else ""
+
+    def own_cases(self, cases: list[AnyCase]) -> list[AnyCase]:
+        return [case for case in cases if self.problem_of(case)]
+
+    def problem_of(self, case: Any) -> Problem | None:
+        """The case in the protocol's terms, unless they or the program fall short of it."""
+        return None
+
+
+def listed_devices(path: Path, environment: Mapping[str, str] | None = None) -> list[str]:
+    """The name of each device that one of our programs sees, as its own runtime gives it."""
+    try:
+        done = subprocess.run(
+            [path],
+            env=clean_environment({**(environment or {}), "LIST_DEVICES": "1"}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS_TO_LIST,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise DeviceError(f"{path} cannot list its devices: {error}") from error
+    if done.returncode:
+        said = done.stderr.strip().splitlines()
+        raise DeviceError(said[-1] if said else f"{path} {how_it_ended(done.returncode)}")
+    # A runtime may log to standard output too.
+    return re.findall(r"^device: (.*)$", done.stdout, re.MULTILINE)
