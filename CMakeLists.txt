@@ -2,6 +2,15 @@
 cmake_minimum_required(VERSION 3.21)
 project(kernelproof LANGUAGES CXX)
 
+# `kernelproof build --wheel` packs targets that are already staged.
+if(KP_PACK)
+  foreach(target IN LISTS KP_PACK)
+    install(DIRECTORY "${KP_PREBUILT}/${target}/" DESTINATION "kernelproof/staged/${target}"
+      USE_SOURCE_PERMISSIONS)
+  endforeach()
+  return()
+endif()
+
 set(KP_BACKEND cpu CACHE STRING "The back end to build")
 set(KP_ARCH "${CMAKE_SYSTEM_PROCESSOR}" CACHE STRING "The architecture to build for")
 set(KP_TARGET "${KP_BACKEND}-${KP_ARCH}" CACHE STRING "The name of the staged folder")

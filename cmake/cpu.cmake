@@ -2,7 +2,13 @@
 include(cmake/modules.cmake)
 find_package(OpenMP REQUIRED)
 
-option(KP_CPU_AVX2X16 "Also compile the 16-lane code for AVX2, to run it without AVX-512" OFF)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(shipped avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(shipped neon)
+endif()
+# avx2x16 is the 16-lane code compiled for AVX2, to test it on a host without AVX-512.
+set(KP_CPU_ISAS "${shipped}" CACHE STRING "The instruction sets to compile beside the baseline")
 
 set(flags_baseline -DKP_LANES=4 -DKP_BASELINE)
 set(flags_neon -DKP_LANES=4)
@@ -12,16 +18,16 @@ set(flags_avx512 -DKP_LANES=16 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma 
 
 # Oldest first: of an inline function that several objects hold, the linker keeps the first.
 set(instruction_sets baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND instruction_sets avx2)
-  if(KP_CPU_AVX2X16)
-    list(APPEND instruction_sets avx2x16)
-  else()
-    list(APPEND instruction_sets avx512)
+foreach(isa IN ITEMS neon avx2 avx2x16 avx512)
+  if(isa IN_LIST KP_CPU_ISAS)
+    list(APPEND instruction_sets ${isa})
   endif()
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  list(APPEND instruction_sets neon)
-endif()
+endforeach()
+foreach(isa IN LISTS KP_CPU_ISAS)
+  if(NOT isa IN_LIST instruction_sets)
+    message(FATAL_ERROR "KP_CPU_ISAS names '${isa}', which is not an instruction set")
+  endif()
+endforeach()
 
 # Only an explicit fma() fuses, so that a loop's body and its tail give the same bits.
 set(kernel_flags -ffp-contract=off -fno-math-errno)

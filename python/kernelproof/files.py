@@ -3,12 +3,44 @@
 import importlib.machinery
 import importlib.util
 import os
+import secrets
+import shutil
 import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
 from kernelproof.errors import UsageError
+
+
+def real_path(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # unlike Path.resolve, it tolerates a loop of links
+
+
+@contextmanager
+def hidden_beside(path: Path) -> Iterator[tuple[Path, Path]]:
+    """An unused name on `path`'s file system, and the place that `path` leads to.
+
+    Whatever has the name at the end is removed.
+    """
+    place = real_path(path)
+    place.parent.mkdir(parents=True, exist_ok=True)
+    partial = place.with_name(f".{place.name[:40]}.partial-{secrets.token_hex(4)}")
+    try:
+        yield partial, place
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def flush_to_disk(path: Path) -> None:
+    """Before a rename, so that a power cut cannot leave the final name on empty files."""
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
@@ -17,14 +49,10 @@ def write_whole(path: Path, content: str | bytes) -> None:
         if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
             path.write_bytes(data)
             return
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
+        with hidden_beside(path) as (partial, place):
             partial.write_bytes(data)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+            flush_to_disk(partial)
+            partial.replace(place)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
 

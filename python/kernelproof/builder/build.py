@@ -1,20 +1,20 @@
 """Builds and stages targets. One that fails does not stop the others."""
 
-import fcntl
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from kernelproof.builder import toolchains
 from kernelproof.builder.recipe import MissingToolchainError, Recipe
-from kernelproof.builder.sources import source_hash
-from kernelproof.builder.stage import check_replaceable, stage
-from kernelproof.builder.wheel import build_wheel, check_build_tools, settings_hash
+from kernelproof.builder.sources import source_files, source_hash
+from kernelproof.builder.stage import stage
+from kernelproof.builder.trees import compiling, only_builder, settings_hash
+from kernelproof.builder.wheel import build_wheel, check_build_tools, pack_wheel
 from kernelproof.errors import BuildError, UsageError
+from kernelproof.files import write_whole
 from kernelproof.prebuilt.find import BACKENDS
 from kernelproof.prebuilt.manifest import FILE_NAME, sha256_of
 from kernelproof.prebuilt.target import Target
@@ -62,7 +62,7 @@ def build(root: Path, recipe: Recipe, prebuilt: Path) -> Outcome:
     start = time.monotonic()
     folder = prebuilt / recipe.target
     try:
-        with _only_builder(root):
+        with only_builder(root):
             built = not _is_current(root, recipe, folder)
             if built:
                 _compile_and_stage(root, recipe, folder)
@@ -72,18 +72,18 @@ def build(root: Path, recipe: Recipe, prebuilt: Path) -> Outcome:
     return Outcome(recipe.backend, recipe.target, status, str(folder), time.monotonic() - start)
 
 
-@contextmanager
-def _only_builder(root: Path) -> Iterator[None]:
-    """Builds share CMake trees, so a second one waits."""
-    (root / "build").mkdir(exist_ok=True)
-    with (root / "build/lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+def pack(root: Path, prebuilt: Path, targets: Sequence[str], folder: Path) -> Path:
+    """Writes a wheel that carries these staged targets, and returns its path."""
+    check_build_tools()
+    with only_builder(root), tempfile.TemporaryDirectory() as scratch:
+        wheel = pack_wheel(root, prebuilt, targets, Path(scratch))
+        write_whole(folder / wheel.name, wheel.read_bytes())
+    return folder / wheel.name
 
 
 def _receipt(root: Path, recipe: Recipe, folder: Path) -> Path:
     """A file that exists if these settings gave the folder's manifest."""
-    name = f"{settings_hash(root, recipe)}-{sha256_of(folder / FILE_NAME)[:16]}.staged"
+    name = f"{settings_hash(recipe)}-{sha256_of(folder / FILE_NAME)[:16]}.staged"
     return root / "build" / recipe.target / name
 
 
@@ -97,11 +97,11 @@ def _is_current(root: Path, recipe: Recipe, folder: Path) -> bool:
 
 def _compile_and_stage(root: Path, recipe: Recipe, folder: Path) -> None:
     check_build_tools()
-    check_replaceable(folder)
     with tempfile.TemporaryDirectory() as scratch:
-        sources = source_hash(root, recipe.backend)
-        wheel = build_wheel(root, recipe, Path(scratch))
-        if sources != source_hash(root, recipe.backend):
+        sources = source_files(root, recipe.backend)
+        with compiling(root, sources):
+            wheel = build_wheel(root, recipe, Path(scratch))
+        if sources != source_files(root, recipe.backend):
             raise BuildError("the sources changed while they were compiled. Build again.")
         stage(wheel, folder)
     _receipt(root, recipe, folder).touch()

@@ -2,11 +2,11 @@
 
 import ctypes
 import os
-import shutil
 import zipfile
 from pathlib import Path, PurePosixPath
 
 from kernelproof.errors import BuildError
+from kernelproof.files import flush_to_disk, hidden_beside
 from kernelproof.prebuilt.manifest import FILE_NAME
 from kernelproof.prebuilt.target import Target
 
@@ -14,25 +14,24 @@ _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
 
-def check_replaceable(folder: Path) -> None:
-    ours = (folder / FILE_NAME).exists() or (folder.is_dir() and not any(folder.iterdir()))
-    if folder.exists() and not ours:
-        raise BuildError(
-            f"{folder} has no {FILE_NAME}, so it may hold someone else's files. Move or remove it."
-        )
-
-
-def stage(wheel: Path, folder: Path) -> Target:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    fresh = folder.with_name(f".{folder.name}.new")
-    shutil.rmtree(fresh, ignore_errors=True)
-    try:
-        _extract(wheel, PurePosixPath("kernelproof/staged", folder.name), fresh)
+def stage(wheel: Path, folder: Path) -> None:
+    inside = PurePosixPath("kernelproof/staged", folder.name)
+    with hidden_beside(folder) as (fresh, place):
+        _extract(wheel, inside, fresh)
         Target.at(fresh).check_files()
-        _swap_in(fresh, folder.resolve() if folder.is_symlink() else folder)
-    finally:
-        shutil.rmtree(fresh, ignore_errors=True)
-    return Target.at(folder)
+        _check_replaceable(place, fresh)
+        flush_to_disk(fresh)
+        _swap_in(fresh, place)
+
+
+def _check_replaceable(folder: Path, fresh: Path) -> None:
+    if folder.exists() and not (folder / FILE_NAME).exists():
+        for path in folder.iterdir():
+            if not (fresh / path.name).exists():
+                raise BuildError(
+                    f"{folder} has no {FILE_NAME}, and its {path.name} is not of this build. "
+                    "Move or remove it."
+                )
 
 
 def _extract(wheel: Path, inside: PurePosixPath, folder: Path) -> None:
@@ -51,8 +50,7 @@ def _swap_in(fresh: Path, folder: Path) -> None:
         fresh.rename(folder)
     elif not _exchange(fresh, folder):
         # Some network file systems cannot exchange, so the folder is absent for an instant.
-        aside = fresh.with_suffix(".old")
-        shutil.rmtree(aside, ignore_errors=True)
+        aside = fresh.with_name(f"{fresh.name}.old")
         folder.rename(aside)
         try:
             fresh.rename(folder)

@@ -1,6 +1,5 @@
-"""Runs scikit-build-core for one recipe, in a process of its own whose output goes to a log."""
+"""Runs scikit-build-core, in a process of its own whose output goes to a log."""
 
-import hashlib
 import importlib.util
 import json
 import os
@@ -9,11 +8,11 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from dataclasses import asdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernelproof.builder.recipe import MissingToolchainError, Recipe
-from kernelproof.builder.toolchains._host import host_compiler
+from kernelproof.builder.trees import bindings_tree, target_tree
 from kernelproof.errors import BuildError
 
 _BUILD = (
@@ -21,7 +20,8 @@ _BUILD = (
     "build_wheel(sys.argv[1], json.loads(sys.argv[2]))"
 )
 _ERROR = re.compile(
-    r"(error|fatal)\b[^:]{0,12}:|^CMake Error|undefined reference|\w+Error: |Killed|No space left"
+    r"\b(error|fatal)\b[^:/]{0,12}:|^CMake Error|undefined reference|multiple definition"
+    r"|\bld: cannot|\w+Error: |Killed|No space left"
 )
 
 
@@ -45,31 +45,11 @@ def check_build_tools() -> None:
         raise MissingToolchainError(
             f"build tools are missing. Run `pip install {' '.join(absent)}`."
         )
-
-
-def _host_settings(root: Path) -> list[str]:
-    """What CMake reads once and then keeps in its cache."""
-    variables = [os.environ.get(name, "") for name in ("CXX", "CXXFLAGS", "LDFLAGS")]
-    return [str(root), sys.prefix, sys.version, host_compiler(), *variables]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
-
-
-def settings_hash(root: Path, recipe: Recipe) -> str:
-    """Covers all that decides a build but its sources."""
-    return _digest([asdict(recipe), _host_settings(root)])
-
-
-def _tree(path: Path, settings: str) -> Path:
-    """A CMake tree, emptied if it was configured with other settings."""
-    stamp = path / "kernelproof.settings"
-    if not stamp.is_file() or stamp.read_text() != settings:
-        shutil.rmtree(path, ignore_errors=True)
-        path.mkdir(parents=True)
-        stamp.write_text(settings)
-    return path
+    includes = (sysconfig.get_path("include"), sysconfig.get_config_var("INCLUDEPY"))
+    if not any(Path(folder, "Python.h").exists() for folder in includes):
+        raise MissingToolchainError(
+            f"{sys.executable} has no Python.h. Install python3-dev (Debian) or python3-devel."
+        )
 
 
 def first_error(log: str) -> str:
@@ -84,25 +64,37 @@ def first_error(log: str) -> str:
 def build_wheel(root: Path, recipe: Recipe, into: Path) -> Path:
     import pybind11
 
-    trees = root / "build"
     defines = {
         "KP_BACKEND": recipe.backend,
         "KP_TARGET": recipe.target,
         "KP_ARCH": recipe.arch,
-        "KP_BINDINGS_DIR": str(_tree(trees / "bindings", _digest(_host_settings(root)))),
+        "KP_BINDINGS_DIR": str(bindings_tree(root)),
         "pybind11_DIR": pybind11.get_cmake_dir(),
         **recipe.defines,
     }
+    return _run(root, target_tree(root, recipe), defines, into)
+
+
+def pack_wheel(root: Path, prebuilt: Path, targets: Sequence[str], into: Path) -> Path:
+    """A wheel with these staged targets, byte for byte. Nothing is compiled."""
+    tree = root / "build/wheel"
+    shutil.rmtree(tree, ignore_errors=True)
+    defines = {"KP_PREBUILT": str(prebuilt.absolute()), "KP_PACK": ";".join(targets)}
+    return _run(root, tree, defines, into)
+
+
+def _run(root: Path, tree: Path, defines: dict[str, str], into: Path) -> Path:
     settings = {
-        "build-dir": str(_tree(trees / recipe.target, settings_hash(root, recipe))),
+        "build-dir": str(tree.relative_to(root)),  # a template, so the root's braces stay out
         **{f"cmake.define.{name}": value for name, value in defines.items()},
     }
-    log = trees / f"{recipe.target}.log"
+    jobs = {"CMAKE_BUILD_PARALLEL_LEVEL": str(len(os.sched_getaffinity(0)))}
+    log = tree.with_name(f"{tree.name}.log")
     with log.open("w") as output:
         status = subprocess.run(
             [sys.executable, "-c", _BUILD, into, json.dumps(settings)],
             cwd=root,
-            env={**os.environ, "PATH": _search_path(), "NO_COLOR": "1"},
+            env={**jobs, **os.environ, "PATH": _search_path(), "NO_COLOR": "1", "LANGUAGE": "C"},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
