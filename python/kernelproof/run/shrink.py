@@ -1,6 +1,7 @@
 """Reduces a failure to the smallest shape that still fails in the same way."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from kernelproof.verify.trial import Verdict
 
 Shape = tuple[int, ...]
 
-_MOST_TRIALS = 150
+_MOST_TRIALS, _MOST_SECONDS = 150, 60
 _WRONG_ANSWERS = (Status.DRIFT, Status.FAULT, Status.BAD_SHAPE)
 
 
@@ -72,12 +73,14 @@ class Shrinker:
 
     def shrink(self, case: Case, row: Row) -> Case:
         """The smallest case that was found to fail. It is noted in the row, if it is another."""
-        smallest = case
+        smallest, deadline = case, time.monotonic() + _MOST_SECONDS
 
         def fails(shape: Shape) -> bool:
             nonlocal smallest
             candidate = resized(case, shape)
-            found = self._run(candidate) if spec_of(case).allows(candidate) else None
+            if time.monotonic() > deadline or not spec_of(case).allows(candidate):
+                return False
+            found = self._run(candidate)
             if found is None or found.status is not row.status or "spec_error" in found.extra:
                 return False
             smallest = candidate

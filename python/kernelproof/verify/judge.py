@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelproof.dtypes import FP32, Array
 from kernelproof.specs.expected import Bounded, Exact, Expected
+from kernelproof.verify.pattern import Errors
 
 BIAS_LIMIT = 0.2  # in units of roundoff; docs/bounds.md derives these four
 BIAS_LEAST_ROWS = 256
@@ -24,7 +25,7 @@ class Judgement:
     margin: float = 0.0
     share: float = 0.0  # of its bound that the worst element's error takes
     bias: float | None = None
-    wrong: Array | None = None  # which elements are out of bounds, if any is
+    errors: Errors | None = None  # if there is a complaint
     complaint: str = ""
 
 
@@ -49,8 +50,10 @@ def _judge_exact(name: str, bits: Array, expected: Exact) -> Judgement:
     wrong = bits != expected.bits
     if not wrong.any():
         return Judgement()
-    got, value = expected.dtype.decode(bits[wrong]), expected.dtype.decode(expected.bits[wrong])
-    error = np.abs(got.astype(np.float64) - value)
+    both = [expected.dtype.decode(each).astype(np.float64) for each in (bits, expected.bits)]
+    errors = Errors(both[0], both[1], np.zeros(wrong.shape), wrong, expected.axes)
+    got, value = errors.got[wrong], errors.value[wrong]
+    error = np.abs(got - value)
 
     # Bits may differ where values do not, as for -0. A failure's margin is still above 0.
     worst = max(_finite(error.max()), sys.float_info.min)
@@ -59,7 +62,7 @@ def _judge_exact(name: str, bits: Array, expected: Exact) -> Judgement:
         f"{value[0]:.10g}; {wrong.sum()} of {wrong.size} elements differ"
     )
     relative = _finite(np.max(error / np.abs(value), where=value != 0, initial=0))
-    return Judgement(worst, relative, 0.0, worst, _LARGEST, None, wrong, complaint)
+    return Judgement(worst, relative, 0.0, worst, _LARGEST, None, errors, complaint)
 
 
 def _errors(got: Array, expected: Bounded, bound: Array) -> Array:
@@ -94,7 +97,6 @@ def _judge_bounded(name: str, got: Array, expected: Bounded, slack: float) -> Ju
         bias=_bias(got, expected),
     )
     if wrong.any():
-        judgement.wrong = wrong
         judgement.complaint = (
             f"{_place(name, worst, value.shape)} is {got.flat[worst]:.9g}, expected "
             f"{value.flat[worst]:.9g}: error {worst_error:.3g}, bound {worst_bound:.3g}; "
@@ -106,17 +108,22 @@ def _judge_bounded(name: str, got: Array, expected: Bounded, slack: float) -> Ju
             f"{'; ' if wrong.any() else ''}{name} has a bias {direction}: its mean error is "
             f"{judgement.bias:+.2f} units of roundoff, and the limit is {BIAS_LIMIT * slack:g}"
         )
+    if judgement.complaint:
+        judgement.errors = Errors(got, value, bound, wrong, expected.axes)
     return judgement
 
 
 def _bias(got: Array, expected: Bounded) -> float | None:
     """The mean error away from zero, or None if too little is rounded for it to mean anything."""
     value, scale = expected.value, expected.bias_scale
-    if scale is None or expected.dtype == FP32 or value.size < BIAS_LEAST_ROWS * value.shape[-1]:
+    if scale is None or expected.dtype == FP32 or value.size < BIAS_LEAST_ELEMENTS:
+        return None
+    least_rows = BIAS_LEAST_ROWS if expected.rows_round_alike else 1
+    if value.size < least_rows * value.shape[-1]:
         return None
     counted = (scale > 0) & (np.abs(value) >= np.maximum(scale / 2, BIAS_LEAST_SIZE))
     counted &= np.isfinite(got) & np.isfinite(value)
-    if counted.any(-1).sum() < BIAS_LEAST_ROWS or counted.sum() < BIAS_LEAST_ELEMENTS:
+    if counted.any(-1).sum() < least_rows or counted.sum() < BIAS_LEAST_ELEMENTS:
         return None
     outward = np.sign(value) * (got - value) / scale
     return float(np.mean(outward, where=counted) / expected.dtype.unit_roundoff)

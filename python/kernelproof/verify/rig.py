@@ -23,6 +23,7 @@ class Attempt:
     outputs: dict[str, Array] = field(default_factory=dict)
     returned: Any = None
     error: Exception | None = None
+    broke_the_device: bool = False
     faults: list[str] = field(default_factory=list)
 
 
@@ -90,7 +91,7 @@ class Rig:
                 attempt.outputs |= aftermath.outputs
                 attempt.faults += [aftermath.damage] if aftermath.damage else []
         except Exception as error:  # after a failed launch, a device may refuse every copy
-            attempt.error = attempt.error or error
+            attempt.error, attempt.broke_the_device = attempt.error or error, True
         return attempt
 
     def untouched(self, name: str, bits: Array) -> Array:

@@ -1,6 +1,7 @@
 """Runs one case on one implementation and gives its verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,13 +11,13 @@ from kernelproof.device.base import UnsupportedError
 from kernelproof.impls.base import Impl
 from kernelproof.row import Status
 from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, Case
-from kernelproof.specs.expected import Exact, Expected
+from kernelproof.specs.expected import Bounded, Exact, Expected
 from kernelproof.specs.operand import Operand, Role
-from kernelproof.specs.spec import Spec
+from kernelproof.specs.spec import Arguments, Results, Spec
 from kernelproof.verify.judge import Judgement, judge
 from kernelproof.verify.rig import FINITE_POISON, NAN_POISON, Attempt, Rig
 
-_CLEAN_REFUSALS = (ValueError, TypeError, IndexError)
+_LONGEST_MESSAGE = 1000
 
 
 @dataclass
@@ -25,27 +26,45 @@ class Verdict:
     detail: str = ""
     judgements: list[Judgement] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)
-    results: Mapping[str, Operand] = field(default_factory=dict)  # if the values were judged
+    results: Results = field(default_factory=dict)  # if the values were judged
 
 
 class _DecidedError(Exception):
     """Ends a trial before its values are judged."""
 
-    def __init__(self, status: Status, detail: str) -> None:
-        self.verdict = Verdict(status, detail)
+    def __init__(self, status: Status, detail: str, **extra: Any) -> None:
+        self.verdict = Verdict(status, detail, extra=extra)
 
 
 def run_trial(spec: Spec, case: Case, impl: Impl, seed: int = 0, slack: float = 1.0) -> Verdict:
     if case.op not in impl.functions:
-        return Verdict(Status.SKIPPED, f"it has no {case.op}")
+        return Verdict(Status.SKIPPED, impl.absence or f"it has no {case.op}")
     try:
         device = impl.device.within(case.setting)
-        with np.errstate(all="ignore"), Rig(device, spec.arguments(case, seed)) as rig:
-            return _Trial(spec, case, impl, rig).run(seed, slack)
+        with np.errstate(all="ignore"):
+            with _blaming_the_spec():
+                arguments = spec.arguments(case, seed)
+            with Rig(device, arguments) as rig:
+                return _Trial(spec, case, impl, rig).run(seed, slack)
     except UnsupportedError as error:
         return Verdict(Status.SKIPPED, str(error))
     except _DecidedError as decided:
         return decided.verdict
+
+
+def _said(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]}"
+
+
+@contextmanager
+def _blaming_the_spec() -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        detail = f"the spec failed, not the kernel: {_said(error)}"
+        raise _DecidedError(Status.LAUNCH_FAIL, detail, spec_error=True) from error
 
 
 @dataclass
@@ -54,26 +73,36 @@ class _Trial:
     case: Case
     impl: Impl
     rig: Rig
+    returned: Any = None  # by the last call
 
     def run(self, seed: int, slack: float) -> Verdict:
+        earlier: Results = {}
         if self.case.setting == AFTER_OTHER_DATA:
-            self._call(FINITE_POISON, self.spec.arguments(self.case, seed + 1))
+            earlier = self._call(FINITE_POISON, self.spec.arguments(self.case, seed + 1))
+        returned_earlier = self.returned
         self.rig.device.take_counters()
         results = self._call(NAN_POISON)
         counters = self.rig.device.take_counters()
+        if earlier:
+            self._check_still_holds(returned_earlier, earlier)
 
-        expected = self.spec.expect(self.case, self.rig.arguments, results)
+        with _blaming_the_spec():
+            expected = self.spec.expect(self.case, self.rig.arguments, results)
+            _check_complete(results, expected)
         _check_shapes(results, expected)
         judgements = {n: judge(n, results[n].bits, expected[n], slack) for n in results}
-        complaints = [self._complaint(name, results[name], j) for name, j in judgements.items()]
         verdict = Verdict(Status.GREEN, "", list(judgements.values()), counters, results)
-        if any(complaints):
-            verdict.status, verdict.detail = Status.DRIFT, "; ".join(filter(None, complaints))
+        if complaints := {name: j for name, j in judgements.items() if j.complaint}:
+            verdict.status = Status.DRIFT
+            self._explain(verdict, complaints)
         elif difference := _first_difference(results, self._call(FINITE_POISON)):
-            verdict.status, verdict.detail = Status.FAULT, difference
+            verdict.status = Status.FAULT
+            verdict.detail = (
+                f"a second call gave {difference}: a race, or a use of memory that holds no input"
+            )
         return verdict
 
-    def _call(self, poison: int, contents: dict[str, Any] | None = None) -> dict[str, Operand]:
+    def _call(self, poison: int, contents: Arguments | None = None) -> dict[str, Operand]:
         """Every array that the call wrote or returned."""
         attempt = self.rig.attempt(self.impl.functions[self.case.op], poison, contents)
         if attempt.faults:
@@ -82,23 +111,27 @@ class _Trial:
             raise self._verdict_on_error(attempt, attempt.error)
         if self.case.refusal is IndexError and self.impl.raises_on_bad_index:
             raise _DecidedError(Status.DRIFT, "it took an index out of range without an IndexError")
-        operands = self.rig.operands
+        operands, self.returned = self.rig.operands, attempt.returned
         written = {name: Operand(operands[name].dtype, b) for name, b in attempt.outputs.items()}
         return written | self._fetch(attempt.returned)
 
     def _verdict_on_error(self, attempt: Attempt, error: Exception) -> Exception:
-        said = f"{type(error).__name__}: {error}"
+        said = _said(error)
         if isinstance(error, UnsupportedError):
             return error
-        if not isinstance(error, (*_CLEAN_REFUSALS, NotImplementedError)):
+        declined = isinstance(error, NotImplementedError)
+        if HARDENING in self.case.tags or self.case.refusal:
+            declined |= isinstance(error, self.impl.refusals)
+        if attempt.broke_the_device:
+            return _DecidedError(Status.LAUNCH_FAIL, said, broke_the_device=True)
+        if not declined:
             return _DecidedError(Status.LAUNCH_FAIL, said)
         for name, bits in attempt.outputs.items():
             if not self.rig.untouched(name, bits).all():
                 return _DecidedError(Status.FAULT, f"it wrote to {name}, and then raised {said}")
         if self.case.refusal and isinstance(error, self.case.refusal):
             return _DecidedError(Status.GREEN, f"refused, as it may be: {said}")
-        declined = HARDENING in self.case.tags or isinstance(error, NotImplementedError)
-        return _DecidedError(Status.REJECTED if declined else Status.LAUNCH_FAIL, said)
+        return _DecidedError(Status.REJECTED, said)
 
     def _fetch(self, returned: Any) -> dict[str, Operand]:
         names = self.spec.returns
@@ -110,15 +143,43 @@ class _Trial:
         except TypeError as error:
             raise _DecidedError(Status.BAD_SHAPE, f"it returned {error}") from error
 
-    def _complaint(self, name: str, result: Operand, judgement: Judgement) -> str:
-        operand = self.rig.operands.get(name)
-        if judgement.wrong is None or operand is None or operand.role is not Role.WRITTEN:
-            return judgement.complaint
-        unwritten = (self.rig.untouched(name, result.bits) & judgement.wrong).sum()
-        return judgement.complaint + (f", and {unwritten} were never written" if unwritten else "")
+    def _check_still_holds(self, returned: Any, results: Results) -> None:
+        """A returned array is the caller's, unless it is an output that the caller passed."""
+        if all(operand.role is Role.READ for operand in self.rig.operands.values()):
+            if difference := _first_difference(self._fetch(returned), results):
+                raise _DecidedError(
+                    Status.FAULT, f"a later call reused the arrays that it returned: {difference}"
+                )
+
+    def _explain(self, verdict: Verdict, complaints: Mapping[str, Judgement]) -> None:
+        details = []
+        for name, judgement in list(complaints.items())[:3]:
+            errors, pattern = judgement.errors, ""
+            assert errors is not None
+            if errors.wrong.any():
+                if name in self.rig.operands:
+                    errors.unwritten = self.rig.untouched(name, verdict.results[name].bits)
+                pattern = errors.pattern()
+            details.append(judgement.complaint + (f" ({pattern})" if pattern else ""))
+            verdict.extra.setdefault("pattern", pattern)
+            heat_map = {
+                "output": name,
+                "shape": list(errors.wrong.shape),
+                "rows": errors.heat_map(),
+            }
+            verdict.extra.setdefault("heat_map", heat_map)
+        verdict.detail = "; ".join(details)
 
 
-def _check_shapes(results: Mapping[str, Operand], expected: Mapping[str, Expected]) -> None:
+def _check_complete(results: Results, expected: Mapping[str, Expected]) -> None:
+    """Else a slip in a spec would leave an output unjudged."""
+    if not results or results.keys() != expected.keys():
+        raise ValueError(f"it expects {list(expected)}, and the op's outputs are {list(results)}")
+    if not all(isinstance(due, Bounded | Exact) for due in expected.values()):
+        raise TypeError("expect() must give a Bounded or an Exact for each output")
+
+
+def _check_shapes(results: Results, expected: Mapping[str, Expected]) -> None:
     for name, result in results.items():
         due = expected[name]
         shape = (due.bits if isinstance(due, Exact) else due.value).shape
@@ -130,15 +191,12 @@ def _check_shapes(results: Mapping[str, Operand], expected: Mapping[str, Expecte
             )
 
 
-def _first_difference(first: Mapping[str, Operand], second: Mapping[str, Operand]) -> str:
+def _first_difference(first: Results, second: Results) -> str:
     for name, result in first.items():
         again = second[name]
         if (result.dtype, result.shape) != (again.dtype, again.shape):
-            return f"a second call gave {name} another shape or dtype"
+            return f"{name} another shape or dtype"
         if not np.array_equal(result.bits, again.bits):
             places = np.argwhere(result.bits != again.bits)
-            return (
-                f"a second call gave other bits in {len(places)} elements, first at "
-                f"{name}{places[0].tolist()}: a race, or a use of memory that holds no input"
-            )
+            return f"other bits in {len(places)} elements, first at {name}{places[0].tolist()}"
     return ""

@@ -1,0 +1,87 @@
+"""Memory seen as torch tensors, on any of torch's devices."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from kernelproof.device.base import Allocation, Device, UnsupportedError
+from kernelproof.device.host import cpu_name, lazy_bytes
+from kernelproof.dtypes import Array, DType, dtype_named
+from kernelproof.errors import DeviceError
+
+
+def _torch_dtype(dtype: DType) -> Any:
+    if not hasattr(torch, dtype.library_name):
+        raise UnsupportedError(f"torch {torch.__version__} has no {dtype.library_name}")
+    return getattr(torch, dtype.library_name)
+
+
+class _TensorAllocation(Allocation):
+    def __init__(self, size: int, device: Any) -> None:
+        if device.type == "cpu":
+            self.memory = torch.from_numpy(lazy_bytes(size))
+        else:
+            try:
+                self.memory = torch.empty(size, dtype=torch.uint8, device=device)
+            except RuntimeError as error:
+                if "out of memory" not in str(error):
+                    raise
+                raise UnsupportedError(f"{device} has no room for {size >> 20} MiB") from error
+        self.address = self.memory.data_ptr()
+
+    def write(self, offset: int, data: Array) -> None:
+        self.memory[offset : offset + data.size].copy_(torch.from_numpy(data))
+
+    def read(self, offset: int, into: Array) -> None:
+        torch.from_numpy(into).copy_(self.memory[offset : offset + into.size])
+
+    def array(
+        self, offset: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> Any:
+        if min(strides, default=0) < 0:
+            raise UnsupportedError("a torch tensor cannot have a negative stride")
+        elements = self.memory.view(_torch_dtype(dtype))
+        return elements.as_strided(shape, strides, offset // dtype.itemsize)
+
+    def free(self) -> None:
+        del self.memory
+
+
+class Tensors(Device):
+    def __init__(self, device: Any = "cpu") -> None:
+        try:
+            self.device = torch.empty(1, device=device).device
+        except Exception as error:  # torch raises several kinds, AssertionError among them
+            cause = str(error).partition("\n")[0]
+            raise DeviceError(f"torch cannot use the device {device!r}: {cause}") from error
+        if self.device.type == "meta":
+            raise DeviceError("the meta device holds no values to verify")
+        self._runtime = getattr(torch, self.device.type) if self.device.type != "cpu" else None
+        self.name = cpu_name()
+        if self._runtime:
+            self._runtime.set_device(self.device)
+            self.name = self._runtime.get_device_name(self.device)
+
+    def allocate(self, size: int) -> Allocation:
+        return _TensorAllocation(size, self.device)
+
+    def fetch(self, array: Any) -> tuple[DType, Array]:
+        if not isinstance(array, torch.Tensor):
+            raise TypeError(f"a {type(array).__name__}, expected a torch tensor")
+        if array.device != self.device or array.layout != torch.strided:
+            raise TypeError(f"a {array.layout} tensor on {array.device}, expected {self.device}")
+        dtype = dtype_named(str(array.dtype).removeprefix("torch."), array.element_size())
+        flat = torch.empty(array.numel(), dtype=array.dtype, device="cpu")
+        flat.view(array.shape).copy_(array.detach())
+        return dtype, flat.view(torch.uint8).numpy().view(dtype.raw).reshape(tuple(array.shape))
+
+    def dtype_argument(self, dtype: DType) -> Any:
+        return _torch_dtype(dtype)
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        with torch.no_grad():
+            result = call()
+        if self._runtime:
+            self._runtime.synchronize(self.device)
+        return result
