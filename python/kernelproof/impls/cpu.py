@@ -27,6 +27,10 @@ class CpuModules(StagedModules):
         return {"OMP_WAIT_POLICY": "passive"}  # spinning threads would starve the other workers
 
 
+def visible_devices() -> list[str]:
+    return [f"{cpu_name()}, {len(os.sched_getaffinity(0))} threads"]
+
+
 def subjects(targets: list[Target], placement: Placement) -> list[Subject]:
     if set(placement.devices) - {0}:
         raise DeviceError("the cpu back end has only device 0")
