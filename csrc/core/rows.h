@@ -25,6 +25,9 @@ struct Rows {
   KP_INLINE T* at(int64_t row) const {
     char* address = data;
     int axis = 0;
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#pragma unroll 1
+#endif
     for (; axis + 1 < axes; ++axis) {
       address += row % size[axis] * stride[axis];
       row /= size[axis];

@@ -1,0 +1,43 @@
+# The GPU kernels, for any platform. Its compiler is called directly, as CMake knows neither CoreX
+# nor a toolkit that came as wheels. A back end sets these before it includes this file:
+#   KP_GPU_COMPILER, KP_GPU_FLAGS   the command that compiles a .cu file to an object
+#   KP_GPU_RUNTIME                  the library that the objects link to
+include(cmake/modules.cmake)
+
+list(APPEND KP_GPU_FLAGS -std=c++17 -O3)
+
+# The manifest names no folder of this machine.
+set(shown_flags ${KP_GPU_FLAGS})
+list(FILTER shown_flags EXCLUDE REGEX "/")
+list(JOIN shown_flags " " KP_FLAGS)
+
+# Compiles the sources that follow, and sets `result` to their objects.
+function(kp_compile_for_gpu result)
+  set(objects)
+  foreach(source IN LISTS ARGN)
+    cmake_path(GET source STEM stem)
+    set(object "${PROJECT_BINARY_DIR}/${stem}.o")
+    add_custom_command(OUTPUT "${object}"
+      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} "${KP_GPU_COMPILER}" ${KP_GPU_FLAGS}
+        "-DKP_ARCH=${KP_ARCH}" "-I${PROJECT_SOURCE_DIR}/csrc"
+        -MD -MF "${object}.d" -c "${source}" -o "${object}"
+      DEPENDS "${source}"
+      DEPFILE "${object}.d"
+      COMMENT "Compiling ${stem} for ${KP_ARCH}"
+      VERBATIM)
+    list(APPEND objects "${object}")
+  endforeach()
+  set(${result} ${objects} PARENT_SCOPE)
+endfunction()
+
+kp_compile_for_gpu(launcher "${PROJECT_SOURCE_DIR}/csrc/gpu/launch.cu")
+add_library(gpu_launcher STATIC ${launcher})
+set_target_properties(gpu_launcher PROPERTIES LINKER_LANGUAGE CXX)
+target_link_libraries(gpu_launcher INTERFACE ${KP_GPU_RUNTIME})
+
+foreach(family IN LISTS KP_FAMILIES)
+  file(GLOB sources CONFIGURE_DEPENDS "csrc/gpu/kernels/${family}*.cu")
+  kp_compile_for_gpu(objects ${sources})
+  kp_add_module(${family} ${objects} ${launcher})
+  target_link_libraries(xllm_${family} PRIVATE gpu_launcher)
+endforeach()

@@ -1,0 +1,40 @@
+// Starts kernels on a call's own device and stream.
+#pragma once
+
+#include <cstddef>
+
+#include "gpu/platform.h"
+
+namespace kp::gpu {
+
+struct Geometry {
+  dim3 grid, block;
+  size_t shared_bytes = 0;
+};
+
+// Makes the call's device the current one while it lives. Its errors are std::runtime_error.
+class Launcher {
+ public:
+  Launcher(const char* op, const Context& context);
+  ~Launcher();
+  Launcher(const Launcher&) = delete;
+  Launcher& operator=(const Launcher&) = delete;
+
+  template <typename Params>
+  void operator()(void (*kernel)(Params), const Geometry& geometry, Params params) const {
+    start(reinterpret_cast<const void*>(kernel), geometry, &params);
+  }
+
+  // The most that a block of this device can have.
+  size_t shared_bytes() const;
+
+ private:
+  void start(const void* kernel, const Geometry& geometry, void* params) const;
+  void check(KP_RUNTIME(Error_t) status, const char* step) const;
+
+  const char* op_;
+  Context context_;
+  int callers_device_;
+};
+
+}  // namespace kp::gpu

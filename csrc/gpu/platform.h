@@ -1,0 +1,30 @@
+// What differs between CUDA, CoreX and HIP. Each platform's header defines:
+//
+//   KP_RUNTIME(Name)   the runtime's cudaName or hipName
+//   kBackendName, kMemory
+//   shuffle(x, lane), shuffle_xor(x, mask), shuffle_up(x, distance)   within a team
+//   half_to_float(bits), to_half_pair(low, high), to_bfloat_pair(low, high)
+//   fast_exp2(x), fast_reciprocal(x)   within 2 ulp; subnormal results may be 0
+#pragma once
+
+#include <cstdint>
+
+#include "core/backend.h"
+
+#define KP_DEVICE __device__ __forceinline__
+
+namespace kp::gpu {
+
+// Threads exchange values in teams of 32 neighbours. A team is a whole warp or half of one, so
+// neither a kernel nor its launcher needs to know the warp size.
+constexpr int kTeam = 32;
+
+}  // namespace kp::gpu
+
+#if defined(__HIP__)
+#include "gpu/hip/platform.h"
+#elif defined(KP_COREX)
+#include "gpu/corex/platform.h"
+#else
+#include "gpu/cuda/platform.h"
+#endif

@@ -1,0 +1,128 @@
+"""The GPUs of this host, as their driver lists them. `python -m` this prints them as JSON."""
+
+import ctypes
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from pathlib import Path
+
+_NO_DEVICE, _STUB_LIBRARY = 100, 34
+_CAPABILITY_ATTRIBUTES = (75, 76)  # major, minor
+_PROBE_SECONDS = 120
+
+# What a host has if it is meant to have that vendor's device.
+_NODES = {"cuda": ("nvidiactl", "nvidia[0-9]*", "iluvatar[0-9]*"), "hip": ("kfd",)}
+_TOOLS = {"cuda": ("nvidia-smi", "ixsmi"), "hip": ("amd-smi", "rocm-smi")}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    arch: str  # sm_90, gfx942; "" where the driver does not say, as on CoreX
+
+
+@dataclass(frozen=True)
+class Survey:
+    gpus: list[Gpu] = field(default_factory=list)
+    cause: str = ""  # why there are none
+    is_broken: bool = False  # a driver is there, and it does not work
+
+
+class _DriverError(Exception):
+    def __init__(self, cause: str, is_broken: bool) -> None:
+        self.survey = Survey([], cause, is_broken)
+
+
+def _load(*names: str) -> ctypes.CDLL:
+    for name in names:
+        try:
+            return ctypes.CDLL(name)
+        except OSError as error:
+            if not re.match(rf"{re.escape(name)}: .*No such file", str(error)):
+                raise _DriverError(f"cannot load the driver: {error}", True) from error
+    raise _DriverError(f"the loader finds no {names[0]}", False)
+
+
+def _call(driver: ctypes.CDLL, name: str, *arguments: object) -> None:
+    if status := driver[name](*arguments):
+        known = {_NO_DEVICE: " (no device is visible)", _STUB_LIBRARY: " (the driver is a stub)"}
+        cause = f"{name} returned {status}{known.get(status, '')}"
+        raise _DriverError(cause, status not in known)
+
+
+def _cuda_gpus() -> list[Gpu]:
+    driver = _load("libcuda.so.1")
+    number, text = ctypes.c_int(), ctypes.create_string_buffer(256)
+    _call(driver, "cuInit", 0)
+    _call(driver, "cuDeviceGetCount", ctypes.byref(number))
+    gpus = []
+    for index in range(number.value):
+        device, capability = ctypes.c_int(), ""
+        _call(driver, "cuDeviceGet", ctypes.byref(device), index)
+        _call(driver, "cuDeviceGetName", text, len(text), device)
+        for attribute in _CAPABILITY_ATTRIBUTES:
+            _call(driver, "cuDeviceGetAttribute", ctypes.byref(number), attribute, device)
+            capability += str(number.value)
+        name = text.value.decode(errors="replace")
+        gpus.append(Gpu(name, "" if "iluvatar" in name.lower() else f"sm_{capability}"))
+    return gpus
+
+
+def _hip_gpus() -> list[Gpu]:
+    rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
+    names = ["libamdhip64.so", *(f"libamdhip64.so.{major}" for major in (7, 6, 5))]
+    runtime = _load(*names, *(str(rocm / name) for name in names))
+    if hasattr(runtime, "kernelproof_sim_take_findings"):
+        raise _DriverError("the simulator stands in for the runtime", False)
+    count = ctypes.c_int()
+    _call(runtime, "hipGetDeviceCount", ctypes.byref(count))
+    gpus = []
+    for index in range(count.value):
+        # The struct's layout changes between releases. It starts with the name in all of them.
+        properties = ctypes.create_string_buffer(8192)
+        _call(runtime, "hipGetDeviceProperties", properties, index)
+        arch = re.search(rb"gfx[0-9a-f]+", properties.raw[256:])
+        gpus.append(
+            Gpu(properties.value.decode(errors="replace"), arch[0].decode() if arch else "")
+        )
+    return gpus
+
+
+def survey_here(backend: str) -> Survey:
+    """Starts the driver in this process, which is right where the process uses the GPU anyway."""
+    try:
+        gpus = _cuda_gpus() if backend == "cuda" else _hip_gpus()
+    except _DriverError as error:
+        return error.survey
+    except AttributeError as error:
+        return Survey([], f"the driver is incomplete: {error}", True)
+    return Survey(gpus, "" if gpus else "the driver lists no device")
+
+
+@cache
+def survey(backend: str) -> Survey:
+    """Asks in a process of its own, as a broken driver may crash or hang."""
+    command = [sys.executable, "-I", __file__, backend]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=_PROBE_SECONDS, check=False)
+        found = json.loads(done.stdout.splitlines()[-1])
+    except subprocess.TimeoutExpired:
+        return Survey([], f"the driver did not answer in {_PROBE_SECONDS} s", True)
+    except (IndexError, ValueError):
+        return Survey([], f"the driver crashed as it started (status {done.returncode})", True)
+    return Survey([Gpu(**gpu) for gpu in found["gpus"]], found["cause"], found["is_broken"])
+
+
+def signs_of_device(backend: str) -> list[str]:
+    """The vendor's device nodes and driver tools that this host has."""
+    nodes = [str(path) for pattern in _NODES[backend] for path in Path("/dev").glob(pattern)]
+    return sorted(nodes) + [path for tool in _TOOLS[backend] if (path := shutil.which(tool))]
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(asdict(survey_here(sys.argv[1]))))
