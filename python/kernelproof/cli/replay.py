@@ -1,31 +1,92 @@
-"""Run one case again, and show all that is known of it.
+"""Run one case again, show all that is known of it, and shrink it if it fails.
 
 Each row of a report holds the command that replays it.
 """
 
 import argparse
+import contextlib
+import math
+import re
+import tempfile
+from pathlib import Path
 
-from kernelproof.cli import _arguments, _foreign
+from kernelproof.cli import _arguments, _cases, _foreign
 from kernelproof.cli._subjects import one_subject
+from kernelproof.errors import UsageError
+from kernelproof.files import check_writable, write_whole
 from kernelproof.report.terminal import describe
 from kernelproof.report.text import table
-from kernelproof.row import exit_status
+from kernelproof.row import Row, Status, exit_status
 from kernelproof.run.pool import run_cases
-from kernelproof.run.select import case_named, every_case
+from kernelproof.run.select import case_named
+from kernelproof.run.shrink import Shrinker, resized
+from kernelproof.specs.case import Case
+from kernelproof.specs.lookup import spec_of
+from kernelproof.verify import outputs
+from kernelproof.verify.archive import archive
 from kernelproof.verify.rows import Options
+
+_MOST_ELEMENTS = 1 << 31
+_SHADES = str.maketrans("0123456789", "....++**##")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("case", metavar="CASE", help="as `kernelproof list --cases` names it")
+    add = parser.add_argument
+    add("case", metavar="CASE", help="as `kernelproof list --cases` names it")
+    add("--shape", type=_shape, metavar="M,N", help="run it at this shape instead of its own")
+    add("--no-shrink", action="store_true", help="do not look for a smaller shape that fails")
+    add(
+        "--save",
+        type=_arguments.path,
+        nargs="?",
+        const=Path(),
+        metavar="F.npz",
+        help="write its inputs, outputs and bounds, for a bug report (default: CASE.npz)",
+    )
     _arguments.add_target_flags(parser)
     _foreign.add_arguments(parser)
+    _cases.add_source_flags(parser)
     _arguments.add_trial_flags(parser)
 
 
+def _shape(text: str) -> tuple[int, ...]:
+    return tuple(map(_arguments.natural, _arguments.words(text)))
+
+
 def run(args: argparse.Namespace) -> int:
-    subject = one_subject(args)
-    case = case_named(args.case, subject.own_cases(every_case(subject.settings)))
-    [row] = run_cases(subject, [case], Options(args.seed, args.slack, args.timeout))
+    subject, options = one_subject(args), Options(args.seed, args.slack, args.timeout)
+    case = case_named(args.case, _cases.known_cases(args, subject))
+    case = _at_shape(case, args.shape) if args.shape else case
+    if (save := args.save) and save.is_dir():
+        save /= re.sub(r"[^\w.@-]", "-", case.name) + ".npz"
+    if save:
+        check_writable(save)
+
+    with tempfile.TemporaryDirectory(prefix="kernelproof-") as folder:
+        subject.keeps_outputs_in = Path(folder) if save else None
+        [row] = run_cases(subject, [case], options)
+        results, subject.keeps_outputs_in = outputs.kept(Path(folder), case), None
+    if row.failed and row.device and row.status is not Status.TIMEOUT and not args.no_shrink:
+        with contextlib.closing(Shrinker(subject, options, most_restarts=20)) as shrinker:
+            shrinker.shrink(case, row)
+    _show(case, row)
+    if save and "spec_error" not in row.extra:
+        about = {"status": row.status, "detail": row.detail, "replay": row.replay}
+        write_whole(save, archive(spec_of(case), case, args.seed, results, **about))
+        print(f"Saved: {save}")
+    return exit_status([row])
+
+
+def _at_shape(case: Case, shape: tuple[int, ...]) -> Case:
+    changed = resized(case, shape)
+    if len(shape) != len(case.shape) or not spec_of(case).allows(changed):
+        raise UsageError(f"{case.name} cannot have the shape {list(shape)}: it is {list(case.shape)}")
+    if max(*shape, math.prod(shape)) > max(_MOST_ELEMENTS, math.prod(case.shape)):
+        raise UsageError(f"--shape is over the limit of {_MOST_ELEMENTS} elements")
+    return changed
+
+
+def _show(case: Case, row: Row) -> None:
     facts = {
         "ran on": f"{row.ran_on}: {row.device}",
         "parameters": dict(case.params),
@@ -33,8 +94,10 @@ def run(args: argparse.Namespace) -> int:
         "largest error": f"{row.max_abs_diff:.3g}",
         "bound at the worst element": f"{row.atol:.3g}",
         "margin": f"{row.margin:.3g}",
-        **row.extra,
+        **{key: value for key, value in row.extra.items() if key not in ("heat_map", "smallest")},
     }
     print(describe(row))
-    print(table(["", ""], [fact for fact in facts.items() if fact[1] not in ({}, [])], left=2))
-    return exit_status([row])
+    print(table(["", ""], [fact for fact in facts.items() if fact[1] not in ({}, [], "")], left=2))
+    if heat_map := row.extra.get("heat_map"):
+        print(f"\n{heat_map['output']} {heat_map['shape']}: . within its bound, + * # ever further out")
+        print(*(line.translate(_SHADES) for line in heat_map["rows"]), sep="\n")

@@ -1,12 +1,19 @@
 """Which cases a run holds."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from pathlib import Path
 
 from kernelproof.errors import UsageError
 from kernelproof.specs import all_specs
-from kernelproof.specs.case import AFTER_OTHER_DATA, SETTINGS, Case
+from kernelproof.specs.case import AFTER_OTHER_DATA, QUICK, SETTINGS, Case
+from kernelproof.specs.lookup import specs_in
+from kernelproof.specs.model_config import one_rank, read_model
+from kernelproof.specs.models import Model
+from kernelproof.specs.spec import Spec
 
 SUITES = ("quick", "full")
 
@@ -19,9 +26,48 @@ class Selection:
     names: frozenset[str] | None = None  # exactly these cases, from any suite
 
 
-def every_case(settings: Sequence[str] = ()) -> list[Case]:
+@dataclass(frozen=True)
+class Source:
+    """Where the cases come from, if not from this package's own lists."""
+
+    spec_file: Path | None = None
+    model: Path | None = None
+    ranks: int | None = None
+
+    def flags(self) -> tuple[str, ...]:
+        paths = {"--spec": self.spec_file, "--model": self.model}
+        named = [(flag, str(path.absolute())) for flag, path in paths.items() if path]
+        named += [("--tp", str(self.ranks))] * bool(self.ranks)
+        return tuple(word for pair in named for word in pair)
+
+
+def every_case(settings: Sequence[str] = (), source: Source | None = None) -> list[Case]:
     """Of all suites, with those that are tagged for it repeated in each setting."""
-    return in_settings((case for spec in all_specs().values() for case in spec.cases()), settings)
+    source, model = source or Source(), None
+    if source.ranks is not None and not (source.model and source.ranks):
+        raise UsageError("--tp needs --model, and 1 rank or more")
+    if source.model:
+        model = one_rank(read_model(source.model), source.ranks or 1)
+    file = str(source.spec_file.absolute()) if source.spec_file else ""
+    specs = specs_in(file) if file else all_specs()
+    cases = [case for spec in specs.values() for case in cases_of(spec, model)]
+    if flags := source.flags():
+        cases = [replace(case, spec_file=file, flags=flags) for case in cases]
+    return in_settings(cases, settings)
+
+
+def cases_of(spec: Spec, model: Model | None = None) -> list[Case]:
+    try:
+        cases = list(spec.cases_for(model) if model else spec.cases())
+        name, count = max(Counter(c.name for c in cases).items(), key=itemgetter(1), default=("", 0))
+    except Exception as error:  # the spec may be a user's
+        said = f"{type(error).__name__}: {error}"
+        raise UsageError(f"the spec of {spec.op} cannot list its cases: {said}") from error
+    if count > 1:
+        raise UsageError(f"{count} cases are named {name}. Each needs its own label or dtype.")
+    if model:  # all in the model's own dtype are quick, its prefill too
+        return [replace(c, suites=QUICK) if c.dtype == model.dtype else c for c in cases]
+    return cases
 
 
 def in_settings(cases: Iterable[Case], settings: Sequence[str]) -> list[Case]:

@@ -34,6 +34,14 @@ def model_runs() -> Iterator[tuple[str, int, DType, tuple[str, ...]]]:
         yield "prefill", 512, dtype, FULL
 
 
+def model_row_cases(spec: Spec, name: str, widths: Sequence[int], **params: Any) -> Iterator[Case]:
+    """The first width is the model's main one."""
+    for width in dict.fromkeys(widths):
+        label = name if width == widths[0] else f"{name}-{width}"
+        for run, tokens, dtype, suites in model_runs():
+            yield spec.case(f"{label}-{run}", dtype, (tokens, width), "model", suites=suites, **params)
+
+
 def layout_cases(
     spec: Spec, shape: tuple[int, ...], written: Sequence[str], read: Sequence[str], **params: Any
 ) -> Iterator[Case]:

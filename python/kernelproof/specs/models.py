@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from kernelproof.dtypes import BF16, DType
+
 
 @dataclass(frozen=True)
 class Routing:
@@ -9,6 +11,7 @@ class Routing:
     topk: int
     scoring: str = "softmax"
     has_bias: bool = False
+    renormalize: bool = True
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,18 @@ class Model:
     eps: float
     rotated: int = 0  # the last this many of a head are rotated as neighbours; 0 is all, as NeoX
     routing: Routing | None = None
+    other_mlp_widths: tuple[int, ...] = ()  # of dense layers and shared experts
+    other_norm_widths: tuple[int, ...] = ()  # of heads and latents
+    partial: int = 0  # only the first this many of a head are rotated
+    is_neox: bool = True
+    latent: int = 0  # with `rotated`, the size of the one head that latent attention caches
+    window: int = 0
+    has_sinks: bool = False
+    dtype: DType = BF16
+
+    @property
+    def cached_size(self) -> int:
+        return self.latent + self.rotated if self.latent else self.head_size
 
 
 MODELS = (

@@ -12,7 +12,7 @@ from kernelproof.dtypes import DType
 from kernelproof.specs.case import QUICK, Case
 from kernelproof.specs.expected import Expected
 from kernelproof.specs.layouts import LAYOUTS
-from kernelproof.specs.models import Model
+from kernelproof.specs.models import MODELS, Model
 from kernelproof.specs.operand import Operand
 
 Arguments = dict[str, Any]
@@ -35,6 +35,13 @@ class Spec(ABC):
     @abstractmethod
     def cases(self) -> Iterable[Case]: ...
 
+    def cases_for(self, model: Model) -> Iterable[Case]:
+        """The op at this model's sizes, for `--model`. None if the model does not use it."""
+        return ()
+
+    def model_cases(self) -> Iterable[Case]:
+        return (case for model in MODELS for case in self.cases_for(model))
+
     @abstractmethod
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         """The call's arguments, in positional order: Operands, and plain Python values."""
@@ -48,10 +55,6 @@ class Spec(ABC):
 
     def mutants(self) -> Mutants:
         return Mutants({}, {})
-
-    def cases_for(self, model: Model) -> Iterable[Case]:
-        """The op at this model's sizes, for `--model`. None if the model does not use it."""
-        return ()
 
     def allows(self, case: Case) -> bool:
         """Whether a case is still a valid call, once its shape is changed to shrink it."""

@@ -32,7 +32,7 @@ class Errors:
         places = []
         for axis in range(rank):
             hit = self.wrong.any(tuple(other for other in range(rank) if other != axis))
-            places.append(_where(hit, names[axis], int(self.wrong.sum())))
+            places.append(_where(np.asarray(hit), names[axis], int(self.wrong.sum())))
         return places
 
     def _law(self) -> str:

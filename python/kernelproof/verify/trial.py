@@ -145,11 +145,10 @@ class _Trial:
 
     def _check_still_holds(self, returned: Any, results: Results) -> None:
         """A returned array is the caller's, unless it is an output that the caller passed."""
-        if all(operand.role is Role.READ for operand in self.rig.operands.values()):
-            if difference := _first_difference(self._fetch(returned), results):
-                raise _DecidedError(
-                    Status.FAULT, f"a later call reused the arrays that it returned: {difference}"
-                )
+        only_returns = all(operand.role is Role.READ for operand in self.rig.operands.values())
+        if only_returns and (difference := _first_difference(self._fetch(returned), results)):
+            detail = f"a later call reused the arrays that it returned: {difference}"
+            raise _DecidedError(Status.FAULT, detail)
 
     def _explain(self, verdict: Verdict, complaints: Mapping[str, Judgement]) -> None:
         details = []

@@ -9,7 +9,7 @@ from kernelproof.specs import kinds
 from kernelproof.specs.activation import mutants, reference
 from kernelproof.specs.case import HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Expected
-from kernelproof.specs.models import MODELS
+from kernelproof.specs.models import Model
 from kernelproof.specs.operand import read, written
 from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
 
@@ -35,16 +35,16 @@ class Gated(Spec):
 
     def cases(self) -> Iterator[Case]:
         yield from kinds.row_cases(self, [*kinds.edges(4096), 8448])
-        for model in MODELS:
-            for run, tokens, dtype, suites in kinds.model_runs():
-                shape = (tokens, model.mlp_width)
-                yield self.case(f"{model.name}-{run}", dtype, shape, "model", suites=suites)
+        yield from self.model_cases()
         for dtype in (FP16, BF16):
             yield self.case("every-gate", dtype, (64, 1024), "overflow", data="every-gate")
         for dtype in FLOATS:
             yield self.case("wide-gates", dtype, (7, 343), "overflow", data="wide")
             yield self.case("one-axis", dtype, (200,), "edges")
         yield from kinds.layout_cases(self, (3, 4, 72), ["out"], ["input"])
+
+    def cases_for(self, model: Model) -> Iterator[Case]:
+        return kinds.model_row_cases(self, model.name, [model.mlp_width, *model.other_mlp_widths])
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         gates_and_ups = read(case.dtype, _gates_and_ups(case, rng))

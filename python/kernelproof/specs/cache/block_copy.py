@@ -11,7 +11,7 @@ from kernelproof.specs.cache import mutants
 from kernelproof.specs.cache.contents import contents
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Exact, Expected
-from kernelproof.specs.models import MODELS
+from kernelproof.specs.models import Model
 from kernelproof.specs.operand import Addresses, Role, read
 from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
 
@@ -28,9 +28,7 @@ class BlockCopy(Spec):
             yield self.case("any-bits", dtype, (1, 5, 2048), "nan", HARDENING, data="any-bits")
         for numel, dtype in zip(kinds.edges(8192), itertools.cycle((*FLOATS, UINT8))):
             yield self.case(f"numel-{numel}", dtype, (2, 3, numel), "edges")
-        for model in MODELS:
-            numel = 16 * model.kv_heads * model.head_size
-            yield self.case(model.name, BF16, (2, 4, numel), "model")
+        yield from self.model_cases()
         yield self.case("large", BF16, (8, 33, 16_384), "large", suites=FULL)
         yield self.case("one-source", FP16, (2, 9, 64), "forms", counts=[9])
         yield self.case("idle-sources", FP16, (2, 4, 64), "forms", counts=[0, 3, 0, 0, 1, 0])
@@ -43,6 +41,13 @@ class BlockCopy(Spec):
             yield self.case(
                 f"negative-{name}", FP16, (2, 5, 64), *tags, refusal=IndexError, bad=name
             )
+
+    def cases_for(self, model: Model) -> Iterator[Case]:
+        numel = 16 * model.kv_heads * model.cached_size
+        yield self.case(model.name, model.dtype, (2, 4, numel), "model")
+
+    def allows(self, case: Case) -> bool:
+        return bool(sum(case.params.get("counts", ())) <= case.shape[1])
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         layers, destinations, numel = case.shape
@@ -82,7 +87,7 @@ class BlockCopy(Spec):
             for layer, cache in enumerate(arguments[name].operands):
                 bits = cache.bits.copy()
                 bits[destinations[kept]] = bits[sources[kept]]
-                expected[f"{name}[{layer}]"] = Exact(case.dtype, bits)
+                expected[f"{name}[{layer}]"] = Exact(case.dtype, bits, ("block", "element"))
         return expected
 
     def mutants(self) -> Mutants:

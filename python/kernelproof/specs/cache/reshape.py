@@ -11,7 +11,7 @@ from kernelproof.specs.cache import mutants
 from kernelproof.specs.cache.contents import contents
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Exact, Expected
-from kernelproof.specs.models import MODELS
+from kernelproof.specs.models import Model
 from kernelproof.specs.operand import Role, read
 from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
 
@@ -34,10 +34,7 @@ class ReshapePagedCache(Spec):
             yield self.case(
                 f"block-size-{block_size}", BF16, _SMALL, "edges", block_size=block_size
             )
-        for model in MODELS:
-            for run, tokens, dtype, suites in kinds.model_runs():
-                shape = (tokens, model.kv_heads, model.head_size)
-                yield self.case(f"{model.name}-{run}", dtype, shape, "model", suites=suites)
+        yield from self.model_cases()
         yield self.case("large", BF16, (4100, 8, 128), "large", suites=FULL)
         yield self.case("no-tokens", BF16, (0, 8, 128), "empty")
         yield self.case("many-tokens", FP16, (kinds.GRID_LIMIT + 1, 1, 8), "grid")
@@ -50,6 +47,11 @@ class ReshapePagedCache(Spec):
             )
         written, sources = ["key_cache", "value_cache"], ["keys", "values"]
         yield from kinds.layout_cases(self, (5, 3, 40), written, sources, block_size=4)
+
+    def cases_for(self, model: Model) -> Iterator[Case]:
+        for run, tokens, dtype, suites in kinds.model_runs():
+            shape = (tokens, model.kv_heads, model.cached_size)
+            yield self.case(f"{model.name}-{run}", dtype, shape, "model", suites=suites)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         (tokens, heads, key_size), params = case.shape, case.params
@@ -84,7 +86,7 @@ class ReshapePagedCache(Spec):
             blocks, block_size = cache.shape[:2]
             kept = (slots >= 0) & (slots < blocks * block_size)
             cache[np.divmod(slots[kept], block_size)] = arguments[source].bits[kept]
-            expected[name] = Exact(case.dtype, cache)
+            expected[name] = Exact(case.dtype, cache, ("block", "slot", "head", "column"))
         return expected
 
     def mutants(self) -> Mutants:

@@ -17,7 +17,7 @@ from kernelproof.specs.expected import (
     where_rounding_dominates,
 )
 from kernelproof.specs.faults import Rounding, fp32, nearest, truncated, unrounded
-from kernelproof.specs.models import MODELS
+from kernelproof.specs.models import Model
 from kernelproof.specs.operand import OMITTED, read, written
 from kernelproof.specs.spec import Arguments, Kernel, Mutants, Results, Spec
 
@@ -28,11 +28,7 @@ class MoeCombineResult(Spec):
 
     def cases(self) -> Iterator[Case]:
         yield from kinds.row_cases(self, kinds.edges(4096), topk=3)
-        for model in MODELS:
-            for run, tokens, dtype, suites in kinds.model_runs():
-                if routing := model.routing:
-                    label, shape = f"{model.name}-{run}", (tokens, model.hidden)
-                    yield self.case(label, dtype, shape, "model", suites=suites, topk=routing.topk)
+        yield from self.model_cases()
         for dtype in FLOATS:
             for topk in (1, 2, 4, 5, 8, 9, 16, 17, 40):
                 yield self.case(f"top-{topk}", dtype, (3, 2056), "edges", topk=topk)
@@ -43,6 +39,10 @@ class MoeCombineResult(Spec):
         yield from kinds.layout_cases(
             self, (3, 72), ["out"], ["gemm2", "reduce_weight"], topk=2, out=True
         )
+
+    def cases_for(self, model: Model) -> Iterator[Case]:
+        if routing := model.routing:
+            yield from kinds.model_row_cases(self, model.name, [model.hidden], topk=routing.topk)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         (tokens, width), topk = case.shape, case.params["topk"]

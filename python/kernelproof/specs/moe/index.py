@@ -10,7 +10,7 @@ from kernelproof.dtypes import INT32, INT64, Array
 from kernelproof.specs import faults, kinds
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Exact, Expected
-from kernelproof.specs.models import MODELS
+from kernelproof.specs.models import Model
 from kernelproof.specs.operand import read
 from kernelproof.specs.spec import Arguments, Kernel, Mutants, Results, Spec
 
@@ -36,10 +36,7 @@ class MoeComputeIndex(Spec):
             )
         for experts in (*kinds.edges(1024), 5000, kinds.GRID_LIMIT + 1):
             yield self.case(f"experts-{experts}", INT32, (700,), "edges", experts=experts)
-        for model, tokens in itertools.product(MODELS, (1, 19, 512)):
-            if routing := model.routing:
-                label, shape = f"{model.name}-{tokens}", (tokens * routing.topk,)
-                yield self.case(label, INT32, shape, "model", experts=routing.experts)
+        yield from self.model_cases()
         yield self.case("one-busy-expert", INT32, (70_000,), "grid", *stable, experts=8, busy=5)
         yield self.case("all-padding", INT32, (70,), "padding", HARDENING, experts=8, padding=1)
         yield self.case("no-entries", INT32, (0,), "empty", experts=256)
@@ -49,6 +46,12 @@ class MoeComputeIndex(Spec):
             yield self.case(
                 f"id-{label}", INT64, (70,), *hostile, refusal=IndexError, experts=8, bad=bad
             )
+
+    def cases_for(self, model: Model) -> Iterator[Case]:
+        if routing := model.routing:
+            for tokens in (1, 19, 512):
+                label, shape = f"{model.name}-{tokens}", (tokens * routing.topk,)
+                yield self.case(label, INT32, shape, "model", experts=routing.experts)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         params = case.params

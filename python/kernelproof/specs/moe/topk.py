@@ -10,7 +10,7 @@ from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, Array
 from kernelproof.specs import kinds
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Bounded, Exact, Expected
-from kernelproof.specs.models import MODELS
+from kernelproof.specs.models import Model
 from kernelproof.specs.moe import topk_mutants
 from kernelproof.specs.moe.routing import Routing
 from kernelproof.specs.operand import OMITTED, read
@@ -73,7 +73,7 @@ class MoeFusedTopk(Spec):
                 yield self.case(
                     f"{topk}-of-{experts}", dtype, (9, experts), "edges", topk=topk, **params
                 )
-        yield from self._model_cases()
+        yield from self.model_cases()
         sigmoid: dict[str, Any] = {"scoring": "sigmoid"}
         yield self.case("1024-of-1024", FP32, (3, 1024), "edges", topk=1024)
         yield self.case("saturated", FP32, (9, 64), "ties", HARDENING, data="saturated", **sigmoid)
@@ -85,18 +85,18 @@ class MoeFusedTopk(Spec):
         yield self.case("large", BF16, (4096, 256), "large", suites=FULL)
         yield from kinds.layout_cases(self, (5, 72), [], ["gating_output"])
 
-    def _model_cases(self) -> Iterator[Case]:
-        for model in MODELS:
-            if model.routing is None:
-                continue
-            for run, tokens, dtype, suites in kinds.model_runs():
-                yield self.case(
-                    *(f"{model.name}-{run}", dtype, (tokens, model.routing.experts), "model"),
-                    suites=suites,
-                    topk=model.routing.topk,
-                    scoring=model.routing.scoring,
-                    bias=FP32 if model.routing.has_bias else None,
-                )
+    def cases_for(self, model: Model) -> Iterator[Case]:
+        if routing := model.routing:
+            yield from kinds.model_row_cases(
+                *(self, model.name, [routing.experts]),
+                topk=routing.topk,
+                scoring=routing.scoring,
+                bias=FP32 if routing.has_bias else None,
+                renormalize=routing.renormalize,
+            )
+
+    def allows(self, case: Case) -> bool:
+        return bool(case.params.get("topk", 8) <= case.shape[-1])
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         logits, bias = _logits_and_bias(case, rng)

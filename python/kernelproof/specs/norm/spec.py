@@ -8,7 +8,7 @@ from kernelproof.dtypes import FLOATS, FP16, Array
 from kernelproof.specs import kinds
 from kernelproof.specs.case import HARDENING, Case
 from kernelproof.specs.expected import Bounded, Expected
-from kernelproof.specs.models import MODELS
+from kernelproof.specs.models import Model
 from kernelproof.specs.norm import mutants, reference
 from kernelproof.specs.operand import OMITTED, Role, read, updated, written
 from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
@@ -40,10 +40,7 @@ def _eps(arguments: Arguments, name: str) -> float:
 
 def _shared_cases(spec: Spec) -> Iterator[Case]:
     yield from kinds.row_cases(spec, kinds.edges(16_384))
-    for model in MODELS:
-        for run, tokens, dtype, suites in kinds.model_runs():
-            label, shape = f"{model.name}-{run}", (tokens, model.hidden)
-            yield spec.case(label, dtype, shape, "model", suites=suites, eps=model.eps)
+    yield from spec.model_cases()
     for dtype in FLOATS:
         yield spec.case("per-head", dtype, (2, 3, 5, 128), "model")
         yield spec.case("one-axis", dtype, (200,), "edges")
@@ -64,6 +61,10 @@ class RmsNorm(Spec):
         yield self.case("cut-from-qkv", FP16, (2, 2, 128), "strides", strides=(768, 128, 1))
         for dtype in FLOATS:
             yield self.case("in-place", dtype, (7, 520), "aliasing", HARDENING, in_place=True)
+
+    def cases_for(self, model: Model) -> Iterator[Case]:
+        widths = [model.hidden, *model.other_norm_widths]
+        return kinds.model_row_cases(self, model.name, widths, eps=model.eps)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         x = read(case.dtype, _rows(case, rng))
@@ -91,6 +92,9 @@ class FusedAddRmsNorm(Spec):
     def cases(self) -> Iterator[Case]:
         yield from _shared_cases(self)
         yield from kinds.layout_cases(self, (3, 4, 72), ["input", "residual"], [])
+
+    def cases_for(self, model: Model) -> Iterator[Case]:
+        return kinds.model_row_cases(self, model.name, [model.hidden], eps=model.eps)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         # The two add up to the rows that are wanted, and often differ in sign.

@@ -10,7 +10,7 @@ from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, INT64
 from kernelproof.specs import kinds
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Expected
-from kernelproof.specs.models import MODELS
+from kernelproof.specs.models import Model
 from kernelproof.specs.operand import OMITTED, Operand, read, row_major, updated
 from kernelproof.specs.rope import mutants, reference
 from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
@@ -42,12 +42,7 @@ class RotaryEmbedding(Spec):
         for (style, is_neox), dtype in itertools.product(_STYLES.items(), FLOATS):
             for label, shape, tags, params in self._in_each_style():
                 yield self.case(f"{style}-{label}", dtype, shape, *tags, is_neox=is_neox, **params)
-        for model in MODELS:
-            cut = {"stored_size": model.head_size, "is_neox": False} if model.rotated else {}
-            for run, tokens, dtype, suites in kinds.model_runs():
-                shape = (tokens, model.heads, model.rotated or model.head_size)
-                params = {"key_heads": model.kv_heads, "suites": suites, **cut}
-                yield self.case(f"{model.name}-{run}", dtype, shape, "model", **params)
+        yield from self.model_cases()
         for dtype, heads in zip(itertools.cycle(FLOATS), (1, 7, 9, 17, 33, 65, 129, 1025)):
             yield self.case(f"heads-{heads}", dtype, (3, heads, 32), "edges")
         for dtype in FLOATS:
@@ -65,6 +60,21 @@ class RotaryEmbedding(Spec):
         for layout, dtype in itertools.product(("padded", "ragged", "shifted"), FLOATS):
             layouts, tags = {"cos_sin_cache": layout}, ["strides", HARDENING]
             yield self.case(f"cache-{layout}", dtype, (5, 2, 64), *tags, layouts=layouts)
+
+    def cases_for(self, model: Model) -> Iterator[Case]:
+        params: dict[str, Any] = {"key_heads": model.kv_heads}
+        params |= {"stored_size": model.head_size} if model.rotated else {}
+        params |= {"is_neox": False} if model.rotated or not model.is_neox else {}
+        params |= {"rotated": model.partial} if model.partial else {}
+        for run, tokens, dtype, suites in kinds.model_runs():
+            shape = (tokens, model.heads, model.rotated or model.head_size)
+            yield self.case(f"{model.name}-{run}", dtype, shape, "model", suites=suites, **params)
+
+    def allows(self, case: Case) -> bool:
+        head_size = case.shape[-1]
+        rotated: int = case.params.get("rotated", head_size)
+        fits: bool = 0 < rotated <= head_size <= case.params.get("stored_size", head_size)
+        return fits and rotated % 2 == 0
 
     def _in_each_style(self) -> Iterator[tuple[str, tuple[int, ...], list[str], dict[str, Any]]]:
         yield "plain", (7, 6, 128), [SETTINGS], {}

@@ -1,0 +1,101 @@
+"""What every report says about rows."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
+
+from kernelproof.row import Row, Status, exit_status
+
+_MOST_REASONS = 12
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def grouped(rows: Sequence[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    groups: dict[Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def target_of(row: Row) -> str:
+    return str(row.extra.get("target", row.backend))
+
+
+def share_of(row: Row) -> float:
+    """The worst element's error over its bound."""
+    return float(row.extra.get("share_of_bound", 0))
+
+
+def as_share(share: float) -> str:
+    return "-" if not share else f"{share:.2f}" if share < 100 else ">100"
+
+
+def tally(rows: Sequence[Row]) -> str:
+    counts = Counter(row.status for row in rows)
+    return ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
+
+
+def verdict(rows: Sequence[Row]) -> str:
+    if exit_status(list(rows)) == 0:
+        return f"Passed: {tally(rows)}."
+    reason = "" if any(row.failed for row in rows) else ", as nothing was GREEN"
+    return f"Failed{reason}: {tally(rows)}."
+
+
+def notes_on(row: Row) -> list[str]:
+    """A row's detail and, if it failed, how to see the failure again."""
+    notes = [row.detail]
+    if row.failed:
+        notes.append(row.replay)
+        if smallest := row.extra.get("smallest"):
+            notes.append(f"It still fails at the shape {smallest['shape']}: {smallest['detail']}")
+            notes.append(smallest["replay"])
+    return list(filter(None, notes))
+
+
+def remarks(rows: Sequence[Row]) -> list[str]:
+    """All that qualifies the verdict."""
+    not_judged = [row for row in rows if not row.failed and row.status is not Status.GREEN]
+    said = [
+        f"{len(group)} {status} on {target}: {detail}"
+        for (target, status, detail), group in grouped(
+            not_judged, lambda row: (target_of(row), row.status, row.detail[:100])
+        ).items()
+    ]
+    if len(said) > _MOST_REASONS:
+        more = len(said) - _MOST_REASONS
+        said[_MOST_REASONS:] = [f"... and {more} more reasons, all in the JSON report"]
+    if retired := sorted({device for row in rows for device in row.extra.get("moved_from", ())}):
+        said.append(f"Retired, after failing cases that passed elsewhere: {', '.join(retired)}.")
+    for slack in sorted({row.extra.get("slack", 1) for row in rows} - {1}):
+        said.append(f"Every bound was widened {slack:g} times by --slack.")
+    return said
+
+
+VERSUS_HEADER = ("kernels", "op", "cases", "same values", "elements differ", "by at most", "only one fails")
+
+
+def versus(rows: Sequence[Row]) -> list[tuple[str, ...]]:
+    """For each op that two implementations both computed, how their outputs differ."""
+    by_case = {(target_of(row), row.name): row for row in rows}
+    compared = [row for row in rows if "versus" in row.extra]
+    lines: list[tuple[str, ...]] = []
+    for (target, other, op), group in grouped(
+        compared, lambda row: (target_of(row), row.extra["versus"]["target"], row.family)
+    ).items():
+        figures = [row.extra["versus"] for row in group]
+        elements, differing = (sum(f[key] for f in figures) for key in ("elements", "differing"))
+        own = [row for row in rows if (target_of(row), row.family) == (target, op)]
+        lines.append(
+            (
+                f"{target} against {other}",
+                op,
+                str(len(group)),
+                str(sum(not figure["differing"] for figure in figures)),
+                f"{100 * differing / max(elements, 1):.3g}%",
+                f"{max(figure['max_abs_diff'] for figure in figures):.3g}",
+                str(sum(row.failed != by_case.get((other, row.name), row).failed for row in own)),
+            )
+        )
+    return lines

@@ -1,0 +1,115 @@
+"""The verifier inside your own tests, and the pieces that a `kernelproof.Spec` is made of.
+
+    @pytest.mark.parametrize("check", testing.checks("rms_norm"), ids=str)
+    def test_rms_norm(check):
+        check(my_rms_norm)
+
+The verdicts are those of `kernelproof verify --impl`, but the kernel runs in this process.
+"""
+
+import unittest
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, INT64
+from kernelproof.errors import UsageError
+from kernelproof.impls.base import Impl, Subject
+from kernelproof.impls.foreign.subjects import device_for, foreign_impl
+from kernelproof.report import terminal
+from kernelproof.row import Row, Status, exit_status
+from kernelproof.run.select import Selection, cases_of, in_settings, select
+from kernelproof.specs import all_specs
+from kernelproof.specs.case import Case
+from kernelproof.specs.expected import Bounded, Exact, accumulated, after_rounding
+from kernelproof.specs.kinds import layout_cases, row_cases
+from kernelproof.specs.operand import OMITTED, read, updated, written
+from kernelproof.specs.spec import Kernel, Mutants, Spec
+from kernelproof.verify.rows import Options, Site, make_row
+from kernelproof.verify.trial import run_trial
+
+__all__ = [
+    *("Check", "assert_passes", "checks"),
+    *("BF16", "FLOATS", "FP16", "FP32", "INT32", "INT64", "OMITTED", "read", "updated", "written"),
+    *("Bounded", "Exact", "Mutants", "accumulated", "after_rounding", "layout_cases", "row_cases"),
+]
+
+
+class _Function(Subject):
+    backend, is_ours = "impl", False
+
+    def __init__(self, op: str, kernel: Kernel, arrays: str, device: str) -> None:
+        self.name = getattr(kernel, "__name__", type(kernel).__name__)
+        self._impl = foreign_impl(device_for(arrays, device), {op: kernel})
+        if not self._impl.functions:
+            raise TypeError(f"the kernel is a {type(kernel).__name__}, expected a function")
+
+    def open(self, device: int) -> Impl:
+        return self._impl
+
+    def artifact_sha256(self, op: str) -> str:
+        return ""
+
+    def replay_flags(self) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True)
+class Check:
+    """One case of one op. Its `str` is the case's name."""
+
+    spec: Spec
+    case: Case
+    seed: int = 0
+    slack: float = 1.0
+
+    def __str__(self) -> str:
+        return self.case.name
+
+    def __call__(self, kernel: Kernel, *, arrays: str = "torch", device: str = "cpu") -> Row:
+        """Raises AssertionError for a failure, and skips the test if the case is not judged."""
+        __tracebackhide__ = True
+        row = self._row(_Function(self.case.op, kernel, arrays, device))
+        if row.failed:
+            raise AssertionError(terminal.describe(row))
+        if row.status is not Status.GREEN:
+            raise unittest.SkipTest(f"{row.status}: {row.detail}")
+        return row
+
+    def _row(self, subject: Subject) -> Row:
+        impl, options = subject.open(0), Options(self.seed, self.slack)
+        verdict = run_trial(self.spec, self.case, impl, self.seed, self.slack)
+        row = make_row(self.case, verdict, subject, Site(impl.device.name, impl.ran_on), options)
+        row.replay = ""  # no command can name a function of this process
+        return row
+
+
+def checks(
+    op: str | Spec,
+    *,
+    suite: str = "quick",
+    only: str | Sequence[str] = (),
+    skip: str | Sequence[str] = (),
+    seed: int = 0,
+    slack: float = 1.0,
+) -> list[Check]:
+    """A check for each case of an op, which is one of ours by name or a Spec of your own."""
+    if not isinstance(op, Spec) and op not in all_specs():
+        raise UsageError(f"{op!r} is neither a Spec nor one of {', '.join(all_specs())}")
+    if not 0 < slack < float("inf"):
+        raise UsageError(f"slack is {slack!r}, expected a number above 0")
+    spec = op if isinstance(op, Spec) else all_specs()[op]
+    only, skip = (terms.split(",") if isinstance(terms, str) else terms for terms in (only, skip))
+    cases = select(in_settings(cases_of(spec), ()), Selection(suite, tuple(only), tuple(skip)))
+    return [Check(spec, case, seed, slack) for case in cases]
+
+
+def assert_passes(
+    kernel: Kernel, op: str | Spec | Sequence[Check], *, arrays: str = "torch", device: str = "cpu"
+) -> list[Row]:
+    """Runs an op's quick suite, or the given checks. One must be GREEN, and none may fail."""
+    __tracebackhide__ = True
+    chosen = checks(op) if isinstance(op, str | Spec) else op
+    rows = [check._row(_Function(check.case.op, kernel, arrays, device)) for check in chosen]
+    if exit_status(rows):
+        raise AssertionError(f"{terminal.failures(rows)}\n\n{terminal.summary(rows)}".lstrip())
+    return rows
