@@ -80,7 +80,9 @@ def run(args: argparse.Namespace) -> int:
 def _at_shape(case: Case, shape: tuple[int, ...]) -> Case:
     changed = resized(case, shape)
     if len(shape) != len(case.shape) or not spec_of(case).allows(changed):
-        raise UsageError(f"{case.name} cannot have the shape {list(shape)}: it is {list(case.shape)}")
+        raise UsageError(
+            f"{case.name} cannot have the shape {list(shape)}: it is {list(case.shape)}"
+        )
     if max(*shape, math.prod(shape)) > max(_MOST_ELEMENTS, math.prod(case.shape)):
         raise UsageError(f"--shape is over the limit of {_MOST_ELEMENTS} elements")
     return changed
@@ -99,5 +101,5 @@ def _show(case: Case, row: Row) -> None:
     print(describe(row))
     print(table(["", ""], [fact for fact in facts.items() if fact[1] not in ({}, [], "")], left=2))
     if heat_map := row.extra.get("heat_map"):
-        print(f"\n{heat_map['output']} {heat_map['shape']}: . within its bound, + * # ever further out")
+        print(f"\n{heat_map['output']} {heat_map['shape']}: . is within bounds, + * # ever worse")
         print(*(line.translate(_SHADES) for line in heat_map["rows"]), sep="\n")

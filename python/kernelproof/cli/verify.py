@@ -15,7 +15,7 @@ from kernelproof.impls.base import Subject
 from kernelproof.prebuilt.find import checkout, chosen_folder
 from kernelproof.report.json_file import read_rows
 from kernelproof.report.progress import with_progress
-from kernelproof.report.terminal import target_of
+from kernelproof.report.rows import target_of
 from kernelproof.row import Row, Status, exit_status
 from kernelproof.run.pool import run_cases
 from kernelproof.run.shrink import with_smallest_failures

@@ -36,7 +36,9 @@ class Diff:
         parts = list(map(printable, self.settings))
         for kind in filter(self.changes.__contains__, _KINDS):
             own = self.changes[kind]
-            lines = [(name, _brief(a), _brief(b), (b.detail[:100] if b else "")) for name, a, b in own]
+            lines = [
+                (name, _brief(a), _brief(b), (b.detail[:100] if b else "")) for name, a, b in own
+            ]
             parts += ["", table([kind, "before", "after", ""], lines[:_MOST_LINES], left=4)]
             parts += [f"... and {len(own) - _MOST_LINES} more"] * (len(own) > _MOST_LINES)
         counts = [f"{len(self.changes[kind])} {kind}" for kind in _KINDS if kind in self.changes]

@@ -23,7 +23,9 @@ def junit(rows: Sequence[Row]) -> str:
         _add_suite(root, target, own)
     if exit_status(list(rows)) and not any(row.failed for row in rows):
         # CI would show a run of nothing but skips as a pass.
-        test = _add(_add(root, "testsuite", name="run"), "testcase", classname="run", name="verdict")
+        test = _add(
+            _add(root, "testsuite", name="run"), "testcase", classname="run", name="verdict"
+        )
         _add(test, "failure", message="nothing was GREEN")
     for group in (root, *root):
         for name, tag in (
@@ -40,14 +42,17 @@ def junit(rows: Sequence[Row]) -> str:
 def _add_suite(root: Element, target: str, rows: Sequence[Row]) -> None:
     suite = _add(root, "testsuite", name=target)
     properties = _add(suite, "properties")
-    for name, values in {
+    facts: dict[str, set[object]] = {
         "schema": {SCHEMA},
         "ran_on": {row.ran_on for row in rows},
         "device": {row.device for row in rows},
         "seed": {row.extra.get("seed", "") for row in rows},
         "slack": {row.extra.get("slack", 1.0) for row in rows},
-    }.items():
-        _add(properties, "property", name=name, value=", ".join(sorted(map(str, values - {""}))))
+    }
+    for name, values in facts.items():
+        _add(
+            properties, "property", name=name, value=", ".join(sorted(set(map(str, values)) - {""}))
+        )
     for row in rows:
         test = _add(suite, "testcase", classname=f"{target}.{row.family}", name=row.name)
         if row.failed:

@@ -24,13 +24,26 @@ def merged(rows: Sequence[Row]) -> list[Row]:
             extra = {"target": target}
             status, name = Status.LAUNCH_FAIL, f"{_FAMILY}/{target}"
             kept.append(
-                Row(_FAMILY, name, status, "fp32", [], detail=fault, extra=extra, backend=own[0].backend)
+                Row(
+                    _FAMILY,
+                    name,
+                    status,
+                    "fp32",
+                    [],
+                    detail=fault,
+                    extra=extra,
+                    backend=own[0].backend,
+                )
             )
     return kept
 
 
 def _identity(row: Row) -> tuple[object, ...]:
-    settings = (row.extra.get("seed"), row.extra.get("slack"), "shard" in row.extra and _run_of(row))
+    settings = (
+        row.extra.get("seed"),
+        row.extra.get("slack"),
+        "shard" in row.extra and _run_of(row),
+    )
     return (target_of(row), row.name, row.status, row.artifact_sha256, row.device, *settings)
 
 

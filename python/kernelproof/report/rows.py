@@ -73,7 +73,15 @@ def remarks(rows: Sequence[Row]) -> list[str]:
     return said
 
 
-VERSUS_HEADER = ("kernels", "op", "cases", "same values", "elements differ", "by at most", "only one fails")
+VERSUS_HEADER = (
+    "kernels",
+    "op",
+    "cases",
+    "same values",
+    "elements differ",
+    "by at most",
+    "only one fails",
+)
 
 
 def versus(rows: Sequence[Row]) -> list[tuple[str, ...]]:

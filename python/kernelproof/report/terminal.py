@@ -28,7 +28,7 @@ def describe(row: Row) -> str:
 
 
 def failures(rows: Sequence[Row]) -> str:
-    paragraphs = []
+    paragraphs: list[str] = []
     failed = [row for row in rows if row.failed]
     for (_, op), group in grouped(failed, lambda row: (target_of(row), row.family)).items():
         shown = _telling(group)

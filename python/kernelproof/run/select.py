@@ -59,7 +59,9 @@ def every_case(settings: Sequence[str] = (), source: Source | None = None) -> li
 def cases_of(spec: Spec, model: Model | None = None) -> list[Case]:
     try:
         cases = list(spec.cases_for(model) if model else spec.cases())
-        name, count = max(Counter(c.name for c in cases).items(), key=itemgetter(1), default=("", 0))
+        name, count = max(
+            Counter(c.name for c in cases).items(), key=itemgetter(1), default=("", 0)
+        )
     except Exception as error:  # the spec may be a user's
         said = f"{type(error).__name__}: {error}"
         raise UsageError(f"the spec of {spec.op} cannot list its cases: {said}") from error

@@ -39,7 +39,9 @@ def model_row_cases(spec: Spec, name: str, widths: Sequence[int], **params: Any)
     for width in dict.fromkeys(widths):
         label = name if width == widths[0] else f"{name}-{width}"
         for run, tokens, dtype, suites in model_runs():
-            yield spec.case(f"{label}-{run}", dtype, (tokens, width), "model", suites=suites, **params)
+            yield spec.case(
+                f"{label}-{run}", dtype, (tokens, width), "model", suites=suites, **params
+            )
 
 
 def layout_cases(

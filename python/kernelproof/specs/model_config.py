@@ -118,7 +118,9 @@ def one_rank(model: Model, ranks: int) -> Model:
     """Heads and MLP columns are split. KV heads are repeated where they are fewer than ranks."""
     widths = (model.mlp_width, *model.other_mlp_widths)
     uneven = [f"{model.heads} heads"] * bool(model.heads % ranks)
-    uneven += [f"{model.kv_heads} KV heads"] * bool(model.kv_heads % ranks and ranks % model.kv_heads)
+    uneven += [f"{model.kv_heads} KV heads"] * bool(
+        model.kv_heads % ranks and ranks % model.kv_heads
+    )
     uneven += [f"an MLP width of {width}" for width in widths if width % ranks]
     if uneven:
         raise UsageError(

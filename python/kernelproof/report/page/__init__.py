@@ -106,7 +106,12 @@ def _add_filters(parent: Element, rows: Sequence[Row]) -> None:
 
 
 def _add_case(parent: Element, row: Row) -> None:
-    keys = {"status": str(row.status), "op": row.family, "target": target_of(row), "dtype": row.dtype}
+    keys = {
+        "status": str(row.status),
+        "op": row.family,
+        "target": target_of(row),
+        "dtype": row.dtype,
+    }
     case = _add(parent, "details", css=_mood([row]), **{f"data_{k}": v for k, v in keys.items()})
     line = _add(case, "summary")
     _add(line, "b", str(row.status))
