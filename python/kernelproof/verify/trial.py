@@ -83,7 +83,7 @@ class _Trial:
         self.rig.device.take_counters()
         results = self._call(NAN_POISON)
         counters = self.rig.device.take_counters()
-        if earlier:
+        if earlier and self.rig.device.keeps_results:
             self._check_still_holds(returned_earlier, earlier)
 
         with _blaming_the_spec():
