@@ -25,6 +25,14 @@ Params params_of(Result (*)(const Params&, Rest...));
     static decltype(kp::op)* const variants[] = {KP_FOR_EACH_ISA(KP_VARIANT, op)};      \
     variants[cpu::active_isa()](params, context);                                       \
   }
+// The same for a function that takes only the parameters, and returns a size.
+#define KP_CPU_DISPATCH_QUERY(op)                                                  \
+  KP_FOR_EACH_ISA(KP_DECLARE_VARIANT, op)                                          \
+  int64_t kp::op(const decltype(cpu::params_of(kp::op))& params) {                 \
+    static decltype(kp::op)* const variants[] = {KP_FOR_EACH_ISA(KP_VARIANT, op)}; \
+    return variants[cpu::active_isa()](params);                                    \
+  }
 #else
 #define KP_CPU_DISPATCH(op)
+#define KP_CPU_DISPATCH_QUERY(op)
 #endif

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+int kp::cpu::max_threads() { return omp_get_max_threads(); }
+
 namespace kp::cpu::detail {
 namespace {
 

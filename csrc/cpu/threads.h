@@ -4,6 +4,9 @@
 
 namespace kp::cpu {
 
+// No call uses more threads than this.
+int max_threads();
+
 namespace detail {
 using RangeFunction = void (*)(const void* closure, int64_t begin, int64_t end);
 void run_ranges(int64_t items, int64_t item_bytes, RangeFunction, const void* closure);
