@@ -1,0 +1,3 @@
+from kernelproof.specs.attention.spec import Attention, PagedAttention
+
+SPECS = (Attention(), PagedAttention())

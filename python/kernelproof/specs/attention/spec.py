@@ -1,0 +1,51 @@
+"""The two attention ops. problem.py lists what a case's parameters may be."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from kernelproof.specs.attention import cases, inputs, outcome
+from kernelproof.specs.attention.problem import Problem
+from kernelproof.specs.case import Case
+from kernelproof.specs.expected import Expected
+from kernelproof.specs.spec import Arguments, Results, Spec
+
+
+class _AnyAttention(Spec):
+    def allows(self, case: Case) -> bool:
+        problem = Problem.of(case)
+        if (
+            problem.storage == "fused"
+            and self.op == "attention"
+            and problem.queries != problem.keys
+        ):
+            return False
+        if problem.storage == "v-in-k" and problem.head_size < problem.out_size:
+            return False
+        return problem.heads % problem.group == 0 and problem.head_size % 8 == 0
+
+
+class Attention(_AnyAttention):
+    op = "attention"
+
+    def cases(self) -> Iterator[Case]:
+        return cases.of_attention(self)
+
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        return inputs.contiguous(Problem.of(case), case.dtype, rng)
+
+    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        return outcome.expected(arguments, outcome.contiguous_sequences(arguments), results)
+
+
+class PagedAttention(_AnyAttention):
+    op = "paged_attention"
+
+    def cases(self) -> Iterator[Case]:
+        return cases.of_paged_attention(self)
+
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        return inputs.paged(Problem.of(case), case.dtype, rng)
+
+    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        return outcome.expected(arguments, outcome.paged_sequences(arguments), results)
