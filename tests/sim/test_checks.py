@@ -14,6 +14,7 @@ TWINS = {
     "read_past_end": ("out-of-bounds", 1, 63, "read of 4 bytes is 0 bytes after"),
     "write_before_start": ("out-of-bounds", 0, 0, "write of 4 bytes is 4 bytes before"),
     "shared_past_end": ("out-of-bounds", 0, 63, "shared write"),
+    "shared_into_neighbour": ("out-of-bounds", 0, 63, "offset 256 of a variable of 256 bytes"),
     "local_past_end": ("out-of-bounds", 0, 8, "local read"),
     "misaligned_global": ("misaligned", 0, 0, "global read of 16 bytes"),
     "misaligned_shared": ("misaligned", 0, 0, "shared read of 8 bytes"),
@@ -25,6 +26,7 @@ TWINS = {
     "write_after_read": ("shared-race", 0, 32, "an access by thread (0, 0, 0)"),
     "write_after_write": ("shared-race", 0, 1, "the write by thread (0, 0, 0)"),
     "race_within_warp": ("shared-race", 0, 0, "the write by thread (1, 0, 0)"),
+    "race_behind_volatile": ("shared-race", 0, 0, "the write by thread (1, 0, 0)"),
     "race_across_half_warps": ("shared-race", 0, 0, "the write by thread (16, 0, 0)"),
     "race_with_atomic": ("shared-race", 0, 1, "the write by thread (0, 0, 0)"),
     "blocks_write_one_place": ("write-conflict", 1, 0, "what block (0, 0, 0) wrote"),
@@ -34,6 +36,8 @@ TWINS = {
     "copy_not_awaited": ("async-copy-not-awaited", 0, 0, "thread (63, 0, 0) has waited"),
     "wrong_group_awaited": ("async-copy-not-awaited", 0, 0, "thread (0, 0, 0) has waited"),
     "copy_awaited_without_barrier": ("shared-race", 0, 32, "the write by thread (0, 0, 0)"),
+    "mbarrier_not_awaited": ("shared-race", 0, 32, "the write by thread (0, 0, 0)"),
+    "endless_recursion": ("trap", 0, 0, "the stack overflows"),
     "failed_assertion": ("trap", 1, 63, "in[g] < 128 - faulty"),
 }
 PROGRAM_FAULTS = {

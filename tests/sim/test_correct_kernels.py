@@ -93,6 +93,19 @@ def test_direct_and_indirect_calls(module: Module) -> None:
     assert out.tolist() == [(t - 1000) * [2, -10, -200][t % 3] for t in range(48)]
 
 
+def test_recursion(module: Module) -> None:
+    out = np.empty((2, 40), np.int32)
+    module.launch("recursion", 2, 40, Uninitialised(out))
+    assert (out == np.resize([0, 1, 1, 2, 3, 5, 8, 13, 21, 34, 55], 40)).all()
+
+
+@pytest.mark.parametrize("threads", [32, 64])
+def test_threads_may_wait_for_a_volatile_flag(module: Module, threads: int) -> None:
+    out = np.empty(threads, np.int32)
+    module.launch("volatile_flag", 1, threads, Uninitialised(out))
+    assert (out == 9).all()
+
+
 def test_one_access_may_reach_three_spaces(module: Module) -> None:
     out = np.empty(32, np.int32)
     module.launch("generic_pointers", 1, 32, out, Uninitialised(np.empty(32, np.int32)))

@@ -10,19 +10,11 @@ from typing import Any
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16, finfo
+from ml_dtypes import finfo
 from numpy.typing import NDArray
 
 from kernelproof.sim import Launch, Uninitialised
-from sim.tools import need_module
-
-DTYPES: dict[str, Any] = {
-    "fp32": np.float32,
-    "fp16": np.float16,
-    "bf16": bfloat16,
-    "i8": np.int8,
-    "i32": np.int32,
-}
+from sim.tools import DTYPES, need_module
 
 
 @pytest.fixture(scope="module")

@@ -1,29 +1,27 @@
 """Compiling the tests' CUDA code, and running it on the simulator."""
 
+import fcntl
 import hashlib
 import importlib.util
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
 
-import pytest
+import numpy as np
+from ml_dtypes import bfloat16
 
 from kernelproof.sim import Module
 from kernelproof.sim.ptxas import find_ptxas
+from needs import need
 
 PROGRAMS = Path(__file__).parent / "programs"
 SIMULATED = ("-cudart", "shared", "--compress-mode=none", "-arch=sm_80", "-lineinfo")
-_SCRATCH = tempfile.TemporaryDirectory(prefix="kernelproof-tests-")
-
-
-def need(present: object, what: str) -> None:
-    """CI installs every toolchain, so there a missing one is a failure."""
-    if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+DTYPES = {"fp64": np.float64, "fp32": np.float32, "fp16": np.float16, "bf16": bfloat16}
+DTYPES |= {"i8": np.int8, "i32": np.int32, "i64": np.int64}
+_BUILT = Path(__file__).parents[2] / "build" / "test-programs"
 
 
 def need_module(name: str) -> None:
@@ -38,23 +36,33 @@ def nvcc() -> str:
 
 @cache
 def build(name: str, *flags: str) -> Path:
-    """Compiles a file of `programs`, once for each set of flags."""
-    output = Path(_SCRATCH.name, f"{name}-{hashlib.sha256(repr(flags).encode()).hexdigest()[:8]}")
-    command = [nvcc(), "-std=c++17", *flags, *_link_flags(), PROGRAMS / f"{name}.cu", "-o", output]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
+    """Compiles a file of `programs`. Test processes share the result, as do later runs."""
+    source = PROGRAMS / f"{name}.cu"
+    inputs = [source, flags, nvcc(), Path(nvcc()).stat().st_mtime]
+    inputs += [path.read_text() for path in (source, PROGRAMS / "expect.h")]
+    output = _BUILT / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
+    _BUILT.mkdir(parents=True, exist_ok=True)
+    with output.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not output.exists():
+            partial = output.with_suffix(".partial")
+            command = [nvcc(), "-std=c++17", *flags, *_link_flags(), source, "-o", partial]
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+            assert done.returncode == 0, done.stderr
+            partial.rename(output)
     return output
 
 
-@cache
-def _link_flags() -> tuple[str, ...]:
+def _link_flags() -> list[str]:
     """NVIDIA's wheels have the runtime in `lib`, and under its versioned name only."""
     folder = Path(nvcc()).resolve().parents[1] / "lib"
     runtimes = sorted(folder.glob("libcudart.so.*"))
     if not runtimes:
-        return ()
-    Path(_SCRATCH.name, "libcudart.so").symlink_to(runtimes[0])
-    return ("-L", _SCRATCH.name, "-L", str(folder))
+        return []
+    link = _BUILT / f"libcudart.so.{os.getpid()}"
+    link.symlink_to(runtimes[0])
+    link.replace(_BUILT / "libcudart.so")
+    return ["-L", str(_BUILT), "-L", str(folder)]
 
 
 @cache

@@ -14,8 +14,18 @@ namespace {
 
 // A program that never asks for its launches must not grow without bound.
 constexpr size_t kLaunchesKept = 4096;
+constexpr size_t kRefusalsKept = 20;
 
 }  // namespace
+
+Journal::Journal(std::string log_path) : log_path_(std::move(log_path)) {
+  if (!log_path_.empty()) log("start\n");
+}
+
+void Journal::add_refusal(const std::string& cause) {
+  if (log_path_.empty() || refusals_.size() == kRefusalsKept) return;
+  if (refusals_.insert(cause).second) log("refusal\t" + json_string(cause) + "\n");
+}
 
 void Journal::add(const Finding& finding) {
   const std::string record = "finding\t" + finding.json() + "\n";

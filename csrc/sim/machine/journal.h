@@ -11,14 +11,17 @@
 namespace kernelproof::sim {
 
 // A record is one line of tab-separated fields: "finding" and its JSON; "launch", the JSON of its
-// totals and the JSON of its sites; or "image", its number and its text as a JSON string.
+// totals and the JSON of its sites; or "image", its number and its text as a JSON string. The log
+// also has "start", once for each process, and "refusal" with a JSON string.
 class Journal {
  public:
   // With a path, records are also appended to that file at once, so they outlive a crash.
-  explicit Journal(std::string log_path) : log_path_(std::move(log_path)) {}
+  explicit Journal(std::string log_path);
 
   void add(const Finding& finding);
   void add(LaunchRecord launch);
+  // A call that failed as it would on hardware. The program may have expected that, or not looked.
+  void add_refusal(const std::string& cause);
   // The code that launches refer to, for tools that have more to say about it.
   void add_image(uint64_t id, std::string_view code);
   std::string take_findings();
@@ -30,6 +33,7 @@ class Journal {
   std::string log_path_;
   std::string findings_, new_images_;
   std::set<uint64_t> images_;
+  std::set<std::string> refusals_;
   std::deque<LaunchRecord> launches_;
 };
 

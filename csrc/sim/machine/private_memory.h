@@ -11,10 +11,26 @@ class PrivateMemory {
   PrivateMemory(BlockContext& block, uint32_t bytes_per_thread)
       : block_(block),
         size_(bytes_per_thread),
-        stride_((size_ + kMaxAccessBytes - 1) & -kMaxAccessBytes),
+        stride_(whole_chunks(size_)),
         memory_(stride_ * block.launch.shape.block.volume()) {}
 
   void begin_block() { memory_.forget(); }
+
+  // Gives each thread at least this much, and keeps what it holds.
+  void grow(uint32_t bytes_per_thread) {
+    size_ = std::max(size_, bytes_per_thread);
+    if (size_ <= stride_) return;
+    const size_t stride = 2 * whole_chunks(size_), threads = block_.launch.shape.block.volume();
+    Scratchpad larger(stride * threads);
+    larger.forget();
+    for (size_t chunk = 0; chunk < stride_ * threads; chunk += kMaxAccessBytes) {
+      const size_t moved = chunk / stride_ * stride + chunk % stride_;
+      std::memcpy(larger.at(moved), memory_.at(chunk), kMaxAccessBytes);
+      larger.set_undefined(moved, kMaxAccessBytes, memory_.undefined(chunk, kMaxAccessBytes));
+    }
+    memory_ = std::move(larger);
+    stride_ = stride;
+  }
 
   void load(const Access& access, Payload& payload) {
     const Access valid = within_bounds(block_, access, size_, "local read");
@@ -39,13 +55,16 @@ class PrivateMemory {
   }
 
  private:
+  static size_t whole_chunks(size_t bytes) {
+    return (bytes + kMaxAccessBytes - 1) & -size_t{kMaxAccessBytes};
+  }
   size_t place(const Access& access, int lane) const {
     return (access.first_thread + lane) * stride_ + access.address[lane];
   }
 
   BlockContext& block_;
-  const uint32_t size_;
-  const size_t stride_;
+  uint32_t size_;
+  size_t stride_;
   Scratchpad memory_;
 };
 

@@ -131,7 +131,7 @@ void RaceDetector::report(const Access& access, int lane, const char* verb, cons
     file(FindingKind::AsyncCopyNotAwaited,
          text({what, "comes before ", who, " has waited for its asynchronous copy at ",
                launch.listing.locate(cell.write_site)}));
-  } else if (other == cell.write && other != cell.reads[0]) {
+  } else if (other == cell.write) {
     file(FindingKind::SharedRace, text({what, "is not synchronised with the write by ", who, " at ",
                                         launch.listing.locate(cell.write_site)}));
   } else {

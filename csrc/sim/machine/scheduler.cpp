@@ -83,8 +83,11 @@ class Worker {
       idle_.splice(idle_.end(), fresh);
     }
     Slot& slot = idle_.front();
-    if ((slot.context.index = grid_.next_block++) >= grid_.blocks) return false;
-    ++grid_.resident;
+    if (++grid_.resident > grid_.max_resident ||
+        (slot.context.index = grid_.next_block++) >= grid_.blocks) {
+      --grid_.resident;
+      return false;
+    }
     slot.context.acquired = false;
     slot.executed = 0;
     slot.runner->begin();
@@ -125,9 +128,7 @@ class Worker {
     }
     // Doubling keeps the rounds few when a whole grid must be resident.
     bool admitted = false;
-    for (size_t more = active_.size(); more && grid_.resident < grid_.max_resident; --more) {
-      admitted |= admit();
-    }
+    for (size_t more = active_.size(); more && admit(); --more) admitted = true;
     if (!admitted && (stalled_for_ += polling) > grid_.limits.instructions_per_block) {
       give_up(active_.front(), "every resident block is still polling memory");
     }
@@ -156,9 +157,10 @@ class Worker {
 
 Counters run_blocks(Launch& launch, const RunnerFactory& make_runner, SchedulerLimits limits) {
   const LaunchShape& shape = launch.shape;
-  Grid grid{launch, make_runner, limits, shape.grid.volume(),
-            uint64_t{launch.model.multiprocessors} *
-                launch.model.resident_blocks(shape.block.volume(), shape.shared_bytes)};
+  Grid grid{
+      launch, make_runner, limits, shape.grid.volume(),
+      uint64_t{launch.model.multiprocessors} *
+          std::max(launch.model.resident_blocks(shape.block.volume(), shape.shared_bytes), 1u)};
 
   // Threads live for one launch only, which leaves the program free to fork.
   std::list<Worker> workers;

@@ -12,8 +12,12 @@ bool same_element(const uint8_t* a, const uint8_t* b, uint32_t size) {
 
 }  // namespace
 
-SharedMemory::SharedMemory(BlockContext& block)
-    : block_(block), size_(block.launch.shape.shared_bytes), memory_(size_), races_(block, size_) {}
+SharedMemory::SharedMemory(BlockContext& block, std::vector<AddressRange> variables)
+    : block_(block),
+      variables_(std::move(variables)),
+      size_(variables_.empty() ? 0 : variables_.back().end),
+      memory_(size_),
+      races_(block, size_) {}
 
 void SharedMemory::begin_block() {
   memory_.forget();
@@ -21,8 +25,35 @@ void SharedMemory::begin_block() {
   fenced_ = {};
 }
 
+void SharedMemory::assume_defined(AddressRange range) {
+  for (uint64_t chunk = range.begin; chunk < range.end; chunk += kMaxAccessBytes) {
+    memory_.set_undefined(chunk, kMaxAccessBytes, 0);
+  }
+}
+
+Access SharedMemory::within_variables(Access access, const char* what) const {
+  const AddressRange* variable = variables_.data();
+  for (int lane : EachLane(access.lanes)) {
+    const uint64_t address = access.address[lane];
+    if (variable->holds(address, access.size)) continue;
+    variable = &variables_.back();
+    while (variable != variables_.data() && address + kMaxAccessBytes < variable->begin) --variable;
+    if (variable->holds(address, access.size)) continue;
+    access.lanes &= ~lane_bit(lane);
+    const bool before = address < variable->begin;
+    block_.report(FindingKind::OutOfBounds, access.site, access.first_thread + lane, address,
+                  text({"a ", what, " of ", access.size, " bytes is ", before ? "" : "at offset ",
+                        before ? variable->begin - address : address - variable->begin,
+                        before ? " bytes before" : " of", " a variable of ",
+                        variable->end - variable->begin, " bytes"}));
+  }
+  return access;
+}
+
 Access SharedMemory::admit(const Access& access, const char* what) {
-  const Access valid = within_bounds(block_, access, size_, what);
+  const bool has_gaps = variables_.size() > 1;
+  const Access valid =
+      within_bounds(block_, has_gaps ? within_variables(access, what) : access, size_, what);
   block_.counters.sites[access.site].bank_conflicts +=
       count_bank_conflicts(valid, block_.launch.model.shared_banks);
   return valid;

@@ -10,8 +10,13 @@ namespace kernelproof::sim {
 
 class SharedMemory {
  public:
-  explicit SharedMemory(BlockContext& block);
+  explicit SharedMemory(BlockContext& block)
+      : SharedMemory(block, {{0, block.launch.shape.shared_bytes}}) {}
+  // What lies between the variables, which are in ascending order, is out of bounds.
+  SharedMemory(BlockContext& block, std::vector<AddressRange> variables);
   void begin_block();
+  // Makes a range count as written. It must be made of whole chunks of kMaxAccessBytes.
+  void assume_defined(AddressRange range);
 
   void load(const Access& access, Payload& payload);
   // Returns the lanes that passed the checks. An Async store stays in flight in those.
@@ -26,8 +31,10 @@ class SharedMemory {
 
  private:
   Access admit(const Access& access, const char* what);
+  Access within_variables(Access access, const char* what) const;
 
   BlockContext& block_;
+  const std::vector<AddressRange> variables_;
   const uint32_t size_;
   Scratchpad memory_;
   RaceDetector races_;

@@ -35,6 +35,7 @@ enum class Status {
   HostMemoryAlreadyRegistered = 712,
   HostMemoryNotRegistered = 713,
   LaunchFailure = 719,
+  CooperativeLaunchTooLarge = 720,
   NotSupported = 801,
   StreamCaptureUnsupported = 900,
   StreamCaptureInvalidated = 901,
@@ -45,6 +46,7 @@ enum class Status {
   StreamCaptureImplicit = 906,
   CapturedEvent = 907,
   StreamCaptureWrongThread = 908,
+  GraphExecUpdateFailure = 910,
 };
 
 struct Error : std::runtime_error {

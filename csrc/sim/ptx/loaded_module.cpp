@@ -6,6 +6,8 @@
 
 namespace kernelproof::sim::ptx {
 
+constexpr size_t kMaxListedLetters = 400;
+
 LoadedModule::LoadedModule(AddressSpace& memory, std::string_view image)
     : module(ptx_of(image)),
       id(std::hash<std::string>()(module.source)),
@@ -13,11 +15,12 @@ LoadedModule::LoadedModule(AddressSpace& memory, std::string_view image)
       memory_(memory) {}
 
 LoadedModule::~LoadedModule() {
-  for (const auto& device : devices_) release(device.second);
+  for (const auto& device : devices_) release(device.second.addresses);
+  release(managed_);
 }
 
-void LoadedModule::release(const OnDevice& state) {
-  for (const auto& variable : state.addresses) {
+void LoadedModule::release(const VariableAddresses& addresses) {
+  for (const auto& variable : addresses) {
     if (const Allocation* allocation = memory_.find(variable.second)) memory_.release(*allocation);
   }
 }
@@ -28,7 +31,12 @@ const Function& LoadedModule::kernel(std::string_view name) const {
     const Function& function = module.functions[found->second];
     if (function.is_kernel && !function.body.empty()) return function;
   }
-  throw Error(Status::SymbolNotFound, text({"the PTX has no kernel `", name, "`"}));
+  std::string others;
+  for (const Function& function : module.functions) {
+    if (!function.is_kernel || function.body.empty() || others.size() > kMaxListedLetters) continue;
+    others += text({others.empty() ? "; it has `" : ", `", function.name, "`"});
+  }
+  throw Error(Status::SymbolNotFound, text({"the PTX has no kernel `", name, "`", others}));
 }
 
 std::shared_ptr<const Program> LoadedModule::program(int device, std::string_view name) {
@@ -51,19 +59,26 @@ AddressRange LoadedModule::variable(int device, std::string_view name) {
 
 LoadedModule::OnDevice& LoadedModule::on(int device) {
   if (const auto found = devices_.find(device); found != devices_.end()) return found->second;
-  OnDevice state;
+  // Managed variables are made once, and belong to no device.
+  OnDevice state{managed_};
+  VariableAddresses fresh;
   try {
     for (const auto& [name, variable] : module.variables) {
-      if (variable.space == Space::Shared || variable.external) continue;
-      state.addresses[name] =
-          memory_.allocate(MemoryKind::Device, device, std::max<uint64_t>(variable.bytes, 1));
+      if (variable.space == Space::Shared || variable.external || managed_.count(name)) continue;
+      const uint64_t bytes = std::max<uint64_t>(variable.bytes, 1);
+      state.addresses[name] = fresh[name] =
+          variable.managed ? memory_.allocate(MemoryKind::Managed, -1, bytes)
+                           : memory_.allocate(MemoryKind::Device, device, bytes);
     }
-    for (const auto& placed : state.addresses) {
+    for (const auto& placed : fresh) {
       initialise(module.variables.at(placed.first), state.addresses);
     }
   } catch (...) {
-    release(state);
+    release(fresh);
     throw;
+  }
+  for (const auto& placed : fresh) {
+    if (module.variables.at(placed.first).managed) managed_.insert(placed);
   }
   return devices_[device] = std::move(state);
 }

@@ -31,10 +31,11 @@ class LoadedModule {
 
   OnDevice& on(int device);
   void initialise(const Variable& variable, const VariableAddresses& addresses);
-  void release(const OnDevice& state);
+  void release(const VariableAddresses& addresses);
 
   AddressSpace& memory_;
   std::map<int, OnDevice> devices_;
+  VariableAddresses managed_;
 };
 
 }  // namespace kernelproof::sim::ptx

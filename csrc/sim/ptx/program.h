@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "sim/machine/access.h"
+#include "sim/machine/allocation.h"
 #include "sim/machine/device_model.h"
 #include "sim/machine/listing.h"
 #include "sim/ptx/types.h"
@@ -28,6 +29,8 @@ constexpr Reg kReservedRows = 5;
 // A Narrow register has 32 bits, and a shorter value uses the low ones. A Wide one takes two rows.
 // A Predicate is a lane mask in the first word of its row.
 enum class RegKind : uint8_t { Narrow, Wide, Predicate };
+
+constexpr uint32_t rows_of(RegKind kind) { return kind == RegKind::Wide ? 2 : 1; }
 
 constexpr RegKind kind_of(Type type) {
   return type == Type::Pred    ? RegKind::Predicate
@@ -62,6 +65,7 @@ struct Instruction {
   Space space = Space::Generic;
   AccessKind access = AccessKind::Plain;
   uint8_t mode = 0;  // the handler's own
+  bool is_volatile = false;
   uint32_t site = 0;
   int64_t immediate = 0;
 };
@@ -107,10 +111,12 @@ enum class Special : uint8_t {
   BlockX, BlockY, BlockZ, GridSizeX, GridSizeY, GridSizeZ, Multiprocessor, Multiprocessors,
   Lane, WarpIndex, MaxWarps, LanesEq, LanesLt, LanesLe, LanesGt, LanesGe,
   DynamicSharedBytes, TotalSharedBytes, LaunchNumber,
+  WorkspaceHigh, WorkspaceLow,  // the halves of Arguments::grid_workspace
+  Frame,                        // 0, and Program::frame_bytes more at each recursive call
 };
 // clang-format on
 
-// A register that is set before the kernel starts, and never written.
+// A register that is set before the kernel starts, and that no instruction writes.
 struct Preset {
   Reg reg;
   Special source;
@@ -119,6 +125,13 @@ struct Preset {
 
 struct Parameter {
   uint32_t offset, bytes;
+};
+
+// What one launch gives its kernel.
+struct Arguments {
+  std::vector<uint8_t> parameters;
+  uint32_t dynamic_shared_bytes = 0;
+  uint64_t grid_workspace = 0;  // of a cooperative launch: where its blocks meet
 };
 
 struct Program {
@@ -136,7 +149,15 @@ struct Program {
 
   std::vector<Parameter> parameters;
   uint32_t parameter_bytes = 0, local_bytes = 0, static_shared_bytes = 0;
+  uint32_t frame_bytes = 0;  // of the local memory, the part that belongs to called functions
+  bool has_fence = false;
+
+  // The hardware packs shared variables, and that decides what fits. Here they have gaps between.
   uint32_t dynamic_shared_base = 0;
+  uint32_t dynamic_shared_address = 0;
+  std::vector<AddressRange> shared_variables;
+  AddressRange reserved_shared;  // cooperative groups clear only the bits of it that they need
+
   uint32_t max_threads = kMaxBlockThreads;
   std::optional<Dim3> required_block;
   uint32_t target = 0;

@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelproof.errors import UsageError
+from kernelproof.files import check_writable, write_whole
 
 if TYPE_CHECKING:
     from kernelproof.sim import Launch
     from kernelproof.sim.program import Outcome
+    from kernelproof.sim.ptxas import Resources
 
 _CANNOT_RUN = ("bad-image", "unsupported")
 
@@ -39,10 +41,19 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("name a program: kernelproof sim -- ./program")
     if not 0 <= args.devices <= 64 or (args.threads is not None and not 1 <= args.threads <= 1024):
         raise UsageError("--devices takes 0 to 64, and --threads 1 to 1024")
+    if args.json:
+        check_writable(args.json)
     outcome = run_program(command, args.devices, args.threads, args.prebuilt)
+    if not outcome.simulated:
+        raise UsageError(
+            f"{command[0]} never called the simulator, so nothing was checked "
+            f"({_summary(outcome)}). {REBUILD}"
+        )
 
     for launch in outcome.launches if args.counters else []:
         _say(_counters(launch))
+    for cause in outcome.refusals:
+        _say(f"note: a runtime call returned an error: {cause}")
     for finding in dict.fromkeys(map(str, outcome.findings)):
         _say(finding)
     _say(f"kernelproof sim: {_summary(outcome)}")
@@ -51,11 +62,7 @@ def run(args: argparse.Namespace) -> int:
 
     if outcome.findings:
         return 2 if all(finding.kind in _CANNOT_RUN for finding in outcome.findings) else 1
-    if outcome.status:
-        return outcome.status if outcome.status > 0 else 128 - outcome.status
-    if not outcome.launches:
-        raise UsageError(f"no kernel ran on the simulator, so nothing was checked. {REBUILD}")
-    return 0
+    return outcome.status if outcome.status >= 0 else 128 - outcome.status
 
 
 def _say(text: str) -> None:
@@ -71,6 +78,13 @@ def _summary(outcome: "Outcome") -> str:
     return text
 
 
+def _resources(launch: "Launch") -> "Resources | None":
+    try:
+        return launch.resources()
+    except UsageError:  # this ptxas is too old for the PTX, or the PTX is for a newer chip
+        return None
+
+
 def _counters(launch: "Launch") -> str:
     def traffic(total: int, distinct: int, widths: dict[int, int]) -> str:
         accesses = ", ".join(f"{count} of {width} bytes" for width, count in widths.items())
@@ -78,13 +92,8 @@ def _counters(launch: "Launch") -> str:
 
     read = traffic(launch.sectors_read, launch.distinct_sectors_read, launch.load_widths)
     written = traffic(launch.sectors_written, launch.distinct_sectors_written, launch.store_widths)
-    try:
-        used = launch.resources()
-        ptxas = (
-            f"{used.registers} registers, {used.spill_stores} bytes spilled" if used else "absent"
-        )
-    except UsageError as error:
-        ptxas = str(error)
+    used = _resources(launch)
+    ptxas = f"{used.registers} registers, {used.spill_stores} bytes spilled" if used else "unknown"
     return (
         f"{launch.kernel} <<<{launch.grid}, {launch.block}>>> on device {launch.device}\n"
         f"  read     {read}\n"
@@ -97,14 +106,16 @@ def _counters(launch: "Launch") -> str:
 
 def _save(path: Path, outcome: "Outcome") -> None:
     def record(launch: "Launch") -> dict[str, object]:
-        return {f.name: getattr(launch, f.name) for f in dataclasses.fields(launch) if f.repr}
+        counters = {f.name: getattr(launch, f.name) for f in dataclasses.fields(launch) if f.repr}
+        used = _resources(launch)
+        return counters | {"ptxas": used._asdict() if used else None}
 
     report = {
+        "schema": 1,
+        "ran_on": "simulator",
         "status": outcome.status,
+        "refusals": outcome.refusals,
         "findings": [dataclasses.asdict(finding) for finding in outcome.findings],
         "launches": [record(launch) for launch in outcome.launches],
     }
-    try:
-        path.write_text(json.dumps(report, indent=1) + "\n")
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+    write_whole(path, json.dumps(report, indent=1) + "\n")

@@ -2,20 +2,19 @@
 
 import ctypes
 import operator
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import byref, c_size_t, c_void_p
+from ctypes import byref, c_double, c_float, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelproof.sim.buffers import Buffers
 from kernelproof.sim.records import Launch
-from kernelproof.sim.runtime import KernelFaultError, Runtime, private_runtime
+from kernelproof.sim.runtime import KernelFaultError, private_runtime
 
-_INFERRED_DIRECTION = 4
 _MAX_DYNAMIC_SHARED = 8
 _INVALID_VALUE = 1
 
@@ -47,40 +46,10 @@ def _scalar_bytes(value: object, size: int) -> bytes | None:
     if isinstance(value, np.generic):
         value = value.tobytes()
     elif isinstance(value, float) and size in (4, 8):
-        value = struct.pack("<f" if size == 4 else "<d", value)
+        value = bytes(c_float(value) if size == 4 else c_double(value))
     elif isinstance(value, int) and -(256**size) // 2 <= value < 256**size:
         value = value.to_bytes(size, "little", signed=value < 0)
     return value if isinstance(value, bytes) and len(value) == size else None
-
-
-class _Buffers:
-    """The device's copies of one launch's arrays."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._copies: list[tuple[NDArray[Any], c_void_p]] = []
-
-    def address_of(self, array: NDArray[Any]) -> int:
-        if not (array.flags.c_contiguous or array.flags.f_contiguous) or array.dtype.hasobject:
-            raise ValueError("an array must be contiguous and hold numbers")
-        for other, pointer in self._copies:
-            if (other.ctypes.data, other.nbytes) == (array.ctypes.data, array.nbytes):
-                return pointer.value or 0
-            if np.may_share_memory(other, array):
-                raise ValueError("two arrays overlap in part")
-        pointer = c_void_p()
-        self._runtime.call("cudaMalloc", byref(pointer), c_size_t(array.nbytes))
-        self._copy(pointer, c_void_p(array.ctypes.data), array.nbytes)
-        self._copies.append((array, pointer))
-        return pointer.value or 0
-
-    def read_back(self) -> None:
-        for array, pointer in self._copies:
-            if array.flags.writeable:
-                self._copy(c_void_p(array.ctypes.data), pointer, array.nbytes)
-
-    def _copy(self, to: c_void_p, source: c_void_p, nbytes: int) -> None:
-        self._runtime.call("cudaMemcpy", to, source, c_size_t(nbytes), _INFERRED_DIRECTION)
 
 
 class Module:
@@ -117,7 +86,8 @@ class Module:
             sizes = self._parameter_sizes(handle)
             if len(sizes) != len(arguments):
                 raise TypeError(f"{kernel} takes {len(sizes)} arguments, not {len(arguments)}")
-            buffers = _Buffers(runtime)
+            plain = [it.array if isinstance(it, Uninitialised) else it for it in arguments]
+            buffers = Buffers(runtime, (it for it in plain if isinstance(it, np.ndarray)))
             values = [
                 self._encode(buffers, number, argument, size)
                 for number, (argument, size) in enumerate(zip(arguments, sizes, strict=True))
@@ -155,13 +125,12 @@ class Module:
             self._runtime.check(status)
             sizes.append(size.value)
 
-    def _encode(self, buffers: _Buffers, number: int, argument: Argument, size: int) -> bytes:
+    def _encode(self, buffers: Buffers, number: int, argument: Argument, size: int) -> bytes:
         value: object = argument.array if isinstance(argument, Uninitialised) else argument
         if isinstance(value, np.ndarray):
-            address = buffers.address_of(value)
             if isinstance(argument, Uninitialised):
-                self._runtime.control.change("mark_uninitialised", address, value.nbytes)
-            value = np.uint64(address)
+                buffers.mark_uninitialised(value)
+            value = np.uint64(buffers.address_of(value))
         encoded = _scalar_bytes(np.uint64(0) if value is None else value, size)
         if encoded is None:
             what = (

@@ -24,6 +24,8 @@ class Outcome:
     status: int  # negative for a signal
     findings: list[Finding]
     launches: list[Launch]
+    refusals: list[str]  # why runtime calls failed, as they would have on hardware
+    simulated: bool  # whether it used the simulator at all
 
 
 def _runtimes_for(program: Path) -> tuple[str, ...]:
@@ -59,4 +61,7 @@ def run_program(
             status = subprocess.run(command, env=os.environ | variables, check=False).returncode
         except OSError as error:
             raise UsageError(f"cannot run {program}: {error.strerror}") from error
-        return Outcome(status, *Reader().read(log.read().decode(errors="replace")))
+        reader = Reader()
+        findings, launches = reader.read(log.read().decode(errors="replace"))
+    refusals = [cause for cause in reader.refusals if all(cause != it.detail for it in findings)]
+    return Outcome(status, findings, launches, list(dict.fromkeys(refusals)), reader.started)

@@ -100,6 +100,8 @@ class Reader:
 
     def __init__(self) -> None:
         self._images: dict[int, str] = {}
+        self.started = False  # whether any process called the simulator
+        self.refusals: list[str] = []  # the causes of calls that returned an error
 
     def read(self, records: str) -> tuple[list[Finding], list[Launch]]:
         findings, launches = [], []
@@ -109,6 +111,10 @@ class Reader:
                 self._images[int(parts[0])] = json.loads(parts[1])
             elif kind == "finding":
                 findings.append(Finding(**_fields(parts[0])))
+            elif kind == "start":
+                self.started = True
+            elif kind == "refusal":
+                self.refusals.append(json.loads(parts[0]))
             else:
                 launches.append(self._launch(_fields(parts[0]), parts[1]))
         return findings, launches

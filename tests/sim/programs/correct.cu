@@ -30,7 +30,9 @@ KERNEL early_return(int* out, int count) {
   out[threadIdx.x] = tile[count - 1 - threadIdx.x];
 }
 
-KERNEL interleaved_bytes(unsigned char* out) { out[threadIdx.x * gridDim.x + blockIdx.x] = blockIdx.x; }
+KERNEL interleaved_bytes(unsigned char* out) {
+  out[threadIdx.x * gridDim.x + blockIdx.x] = blockIdx.x;
+}
 
 KERNEL last_block_sums(int* partial, unsigned* done) {
   partial[blockIdx.x] = blockIdx.x;
@@ -88,12 +90,30 @@ struct Pair {
 __device__ __noinline__ Pair twice(Pair pair) { return {short(2 * pair.low), 2 * pair.high}; }
 __device__ __noinline__ Pair swapped(Pair pair) { return {short(pair.high), double(pair.low)}; }
 __device__ __noinline__ Pair both(Pair pair) { return twice(swapped(pair)); }
-__device__ Pair (*const functions[])(Pair) = {twice, swapped, both};
+__device__ Pair (*const functions[])(Pair) = { twice, swapped, both };
 __constant__ double factors[] = {1, 10, 100};
 
 KERNEL calls(double* out) {
   const Pair pair = functions[threadIdx.x % 3]({short(threadIdx.x), 1000});
   out[threadIdx.x] = (pair.low - pair.high) * factors[threadIdx.x % 3];
+}
+
+// Each call hands the next a pointer into its own frame.
+__device__ __noinline__ void fibonacci(int n, int* result) {
+  int parts[2] = {n, 0};
+  for (int i = 0; n > 1 && i < 2; ++i) fibonacci(n - 1 - i, parts + i);
+  *result = parts[0] + parts[1];
+}
+
+KERNEL recursion(int* out) { fibonacci(threadIdx.x % 11, out + blockIdx.x * 40 + threadIdx.x); }
+
+KERNEL volatile_flag(int* out) {
+  __shared__ volatile int flag;
+  if (threadIdx.x == 0) flag = 0;
+  __syncthreads();
+  if (threadIdx.x == blockDim.x - 1) flag = 9;
+  while (flag == 0) continue;
+  out[threadIdx.x] = flag;
 }
 
 KERNEL generic_pointers(int* out, int* global) {

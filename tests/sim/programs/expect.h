@@ -5,6 +5,8 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <map>
+#include <string>
 
 inline void expect(bool holds, const char* what, int line) {
   if (holds) return;
@@ -22,3 +24,12 @@ T* device_array(size_t count) {
   OK(cudaMalloc(&array, count * sizeof(T)));
   return array;
 }
+
+// A program made of scenarios runs the one that its first argument names.
+using Scenario = void (*)();
+inline std::map<std::string, Scenario> scenarios;
+
+#define SCENARIO(name)                                        \
+  void name();                                                \
+  const Scenario name##_registered = scenarios[#name] = name; \
+  void name()

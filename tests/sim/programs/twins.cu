@@ -1,6 +1,7 @@
 // Each kernel has a fault if `faulty` is set, and is its own corrected twin if not. The line that
 // the finding must name ends in the kernel's name. All run as two blocks of 64 threads; `in` holds
 // 0 to 127, and `out` has 128 elements that nothing has written.
+#include <cuda_awbarrier_primitives.h>
 #include <cuda_pipeline.h>
 
 #include <cassert>
@@ -30,6 +31,13 @@ TWINS(shared_past_end) {
   tile[t + faulty] = g;  // shared_past_end
   __syncthreads();
   out[g] = tile[1 + t % 2];
+}
+
+TWINS(shared_into_neighbour) {
+  __shared__ int first[64], second[64];
+  first[t] = second[t] = g;
+  __syncthreads();
+  out[g] = first[t + faulty] + second[63 - t];  // shared_into_neighbour
 }
 
 TWINS(local_past_end) {
@@ -108,6 +116,13 @@ TWINS(race_within_warp) {
   out[g] = tile[t ^ 1];  // race_within_warp
 }
 
+TWINS(race_behind_volatile) {
+  __shared__ volatile int tile[64];
+  tile[t] = g;
+  if (!faulty) __syncwarp();
+  out[g] = tile[t ^ 1];  // race_behind_volatile
+}
+
 TWINS(race_across_half_warps) {
   __shared__ int tile[64];
   tile[t] = g;
@@ -172,6 +187,25 @@ TWINS(copy_awaited_without_barrier) {
   __pipeline_wait_prior(0);
   if (!faulty) __syncthreads();
   out[g] = tile[t % 32];  // copy_awaited_without_barrier
+}
+
+TWINS(mbarrier_not_awaited) {
+  __shared__ int tile[64];
+  __shared__ __mbarrier_t barrier;
+  if (t == 0) __mbarrier_init(&barrier, 64);
+  __syncthreads();
+  tile[t] = g;
+  const __mbarrier_token_t token = __mbarrier_arrive(&barrier);
+  while (!faulty && !__mbarrier_test_wait(&barrier, token)) continue;
+  if (t >= 32) out[g] = tile[t - 32];  // mbarrier_not_awaited
+}
+
+__device__ __noinline__ int descend(const int* in, int n) {
+  return n == 0 ? 0 : in[descend(in, n - 2) & 63];  // endless_recursion
+}
+
+TWINS(endless_recursion) {
+  if (t == 0) out[g] = descend(in, 20 + faulty);
 }
 
 TWINS(failed_assertion) {

@@ -39,7 +39,9 @@ const Variable* range_holding(const Scope& scope, std::string_view name) {
 uint32_t FunctionBuilder::build() {
   const uint32_t entry = current_ = new_block();
   for (const Variable& parameter : function.parameters) {
-    if (parameter.space != Space::Param) unsupported(parameter.line, "parameters in registers");
+    if (parameter.space != Space::Param && (function.is_kernel || parameter.space != Space::Reg)) {
+      malformed(parameter.line, text({"`", parameter.name, "` cannot be a parameter"}));
+    }
     find_variable(parameter.name, 0, parameter.line);  // places them in their order
   }
   if (!function.is_kernel) {

@@ -34,6 +34,11 @@ class FunctionBuilder {
     return carry_ ? carry_ : carry_ = linker.new_register(RegKind::Narrow, false);
   }
 
+  // What to add to the address of a local variable.
+  Reg frame() {
+    return function.is_kernel ? kZero : linker.preset(RegKind::Narrow, Special::Frame, 0);
+  }
+
   // Whether all lanes are known to be together here.
   bool converged = false;
 

@@ -4,6 +4,7 @@
 #include "sim/ptx/compile/block_order.h"
 #include "sim/ptx/compile/function_builder.h"
 #include "sim/ptx/compile/register_allocation.h"
+#include "sim/ptx/compile/volatile_accesses.h"
 
 namespace kernelproof::sim::ptx {
 namespace {
@@ -12,6 +13,10 @@ namespace {
 constexpr uint32_t kMaxParameterBytes = 32764;
 constexpr uint32_t kMaxStaticSharedBytes = 48 << 10;
 constexpr uint32_t kMaxLocalBytes = 512 << 10;
+
+// Shared variables lie apart, so that an index beyond one does not reach the next.
+constexpr uint64_t kSharedGapBytes = 1024, kRowOfBanks = 128, kMaxSharedAddress = 1 << 20;
+constexpr uint64_t kReservedSharedBytes = 1024;
 
 uint64_t round_up(uint64_t value, uint64_t alignment) {
   return (value + alignment - 1) & -alignment;
@@ -42,13 +47,17 @@ Program Linker::link(const Function& kernel) {
   program.target = module.target;
 
   program.entry = FunctionBuilder(*this, kernel, 0).build();
+  const uint32_t kernel_frame_bytes = program.local_bytes;
   for (size_t done = 0; done < functions_.size(); ++done) {
     const uint32_t index = functions_[done];
     program.function_entries[kFunctionWindow + index] =
         FunctionBuilder(*this, module.functions[index], done + 1).build();
   }
   program.dynamic_shared_base = round_up(program.static_shared_bytes, dynamic_alignment_);
+  program.frame_bytes = round_up(program.local_bytes - kernel_frame_bytes, kMaxAccessBytes);
+  program.dynamic_shared_address = round_up(shared_end_, dynamic_alignment_);
   order_blocks(program);
+  expose_volatile_races(program);
   allocate_registers(program, is_temporary_);
   return std::move(program);
 }
@@ -80,6 +89,24 @@ uint32_t Linker::add_site(Site site) {
   return program.listing->sites.size() - 1;
 }
 
+// The variable keeps the banks that it has at `offset`.
+uint64_t Linker::set_apart(uint64_t offset, const Variable& variable) {
+  const uint64_t address =
+      round_up(round_up(shared_end_, kRowOfBanks) + offset % kRowOfBanks, variable.alignment);
+  if (address > kMaxSharedAddress) malformed(variable.line, "there are too many shared variables");
+  program.shared_variables.push_back({address, address + variable.bytes});
+  shared_end_ = address + variable.bytes + kSharedGapBytes;
+  return address;
+}
+
+uint64_t Linker::reserved_shared_memory() {
+  if (!program.reserved_shared.end) {
+    set_apart(0, {{}, Space::Shared, Type::B8, 0, kMaxAccessBytes, kReservedSharedBytes});
+    program.reserved_shared = program.shared_variables.back();
+  }
+  return program.reserved_shared.begin;
+}
+
 Placement Linker::place(const Variable& variable, Space space) {
   if (!variable.initial.empty()) malformed(variable.line, "this variable cannot have a value");
   Placement placement{space, 0, variable.bytes};
@@ -93,8 +120,9 @@ Placement Linker::place(const Variable& variable, Space space) {
     dynamic_alignment_ = std::max(dynamic_alignment_, variable.alignment);
     placement.base = Special::DynamicSharedBase;
   } else if (space == Space::Shared) {
-    placement.address = reserve(program.static_shared_bytes, variable, kMaxStaticSharedBytes,
-                                "static shared memory");
+    const uint64_t offset = reserve(program.static_shared_bytes, variable, kMaxStaticSharedBytes,
+                                    "static shared memory");
+    placement.address = set_apart(offset, variable);
   } else {
     unsupported(variable.line, "global and constant variables inside a function");
   }

@@ -34,8 +34,10 @@ class Linker {
   Reg preset(RegKind kind, Special source, uint64_t value);
   uint32_t add_site(Site site);
 
-  // Gives the variable room. Recursion is refused, so a function's frame can have a fixed place.
+  // Gives the variable room. A function's frame has a fixed place, from which recursion moves it.
   Placement place(const Variable& variable, Space space);
+  // The address of what the driver sets aside in each block, for cooperative groups.
+  uint64_t reserved_shared_memory();
   // A variable or a function of the module. Using a function links it in.
   std::optional<Placement> find(std::string_view name, uint32_t line);
   // Any function whose address is in a variable may be the target of an indirect call.
@@ -48,6 +50,7 @@ class Linker {
 
  private:
   uint32_t file_index(uint32_t number);
+  uint64_t set_apart(uint64_t offset, const Variable& variable);
 
   const VariableAddresses& addresses_;
   std::vector<bool> is_temporary_;
@@ -57,6 +60,7 @@ class Linker {
   std::map<std::pair<int, uint64_t>, uint64_t> transfer_slots_;
   std::map<uint32_t, uint32_t> files_;
   uint32_t dynamic_alignment_ = 16;
+  uint64_t shared_end_ = 0;
 };
 
 }  // namespace kernelproof::sim::ptx

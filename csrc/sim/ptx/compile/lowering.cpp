@@ -123,8 +123,13 @@ Reg Lowering::read_name(const Operand& operand, Type type) {
   if (const Reg special = read_special_register(*this, operand.name)) return special;
   if (type == Type::Pred) malformed(text({"`", operand.name, "` is not a predicate"}));
   const Placement placement = variable(operand);
-  return builder.linker.preset(kind_of(type), placement.base,
-                               placement.address + operand.value.bits);
+  const RegKind wanted = kind_of(type);
+  const Reg address =
+      builder.linker.preset(wanted, placement.base, placement.address + operand.value.bits);
+  if (placement.space != Space::Local || builder.frame() == kZero) return address;
+  const Type offset_type = wanted == RegKind::Wide ? Type::U64 : Type::U32;
+  return apply(add_integers(wanted),
+               {address, resize(*this, builder.frame(), Type::U32, offset_type)});
 }
 
 Reg Lowering::read(const Operand& operand, Type type) {
@@ -200,7 +205,8 @@ void Lowering::address(Instruction& instruction, const Operand& operand, Space s
     malformed(text({"`", operand.name, "` is in another state space"}));
   }
   instruction.space = placement.space;
-  if (placement.space == Space::Param) {
+  if (placement.space == Space::Param || placement.space == Space::Local) {
+    if (placement.space == Space::Local) instruction.src[0] = builder.frame();
     instruction.immediate += placement.address;
   } else {
     instruction.src[0] = builder.linker.preset(RegKind::Wide, placement.base, placement.address);

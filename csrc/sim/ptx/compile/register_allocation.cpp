@@ -49,7 +49,7 @@ class Allocator {
  private:
   Reg new_row(RegKind kind) {
     const Reg row = rows_.size();
-    rows_.insert(rows_.end(), kind == RegKind::Wide ? 2 : 1, kind);
+    rows_.insert(rows_.end(), rows_of(kind), kind);
     return row;
   }
 

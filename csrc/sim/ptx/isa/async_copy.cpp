@@ -41,6 +41,7 @@ void start_copy(Warp& warp, const Instruction& in, Mask lanes) {
   AsyncCopy& copy = warp.async_copies.emplace_back();
   copy.lanes = warp.block.shared.store(write, payload);
   copy.size = size;
+  copy.number = warp.async_copies_started++;
   std::copy_n(into.of, kWarpSize, copy.address);
   std::copy_n(warp.async_groups, kWarpSize, copy.group);
 }
@@ -50,9 +51,10 @@ void commit_group(Warp& warp, const Instruction&, Mask lanes) {
     warp.async_groups[lane] += (lanes & kLaneBits[lane]) != 0;
 }
 
-// Lands the copies of these lanes, except those of their newest groups.
-void land(Warp& warp, Mask lanes, int32_t groups_left) {
+// Lands the copies of these lanes, except those of their newest groups and those from `count` on.
+void land(Warp& warp, Mask lanes, int32_t groups_left, uint64_t count) {
   for (AsyncCopy& copy : warp.async_copies) {
+    if (copy.number >= count) break;
     Mask due = 0;
     for (int lane = 0; lane < kWarpSize; ++lane) {
       due |= kLaneBits[lane] &
@@ -71,7 +73,7 @@ void land(Warp& warp, Mask lanes, int32_t groups_left) {
 }
 
 void wait_for_groups(Warp& warp, const Instruction& in, Mask lanes) {
-  land(warp, lanes, in.immediate);
+  land(warp, lanes, in.immediate, warp.async_copies_started);
 }
 
 void lower_copy(Lowering& to) {
@@ -101,6 +103,7 @@ void lower_copy(Lowering& to) {
 
 void lower_cp(Lowering& to) {
   to.need("async");
+  if (to.take("mbarrier")) return lower_arrival_of_copies(to);
   enum { kCommit, kWaitGroup, kWaitAll };
   const int action = to.choose({"commit_group", "wait_group", "wait_all"});
   if (action < 0) return lower_copy(to);
@@ -113,8 +116,8 @@ void lower_cp(Lowering& to) {
 
 }  // namespace
 
-void land_all_async_copies(Warp& warp) {
-  if (!warp.async_copies.empty()) land(warp, kAllLanes, -1);
+void land_async_copies_before(Warp& warp, Mask lanes, uint64_t count) {
+  if (!warp.async_copies.empty()) land(warp, lanes, -1, count);
 }
 
 Opcodes async_copy_opcodes() { return {{"cp", lower_cp}}; }

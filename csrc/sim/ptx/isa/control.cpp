@@ -6,11 +6,13 @@
 namespace kernelproof::sim::ptx {
 namespace {
 
-// Within each lane's local memory: src[0] is where to, src[1] where from.
+// Within each lane's local memory: src[0] + src[2] is where to, src[1] + src[3] where from.
 void copy_local(Warp& warp, const Instruction& in, Mask lanes) {
   for (int lane : EachLane(lanes)) {
-    warp.block.local.copy(warp.first_thread + lane, warp.value(in.src[0], 0),
-                          warp.value(in.src[1], 0), in.immediate);
+    const auto at = [&](int side) {
+      return warp.value(in.src[side], lane) + warp.value(in.src[side + 2], lane);
+    };
+    warp.block.local.copy(warp.first_thread + lane, at(0), at(1), in.immediate);
   }
 }
 
@@ -21,21 +23,44 @@ void trap(Warp& warp, const Instruction& in, Mask lanes) {
 enum class Direction { Give, Take };
 enum class Role { Argument, Result };
 
+void transfer_register(Lowering& to, Direction direction, const Operand& value, uint64_t slot) {
+  const RegKind kind = to.register_kind(value).value_or(RegKind::Wide);
+  if (kind == RegKind::Predicate) to.unsupported();
+  const Type type = kind == RegKind::Wide ? Type::B64 : Type::B32;
+  Instruction step = memory_step(to, type, 1, direction == Direction::Give);
+  step.space = Space::Local;
+  step.immediate = slot;
+  if (direction == Direction::Give) {
+    step.src[1] = to.read(value, type);
+  } else {
+    step.dst[0] = to.target(value, kind);
+  }
+  to.emit(step);
+}
+
 // Caller and callee hand values over through slots that depend only on their position and size.
-void transfer(Lowering& to, Direction direction, Role role, const std::vector<Operand>& variables) {
+void transfer(Lowering& to, Direction direction, Role role, const std::vector<Operand>& values) {
+  constexpr uint64_t kScalarBytes = 8;
   int index = 0;
-  for (const Operand& variable : variables) {
-    if (variable.kind != Operand::Name || to.register_kind(variable)) to.unsupported();
-    const Placement own = to.variable(variable);
-    if (own.space != Space::Local) to.malformed(text({"`", variable.name, "` cannot be passed"}));
-    const uint64_t slot = to.builder.linker.transfer_slot(role == Role::Result ? ~index : index,
-                                                          own.bytes, to.statement.site.position);
+  for (const Operand& value : values) {
+    const int position = role == Role::Result ? ~index++ : index++;
+    const auto slot_of = [&](uint64_t bytes) {
+      return to.builder.linker.transfer_slot(position, std::max(bytes, kScalarBytes),
+                                             to.statement.site.position);
+    };
+    if (value.kind != Operand::Name || to.register_kind(value)) {
+      transfer_register(to, direction, value, slot_of(kScalarBytes));
+      continue;
+    }
+    const Placement own = to.variable(value);
+    if (own.space != Space::Local) to.malformed(text({"`", value.name, "` cannot be passed"}));
+    const int own_side = direction == Direction::Give;
     Instruction copy = to.step(copy_local);
-    copy.src[direction == Direction::Take] = to.constant(slot);
-    copy.src[direction == Direction::Give] = to.constant(own.address);
+    copy.src[!own_side] = to.constant(slot_of(own.bytes));
+    copy.src[own_side] = to.constant(own.address);
+    copy.src[own_side + 2] = to.builder.frame();
     copy.immediate = own.bytes;
     to.emit(copy);
-    ++index;
   }
 }
 

@@ -52,6 +52,20 @@ uint32_t to_tf32(float x, uint32_t mode) {
   return (x != x ? 0x7FFFFFFF : bits + bias[mode]) & ~0x1FFFu;
 }
 
+// An infinity's neighbour is the largest finite value.
+uint32_t finite_halves(uint32_t pair, uint32_t infinity) {
+  const uint32_t low = (pair & 0x7FFF) == infinity, high = (pair >> 16 & 0x7FFF) == infinity;
+  return pair - low - (high << 16);
+}
+
+// What may follow a conversion to halves.
+Reg limit_halves(Lowering& to, Reg value, Type type) {
+  if (to.take("relu")) value = relu(to, value, type);
+  if (!to.take("satfinite")) return value;
+  return to.apply(lanewise<finite_halves>(Flow::Halves),
+                  {value, to.constant(is_bfloat(type) ? 0x7F80 : 0x7C00)});
+}
+
 Type widest_like(Type type) { return is_signed(type) ? Type::S64 : Type::U64; }
 Type at_least_32_bits(Type type) {
   return bytes_of(type) == 8 ? type : is_signed(type) ? Type::S32 : Type::U32;
@@ -121,10 +135,11 @@ void lower_pair(Lowering& to, Type into) {
                               {float_to_float(to, low, Type::F32, into, rounding),
                                float_to_float(to, high, Type::F32, into, rounding)},
                               2);
-  to.result(into, to.take("relu") ? relu(to, pair, into) : pair);
+  to.result(into, limit_halves(to, pair, into));
 }
 
 void lower_cvt(Lowering& to) {
+  if (to.take("pack")) return lower_cvt_pack(to);
   const Type into = to.take_type();
   Type from = to.take_type();
   if (from == Type::F32 && (into == Type::F16x2 || into == Type::BF16x2))
@@ -168,7 +183,7 @@ void lower_cvt(Lowering& to) {
   value = float_to_float(to, value, from, into, rounding);
   if (flushes && into == Type::F32) value = flush_subnormals(to, value, into);
   if (saturates) value = saturate(to, value, into);
-  to.result(into, is_half(into) && to.take("relu") ? relu(to, value, into) : value);
+  to.result(into, is_half(into) ? limit_halves(to, value, into) : value);
 }
 
 }  // namespace

@@ -152,7 +152,7 @@ void lower_float_arithmetic(Lowering& to, Type type) {
   Reg sources[3] = {};
   for (size_t index = 0; index < count; ++index) {
     sources[index] = to.read(index + 1, type);
-    if (name != "ex2") sources[index] = conditioned(sources[index]);  // 2^x is 1 by_precision way
+    if (name != "ex2") sources[index] = conditioned(sources[index]);  // 2^x is 1 either way
   }
 
   Reg result =

@@ -2,6 +2,8 @@
 // 8-row tile of A or of the accumulator, or one column of B.
 #pragma once
 
+#include <array>
+
 #include "sim/ptx/compile/lowering.h"
 #include "sim/ptx/run/warp.h"
 
@@ -9,6 +11,7 @@ namespace kernelproof::sim::ptx {
 
 constexpr int kGroupLanes = 4;
 constexpr int kTileRows = kWarpSize / kGroupLanes;
+constexpr uint32_t kSlabBytes = 16;  // of a row of A, or a column of B, in one register of a group
 
 // Reports, and returns false, unless all 32 lanes are there.
 inline bool has_whole_warp(const Warp& warp, const Instruction& in, Mask lanes) {
@@ -18,6 +21,22 @@ inline bool has_whole_warp(const Warp& warp, const Instruction& in, Mask lanes) 
   return false;
 }
 
+using Registers = std::vector<Reg>;
+
+// D = A B + C. A goes by slab and then by tile of rows, B by tile of columns and then by slab, and
+// C and D by tile of columns, then of rows.
+struct MatrixProduct {
+  uint32_t rows, columns, depth;
+  Type d, a, b, c;
+
+  uint32_t slabs() const { return depth * bytes_of(a) / (a == Type::F64 ? 32 : kSlabBytes); }
+  uint32_t sum_registers(Type type) const { return rows * columns / (is_half(type) ? 64 : 32); }
+};
+
+// Reads D, A, B and C from operands 0 to 3. A and B may have more registers than are used.
+void lower_product(Lowering& to, const MatrixProduct& product, size_t a_registers,
+                   size_t b_registers);
 void lower_mma(Lowering& to);
+void lower_wmma(Lowering& to);
 
 }  // namespace kernelproof::sim::ptx

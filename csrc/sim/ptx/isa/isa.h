@@ -23,13 +23,19 @@ Opcodes compare_opcodes();
 Opcodes control_opcodes();
 Opcodes convert_opcodes();
 Opcodes matrix_opcodes();
+Opcodes mbarrier_opcodes();
 Opcodes memory_opcodes();
 Opcodes move_opcodes();
+Opcodes packed_opcodes();
 
 // The arithmetic opcodes, by the class of their type.
 void lower_integer_arithmetic(Lowering& to, Type type);
 void lower_float_arithmetic(Lowering& to, Type type);
 void lower_half_arithmetic(Lowering& to, Type type);
+
+// Variants of an opcode that belong to another family.
+void lower_cvt_pack(Lowering& to);
+void lower_arrival_of_copies(Lowering& to);
 
 // Steps that several families use.
 Op copy_of(RegKind kind);
@@ -54,6 +60,8 @@ Reg apply_rounded(Lowering& to, Rounding rounding, Op op, std::initializer_list<
 
 // kZero if the name is not that of a special register.
 Reg read_special_register(Lowering& to, std::string_view name);
+// A load or a store, still without its address and its registers.
+Instruction memory_step(Lowering& to, Type type, uint32_t count, bool stores);
 // A scalar in the variable that `parameter` names.
 Reg load_parameter(Lowering& to, const Operand& parameter, Type type);
 void store_parameter(Lowering& to, const Operand& parameter, Type type, Reg value);
@@ -61,6 +69,7 @@ void store_parameter(Lowering& to, const Operand& parameter, Type type, Reg valu
 bool lower_builtin_call(Lowering& to, std::string_view name, const std::vector<Operand>& arguments,
                         const std::vector<Operand>& results);
 void receive_arguments(Lowering& to);
-void land_all_async_copies(Warp& warp);
+// Lands what these lanes copied before Warp::async_copies_started reached `count`.
+void land_async_copies_before(Warp& warp, Mask lanes, uint64_t count);
 
 }  // namespace kernelproof::sim::ptx

@@ -111,7 +111,10 @@ void lower_movmatrix(Lowering& to) {
 }  // namespace
 
 Opcodes matrix_opcodes() {
-  return {{"ldmatrix", lower_ldmatrix}, {"movmatrix", lower_movmatrix}, {"mma", lower_mma}};
+  return {{"ldmatrix", lower_ldmatrix},
+          {"movmatrix", lower_movmatrix},
+          {"mma", lower_mma},
+          {"wmma", lower_wmma}};
 }
 
 }  // namespace kernelproof::sim::ptx

@@ -145,11 +145,31 @@ uint32_t finish_integer(int64_t sum, uint32_t c, int64_t how) {
   return how & kSaturates ? std::clamp<int64_t>(sum, INT32_MIN, INT32_MAX) : sum;
 }
 
+// One 8 by 8 tile, four deep, with each product fused in turn.
+void multiply_doubles(Warp& warp, const Instruction& in, Mask lanes) {
+  if (!prepare(warp, in, lanes)) return;
+  const double *a = warp.values<double>(in.src[0]), *b = warp.values<double>(in.src[kFirstB]);
+  double sums[2][kWarpSize];
+  for (int index = 0; index < 2; ++index) {
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      const int row = lane / kGroupLanes, column = 2 * (lane % kGroupLanes) + index;
+      double& sum = sums[index][lane] = warp.values<double>(in.src[kFirstC + index])[lane];
+      for (int k = 0; k < kGroupLanes; ++k) {
+        sum = std::fma(a[row * kGroupLanes + k], b[column * kGroupLanes + k], sum);
+      }
+    }
+  }
+  for (int index = 0; index < 2; ++index) {
+    std::memcpy(warp.values<double>(in.dst[index]), sums[index], sizeof sums[index]);
+  }
+}
+
 Handler handler_for(Type d, Type a, Type b) {
   const auto is_byte = [](Type type) { return type == Type::S8 || type == Type::U8; };
   if (is_byte(a) && is_byte(b) && d == Type::S32)
     return multiply_tiles<int64_t, dot_bytes, finish_integer>;
   if (a != b) return nullptr;
+  if (a == Type::F64 && d == Type::F64) return multiply_doubles;
   if (a == Type::F16 && (d == Type::F32 || d == Type::F16))
     return vectorised<multiply_halves<Half>>();
   if (a == Type::BF16 && d == Type::F32) return vectorised<multiply_halves<Bfloat>>();
@@ -157,47 +177,83 @@ Handler handler_for(Type d, Type a, Type b) {
                                            : nullptr;
 }
 
+Registers read_all(Lowering& to, size_t operand, size_t count, Type type) {
+  Registers all;
+  for (const Operand& element : to.elements(operand, count)) all.push_back(to.read(element, type));
+  return all;
+}
+
+// One step for each 16 by 8 tile of the result. Where there are only 8 rows, the rest are zeros.
+Registers emit_tiles(Lowering& to, const MatrixProduct& product, Instruction step,
+                     const Registers& a, const Registers& b, const Registers& c) {
+  const uint32_t row_tiles = product.rows / kTileRows, slabs = step.mode = product.slabs();
+  Registers d;
+  for (uint32_t column = 0; column < product.columns / kTileRows; ++column) {
+    for (uint32_t row = 0; row < row_tiles; row += 2) {
+      const uint32_t tiles = std::min(row_tiles, 2u);
+      for (uint32_t slab = 0; slab < slabs; ++slab) {
+        std::copy_n(&a[slab * row_tiles + row], tiles, step.src + 2 * slab);
+        step.src[kFirstB + slab] = b[column * slabs + slab];
+      }
+      std::copy_n(&c[d.size()], 2 * tiles, step.src + kFirstC);
+      for (Reg& reg : step.dst) reg = to.temporary(kind_of(product.d));
+      d.insert(d.end(), step.dst, step.dst + 2 * tiles);
+      to.emit(step);
+    }
+  }
+  return d;
+}
+
 }  // namespace
+
+void lower_product(Lowering& to, const MatrixProduct& product, size_t a_registers,
+                   size_t b_registers) {
+  const bool of_doubles = product.d == Type::F64;
+  const bool mixes = product.a == Type::F16 && (product.c == Type::F16 || product.c == Type::F32);
+  const bool is_one_tile = product.rows * product.columns == 64 && product.depth == 4;
+  Instruction step = to.step(handler_for(product.d, product.a, product.b));
+  if (!step.run || product.slabs() < 1 || product.slabs() > 2 || of_doubles != is_one_tile ||
+      (product.c != product.d && !mixes)) {
+    to.unsupported();
+  }
+  if (of_doubles) to.take("rn");
+  if (product.d == Type::S32) {
+    step.immediate = is_signed(product.a) * kSignedLeft | is_signed(product.b) * kSignedRight |
+                     to.take("satfinite") * kSaturates;
+  }
+
+  // Sums of halves are widened, and rounded again afterwards.
+  const Type word = of_doubles ? Type::B64 : Type::B32;
+  const Registers a = read_all(to, 1, a_registers, word), b = read_all(to, 2, b_registers, word);
+  const bool widens = product.c == Type::F16;
+  Registers c;
+  for (const Reg reg :
+       read_all(to, 3, product.sum_registers(product.c), widens ? word : product.c)) {
+    if (!widens) c.push_back(reg);
+    for (int half = 0; widens && half < 2; ++half) {
+      c.push_back(widen_half(to, unpack(to, reg, half, 2), Type::F16));
+    }
+  }
+  const Registers d = emit_tiles(to, product, step, a, b, c);
+  const std::vector<Operand> results = to.elements(0, product.sum_registers(product.d));
+  for (size_t index = 0; index < results.size(); ++index) {
+    const auto half = [&](int which) {
+      return narrow_to_half(to, d[2 * index + which], Type::F16);
+    };
+    to.write(results[index], word,
+             product.d == Type::F16 ? pack(to, {half(0), half(1)}, 2) : d[index]);
+  }
+}
 
 void lower_mma(Lowering& to) {
   for (const char* modifier : {"sync", "aligned", "row", "col"}) to.need(modifier);
-  const uint32_t depth = 4 << to.need_one({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"});
-  const Type d = to.take_type(), a = to.take_type(), b = to.take_type(), c = to.take_type({d});
-  const uint32_t slabs = depth * bytes_of(a) / 16;
-  if (!handler_for(d, a, b) || slabs < 1 || slabs > 2) to.unsupported();
+  constexpr MatrixProduct kShapes[] = {{16, 8, 4},  {16, 8, 8}, {16, 8, 16},
+                                       {16, 8, 32}, {8, 8, 4},  {8, 8, 16}};
+  MatrixProduct product =
+      kShapes[to.need_one({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32", "m8n8k4", "m8n8k16"})];
+  for (Type* type : {&product.d, &product.a, &product.b, &product.c}) *type = to.take_type();
   to.converge();
-
-  Instruction step = to.step(handler_for(d, a, b));
-  step.mode = slabs;
-  if (d == Type::S32)
-    step.immediate = is_signed(a) * kSignedLeft | is_signed(b) * kSignedRight |
-                     to.take("satfinite") * kSaturates;
-  const auto read_into = [&](Reg* regs, size_t operand, size_t count, Type type) {
-    for (const Operand& element : to.elements(operand, count)) *regs++ = to.read(element, type);
-  };
-  read_into(step.src, 1, 2 * slabs, Type::B32);
-  read_into(step.src + kFirstB, 2, slabs, Type::B32);
-  if (c != Type::F16) {
-    read_into(step.src + kFirstC, 3, 4, c);
-    const std::vector<Operand> results = to.elements(0, 4);
-    for (int index = 0; index < 4; ++index)
-      step.dst[index] = to.target(results[index], RegKind::Narrow);
-    return to.emit(step);
-  }
-
-  // An accumulator of halves is widened, and rounded again afterwards.
-  Reg pairs[2];
-  read_into(pairs, 3, 2, Type::B32);
-  for (int index = 0; index < 4; ++index) {
-    step.src[kFirstC + index] = widen_half(to, unpack(to, pairs[index / 2], index % 2, 2), c);
-    step.dst[index] = to.temporary(RegKind::Narrow);
-  }
-  to.emit(step);
-  for (int pair = 0; pair < 2; ++pair) {
-    const Reg low = narrow_to_half(to, step.dst[2 * pair], d),
-              high = narrow_to_half(to, step.dst[2 * pair + 1], d);
-    to.write(to.elements(0, 2)[pair], Type::B32, pack(to, {low, high}, 2));
-  }
+  lower_product(to, product, product.rows / kTileRows * product.slabs(), product.slabs());
 }
 
 }  // namespace kernelproof::sim::ptx

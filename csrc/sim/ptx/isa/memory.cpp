@@ -69,21 +69,11 @@ Handler handler_for(uint32_t count, bool stores) {
   return nullptr;
 }
 
-Instruction memory_step(Lowering& to, Type type, uint32_t count, bool stores) {
-  const uint32_t bytes = bytes_of(type);
-  const Handler run = bytes == 1   ? handler_for<uint8_t>(count, stores)
-                      : bytes == 2 ? handler_for<uint16_t>(count, stores)
-                      : bytes == 4 ? handler_for<uint32_t>(count, stores)
-                                   : handler_for<uint64_t>(count, stores);
-  if (!run || type == Type::Pred) to.unsupported();
-  return to.step(run);
-}
-
 // A kernel parameter at a known place: the same for all lanes, and checked while compiling.
 template <class T>
 void load_known_parameter(Warp& warp, const Instruction& in, Mask lanes) {
   T value;
-  std::memcpy(&value, &warp.block.parameters[in.immediate], sizeof value);
+  std::memcpy(&value, &warp.block.arguments.parameters[in.immediate], sizeof value);
   Stored<T>* out = warp.values<Stored<T>>(lanes == kAllLanes ? in.dst[0] : kScratch);
   for (int lane = 0; lane < kWarpSize; ++lane) out[lane] = value;
   if (lanes != kAllLanes) commit(warp, in.dst[0], kKindOf<T>, lanes);
@@ -108,7 +98,7 @@ Reg emit_known_parameter(Lowering& to, Type type, int64_t offset) {
 
 // What ld and st share. Operands after the second can only be a cache policy.
 Instruction begin_access(Lowering& to, Type& type, uint32_t& count, bool stores) {
-  const bool strong = take_memory_order(to);
+  const bool is_volatile = to.take("volatile"), strong = take_memory_order(to) || is_volatile;
   if (!strong) to.take("weak");
   const Space space = to.take_space();
   if (take_cache_hints(to)) to.read(2, Type::B64);
@@ -116,6 +106,7 @@ Instruction begin_access(Lowering& to, Type& type, uint32_t& count, bool stores)
   type = to.take_type();
   Instruction access = memory_step(to, type, count, stores);
   to.address(access, to.operand(stores ? 0 : 1), space);
+  access.is_volatile = is_volatile;
   if (strong) access.access = AccessKind::Strong;
   if (access.space == Space::Const) access.access = AccessKind::Constant;
   to.builder.block().polls |= strong && !stores;
@@ -175,6 +166,16 @@ void lower_createpolicy(Lowering& to) {
 }
 
 }  // namespace
+
+Instruction memory_step(Lowering& to, Type type, uint32_t count, bool stores) {
+  const uint32_t bytes = bytes_of(type);
+  const Handler run = bytes == 1   ? handler_for<uint8_t>(count, stores)
+                      : bytes == 2 ? handler_for<uint16_t>(count, stores)
+                      : bytes == 4 ? handler_for<uint32_t>(count, stores)
+                                   : handler_for<uint64_t>(count, stores);
+  if (!run || type == Type::Pred) to.unsupported();
+  return to.step(run);
+}
 
 Reg load_parameter(Lowering& to, const Operand& parameter, Type type) {
   Instruction load = memory_step(to, type, 1, false);

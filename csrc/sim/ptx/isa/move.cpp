@@ -99,6 +99,8 @@ constexpr std::pair<std::string_view, Special> kSpecialRegisters[] = {
     {"%lanemask_ge", Special::LanesGe},
     {"%dynamic_smem_size", Special::DynamicSharedBytes},
     {"%total_smem_size", Special::TotalSharedBytes},
+    {"%envreg1", Special::WorkspaceHigh},
+    {"%envreg2", Special::WorkspaceLow},
 };
 
 }  // namespace
@@ -140,6 +142,7 @@ Reg read_special_register(Lowering& to, std::string_view name) {
   for (const auto& [known, source] : kSpecialRegisters) {
     if (name == known) return linker.preset(RegKind::Narrow, source, 0);
   }
+  if (name == "%reserved_smem_offset_1") return to.constant(linker.reserved_shared_memory());
   if (name == "WARP_SZ") return to.constant(kWarpSize);
   if (name == "%gridid") return linker.preset(RegKind::Wide, Special::LaunchNumber, 0);
   if (name == "%clock" || name == "%clock64" || name == "%globaltimer") {

@@ -27,11 +27,11 @@ void for_each_space(Space space, const Access& access, Visit visit) {
 }
 
 void load_parameters(BlockState& block, const Access& access, Payload& payload) {
-  const Access valid =
-      within_bounds(block.context, access, block.parameters.size(), "parameter read");
+  const std::vector<uint8_t>& parameters = block.arguments.parameters;
+  const Access valid = within_bounds(block.context, access, parameters.size(), "parameter read");
   zero_lanes(payload, access.lanes & ~valid.lanes, access.size);
   for (int lane : EachLane(valid.lanes)) {
-    copy_element(payload.bytes + lane * access.size, &block.parameters[access.address[lane]],
+    copy_element(payload.bytes + lane * access.size, &parameters[access.address[lane]],
                  access.size);
   }
 }
@@ -145,11 +145,14 @@ bool take_cache_hints(Lowering& to) {
   return to.take("L2::cache_hint");
 }
 
-void emit_fence(Lowering& to) { to.emit(to.step(fence)); }
+void emit_fence(Lowering& to) {
+  to.builder.linker.program.has_fence = true;
+  to.emit(to.step(fence));
+}
 
 bool take_memory_order(Lowering& to) {
   to.choose({"cta", "gpu", "sys"});
-  const int order = to.choose({"release", "acq_rel", "acquire", "relaxed", "volatile"});
+  const int order = to.choose({"release", "acq_rel", "acquire", "relaxed"});
   if (order == 0 || order == 1) emit_fence(to);
   return order >= 0;
 }

@@ -120,7 +120,7 @@ std::string_view ptx_of(std::string_view image) {
   if (image.substr(0, 4) == kElfMagic) unreadable("the image is machine code, and holds no PTX");
   if (is_fatbin(image)) {
     const std::optional<Code> ptx = nearest_code(image, kPtxEntry);
-    if (!ptx) unreadable("the fat binary holds no PTX");
+    if (!ptx) unreadable("the fat binary holds no PTX, as after -code=sm_XX alone or -rdc=true");
     if (ptx->compressed) unreadable("the PTX in the fat binary is compressed");
     image = ptx->bytes;
   }

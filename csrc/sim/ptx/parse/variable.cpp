@@ -23,6 +23,9 @@ Variable parse_attributes(Lexer& lexer) {
         malformed(variable.line, "an alignment is not a power of two");
       }
       if (!describes_pointee) variable.alignment = alignment;
+    } else if (word == "attribute") {
+      for (const char* token : {"(", ".managed", ")"}) lexer.expect(token);
+      variable.managed = true;
     } else if (word == "ptr") {
       describes_pointee = true;
     } else if (!type && type_named(word)) {

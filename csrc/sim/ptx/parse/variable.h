@@ -24,7 +24,7 @@ struct Variable {
   uint32_t alignment = 0;
   uint64_t bytes = 0;
   uint32_t range = 0;  // `%r<5>` declares %r0 to %r4
-  bool external = false;
+  bool external = false, managed = false;
   std::vector<uint8_t> initial;
   std::vector<Relocation> relocations;
 };

@@ -15,9 +15,8 @@ constexpr int64_t kWarpTurn = 10'000;  // instructions
 
 class PtxBlockRunner final : public BlockRunner {
  public:
-  PtxBlockRunner(BlockContext& context, const Program& program,
-                 const std::vector<uint8_t>& parameters)
-      : state_(context, program, parameters),
+  PtxBlockRunner(BlockContext& context, const Program& program, const Arguments& arguments)
+      : state_(context, program, arguments),
         barriers_(state_.shared),
         visits_(program.blocks.size()) {
     const uint32_t threads = context.launch.shape.block.volume();
@@ -27,11 +26,13 @@ class PtxBlockRunner final : public BlockRunner {
   }
 
   void begin() override {
+    for (WarpRunner& runner : warps_) runner.begin();
     state_.shared.begin_block();
+    state_.shared.assume_defined(state_.program.reserved_shared);
     state_.local.begin_block();
+    state_.memory_barriers.clear();
     state_.fenced = false;
     barriers_.begin_block(warps_.size());
-    for (WarpRunner& runner : warps_) runner.begin();
   }
 
   // Gives each warp at least one turn.
@@ -166,8 +167,8 @@ class PtxBlockRunner final : public BlockRunner {
 }  // namespace
 
 std::unique_ptr<BlockRunner> make_block_runner(BlockContext& context, const Program& program,
-                                               const std::vector<uint8_t>& parameters) {
-  return std::make_unique<PtxBlockRunner>(context, program, parameters);
+                                               const Arguments& arguments) {
+  return std::make_unique<PtxBlockRunner>(context, program, arguments);
 }
 
 }  // namespace kernelproof::sim::ptx

@@ -6,8 +6,8 @@
 
 namespace kernelproof::sim::ptx {
 
-// The program and the parameters must outlive the runner.
+// The program and the arguments must outlive the runner.
 std::unique_ptr<BlockRunner> make_block_runner(BlockContext& context, const Program& program,
-                                               const std::vector<uint8_t>& parameters);
+                                               const Arguments& arguments);
 
 }  // namespace kernelproof::sim::ptx

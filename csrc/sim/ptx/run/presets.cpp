@@ -9,10 +9,11 @@ std::optional<uint64_t> uniform_value(const Warp& warp, const Preset& preset) {
   const Launch& launch = warp.block.context.launch;
   const LaunchShape& shape = launch.shape;
   const uint64_t block = warp.block.context.index;
-  const uint32_t dynamic_base = warp.block.program.dynamic_shared_base;
+  const Arguments& arguments = warp.block.arguments;
   switch (preset.source) {
     case Special::Constant: return preset.value;
-    case Special::DynamicSharedBase: return dynamic_base + preset.value;
+    case Special::DynamicSharedBase:
+      return warp.block.program.dynamic_shared_address + preset.value;
     case Special::BlockSizeX: return shape.block.x;
     case Special::BlockSizeY: return shape.block.y;
     case Special::BlockSizeZ: return shape.block.z;
@@ -26,10 +27,12 @@ std::optional<uint64_t> uniform_value(const Warp& warp, const Preset& preset) {
     case Special::Multiprocessors: return launch.model.multiprocessors;
     case Special::WarpIndex: return warp.index;
     case Special::MaxWarps: return launch.model.threads_per_multiprocessor / kWarpSize;
-    case Special::DynamicSharedBytes:
-      return shape.shared_bytes - std::min(shape.shared_bytes, dynamic_base);
+    case Special::DynamicSharedBytes: return arguments.dynamic_shared_bytes;
     case Special::TotalSharedBytes: return shape.shared_bytes;
     case Special::LaunchNumber: return launch.id;
+    case Special::WorkspaceHigh: return arguments.grid_workspace >> 32;
+    case Special::WorkspaceLow: return uint32_t(arguments.grid_workspace);
+    case Special::Frame: return 0;
     default: return {};
   }
 }

@@ -97,7 +97,7 @@ void spoil(Warp& warp, Reg reg, Mask lanes, Mask spoiled, uint32_t origin) {
   const RegKind kind = warp.kind(reg);
   if (kind == RegKind::Predicate) return;
   if (spoiled == warp.undefined[reg]) {
-    std::memset(&warp.undefined_bits[reg], 0xFF, sizeof(Row) * (kind == RegKind::Wide ? 2 : 1));
+    std::memset(&warp.undefined_bits[reg], 0xFF, sizeof(Row) * rows_of(kind));
   } else {
     for (int lane : EachLane(spoiled)) put(warp.undefined_bits[reg], kind, lane, ~0ull);
   }
@@ -160,6 +160,23 @@ void report_undefined(Warp& warp, uint32_t site, Reg reg, Mask lanes, const char
   }
   context.report(FindingKind::Uninitialised, site, warp.first_thread + lane, address,
                  text({"a value from ", source, " ", use}));
+}
+
+std::vector<SavedRegister> save_lane(const Warp& warp, int lane) {
+  std::vector<SavedRegister> saved;
+  for (Reg reg = kReservedRows; reg < warp.undefined.size(); reg += rows_of(warp.kind(reg))) {
+    saved.push_back({get(warp.rows[reg], warp.kind(reg), lane), undefined_bits(warp, reg, lane)});
+  }
+  return saved;
+}
+
+void restore_lane(Warp& warp, int lane, const std::vector<SavedRegister>& saved) {
+  Reg reg = kReservedRows;
+  for (const SavedRegister& old : saved) {
+    put(warp.rows[reg], warp.kind(reg), lane, old.value);
+    set_undefined_bits(warp, reg, lane, old.undefined_bits);
+    reg += rows_of(warp.kind(reg));
+  }
 }
 
 void copy_lanes(Warp& warp, Reg to, Reg from, Mask lanes) {

@@ -26,6 +26,13 @@ inline Mask require_defined(Warp& warp, uint32_t site, Reg reg, Mask lanes, cons
   return lanes & ~bad;
 }
 
+// All the registers of one lane.
+struct SavedRegister {
+  uint64_t value, undefined_bits;
+};
+std::vector<SavedRegister> save_lane(const Warp& warp, int lane);
+void restore_lane(Warp& warp, int lane, const std::vector<SavedRegister>& saved);
+
 // Copies values together with their undefined bits. `to` may be a reserved row.
 void copy_lanes(Warp& warp, Reg to, Reg from, Mask lanes);
 

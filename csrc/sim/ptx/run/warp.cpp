@@ -1,6 +1,24 @@
 #include "sim/ptx/run/warp.h"
 
 namespace kernelproof::sim::ptx {
+namespace {
+
+std::vector<AddressRange> shared_ranges(const Program& program, const Arguments& arguments) {
+  std::vector<AddressRange> ranges = program.shared_variables;
+  const uint64_t dynamic = program.dynamic_shared_address, bytes = arguments.dynamic_shared_bytes;
+  if (bytes) ranges.push_back({dynamic, dynamic + bytes});
+  return ranges;
+}
+
+}  // namespace
+
+BlockState::BlockState(BlockContext& context, const Program& program, const Arguments& arguments)
+    : context(context),
+      program(program),
+      arguments(arguments),
+      global(context),
+      shared(context, shared_ranges(program, arguments)),
+      local(context, program.local_bytes) {}
 
 Warp::Warp(BlockState& block, uint32_t index)
     : block(block),

@@ -16,30 +16,39 @@ struct alignas(64) Row {
   uint32_t lane[kWarpSize];
 };
 
+// An mbarrier.
+struct MemoryBarrier {
+  // The asynchronous copies that land when the phase completes.
+  struct Watch {
+    Warp* warp;
+    Mask lanes;
+    uint64_t copies;
+  };
+  uint32_t expected, pending, phase = 0;
+  WarpClocks arriving{}, completed{};
+  std::vector<Watch> watches;
+};
+
 // What the warps of a block share.
 struct BlockState {
-  BlockState(BlockContext& context, const Program& program, const std::vector<uint8_t>& parameters)
-      : context(context),
-        program(program),
-        parameters(parameters),
-        global(context),
-        shared(context),
-        local(context, program.local_bytes) {}
+  BlockState(BlockContext& context, const Program& program, const Arguments& arguments);
 
   BlockContext& context;
   const Program& program;
-  const std::vector<uint8_t>& parameters;
+  const Arguments& arguments;
   GlobalMemory global;
   SharedMemory shared;
   PrivateMemory local;
-  bool fenced = false;    // some warp has executed a fence
-  uint64_t executed = 0;  // instructions; what the clocks show
+  std::map<uint32_t, MemoryBarrier> memory_barriers;  // by address
+  bool fenced = false;                                // some warp has executed a fence
+  uint64_t executed = 0;                              // instructions; what the clocks show
 };
 
 // One cp.async instruction whose data has not been waited for.
 struct AsyncCopy {
   Mask lanes;
   uint32_t size;
+  uint64_t number;
   uint32_t address[kWarpSize];
   uint32_t group[kWarpSize];
 };
@@ -86,6 +95,7 @@ struct Warp {
   std::map<uint32_t, UndefinedLoad> undefined_loads;
 
   std::vector<AsyncCopy> async_copies;
+  uint64_t async_copies_started = 0;
   uint32_t async_groups[kWarpSize] = {};  // how many each lane has committed
 };
 

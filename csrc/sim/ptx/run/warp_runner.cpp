@@ -14,6 +14,8 @@ namespace {
 // Charged against the budget, so that a warp which waits for another gives way soon.
 constexpr int64_t kCostOfPolling = 500;
 
+constexpr uint32_t kMaxCallDepth = 1024, kMaxStackBytes = 64 << 10;
+
 template <class Predicate>
 void erase_if(std::vector<Path>& paths, Predicate predicate) {
   paths.erase(std::remove_if(paths.begin(), paths.end(), predicate), paths.end());
@@ -38,6 +40,7 @@ void WarpRunner::begin() {
   if (!program.function_entries.empty()) {
     for (std::vector<Frame>& stack : stacks_) stack.clear();
   }
+  land_async_copies_before(warp, kAllLanes, warp.async_copies_started);  // of the block before
   warp.undefined_loads.clear();
   exits.clear();
   paths = {{program.entry, warp.live, Path::Ready}};
@@ -150,6 +153,7 @@ void WarpRunner::finish_block(uint32_t from, Mask lanes) {
     case Ending::Return:
       for (int lane : EachLane(lanes)) {
         add({stacks_[lane].back().return_to, Mask(lane_bit(lane)), Path::Ready});
+        restore_lane(warp, lane, stacks_[lane].back().saved);
         stacks_[lane].pop_back();
       }
       return;
@@ -182,7 +186,6 @@ void WarpRunner::add(Path path) {
 void WarpRunner::retire(uint32_t from, Mask lanes) {
   warp.live &= ~lanes;
   exits.push_back({from, lanes, Path::Ready});
-  if (!warp.live) land_all_async_copies(warp);
 }
 
 void WarpRunner::call(uint32_t from, Mask lanes) {
@@ -192,19 +195,36 @@ void WarpRunner::call(uint32_t from, Mask lanes) {
   for (int lane : EachLane(lanes)) {
     std::vector<Frame>& stack = stacks_[lane];
     const auto callee = entries.find(warp.value(last.src[0], lane));
-    const auto is_callee = [&](Frame frame) { return frame.callee == callee->second; };
     if (callee == entries.end()) {
       warp.fail(FindingKind::Trap, last.site, lane, "the address called is not that of a function");
-    } else if (std::any_of(stack.begin(), stack.end(), is_callee)) {
-      warp.fail(FindingKind::Unsupported, last.site, lane, "the simulator lacks recursion",
-                Status::NotSupported);
-    } else {
-      stack.push_back({callee->second, blocks_[from].next});
-      add({callee->second, Mask(lane_bit(lane)), Path::Ready});
+      retire(from, lane_bit(lane));
       continue;
     }
-    retire(from, lane_bit(lane));
+    const bool recurses = std::any_of(stack.begin(), stack.end(), [&](const Frame& frame) {
+      return frame.callee == callee->second;
+    });
+    stack.push_back({callee->second, blocks_[from].next});
+    if (recurses && !make_room_to_recurse(lane)) {
+      warp.fail(FindingKind::Trap, last.site, lane,
+                text({"the stack overflows, ", stack.size(), " calls deep"}));
+      retire(from, lane_bit(lane));
+      continue;
+    }
+    add({callee->second, Mask(lane_bit(lane)), Path::Ready});
   }
+}
+
+// A function's registers and local variables have fixed places, which its outer call still needs.
+bool WarpRunner::make_room_to_recurse(int lane) {
+  const Program& program = warp.block.program;
+  stacks_[lane].back().saved = save_lane(warp, lane);
+  for (const Preset& preset : program.presets) {
+    if (preset.source != Special::Frame) continue;
+    const uint32_t frame = warp.values<uint32_t>(preset.reg)[lane] += program.frame_bytes;
+    if (frame > kMaxStackBytes) return false;
+    warp.block.local.grow(program.local_bytes + frame);
+  }
+  return stacks_[lane].size() < kMaxCallDepth;
 }
 
 // The live lanes that these lanes name in their member masks.

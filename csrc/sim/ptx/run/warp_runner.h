@@ -1,7 +1,7 @@
 // Control flow within one warp: divergence, reconvergence, calls, and waiting for other lanes.
 #pragma once
 
-#include "sim/ptx/run/warp.h"
+#include "sim/ptx/run/undefined.h"
 
 namespace kernelproof::sim::ptx {
 
@@ -39,6 +39,7 @@ class WarpRunner {
  private:
   struct Frame {
     uint32_t callee, return_to;
+    std::vector<SavedRegister> saved;  // if the callee was running already
   };
 
   void execute(const BasicBlock& block, Mask lanes);
@@ -48,6 +49,7 @@ class WarpRunner {
   void add(Path path);
   void retire(uint32_t from, Mask lanes);
   void call(uint32_t from, Mask lanes);
+  bool make_room_to_recurse(int lane);
   Mask members_of(const Instruction& collective, Mask lanes);
   bool try_collective(Path path);
   void wake_waiting();

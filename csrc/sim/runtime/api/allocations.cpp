@@ -51,9 +51,17 @@ Status release(void* pointer, bool on_host) {
   });
 }
 
-Stream& uncaptured(Stream& stream) {
-  if (stream.capture) lacks("allocation inside a graph");
-  return stream;
+// What a graph frees stays at its address for every replay, and goes when the graph does.
+Work free_in_graph(Runtime& cuda, uint64_t address) {
+  AddressSpace& memory = cuda.machine.memory;
+  const std::shared_ptr<void> owner(nullptr, [&memory, address](void*) {
+    if (const Allocation* allocation = memory.find(address)) memory.release(*allocation);
+  });
+  return [&memory, address, owner] {
+    if (Allocation* allocation = memory.find(address)) {
+      allocation->set_uninitialised(address, allocation->range.end - address);
+    }
+  };
 }
 
 }  // namespace
@@ -106,17 +114,21 @@ KP_EXPORT Status cudaHostGetDevicePointer(void** device_pointer, void* pointer, 
 
 KP_EXPORT Status cudaMallocAsync(void** pointer, size_t bytes, void* stream) {
   return call([&](Runtime& cuda) {
-    const int device = uncaptured(cuda.stream(stream)).device;
+    const int device = cuda.stream(stream).device;
     out(pointer) = nullptr;
     *pointer = allocate_on(cuda, device, MemoryKind::Device, bytes);
   });
 }
 
-KP_EXPORT Status cudaFreeAsync(void* pointer, void* stream) {
+KP_EXPORT Status cudaFreeAsync(void* pointer, void* handle) {
   return call([&](Runtime& cuda) {
     if (!pointer) return;
     starting_at(cuda, pointer, false);
-    cuda.machine.streams.enqueue(uncaptured(cuda.stream(stream)), [&cuda, pointer] {
+    Stream& stream = cuda.stream(handle);
+    if (stream.capture) {
+      return cuda.machine.streams.enqueue(stream, free_in_graph(cuda, address_of(pointer)));
+    }
+    cuda.machine.streams.enqueue(stream, [&cuda, pointer] {
       cuda.machine.memory.release(starting_at(cuda, pointer, false));
     });
   });

@@ -41,6 +41,7 @@ const char* name_of(Status status) {
       KP_NAMED(HostMemoryAlreadyRegistered);
       KP_NAMED(HostMemoryNotRegistered);
       KP_NAMED(LaunchFailure);
+      KP_NAMED(CooperativeLaunchTooLarge);
       KP_NAMED(NotSupported);
       KP_NAMED(StreamCaptureUnsupported);
       KP_NAMED(StreamCaptureInvalidated);
@@ -51,6 +52,7 @@ const char* name_of(Status status) {
       KP_NAMED(StreamCaptureImplicit);
       KP_NAMED(CapturedEvent);
       KP_NAMED(StreamCaptureWrongThread);
+      KP_NAMED(GraphExecUpdateFailure);
   }
 #undef KP_NAMED
   return nullptr;

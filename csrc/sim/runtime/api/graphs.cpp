@@ -4,6 +4,11 @@
 namespace kernelproof::sim::api {
 namespace {
 
+struct UpdateResult {
+  enum { Success = 0, TopologyChanged = 2 } outcome;
+  void* nodes[2];
+};
+
 CaptureMode mode_numbered(int mode) {
   require(mode >= 0 && mode <= int(CaptureMode::Relaxed), Status::InvalidValue,
           "there is no such capture mode");
@@ -34,6 +39,19 @@ KP_EXPORT Status cudaStreamIsCapturing(void* handle, int* status) {
   });
 }
 
+// The arguments after the graph differ between versions of CUDA.
+KP_EXPORT Status cudaStreamGetCaptureInfo(void* handle, int* status, uint64_t* id, void** graph) {
+  if (graph) lacks("the graph of a capture that has not ended");
+  const Status result = cudaStreamIsCapturing(handle, status);
+  if (result != Status::Success || !*status || !id) return result;
+  return call([&](Runtime& cuda) { *id = cuda.stream(handle).capture->id; });
+}
+
+KP_EXPORT Status cudaStreamGetCaptureInfo_v2(void* handle, int* status, uint64_t* id,
+                                             void** graph) {
+  return cudaStreamGetCaptureInfo(handle, status, id, graph);
+}
+
 KP_EXPORT Status cudaThreadExchangeStreamCaptureMode(int* mode) {
   return call([&](Runtime&) {
     *mode = int(std::exchange(thread().capture_mode, mode_numbered(out(mode))));
@@ -55,6 +73,16 @@ KP_EXPORT Status cudaGraphLaunch(void* executable, void* stream) {
   });
 }
 
+// Only the number of nodes is compared, so some updates that hardware refuses succeed here.
+KP_EXPORT Status cudaGraphExecUpdate(void* executable, void* graph, UpdateResult* result) {
+  return call([&](Runtime& cuda) {
+    const bool fits = cuda.executables[executable]->size() == cuda.graphs[graph]->size();
+    out(result) = {fits ? UpdateResult::Success : UpdateResult::TopologyChanged};
+    require(fits, Status::GraphExecUpdateFailure, "the graphs differ in their number of nodes");
+    cuda.executables[executable] = cuda.graphs[graph];
+  });
+}
+
 KP_EXPORT Status cudaGraphGetNodes(void* graph, void** nodes, size_t* count) {
   if (nodes) lacks("the nodes of a graph; cudaGraphGetNodes only counts them");
   return call([&](Runtime& cuda) { out(count) = cuda.graphs[graph]->size(); });
@@ -71,6 +99,8 @@ KP_EXPORT Status cudaGraphExecDestroy(void* executable) {
 KP_PER_THREAD(cudaStreamBeginCapture, _ptsz);
 KP_PER_THREAD(cudaStreamEndCapture, _ptsz);
 KP_PER_THREAD(cudaStreamIsCapturing, _ptsz);
+KP_PER_THREAD(cudaStreamGetCaptureInfo, _ptsz);
+KP_PER_THREAD(cudaStreamGetCaptureInfo_v2, _ptsz);
 KP_PER_THREAD(cudaGraphLaunch, _ptsz);
 
 }  // namespace kernelproof::sim::api

@@ -5,7 +5,13 @@ namespace kernelproof::sim::api {
 namespace {
 
 struct LaunchAttribute {
-  enum Id { Ignore = 0, AccessPolicyWindow = 1, ProgrammaticSerialization = 6, Priority = 8 } id;
+  enum Id {
+    Ignore = 0,
+    AccessPolicyWindow = 1,
+    Cooperative = 2,
+    ProgrammaticSerialization = 6,
+    Priority = 8
+  } id;
   uint64_t value[8];
 };
 
@@ -23,7 +29,24 @@ std::vector<LaunchConfig>& pending_configs() {
   return configs;
 }
 
+Status launch_kernel(const void* kernel, const LaunchConfig& config, void** arguments,
+                     bool cooperative) {
+  return call([&](Runtime& cuda) {
+    Stream& stream = cuda.stream(config.stream);
+    require(stream.device == cuda.device(), Status::InvalidResourceHandle,
+            "the stream belongs to another device than the current one");
+    const auto prepare = cooperative ? &Kernel::prepare_cooperative : &Kernel::prepare;
+    cuda.machine.streams.enqueue(
+        stream, (cuda.kernel(kernel).*prepare)(cuda.machine, stream.device, config.grid,
+                                               config.block, config.dynamic_shared, arguments));
+  });
+}
+
 }  // namespace
+
+Work Kernel::prepare_cooperative(Machine&, int, Dim3, Dim3, uint64_t, void* const*) const {
+  lacks("cooperative launches");
+}
 
 KP_EXPORT unsigned __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t shared, void* stream) {
   pending_configs().push_back({grid, block, shared, stream});
@@ -44,14 +67,12 @@ KP_EXPORT Status __cudaPopCallConfiguration(Dim3* grid, Dim3* block, size_t* sha
 
 KP_EXPORT Status cudaLaunchKernel(const void* kernel, Dim3 grid, Dim3 block, void** arguments,
                                   size_t shared, void* handle) {
-  return call([&](Runtime& cuda) {
-    Stream& stream = cuda.stream(handle);
-    require(stream.device == cuda.device(), Status::InvalidResourceHandle,
-            "the stream belongs to another device than the current one");
-    cuda.machine.streams.enqueue(
-        stream,
-        cuda.kernel(kernel).prepare(cuda.machine, stream.device, grid, block, shared, arguments));
-  });
+  return launch_kernel(kernel, {grid, block, shared, handle}, arguments, false);
+}
+
+KP_EXPORT Status cudaLaunchCooperativeKernel(const void* kernel, Dim3 grid, Dim3 block,
+                                             void** arguments, size_t shared, void* handle) {
+  return launch_kernel(kernel, {grid, block, shared, handle}, arguments, true);
 }
 
 KP_EXPORT Status __cudaLaunchKernel(const void* kernel, Dim3 grid, Dim3 block, void** arguments,
@@ -62,16 +83,19 @@ KP_EXPORT Status __cudaLaunchKernel(const void* kernel, Dim3 grid, Dim3 block, v
 KP_EXPORT Status cudaLaunchKernelExC(const LaunchConfig* config, const void* kernel,
                                      void** arguments) {
   if (!config) return call([&](Runtime&) { out(config); });
+  bool cooperative = false;
   for (unsigned index = 0; index < config->attribute_count; ++index) {
-    // These are hints: an order that obeys the stream satisfies them all.
+    // The others are hints: an order that obeys the stream satisfies them all.
     const LaunchAttribute::Id id = config->attributes[index].id;
-    if (id != LaunchAttribute::Ignore && id != LaunchAttribute::AccessPolicyWindow &&
-        id != LaunchAttribute::ProgrammaticSerialization && id != LaunchAttribute::Priority) {
+    if (id == LaunchAttribute::Cooperative) {
+      cooperative = int(config->attributes[index].value[0]);
+    } else if (id != LaunchAttribute::Ignore && id != LaunchAttribute::AccessPolicyWindow &&
+               id != LaunchAttribute::ProgrammaticSerialization &&
+               id != LaunchAttribute::Priority) {
       lacks(text({"the launch attribute ", int(id)}));
     }
   }
-  return cudaLaunchKernel(kernel, config->grid, config->block, arguments, config->dynamic_shared,
-                          config->stream);
+  return launch_kernel(kernel, *config, arguments, cooperative);
 }
 
 // A kernel's host function serves as its handle.
@@ -106,6 +130,7 @@ KP_EXPORT Status cudaFuncSetCacheConfig(const void* kernel, int) {
 }
 
 KP_PER_THREAD(cudaLaunchKernel, _ptsz);
+KP_PER_THREAD(cudaLaunchCooperativeKernel, _ptsz);
 KP_PER_THREAD(__cudaLaunchKernel, _ptsz);
 KP_PER_THREAD(cudaLaunchKernelExC, _ptsz);
 

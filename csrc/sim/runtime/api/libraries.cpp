@@ -74,7 +74,6 @@ KP_EXPORT void* __cudaRegisterFatBinary(const FatbinWrapper* wrapper) {
 }
 
 KP_EXPORT void __cudaRegisterFatBinaryEnd(void*) {}
-KP_EXPORT char __cudaInitModule(void*) { return 1; }
 KP_EXPORT void __cudaUnregisterFatBinary(void* handle) { cudaLibraryUnload(handle); }
 
 KP_EXPORT void __cudaRegisterFunction(void* handle, const void* host_function, char*,
@@ -88,6 +87,24 @@ KP_EXPORT void __cudaRegisterVar(void* handle, const void* shadow, char*, const 
                                  size_t, int, int) {
   call(
       [&](Runtime& cuda) { cuda.variables.emplace(shadow, Symbol{cuda.libraries[handle], name}); });
+}
+
+KP_EXPORT void __cudaRegisterManagedVar(void* handle, void** pointer, char*, const char* name, int,
+                                        size_t, int, int) {
+  call([&](Runtime& cuda) {
+    cuda.variables.emplace(pointer, Symbol{cuda.libraries[handle], name, pointer});
+  });
+}
+
+// Called before the host first touches a managed variable. From then on its address names it.
+KP_EXPORT char __cudaInitModule(void* handle) {
+  return Status::Success == call([&](Runtime& cuda) {
+           for (const auto& [shadow, symbol] : std::map(cuda.variables)) {
+             if (!symbol.host_pointer || symbol.library != cuda.libraries[handle]) continue;
+             *symbol.host_pointer = pointer_to(cuda.variable(shadow).begin);
+             cuda.variables.emplace(*symbol.host_pointer, symbol);
+           }
+         });
 }
 
 KP_EXPORT Status cudaGetSymbolAddress(void** pointer, const void* symbol) {

@@ -14,6 +14,7 @@ constexpr uint64_t kLegacyStream = 1, kPerThreadStream = 2;
 
 Status remember(const Error& error) {
   if (error.status == Status::NotReady) return error.status;  // an answer, not a failure
+  runtime().machine.journal.add_refusal(error.what());
   thread().latest = error;
   return thread().last_error = error.status;
 }

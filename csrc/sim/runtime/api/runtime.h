@@ -25,6 +25,7 @@ ThreadState& thread();
 struct Symbol {
   std::shared_ptr<Library> library;
   std::string name;
+  void** host_pointer = nullptr;  // through which the host reaches a managed variable
 };
 
 struct Runtime {
@@ -74,6 +75,7 @@ inline void* pointer_to(uint64_t address) { return reinterpret_cast<void*>(addre
 // For the stand-ins' own calls to build on.
 KP_EXPORT Status cudaLaunchKernel(const void* kernel, Dim3 grid, Dim3 block, void** arguments,
                                   size_t shared, void* stream);
+KP_EXPORT Status cudaMallocAsync(void** pointer, size_t bytes, void* stream);
 
 // Files a finding that names what the simulator lacks, and ends the process: a program that did
 // not look at the status would otherwise go on as if the call had worked.

@@ -54,6 +54,16 @@ KP_EXPORT Status cudaStreamGetDevice(void* stream, int* device) {
   return call([&](Runtime& cuda) { out(device) = cuda.stream(stream).device; });
 }
 
+KP_EXPORT Status cudaStreamGetId(void* handle, uint64_t* id) {
+  return call([&](Runtime& cuda) {
+    const Stream& stream = cuda.stream(handle);
+    out(id) = stream.device + 1;
+    for (const auto& [known_handle, known] : cuda.streams) {
+      if (known == &stream) *id = address_of(known_handle);
+    }
+  });
+}
+
 KP_EXPORT Status cudaStreamSynchronize(void* stream) {
   return call([&](Runtime& cuda) { cuda.synchronize(cuda.stream(stream)); });
 }
@@ -76,6 +86,18 @@ KP_EXPORT Status cudaLaunchHostFunc(void* stream, void (*function)(void*), void*
   return call([&](Runtime& cuda) {
     require(function, Status::InvalidValue, "the function is null");
     cuda.machine.streams.enqueue(cuda.stream(stream), [=] { function(data); });
+  });
+}
+
+KP_EXPORT Status cudaStreamAddCallback(void* handle, void (*callback)(void*, Status, void*),
+                                       void* data, unsigned flags) {
+  return call([&](Runtime& cuda) {
+    require(callback && !flags, Status::InvalidValue, "the arguments are not valid");
+    Stream& stream = cuda.stream(handle);
+    require(!stream.capture, Status::StreamCaptureUnsupported, "a graph cannot hold a callback");
+    cuda.machine.streams.enqueue(stream, [=, &cuda, device = stream.device] {
+      callback(handle, call([&](Runtime&) { cuda.machine.check_alive(device); }), data);
+    });
   });
 }
 
@@ -136,6 +158,8 @@ KP_PER_THREAD(cudaStreamGetPriority, _ptsz);
 KP_PER_THREAD(cudaStreamGetFlags, _ptsz);
 KP_PER_THREAD(cudaStreamGetDevice, _ptsz);
 KP_PER_THREAD(cudaStreamSynchronize, _ptsz);
+KP_PER_THREAD(cudaStreamGetId, _ptsz);
+KP_PER_THREAD(cudaStreamAddCallback, _ptsz);
 KP_PER_THREAD(cudaStreamQuery, _ptsz);
 KP_PER_THREAD(cudaStreamWaitEvent, _ptsz);
 KP_PER_THREAD(cudaLaunchHostFunc, _ptsz);

@@ -36,6 +36,9 @@ class Kernel {
   // Checks the launch, copies the arguments, and returns the work of running it.
   virtual Work prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64_t dynamic_shared,
                        void* const* arguments) const = 0;
+  // The same, for a grid whose blocks may wait for each other. Unless overridden, it is lacking.
+  virtual Work prepare_cooperative(Machine& machine, int device, Dim3 grid, Dim3 block,
+                                   uint64_t dynamic_shared, void* const* arguments) const;
 
   const std::shared_ptr<Library> library;
   const std::string symbol;

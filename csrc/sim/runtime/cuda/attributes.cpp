@@ -35,6 +35,7 @@ int attribute_value(int device, int attribute) {
     case 78:             // stream priorities
     case 83:             // managed memory
     case 91:             // host pointers to registered memory
+    case 95:             // cooperative launches
     case 99:             // cudaHostRegister
     case 115: return 1;  // stream-ordered allocation
     default:

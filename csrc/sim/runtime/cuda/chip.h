@@ -11,6 +11,7 @@ constexpr uint32_t kRegistersPerMultiprocessor = 64 << 10;
 constexpr uint32_t kDefaultSharedBytes = 48 << 10;  // of a block, unless its kernel asks for more
 constexpr uint32_t kMaxSharedBytes = 163 << 10;
 constexpr uint32_t kConstantBytes = 64 << 10;
+constexpr uint32_t kGridWorkspaceBytes = 8;  // a size and a counter, for cooperative groups
 
 constexpr DeviceModel kChip{
     /*warp_size=*/32,

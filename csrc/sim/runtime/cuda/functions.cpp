@@ -55,16 +55,8 @@ KP_EXPORT Status cudaFuncSetAttribute(const void* handle, int attribute, int val
 KP_EXPORT Status cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* handle,
                                                                int threads, size_t shared) {
   return call([&](Runtime& cuda) {
-    const PtxKernel& kernel = ptx_kernel(cuda, handle);
-    const int device = cuda.device();
     require(threads > 0, Status::InvalidValue, "the block is empty");
-    out(blocks) = 0;
-    if (uint32_t(threads) > kernel.max_threads(cuda.machine, device)) return;
-    if (shared > kernel.max_dynamic_shared(cuda.machine, device)) return;
-    shared += kernel.program(cuda.machine, device)->static_shared_bytes;
-    const uint32_t warps = (threads + kChip.warp_size - 1) / kChip.warp_size;
-    *blocks = std::min(kChip.resident_blocks(threads, shared),
-                       warps_that_fit(kernel.registers(cuda.machine)) / warps);
+    out(blocks) = ptx_kernel(cuda, handle).occupancy(cuda.machine, cuda.device(), threads, shared);
   });
 }
 

@@ -62,9 +62,18 @@ std::vector<Kernel::Parameter> PtxKernel::parameters(Machine& machine, int devic
   return places;
 }
 
-Work PtxKernel::prepare(Machine& machine, int device, Dim3 grid, Dim3 block,
-                        uint64_t dynamic_shared, void* const* arguments) const {
-  machine.check_shape(grid, block);
+uint32_t PtxKernel::occupancy(Machine& machine, int device, uint32_t threads,
+                              uint64_t dynamic_shared) const {
+  if (threads > max_threads(machine, device)) return 0;
+  if (dynamic_shared > max_dynamic_shared(machine, device)) return 0;
+  const uint64_t shared = dynamic_shared + program(machine, device)->static_shared_bytes;
+  const uint32_t warps = (threads + kChip.warp_size - 1) / kChip.warp_size;
+  return std::min(kChip.resident_blocks(threads, shared),
+                  warps_that_fit(registers(machine)) / warps);
+}
+
+void PtxKernel::check_limits(Machine& machine, int device, Dim3 block,
+                             uint64_t dynamic_shared) const {
   const std::shared_ptr<const ptx::Program> code = program(machine, device);
   if (block.volume() > code->max_threads) {
     throw Error(Status::InvalidValue, text({"the kernel's launch bounds allow ", code->max_threads,
@@ -85,23 +94,41 @@ Work PtxKernel::prepare(Machine& machine, int device, Dim3 grid, Dim3 block,
         text({dynamic_shared, " bytes of dynamic shared memory exceed the kernel's limit of ",
               limit, ", which cudaFuncSetAttribute raises"}));
   }
+}
 
-  std::vector<uint8_t> parameters(code->parameter_bytes);
+Work PtxKernel::work_of(Machine& machine, int device, LaunchShape shape, uint64_t dynamic_shared,
+                        void* const* values, bool cooperative) const {
+  machine.check_shape(shape.grid, shape.block);
+  check_limits(machine, device, shape.block, dynamic_shared);
+  if (cooperative) {
+    const uint32_t blocks = occupancy(machine, device, shape.block.volume(), dynamic_shared);
+    require(shape.grid.volume() <= blocks * kChip.multiprocessors,
+            Status::CooperativeLaunchTooLarge, "the device cannot hold all the blocks at once");
+  }
+
+  const std::shared_ptr<const ptx::Program> code = program(machine, device);
+  ptx::Arguments arguments{std::vector<uint8_t>(code->parameter_bytes), uint32_t(dynamic_shared)};
   for (const ptx::Parameter& parameter : code->parameters) {
-    require(arguments && *arguments, Status::InvalidValue, "an argument is missing");
-    std::memcpy(parameters.data() + parameter.offset, *arguments++, parameter.bytes);
+    require(values && *values, Status::InvalidValue, "an argument is missing");
+    std::memcpy(arguments.parameters.data() + parameter.offset, *values++, parameter.bytes);
   }
   const ptx::LoadedModule& module = loaded(machine);
   machine.journal.add_image(module.id, module.module.source);
-
-  const uint32_t shared =
+  shape.shared_bytes =
       dynamic_shared ? code->dynamic_shared_base + dynamic_shared : code->static_shared_bytes;
+
   // The library owns the kernel's variables, so the work keeps it.
-  return [&machine, device, code, keep = library, shape = LaunchShape{grid, block, shared},
-          parameters = std::move(parameters)] {
+  return [&machine, device, code, keep = library, shape, cooperative,
+          arguments = std::move(arguments)]() mutable {
+    AddressSpace& memory = machine.memory;
+    if (cooperative) {
+      arguments.grid_workspace = memory.allocate(MemoryKind::Device, device, kGridWorkspaceBytes);
+      memory.fill(arguments.grid_workspace, 0, kGridWorkspaceBytes);
+    }
     machine.execute(device, code->listing, shape, [&](BlockContext& context) {
-      return ptx::make_block_runner(context, *code, parameters);
+      return ptx::make_block_runner(context, *code, arguments);
     });
+    if (cooperative) memory.release(*memory.find(arguments.grid_workspace));
   };
 }
 

@@ -78,6 +78,7 @@ KP_EXPORT Status cudaGetDeviceProperties(void* properties, int device) {
     chip.shared_per_multiprocessor = kChip.shared_bytes_per_multiprocessor;
     chip.reserved_shared_per_block = kChip.reserved_shared_bytes_per_block;
     chip.maps_host_memory = chip.unified_addressing = chip.stream_priorities = 1;
+    chip.cooperative_launch = 1;
     chip.managed_memory = chip.host_pointers = chip.host_register = chip.memory_pools = 1;
   });
 }

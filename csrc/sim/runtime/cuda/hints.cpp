@@ -1,0 +1,100 @@
+// Calls that steer migration, caches and pools. None can change a result, so they are only checked.
+#include "sim/runtime/api/per_thread.h"
+
+namespace kernelproof::sim::api {
+namespace {
+
+// By the numbers of cudaLimit: stack, printf buffer, heap, two for launches from the device, and
+// two for the L2 cache.
+size_t& limit_numbered(Runtime& cuda, int limit) {
+  using Limits = std::array<size_t, 7>;
+  constexpr Limits kDefaults = {1 << 10, 1 << 20, 8 << 20, 2, 2048, 64, 0};
+  static auto& by_device = *new std::map<int, Limits>;
+  require(size_t(limit) < kDefaults.size(), Status::InvalidValue, "there is no such limit");
+  return by_device.try_emplace(cuda.device(), kDefaults).first->second[limit];
+}
+
+Status check_managed(const void* pointer, size_t bytes) {
+  return call([&](Runtime& cuda) {
+    const Allocation* allocation = cuda.machine.memory.resolve(address_of(pointer), bytes);
+    require(allocation && allocation->kind == MemoryKind::Managed, Status::InvalidValue,
+            "the range is not managed memory");
+  });
+}
+
+// A pool is only the number of its device.
+Handles<int>& pools() {
+  static auto& all = *new Handles<int>("the memory pool does not exist");
+  return all;
+}
+
+}  // namespace
+
+KP_EXPORT Status cudaDeviceSetLimit(int limit, size_t value) {
+  return call([&](Runtime& cuda) { limit_numbered(cuda, limit) = value; });
+}
+
+KP_EXPORT Status cudaDeviceGetLimit(size_t* value, int limit) {
+  return call([&](Runtime& cuda) { out(value) = limit_numbered(cuda, limit); });
+}
+
+// The arguments after the range differ between versions of CUDA.
+KP_EXPORT Status cudaMemPrefetchAsync(const void* at, size_t bytes) {
+  return check_managed(at, bytes);
+}
+KP_EXPORT Status cudaMemPrefetchAsync_v2(const void* at, size_t bytes) {
+  return check_managed(at, bytes);
+}
+KP_EXPORT Status cudaMemAdvise(const void* at, size_t bytes) { return check_managed(at, bytes); }
+KP_EXPORT Status cudaMemAdvise_v2(const void* at, size_t bytes) { return check_managed(at, bytes); }
+KP_EXPORT Status cudaStreamAttachMemAsync(void*, void* at, size_t bytes) {
+  return check_managed(at, bytes);
+}
+
+KP_EXPORT Status cudaCtxResetPersistingL2Cache() { return Status::Success; }
+
+KP_EXPORT Status cudaStreamSetAttribute(void* stream, int, const void*) {
+  return call([&](Runtime& cuda) { cuda.stream(stream); });
+}
+
+KP_EXPORT Status cudaGraphUpload(void* executable, void*) {
+  return call([&](Runtime& cuda) { cuda.executables[executable]; });
+}
+
+KP_EXPORT Status cudaDeviceGetDefaultMemPool(void** pool, int device) {
+  return call([&](Runtime& cuda) {
+    cuda.machine.check_device(device);
+    for (const auto& [handle, owner] : pools()) {
+      if (owner == device) return void(out(pool) = handle);
+    }
+    out(pool) = pools().add(device);
+  });
+}
+
+KP_EXPORT Status cudaDeviceGetMemPool(void** pool, int device) {
+  return cudaDeviceGetDefaultMemPool(pool, device);
+}
+
+KP_EXPORT Status cudaMemPoolSetAttribute(void* pool, int, void*) {
+  return call([&](Runtime&) { pools()[pool]; });
+}
+
+KP_EXPORT Status cudaMemPoolTrimTo(void* pool, size_t) {
+  return call([&](Runtime&) { pools()[pool]; });
+}
+
+KP_EXPORT Status cudaMallocFromPoolAsync(void** pointer, size_t bytes, void* pool, void* stream) {
+  const Status status = call([&](Runtime& cuda) {
+    if (pools()[pool] != cuda.stream(stream).device) lacks("allocation from another device's pool");
+  });
+  return status == Status::Success ? cudaMallocAsync(pointer, bytes, stream) : status;
+}
+
+KP_PER_THREAD(cudaMemPrefetchAsync, _ptsz);
+KP_PER_THREAD(cudaMemPrefetchAsync_v2, _ptsz);
+KP_PER_THREAD(cudaStreamAttachMemAsync, _ptsz);
+KP_PER_THREAD(cudaStreamSetAttribute, _ptsz);
+KP_PER_THREAD(cudaGraphUpload, _ptsz);
+KP_PER_THREAD(cudaMallocFromPoolAsync, _ptsz);
+
+}  // namespace kernelproof::sim::api

@@ -1,0 +1,55 @@
+"""Whole programs that check their own results, and must raise no finding."""
+
+import re
+import signal
+
+import pytest
+
+from kernelproof.sim.program import run_program
+from sim.tools import PROGRAMS, SIMULATED, build
+
+
+def scenarios(program):
+    return re.findall(r"^SCENARIO\((\w+)\)", (PROGRAMS / f"{program}.cu").read_text(), re.M)
+
+
+def run(program, scenario, *flags):
+    return run_program([str(build(program, *SIMULATED, *flags)), scenario], threads=3)
+
+
+@pytest.mark.parametrize(
+    ("program", "scenario"),
+    [(name, it) for name in ("runtime", "libraries", "thrust") for it in scenarios(name)],
+)
+def test_scenario(program, scenario):
+    outcome = run(program, scenario)
+    assert (outcome.status, list(map(str, outcome.findings))) == (0, [])
+
+
+def test_runtime_with_a_default_stream_for_each_thread():
+    for scenario in scenarios("runtime"):
+        outcome = run("runtime", scenario, "--default-stream", "per-thread")
+        assert (scenario, outcome.status, outcome.findings) == (scenario, 0, [])
+
+
+def test_printf(capfd):
+    run("libraries", "printing")
+    assert capfd.readouterr().out.splitlines() == [
+        "-1  0.00 text a 1099511627776 0xff %|-2  |",
+        "0  1.50 text b 1099511627776 0xff %|-2  |",
+    ]
+
+
+def test_a_trap_fails_the_device_until_it_is_reset():
+    outcome = run("runtime", "trap")
+    assert (outcome.status, [finding.kind for finding in outcome.findings]) == (0, ["trap"])
+
+
+def test_the_host_cannot_read_device_memory():
+    assert run("runtime", "read_device_memory").status == -signal.SIGSEGV
+
+
+def test_untouched_device_memory_costs_no_host_memory(capfd):
+    assert run("runtime", "touch_little").status == 0  # it allocates 60 GiB
+    (peak_kib,) = re.findall(r"VmHWM:\s+(\d+) kB", capfd.readouterr().out)
+    assert int(peak_kib) < 32 << 10
