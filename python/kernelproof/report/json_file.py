@@ -24,7 +24,7 @@ _EXTRA: dict[str, object] = {
     "shard": {"index": int, "count": int, "cases": int, "run": str},
     "smallest": {"shape": [int], "detail": str, "replay": str},
     "heat_map": {"output": str, "shape": [int], "rows": [str]},
-    "versus": {"target": str, "elements": int, "differing": int, "max_abs_diff": _NUMBER},
+    "versus": {"target": str, "elements": int, "differing": int, "share_of_bound": _NUMBER},
 }
 
 

@@ -79,7 +79,7 @@ VERSUS_HEADER = (
     "cases",
     "same values",
     "elements differ",
-    "by at most",
+    "worst gap/bound",
     "only one fails",
 )
 
@@ -102,7 +102,7 @@ def versus(rows: Sequence[Row]) -> list[tuple[str, ...]]:
                 str(len(group)),
                 str(sum(not figure["differing"] for figure in figures)),
                 f"{100 * differing / max(elements, 1):.3g}%",
-                f"{max(figure['max_abs_diff'] for figure in figures):.3g}",
+                as_share(max(figure["share_of_bound"] for figure in figures)),
                 str(sum(row.failed != by_case.get((other, row.name), row).failed for row in own)),
             )
         )

@@ -35,6 +35,11 @@ class Bounded:
 Expected = Exact | Bounded
 
 
+def rounded_exactly(value: Array, dtype: DType) -> Bounded:
+    """For a result that fp32 arithmetic gets exactly in any order, so that only one is right."""
+    return Bounded(dtype, dtype.round(value), np.zeros(()))
+
+
 def half_ulp(magnitude: ArrayLike, dtype: DType) -> Array:
     """The most that rounding to `dtype` changes a number of at most this magnitude."""
     binade = np.asarray(magnitude, np.float64).view(np.uint64) & np.uint64(0x7FF << 52)

@@ -26,6 +26,18 @@ def edges(most: int, least: int = 1) -> list[int]:
     return sorted(size for size in sizes if least <= size <= most + 8)
 
 
+def between_edges(most: int) -> list[int]:
+    """Sizes that `edges` leaves out: the quarters of each octave, and every remainder of 8."""
+    quarters = [quarter << shift for shift in range(4, most.bit_length()) for quarter in (5, 7)]
+    ragged = [54, 100, 202, 300, 555, 709, 1004, 1158, 1403, 2306, 2880, 3333, 4500, 5508]
+    return sorted(size for size in (*quarters, *ragged) if size <= most)
+
+
+def counts(most: int = 1024) -> Iterator[tuple[int, DType]]:
+    """Numbers of rows or tokens, with the dtypes in turn."""
+    return zip([*edges(most, 2), 2 * most + 1, 4 * most + 3], itertools.cycle(FLOATS))
+
+
 def model_runs() -> Iterator[tuple[str, int, DType, tuple[str, ...]]]:
     """The label, token count, dtype and suites at which a real model's shapes are run."""
     for dtype in FLOATS:
@@ -85,6 +97,19 @@ def scaled_rows(rng: np.random.Generator, shape: tuple[int, ...], octaves: float
     return rows
 
 
+def across_range(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
+    """Normal data whose rows run from tiny to huge, though their squares still add up in fp32."""
+    least, most = (-22, 12) if dtype == FP16 else (-50, 50)
+    exponents = np.linspace(least, most, math.prod(shape[:-1])).reshape(*shape[:-1], 1)
+    rows: Array = normal(rng, shape) * np.exp2(exponents)
+    return rows
+
+
+def halfway_terms(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
+    """Numbers of one binade. Any sum of their halves is exact in fp32, and often a tie."""
+    return dtype.round(rng.uniform(1, 2, shape) * rng.choice([-1, 1], (*shape[:-1], 1)))
+
+
 def factors(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     """Multipliers of either sign that are neither 1 nor small, so that each one matters."""
     signed: Array = rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape)
@@ -111,10 +136,19 @@ def row_cases(spec: Spec, widths: Sequence[int], **params: Any) -> Iterator[Case
         yield spec.case(
             "non-finite", dtype, (19, 72), "nan", HARDENING, data="non-finite", **params
         )
-        for width in widths:
-            yield spec.case(f"width-{width}", dtype, (6, width), "edges", **params)
-    for dtype, rows in zip(itertools.cycle(FLOATS), (2, 31, 33, 65, 129, 257, 513, 1025, 4099)):
-        yield spec.case(f"rows-{rows}", dtype, (rows, 40), "edges", **params)
+        yield spec.case("range", dtype, (24, 72), "range", data="range", **params)
+    for dtype in (FP16, BF16):  # every element is in a vector's tail
+        yield spec.case("bias-in-tails", dtype, (1024, 7), "bias", data="plain", **params)
+    for width, dtype in itertools.product(widths, FLOATS):
+        yield spec.case(
+            f"width-{width}", dtype, (6 if width < 256 else 4, width), "edges", **params
+        )
+    for width, dtype in zip(between_edges(max(widths, default=0)), itertools.cycle(FLOATS)):
+        if width not in widths:
+            yield spec.case(f"width-{width}", dtype, (4, width), "edges", **params)
+    for rows, dtype in counts():
+        yield spec.case(f"rows-{rows}", dtype, (rows, 40 if rows < 300 else 24), "edges", **params)
+    yield spec.case("tall-and-wide", FP16, (67, 1096), "edges", **params)
     yield spec.case("no-rows", BF16, (0, 7168), "empty", **params)
     yield spec.case("no-columns", FP16, (3, 0), "empty", HARDENING, **params)
     yield spec.case("many-rows", FP16, (GRID_LIMIT + 1, 8), "grid", data="plain", **params)

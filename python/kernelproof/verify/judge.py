@@ -14,6 +14,7 @@ BIAS_LEAST_ROWS = 256
 BIAS_LEAST_ELEMENTS = 4096
 BIAS_LEAST_SIZE = 0.001
 
+_MOST_BIAS_OF_ROUNDING = 2.5  # beyond three truncations' worth, rounding is not the cause
 _LARGEST = sys.float_info.max
 
 
@@ -102,7 +103,9 @@ def _judge_bounded(name: str, got: Array, expected: Bounded, slack: float) -> Ju
             f"{value.flat[worst]:.9g}: error {worst_error:.3g}, bound {worst_bound:.3g}; "
             f"{wrong.sum()} of {wrong.size} elements are out of bounds"
         )
-    if judgement.bias is not None and abs(judgement.bias) > BIAS_LIMIT * slack:
+    bias = abs(judgement.bias or 0)
+    if bias > BIAS_LIMIT * slack and not (wrong.any() and bias > _MOST_BIAS_OF_ROUNDING):
+        assert judgement.bias is not None
         direction = "toward zero, as truncation gives" if judgement.bias < 0 else "away from zero"
         judgement.complaint += (
             f"{'; ' if wrong.any() else ''}{name} has a bias {direction}: its mean error is "

@@ -2,12 +2,15 @@
 
 import hashlib
 import pickle
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kernelproof.specs.case import Case
+from kernelproof.specs.expected import Bounded, Expected
 from kernelproof.specs.spec import Results
 
 
@@ -29,16 +32,21 @@ def kept(folder: Path, case: Case) -> Results:
     return results
 
 
-def difference(ours: Results, theirs: Results) -> dict[str, Any]:
+def difference(ours: Results, theirs: Results, expected: Mapping[str, Expected]) -> dict[str, Any]:
     """How many elements differ, and the most that two finite ones do. Any NaN equals any other."""
     if ours.keys() != theirs.keys():
         return {}
-    elements, differing, largest = 0, 0, 0.0
+    elements, differing, largest, share = 0, 0, 0.0, 0.0
     for name, result in ours.items():
-        unequal = result.bits != theirs[name].bits
+        due, unequal = expected[name], result.bits != theirs[name].bits
         a, b = (result.dtype.decode(each.bits[unequal]) for each in (result, theirs[name]))
+        bound = np.broadcast_to(due.bound if isinstance(due, Bounded) else 0, unequal.shape)
+        differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
         with np.errstate(all="ignore"):
-            gaps = np.abs(a - b)[(a != b) & ~(np.isnan(a) & np.isnan(b))]
+            gaps = np.abs(a - b)[differs]
+            shares = np.nan_to_num(gaps / bound[unequal][differs], nan=sys.float_info.max)
         elements, differing = elements + unequal.size, differing + gaps.size
         largest = max(largest, float(np.max(gaps, where=np.isfinite(gaps), initial=0)))
-    return {"elements": elements, "differing": differing, "max_abs_diff": largest}
+        share = max(share, float(shares.max(initial=0)))
+    counts = {"elements": elements, "differing": differing}
+    return {**counts, "max_abs_diff": largest, "share_of_bound": share}

@@ -45,11 +45,9 @@ class Errors:
             return "all infinite"
         if not got.any():
             return "all zero"
-        if len(got) >= _LEAST_FOR_A_LAW and (law := self._fitted_law()):
-            return law
         if (np.abs(got - value) <= 4 * self.bound[self.wrong]).all():
             return "within 4 times the bound, as lost precision gives"
-        return ""
+        return self._fitted_law() if len(got) >= _LEAST_FOR_A_LAW else ""
 
     def _fitted_law(self) -> str:
         """Each law must also hold for the right elements of the rows that it would explain."""

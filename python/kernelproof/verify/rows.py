@@ -45,7 +45,7 @@ def answer(case: Case, impl: Impl, subject: Subject, site: Site, options: Option
         outputs.keep(subject.keeps_outputs_in, case, verdict.results)
     if verdict.results and (other := subject.compares_with) and other.keeps_outputs_in:
         theirs = outputs.kept(other.keeps_outputs_in, case)
-        if difference := outputs.difference(verdict.results, theirs):
+        if difference := outputs.difference(verdict.results, theirs, verdict.expected):
             verdict.extra["versus"] = {"target": other.name, **difference}
     return make_row(case, verdict, subject, site, options)
 

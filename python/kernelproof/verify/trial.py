@@ -27,6 +27,7 @@ class Verdict:
     judgements: list[Judgement] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)
     results: Results = field(default_factory=dict)  # if the values were judged
+    expected: Mapping[str, Expected] = field(default_factory=dict)
 
 
 class _DecidedError(Exception):
@@ -91,7 +92,7 @@ class _Trial:
             _check_complete(results, expected)
         _check_shapes(results, expected)
         judgements = {n: judge(n, results[n].bits, expected[n], slack) for n in results}
-        verdict = Verdict(Status.GREEN, "", list(judgements.values()), counters, results)
+        verdict = Verdict(Status.GREEN, "", list(judgements.values()), counters, results, expected)
         if complaints := {name: j for name, j in judgements.items() if j.complaint}:
             verdict.status = Status.DRIFT
             self._explain(verdict, complaints)

@@ -2,7 +2,23 @@
 
 from typing import Any
 
+Tensor = Any
 
-def head_size_of(positions: Any, query: Any, cos_sin_cache: Any, head_size: int | None) -> int:
+
+def rotary_arguments(
+    positions: Tensor, query: Tensor, key: Tensor | None, cache: Tensor, head_size: int | None
+) -> tuple[Any, ...]:
+    """int64 positions, the query and the key as one row a token, the head size and the cache."""
+    if cache.dtype != query.dtype:
+        raise NotImplementedError("it takes the cache in the query's dtype")
     has_head_axis = query.dim() == positions.dim() + 2
-    return int(query.shape[-1] if has_head_axis else head_size or cos_sin_cache.shape[-1])
+    size = query.shape[-1] if has_head_axis else head_size or cache.shape[-1]
+    rows = [x if x is None else _as_rows(x, positions.dim()) for x in (query, key)]
+    return (positions.flatten().long(), *rows, size, cache)
+
+
+def _as_rows(heads: Tensor, token_axes: int) -> Tensor:
+    try:
+        return heads.view(heads.shape[:token_axes].numel(), heads.shape[token_axes:].numel())
+    except RuntimeError as error:
+        raise NotImplementedError("it takes a token's heads as one contiguous row") from error

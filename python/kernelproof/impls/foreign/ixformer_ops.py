@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from kernelproof.impls.foreign._vllm_style import head_size_of
+from kernelproof.impls.foreign._vllm_style import rotary_arguments
 
 Tensor = Any
 
@@ -42,5 +42,5 @@ def rotary_embedding(
 ) -> None:
     if key is None:
         raise NotImplementedError("ixformer needs a key")
-    size = head_size_of(positions, query, cos_sin_cache, head_size)
-    _functions.vllm_rotary_embedding_neox(positions, query, key, size, cos_sin_cache, is_neox)
+    arguments = rotary_arguments(positions, query, key, cos_sin_cache, head_size)
+    _functions.vllm_rotary_embedding_neox(*arguments, is_neox)

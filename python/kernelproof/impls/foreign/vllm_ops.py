@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kernelproof.impls.foreign._vllm_style import head_size_of
+from kernelproof.impls.foreign._vllm_style import rotary_arguments
 
 Tensor = Any
 
@@ -57,7 +57,5 @@ def rotary_embedding(
     is_neox: bool = True,
     head_size: int | None = None,
 ) -> None:
-    size = head_size_of(positions, query, cos_sin_cache, head_size)
-    if cos_sin_cache.dtype != query.dtype:
-        raise NotImplementedError("vLLM takes the cache in the query's dtype")
-    torch.ops._C.rotary_embedding(positions.long(), query, key, size, cos_sin_cache, is_neox)
+    arguments = rotary_arguments(positions, query, key, cos_sin_cache, head_size)
+    torch.ops._C.rotary_embedding(*arguments, is_neox)

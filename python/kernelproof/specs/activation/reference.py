@@ -58,4 +58,5 @@ def act_and_mul(mode: str, bits: Array, dtype: DType) -> Bounded:
 
     # A large gate's activation lies just below a 16-bit number, so it is always rounded up.
     bias_scale[gate > 2] = 0
-    return Bounded(dtype, value, after_rounding(value, error, dtype), bias_scale)
+    bound = after_rounding(value, error, dtype)
+    return Bounded(dtype, value, bound, bias_scale, rows_round_alike=False)

@@ -1,5 +1,6 @@
 """The cases and inputs of the gated activations. A case's shape is its output's."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -22,6 +23,9 @@ def _gates_and_ups(case: Case, rng: np.random.Generator) -> Array:
         gate = np.where(np.abs(every) < 1e38, every, 0)  # beyond that, gate · 2 overflows fp32
     elif data == "wide":
         gate = np.linspace(-120, 120, gate.size).reshape(case.shape)
+    elif data == "range":
+        up = kinds.across_range(rng, case.shape, case.dtype)
+        gate[-1] *= 8  # some results overflow fp16
     both = np.concatenate([gate, up], -1)
     if data == "non-finite":
         kinds.plant_non_finite(rng, both)
@@ -41,6 +45,7 @@ class Gated(Spec):
         for dtype in FLOATS:
             yield self.case("wide-gates", dtype, (7, 343), "overflow", data="wide")
             yield self.case("one-axis", dtype, (200,), "edges")
+            yield self.case("batched", dtype, (2, 3, 5, 40), "forms")
         yield from kinds.layout_cases(self, (3, 4, 72), ["out"], ["input"])
 
     def cases_for(self, model: Model) -> Iterator[Case]:
@@ -68,8 +73,13 @@ class ActAndMul(Gated):
                 yield self.case(mode, dtype, (7, 769), "tails", SETTINGS, mode=mode)
                 yield self.case(f"{mode}-bias", dtype, (kinds.BIAS_ROWS, 136), "bias", mode=mode)
                 yield self.case(f"{mode}-wide", dtype, (7, 343), "overflow", mode=mode, data="wide")
+                yield self.case(f"{mode}-range", dtype, (24, 72), "range", mode=mode, data="range")
             yield self.case(f"{mode}-no-rows", BF16, (0, 7168), "empty", mode=mode)
             yield self.case(f"{mode}-width-8448", BF16, (3, 8448), "edges", mode=mode)
+        ways = itertools.cycle(itertools.product(reference.GATES, FLOATS))
+        for width, (mode, dtype) in zip(kinds.edges(4096), ways, strict=False):
+            yield self.case(f"{mode}-width-{width}", dtype, (3, width), "edges", mode=mode)
+        yield self.case("many-rows", FP16, (kinds.GRID_LIMIT + 1, 2), "grid")
         yield from kinds.layout_cases(self, (3, 4, 72), ["out"], ["input"], mode="gelu")
         yield self.case("non-finite", FP16, (19, 72), "nan", HARDENING, data="non-finite")
 

@@ -28,6 +28,8 @@ class BlockCopy(Spec):
             yield self.case("any-bits", dtype, (1, 5, 2048), "nan", HARDENING, data="any-bits")
         for numel, dtype in zip(kinds.edges(8192), itertools.cycle((*FLOATS, UINT8))):
             yield self.case(f"numel-{numel}", dtype, (2, 3, numel), "edges")
+        for copies, dtype in zip(kinds.edges(256), itertools.cycle(FLOATS)):
+            yield self.case(f"copies-{copies}", dtype, (1, copies, 24), "edges", data="range")
         yield from self.model_cases()
         yield self.case("large", BF16, (8, 33, 16_384), "large", suites=FULL)
         yield self.case("one-source", FP16, (2, 9, 64), "forms", counts=[9])

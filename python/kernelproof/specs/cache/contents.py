@@ -7,8 +7,11 @@ from kernelproof.specs.operand import Operand, Role
 
 
 def contents(case: Case, rng: np.random.Generator, shape: tuple[int, ...], role: Role) -> Operand:
-    """Ordinary numbers; or any bits at all, NaN payloads among them, which must survive too."""
-    dtype = case.dtype
-    if dtype.is_float and case.params.get("data") != "any-bits":
+    """Ordinary numbers; any finite ones; or any bits at all, as NaN payloads must survive too."""
+    dtype, data = case.dtype, case.params.get("data")
+    if dtype.is_float and data not in ("range", "any-bits"):
         return Operand(dtype, dtype.encode(rng.random(shape, np.float32) * 8 - 4), role)
-    return Operand(dtype, rng.integers(0, 256**dtype.itemsize, shape, dtype.raw), role)
+    bits = rng.integers(0, 256**dtype.itemsize, shape, dtype.raw)
+    if data == "range":
+        bits[~np.isfinite(dtype.decode(bits))] = dtype.encode(-0.0)
+    return Operand(dtype, bits, role)

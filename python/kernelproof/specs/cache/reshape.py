@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +31,13 @@ class ReshapePagedCache(Spec):
             yield self.case("any-bits", dtype, (9, 4, 512), "nan", HARDENING, data="any-bits")
         for size, dtype in itertools.product(kinds.edges(1024), (*FLOATS, UINT8)):
             yield self.case(f"head-size-{size}", dtype, (3, 3, size), "edges", block_size=2)
-        for block_size in (1, 4, 13, 128):
+        for dtype in FLOATS:
+            yield self.case("range", dtype, _SMALL, "range", data="range")
+        for tokens, dtype in kinds.counts():
+            yield self.case(f"tokens-{tokens}", dtype, (tokens, 1, 8), "edges", padding=tokens > 8)
+        for heads, dtype in zip(kinds.edges(128, 4), itertools.cycle(FLOATS)):
+            yield self.case(f"heads-{heads}", dtype, (3, heads, 16), "edges", block_size=2)
+        for block_size in (1, 4, 8, 13, 32, 48, 64, 128, 256):
             yield self.case(
                 f"block-size-{block_size}", BF16, _SMALL, "edges", block_size=block_size
             )
@@ -45,8 +52,11 @@ class ReshapePagedCache(Spec):
                 beyond=beyond,
                 index_dtype=INT64,
             )
+        yield self.case("cut-from-qkv", FP16, _SMALL, "strides", cut=True)
         written, sources = ["key_cache", "value_cache"], ["keys", "values"]
-        yield from kinds.layout_cases(self, (5, 3, 40), written, sources, block_size=4)
+        for case in kinds.layout_cases(self, (5, 3, 40), written, sources, block_size=4):
+            is_odd = case.layouts.keys() & written and HARDENING not in case.tags  # no engine's is
+            yield replace(case, tags=(*case.tags, HARDENING)) if is_odd else case
 
     def cases_for(self, model: Model) -> Iterator[Case]:
         for run, tokens, dtype, suites in kinds.model_runs():
@@ -69,10 +79,16 @@ class ReshapePagedCache(Spec):
         if "beyond" in params:
             slots[-2] = params["beyond"] or capacity
             slots[1] = -1  # which frees the slot that 2³² wraps to
+        keys = contents(case, rng, case.shape, Role.READ)
+        values = contents(case, rng, (tokens, heads, value_size), Role.READ)
+        if params.get("cut"):
+            keys.buffer = values.buffer = "qkv"
+            keys.strides = values.strides = (6 * heads * key_size, key_size, 1)
+            keys.offset, values.offset = 4 * heads * key_size, 5 * heads * key_size
         return {
             "slot_ids": read(params.get("index_dtype", INT32), slots),
-            "keys": contents(case, rng, case.shape, Role.READ),
-            "values": contents(case, rng, (tokens, heads, value_size), Role.READ),
+            "keys": keys,
+            "values": values,
             "key_cache": contents(case, rng, (blocks, block_size, heads, key_size), Role.UPDATED),
             "value_cache": contents(
                 case, rng, (blocks, block_size, heads, value_size), Role.UPDATED

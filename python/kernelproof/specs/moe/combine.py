@@ -14,6 +14,7 @@ from kernelproof.specs.expected import (
     Expected,
     accumulated,
     after_rounding,
+    rounded_exactly,
     where_rounding_dominates,
 )
 from kernelproof.specs.faults import Rounding, fp32, nearest, truncated, unrounded
@@ -30,11 +31,12 @@ class MoeCombineResult(Spec):
         yield from kinds.row_cases(self, kinds.edges(4096), topk=3)
         yield from self.model_cases()
         for dtype in FLOATS:
-            for topk in (1, 2, 4, 5, 8, 9, 16, 17, 40):
-                yield self.case(f"top-{topk}", dtype, (3, 2056), "edges", topk=topk)
+            for topk in (1, 2, 4, 5, 6, 7, 8, 9, 10, 16, 17, 40):
+                yield self.case(f"top-{topk}", dtype, (2, 2056), "edges", topk=topk)
             yield self.case("into-out", dtype, (7, 769), "forms", SETTINGS, topk=4, out=True)
         for dtype in (FP16, BF16):
             yield self.case("16-bit-weights", dtype, (7, 72), "forms", topk=4, weight_dtype=dtype)
+            yield self.case("ties", dtype, (7, 72), "ties", HARDENING, topk=2, data="ties")
         yield self.case("top-0", FP16, (3, 72), "empty", HARDENING, topk=0)
         yield from kinds.layout_cases(
             self, (3, 72), ["out"], ["gemm2", "reduce_weight"], topk=2, out=True
@@ -50,9 +52,15 @@ class MoeCombineResult(Spec):
             kinds.scaled_rows(rng, (tokens * topk, width), 1),
             rng.random((tokens, topk)),
         )
-        if case.params.get("data") == "non-finite":
+        if (data := case.params.get("data")) == "non-finite":
             kinds.plant_non_finite(rng, rows[: -4 * topk])
             weights[0], weights[-2, 0] = 0, np.nan  # 0 · NaN is NaN
+        elif data == "range":
+            rows = kinds.across_range(rng, rows.shape, case.dtype)
+            weights = kinds.factors(rng, weights.shape) * 4  # some results overflow fp16
+            weights[::5] *= 1e-5
+        elif data == "ties":
+            rows, weights = kinds.halfway_terms(rng, rows.shape, case.dtype), weights * 0 + 0.5
         return {
             "gemm2": read(case.dtype, rows),
             "reduce_weight": read(case.params.get("weight_dtype", FP32), weights),
@@ -69,7 +77,10 @@ class MoeCombineResult(Spec):
         error = accumulated(topk + 1) * np.abs(terms).sum(1) + topk * TINY32
         bias_scale = where_rounding_dominates(value, error, case.dtype)
         bound = after_rounding(value, error, case.dtype)
-        return dict.fromkeys(results, Bounded(case.dtype, value, bound, bias_scale))
+        if case.params.get("data") == "ties":
+            return dict.fromkeys(results, rounded_exactly(value, case.dtype))
+        due = Bounded(case.dtype, value, bound, bias_scale, ("token", "column"), False)
+        return dict.fromkeys(results, due)
 
     def mutants(self) -> Mutants:
         bugs: dict[str, Kernel] = {

@@ -25,6 +25,7 @@ class MoeComputeIndex(Spec):
             yield self.case("plain", dtype, (296,), SETTINGS, experts=60)
             yield self.case("stable", dtype, (296,), *stable, experts=60)
             yield self.case("padding", dtype, (999,), "padding", *stable, experts=60, padding=0.2)
+            yield self.case("some-padding", dtype, (296,), "padding", experts=60, padding=0.2)
             yield self.case("two-axes", dtype, (37, 8), "forms", *stable, experts=60)
             for layout in ("shifted", "padded"):
                 layouts, tags = {"expert_id": layout}, ("strides", *stable)
@@ -34,10 +35,14 @@ class MoeComputeIndex(Spec):
             yield self.case(
                 f"entries-{entries}", INT32, (entries,), "edges", *stable, experts=next(sizes)
             )
+        for entries in kinds.edges(16_384)[::2]:  # what is left of them under --skip hardening
+            label = f"entries-{entries}-any-order"
+            yield self.case(label, INT32, (entries,), "edges", experts=next(sizes))
         for experts in (*kinds.edges(1024), 5000, kinds.GRID_LIMIT + 1):
             yield self.case(f"experts-{experts}", INT32, (700,), "edges", experts=experts)
         yield from self.model_cases()
-        yield self.case("one-busy-expert", INT32, (70_000,), "grid", *stable, experts=8, busy=5)
+        yield self.case("one-busy-expert", INT32, (70_000,), "grid", experts=8, busy=5)
+        yield self.case("one-busy-stable", INT32, (33_000,), "edges", *stable, experts=8, busy=0)
         yield self.case("all-padding", INT32, (70,), "padding", HARDENING, experts=8, padding=1)
         yield self.case("no-entries", INT32, (0,), "empty", experts=256)
         yield self.case("large", INT32, (1 << 20,), "large", *stable, suites=FULL, experts=256)

@@ -27,6 +27,7 @@ _MODES: dict[str, dict[str, Any]] = {
 
 # With these the order is exact: scores are either far apart, or come from equal inputs.
 _EXACT_DATA = ("ties", "non-finite", "saturated")
+_AXES = ("token", "choice")
 
 
 def _logits_and_bias(case: Case, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -47,6 +48,13 @@ def _logits_and_bias(case: Case, rng: np.random.Generator) -> tuple[Array, Array
         rows[...] = rng.uniform(-30, 30, rows.shape)
         if "scoring" not in case.params:  # softmax must subtract the maximum, of either sign
             rows += rng.choice([-300, 300], (len(rows), 1))
+    elif data == "close":  # yet far enough apart for fp32 to tell
+        steps = rng.permuted(np.broadcast_to(np.arange(experts), rows.shape), axis=-1)
+        rows[...] = rng.uniform(-1, 1, (len(rows), 1)) + steps * 8e-6
+        bias = rng.permutation(experts) * 2e-6
+    elif data == "negative":  # below any finite stand-in for -inf that fp16 holds
+        rows[...] = rows * 64 - 60_000 if "scoring" not in case.params else rows
+        bias = bias - 12
     elif data is None and len(rows) > 2:
         rows[1, -1] = rows[2, 0] = 9  # the experts at either end are chosen
         rows[0] -= 12  # all negative, so a padding of zeros would win
@@ -73,6 +81,15 @@ class MoeFusedTopk(Spec):
                 yield self.case(
                     f"{topk}-of-{experts}", dtype, (9, experts), "edges", topk=topk, **params
                 )
+        for mode, params in _MODES.items():
+            for data in ("close", "negative"):
+                yield self.case(f"{mode}-{data}", FP32, (9, 64), "range", data=data, **params)
+        for topk in (2, 3, 4, 5, 6, 7, 9, 10, 12, 16, 17, 32, 33):
+            dtype, params = next(ways)
+            yield self.case(f"{topk}-of-160", dtype, (9, 160), "edges", topk=topk, **params)
+        for tokens, _ in kinds.counts(256):
+            dtype, params = next(ways)
+            yield self.case(f"tokens-{tokens}", dtype, (tokens, 8), "edges", topk=2, **params)
         yield from self.model_cases()
         sigmoid: dict[str, Any] = {"scoring": "sigmoid"}
         yield self.case("1024-of-1024", FP32, (3, 1024), "edges", topk=1024)
@@ -129,9 +146,10 @@ class MoeFusedTopk(Spec):
             given_ids = kinds.as_rows(given.values)
             ids = np.where(routing.admits(given_ids)[:, None], given_ids, ids)
         weights = routing.weights(ids, case.params.get("renormalize", True))
+        value, bound = weights.value.reshape(shape), weights.bound.reshape(shape)
         return {
-            "ids": Exact(INT32, INT32.encode(ids).reshape(shape)),
-            "weights": Bounded(FP32, weights.value.reshape(shape), weights.bound.reshape(shape)),
+            "ids": Exact(INT32, INT32.encode(ids).reshape(shape), _AXES),
+            "weights": Bounded(FP32, value, bound, axes=_AXES),
         }
 
     def mutants(self) -> Mutants:

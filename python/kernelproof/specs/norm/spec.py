@@ -7,10 +7,10 @@ import numpy as np
 from kernelproof.dtypes import FLOATS, FP16, Array
 from kernelproof.specs import kinds
 from kernelproof.specs.case import HARDENING, Case
-from kernelproof.specs.expected import Bounded, Expected
+from kernelproof.specs.expected import Expected, rounded_exactly
 from kernelproof.specs.models import Model
 from kernelproof.specs.norm import mutants, reference
-from kernelproof.specs.operand import OMITTED, Role, read, updated, written
+from kernelproof.specs.operand import OMITTED, Operand, Role, read, updated, written
 from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
 
 DEFAULT_EPS = 1e-6
@@ -22,6 +22,8 @@ def _rows(case: Case, rng: np.random.Generator) -> Array:
     data = case.params.get("data")
     if data == "non-finite":
         kinds.plant_non_finite(rng, x)
+    elif data == "range":
+        x = kinds.across_range(rng, case.shape, case.dtype)
     elif data is None and x.size:
         rows, outlier = kinds.as_rows(x), 4 * np.sqrt(x.shape[-1])
         rows[1::6] *= 1e-3  # eps matters
@@ -34,6 +36,14 @@ def _rows(case: Case, rng: np.random.Generator) -> Array:
     return x
 
 
+def _weight(case: Case, rng: np.random.Generator) -> Operand:
+    weight = kinds.factors(rng, case.shape[-1:])
+    if case.params.get("data") == "range":  # some results overflow fp16, and some are subnormal
+        weight *= np.exp2(np.linspace(-16, 14.9, len(weight)))
+        weight[1::16] = 0
+    return read(case.dtype, weight)
+
+
 def _eps(arguments: Arguments, name: str) -> float:
     return DEFAULT_EPS if arguments[name] is OMITTED else float(arguments[name])
 
@@ -44,8 +54,9 @@ def _shared_cases(spec: Spec) -> Iterator[Case]:
     for dtype in FLOATS:
         yield spec.case("per-head", dtype, (2, 3, 5, 128), "model")
         yield spec.case("one-axis", dtype, (200,), "edges")
-        yield spec.case("very-wide", dtype, (6, 70_000), "edges")
+        yield spec.case("very-wide", dtype, (4, 70_000), "edges")
         yield spec.case("large-eps", dtype, (7, 64), "eps", eps=0.25)
+        yield spec.case("tiny-eps", dtype, (24, 64), "eps", data="range", eps=1e-12)
         yield spec.case("no-eps", dtype, (6, 64), "eps", eps=0.0)
         yield spec.case("default-eps", dtype, (7, 64), "eps", eps=OMITTED)
         shifted = {"weight": "shifted"}
@@ -74,7 +85,7 @@ class RmsNorm(Spec):
         return {
             "output": x if x.role is Role.UPDATED else written(case.dtype, case.shape),
             "input": x,
-            "weight": read(case.dtype, kinds.factors(rng, case.shape[-1:])),
+            "weight": _weight(case, rng),
             "eps": case.params.get("eps", 1e-5),
         }
 
@@ -103,17 +114,17 @@ class FusedAddRmsNorm(Spec):
         return {
             "input": updated(case.dtype, part),
             "residual": updated(case.dtype, total - part),
-            "weight": read(case.dtype, kinds.factors(rng, case.shape[-1:])),
+            "weight": _weight(case, rng),
             "epsilon": case.params.get("eps", 1e-5),
         }
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         exact = arguments["input"].values + arguments["residual"].values
-        residual, weight = case.dtype.round(exact), arguments["weight"].values
+        residual, weight = rounded_exactly(exact, case.dtype), arguments["weight"].values
         eps = _eps(arguments, "epsilon")
         return {
-            "residual": Bounded(case.dtype, residual, np.zeros(())),
-            "input": reference.rms_norm(residual, weight, eps, case.dtype, exact),
+            "residual": residual,
+            "input": reference.rms_norm(residual.value, weight, eps, case.dtype, exact),
         }
 
     def mutants(self) -> Mutants:

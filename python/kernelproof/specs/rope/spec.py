@@ -9,7 +9,7 @@ import numpy as np
 from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, INT64
 from kernelproof.specs import kinds
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
-from kernelproof.specs.expected import Expected
+from kernelproof.specs.expected import Expected, rounded_exactly
 from kernelproof.specs.models import Model
 from kernelproof.specs.operand import OMITTED, Operand, read, row_major, updated
 from kernelproof.specs.rope import mutants, reference
@@ -24,6 +24,7 @@ _FORMS: dict[str, tuple[tuple[int, ...], dict[str, Any]]] = {
     "head-192": ((5, 4, 192), {}),
     "flat": ((5, 4, 64), {"flat": True}),
     "flat-partial": ((5, 4, 80), {"flat": True, "rotated": 32}),
+    "flat-with-head-size": ((5, 4, 64), {"flat": True, "names_head_size": True}),
     "batched": ((2, 3, 4, 64), {}),
     "batched-flat": ((2, 3, 4, 64), {"flat": True}),
     "no-key": ((5, 4, 64), {"key_heads": None}),
@@ -45,6 +46,11 @@ class RotaryEmbedding(Spec):
         yield from self.model_cases()
         for dtype, heads in zip(itertools.cycle(FLOATS), (1, 7, 9, 17, 33, 65, 129, 1025)):
             yield self.case(f"heads-{heads}", dtype, (3, heads, 32), "edges")
+        for tokens, dtype in kinds.counts():
+            shape, is_neox = (tokens, 2, 8), tokens % 8 < 4
+            yield self.case(f"tokens-{tokens}", dtype, shape, "edges", is_neox=is_neox)
+        for dtype in (FP16, BF16):
+            yield self.case("ties", dtype, (5, 2, 72), "ties", HARDENING, data="ties")
         for dtype in FLOATS:
             yield self.case("large", dtype, (2049, 32, 128), "large", suites=FULL)
         yield self.case("no-tokens", BF16, (0, 32, 128), "empty")
@@ -80,9 +86,10 @@ class RotaryEmbedding(Spec):
         yield "plain", (7, 6, 128), [SETTINGS], {}
         yield "bias", (kinds.BIAS_ROWS, 2, 64), ["bias"], {}
         yield "non-finite", (19, 3, 32), ["nan", HARDENING], {"data": "non-finite"}
+        yield "range", (12, 4, 32), ["range"], {"data": "range"}
         for label, (shape, params) in _FORMS.items():
             yield label, shape, ["forms"], params
-        for pairs in kinds.edges(256):
+        for pairs in (*kinds.edges(256), 20, 28, 56, 80, 112):
             yield f"pairs-{pairs}", (3, 3, 2 * pairs), ["edges"], {}
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
@@ -93,6 +100,8 @@ class RotaryEmbedding(Spec):
         # Every entry is its own angle. In a real table most pairs barely turn, which hides them.
         angles = rng.uniform(0, 2 * np.pi, (known, rotated // 2))
         table = np.concatenate([np.cos(angles), np.sin(angles)], -1)
+        if params.get("data") == "ties":
+            table = np.sign(table) / 2
         positions = rng.integers(0, known, tokens)
         positions.flat[:1] = known - 1
         positions.flat[1:2] = 0
@@ -105,20 +114,25 @@ class RotaryEmbedding(Spec):
             query.buffer = key.buffer = "qkv"
             query.strides = key.strides = (query.shape[-1] + 2 * key.shape[-1], 1)
             key.offset = query.shape[-1]
+        needs_size = params.get("flat") and rotated < head_size
         return {
             "positions": read(params.get("index_dtype", INT64), positions),
             "query": query,
             "key": key,
             "cos_sin_cache": read(params.get("cache_dtype", case.dtype), table),
             "is_neox": params.get("is_neox", OMITTED),
-            "head_size": head_size if params.get("flat") and rotated < head_size else OMITTED,
+            "head_size": head_size if params.get("names_head_size", needs_size) else OMITTED,
         }
 
     def _heads(self, case: Case, rng: np.random.Generator, count: int) -> Operand:
         *tokens, _, head_size = case.shape
         values = kinds.scaled_rows(rng, (*tokens, count, head_size))
-        if case.params.get("data") == "non-finite":
+        if (data := case.params.get("data")) == "non-finite":
             kinds.plant_non_finite(rng, values)
+        elif data == "range":
+            values = kinds.across_range(rng, values.shape, case.dtype)
+        elif data == "ties":
+            values = kinds.halfway_terms(rng, values.shape, case.dtype)
         if case.params.get("flat"):
             values = values.reshape(*tokens, count * head_size)
         operand = updated(case.dtype, values)
@@ -130,12 +144,15 @@ class RotaryEmbedding(Spec):
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         positions, table = arguments["positions"].values, arguments["cos_sin_cache"].values
         is_neox = case.params.get("is_neox", True)
-        return {
+        expected = {
             name: reference.rotate(
                 arguments[name].values, positions, table, is_neox, case.shape[-1], case.dtype
             )
             for name in results
         }
+        if case.params.get("data") == "ties":
+            return {name: rounded_exactly(due.value, case.dtype) for name, due in expected.items()}
+        return expected
 
     def mutants(self) -> Mutants:
         return mutants.of_rotary_embedding()
