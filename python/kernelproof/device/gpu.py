@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import weakref
 from collections.abc import Callable
 from ctypes import c_size_t, c_void_p
 from typing import Any
@@ -75,7 +76,7 @@ class Gpu(Device):
             self.stream = 0 if setting in ("", SECOND_DEVICE) else runtime.new_stream()
         self._second = second
         self._views: dict[str, Gpu] = {}
-        self._made: list[GpuAllocation] = []  # for the last call: its results and scratch
+        self._dropped: list[GpuAllocation] = []  # a kernel may still be using them
         self._dirt = itertools.cycle(_DIRTY_BYTES)
         self._dirty_byte = next(self._dirt)
 
@@ -93,17 +94,19 @@ class Gpu(Device):
         return GpuAllocation(self, size)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> GpuArray:
-        """A dirty array that lives until the next call starts."""
+        """A dirty array. Once dropped, it is freed when the next call starts."""
         size, runtime = max(math.prod(shape) * dtype.itemsize, 1), self.runtime
         with runtime.outside_capture(), runtime.on_device(self.index):
-            self._made.append(allocation := self.allocate(size))
+            allocation = self.allocate(size)
             where, stream = c_void_p(allocation.address), self._housekeeping
             runtime.call("MemsetAsync", where, self._dirty_byte, c_size_t(size), c_void_p(stream))
             runtime.synchronize(stream)
             if runtime.simulator:
                 runtime.simulator.change("mark_uninitialised", allocation.address, size)
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return allocation.array(0, dtype, shape, strides)
+        array = allocation.array(0, dtype, shape, strides)
+        weakref.finalize(array, self._dropped.append, allocation)
+        return array
 
     def fetch(self, array: Any) -> tuple[DType, Array]:
         if not isinstance(array, GpuArray) or array.device is not self:
@@ -124,8 +127,8 @@ class Gpu(Device):
         return ElementType.of(dtype)
 
     def run(self, call: Callable[[], Any]) -> Any:
-        while self._made:
-            self._made.pop().free()
+        while self._dropped:
+            self._dropped.pop().free()
         self._dirty_byte = next(self._dirt)
         before = self.runtime.current_device()
         with calling_from(self):
