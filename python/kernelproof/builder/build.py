@@ -66,6 +66,9 @@ def build(root: Path, recipe: Recipe, prebuilt: Path) -> Outcome:
             built = not _is_current(root, recipe, folder)
             if built:
                 _compile_and_stage(root, recipe, folder)
+            for name in recipe.links:
+                (root / "build" / name).unlink(missing_ok=True)
+                (root / "build" / name).symlink_to(folder.absolute() / name)
     except (BuildError, OSError) as error:
         return Outcome(recipe.backend, recipe.target, "BUILD_FAIL", str(error))
     status: Literal["built", "current"] = "built" if built else "current"

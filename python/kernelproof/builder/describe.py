@@ -56,7 +56,7 @@ def main() -> None:
         compiler=args.compiler,
         flags=" ".join(args.flags.split()),
         files={path.name: sha256_of(path) for path in files},
-        ops=ops_of(modules),
+        ops={"attention": "test_aclnn"} if args.backend == "npu" else ops_of(modules),
         needs=host_libraries(files, args.readelf),
     ).write(args.folder)
 

@@ -17,3 +17,4 @@ class Recipe:
     compiler: str  # its path and version; a change starts the CMake tree afresh
     defines: dict[str, str] = field(default_factory=dict)
     companions: tuple[str, ...] = ()  # back ends to stage beside it, such as the simulator
+    links: tuple[str, ...] = ()  # its files that get a link in build/, where scripts look for them

@@ -32,7 +32,11 @@ def subjects_of(backend: str, args: argparse.Namespace) -> list[Subject]:
     if not args.backend:  # the architectures may be of several back ends
         own = {target.manifest.arch for target in staged_targets(backend, args.prebuilt)}
         archs = tuple(arch for arch in archs if arch in own)
-    targets = [target.check() for target in find_targets(backend, archs, args.prebuilt)]
+    targets = find_targets(backend, archs, args.prebuilt)
+    for target in targets:
+        target.check_files()
+        if backend != "npu":  # there, a library that is not found is a device that cannot be used
+            target.check_host()
     return staged_subjects(backend, targets, Placement(_arguments.place(args), args.devices))
 
 

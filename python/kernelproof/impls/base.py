@@ -46,6 +46,10 @@ class Subject(ABC):
     def replay_flags(self) -> list[str]:
         """The flags that choose this subject again."""
 
+    def fingerprint(self) -> str:
+        """Changes with the build, for a subject whose `artifact_sha256` is known only once open."""
+        return ""
+
     def own_cases(self, cases: list[AnyCase]) -> list[AnyCase]:
         """Those that concern it. A program that does only attention is not asked for norms."""
         return cases

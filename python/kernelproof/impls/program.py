@@ -82,7 +82,7 @@ class Program:
                 _write_raw(folder / name, bits.transpose(order))
             (folder / "run.sh").write_text(self._script(variables))
         except OSError as error:
-            raise _no_room(folder, error.strerror) from error
+            raise no_room(folder, error.strerror) from error
 
         stamps = {name: _stamp(folder / name) for name in _INPUTS}
         try:
@@ -93,7 +93,7 @@ class Program:
             return _read_output(folder / OUTPUT, q.transpose(order)).transpose(order)
         except ProgramError as error:
             if folder.exists() and shutil.disk_usage(folder).free < q.nbytes:
-                raise _no_room(folder, "the disk is full") from error
+                raise no_room(folder, "the disk is full") from error
             raise
 
     def failure(self, status: int) -> ProgramError:
@@ -147,7 +147,7 @@ def _read_output(path: Path, like: Array) -> Array:
     return np.fromfile(path, like.dtype).reshape(like.shape)
 
 
-def _no_room(folder: Path, reason: str | None) -> UsageError:
+def no_room(folder: Path, reason: str | None) -> UsageError:
     """The run stops: this says nothing about the program, so it must not become a row."""
     return UsageError(
         f"cannot write a case's files in {folder}: {reason}. Make room, or set TMPDIR."

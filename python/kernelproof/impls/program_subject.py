@@ -10,7 +10,7 @@ from kernelproof.device.host import Host
 from kernelproof.errors import DeviceError
 from kernelproof.impls.base import AnyCase, Impl, RanOn, Subject
 from kernelproof.impls.output import how_it_ended
-from kernelproof.impls.program import FEATURES, Problem, Program, clean_environment
+from kernelproof.impls.program import BASIC, FEATURES, Problem, Program, clean_environment
 from kernelproof.prebuilt.manifest import sha256_of
 
 _SECONDS_TO_LIST = 120
@@ -22,6 +22,7 @@ class ProgramSubject(Subject):
     features: tuple[str, ...] = FEATURES  # the optional variables that it reads
     ran_on: RanOn = "unknown"
     chip = ""
+    contains_failures = True  # each case has a process of its own
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -50,7 +51,28 @@ class ProgramSubject(Subject):
 
     def problem_of(self, case: Any) -> Problem | None:
         """The case in the protocol's terms, unless they or the program fall short of it."""
-        return None
+        if not _is_plain_attention(case):
+            return None
+        (batch, q_len, heads, head_dim), params = case.shape, case.params
+        if params.get("value_size") not in (None, head_dim):
+            return None
+        sizes = (batch, heads, heads // params.get("group", 1), q_len, params["keys"], head_dim)
+        head_major = bool(params.get("storage")) or "LAYOUT" not in self.features
+        problem = Problem(*sizes, case.dtype, params.get("mask") or "none", head_major)
+        is_described = min(sizes) > 0 and set(problem.variables()) <= {*BASIC, *self.features}
+        return problem if is_described and self.accepts(problem) else None
+
+
+def _is_plain_attention(case: Any) -> bool:
+    """Contiguous 16-bit arrays, with no optional argument but the mask."""
+    given = {name for name, value in case.params.items() if value or name == "scale"}
+    return bool(
+        case.op == "attention"
+        and case.dtype.itemsize == 2
+        and given <= {"keys", "group", "mask", "value_size", "storage", "data", "legacy_seed"}
+        and case.params.get("storage", "") in ("", "head-major")
+        and not (case.layouts or case.refusal or case.spec_file)
+    )
 
 
 def listed_devices(path: Path, environment: Mapping[str, str] | None = None) -> list[str]:

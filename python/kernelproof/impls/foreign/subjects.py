@@ -111,6 +111,9 @@ class ModuleFolder(Foreign):
     def artifact_sha256(self, op: str) -> str:
         return self._sha256.get(op, "")
 
+    def fingerprint(self) -> str:
+        return " ".join(self._files.values())
+
 
 class Library(Foreign):
     """The module `<name>_ops` beside this one adapts it, in the form of a user's own file."""

@@ -1,0 +1,97 @@
+// The stand-in's state: devices, their memory and streams, and the handles of aclnn.
+#pragma once
+
+#include <aclnn/acl_meta.h>
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "acl_standin/entry.h"
+
+namespace kp::acl {
+
+using Shape = std::vector<int64_t>;
+
+// The address that a program is given faults if the host touches it. The bytes lie elsewhere.
+struct Block {
+  int device;
+  size_t size;
+  char* bytes;
+};
+
+struct Stream {
+  int device;
+  std::vector<std::function<void()>> pending;  // nothing runs before a sync
+};
+
+struct Tensor {
+  aclDataType type;
+  aclFormat format;
+  Shape shape;
+  bool is_contiguous;
+  const char* address;  // of its first element
+  size_t span;          // in bytes
+  bool is_in_list = false;
+};
+
+struct Executor {
+  int device;
+  std::vector<const aclTensor*> tensors;  // must live until it is launched
+  uint64_t workspace_bytes;
+  std::function<void(const void* workspace)> run;
+};
+
+// No handle is given out twice, so one that is stale never names a newer object.
+void* new_handle();
+
+template <typename Object>
+struct Handles {
+  std::string kind;
+  int code;  // for one that is not live
+  std::map<const void*, Object> live = {};
+
+  template <typename Handle = void>
+  Handle* add(Object object) {
+    void* const handle = new_handle();
+    live.emplace(handle, std::move(object));
+    return static_cast<Handle*>(handle);
+  }
+
+  Object& at(const void* handle) {
+    require(handle, code == kBadArgument ? kNullArgument : code, "the " + kind + " is null");
+    require(live.count(handle), code, "the " + kind + " was never created, or is already released");
+    return live.at(handle);
+  }
+
+  Object take(const void* handle) {
+    Object object = std::move(at(handle));
+    live.erase(handle);
+    return object;
+  }
+};
+
+struct Runtime {
+  enum class Phase { fresh, running, finalized } phase = Phase::fresh;
+  std::set<int> devices_in_use;
+  std::map<const char*, Block> blocks;
+  Handles<Stream> streams{"stream", ACL_ERROR_RT_STREAM_CONTEXT};
+  Handles<Tensor> tensors{"tensor", kBadArgument};
+  Handles<std::vector<const aclTensor*>> lists{"tensor list", kBadArgument};
+  Handles<Shape> int_arrays{"integer array", kBadArgument};
+  Handles<Executor> executors{"executor", kBadArgument};
+};
+
+Runtime& runtime();
+
+// Devices are kept by their physical id.
+inline thread_local int thread_device = -1;
+int current_device();
+std::string chip_name();
+
+// The bytes behind a range that lies within one allocation of the current device.
+char* device_bytes(const void* address, size_t size, int code, const std::string& what);
+
+void launch(aclOpExecutor*, const void* workspace, uint64_t workspace_bytes, aclrtStream);
+
+}  // namespace kp::acl
