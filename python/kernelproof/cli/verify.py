@@ -5,22 +5,19 @@ or damaged build; 3 if the device that was asked for is not there.
 """
 
 import argparse
+import contextlib
 
 from kernelproof.builder.build import Outcome
-from kernelproof.cli import _arguments, _cases, _foreign, _reports
+from kernelproof.cli import _arguments, _cases, _foreign, _ray, _reports, _running
 from kernelproof.cli._building import build_and_say, rebuild_stale, require_checkout
 from kernelproof.cli._subjects import chosen_backends, subjects_of
 from kernelproof.errors import BuildError, DeviceError, KernelproofError, UsageError
 from kernelproof.impls.base import Subject
 from kernelproof.prebuilt.find import checkout, chosen_folder
 from kernelproof.report.json_file import read_rows
-from kernelproof.report.progress import with_progress
 from kernelproof.report.rows import target_of
 from kernelproof.row import Row, Status, exit_status
-from kernelproof.run.pool import run_cases
-from kernelproof.run.shrink import with_smallest_failures
-from kernelproof.specs.case import Case
-from kernelproof.verify.rows import Options
+from kernelproof.run.cluster import Cluster
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,14 +29,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _cases.add_arguments(parser)
     parser.add_argument("--failed", action="store_true", help="only the last report's failures")
     _arguments.add_trial_flags(parser)
+    _running.add_arguments(parser)
     _reports.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.ray is None:
+        return _verify(args, None)
+    with contextlib.closing(_ray.join(args)) as cluster:
+        return _verify(args, cluster)
+
+
+def _verify(args: argparse.Namespace, cluster: Cluster | None) -> int:
     failures: list[Row] = []
-    subjects, least_status = _foreign.subjects(args), 0
+    least_status = 0
+    subjects = _ray.foreign_subjects(cluster, args) if cluster else _foreign.subjects(args)
     if not subjects:
-        subjects, failures, least_status = _staged(args)
+        subjects, failures, least_status = _staged(args, cluster)
     backends = [subject.backend for subject in subjects] + [row.backend for row in failures]
     _reports.check_paths(args, backends)
 
@@ -47,14 +53,16 @@ def run(args: argparse.Namespace) -> int:
     plans = [(s, _cases.chosen_cases(args, s, names)) for s, names in work if names != frozenset()]
     if not plans and not failures:
         raise UsageError("no case is selected: none failed in the last report")
-    rows = [row for subject, cases in plans for row in _verify(subject, cases, args)] + failures
+    rows = _running.run_plans(plans, args, cluster) + failures
     _reports.report(rows, args)
     for notice in filter(None, (subject.notice for subject, _ in plans)):
         print(notice)
     return max(exit_status(rows), least_status)
 
 
-def _staged(args: argparse.Namespace) -> tuple[list[Subject], list[Row], int]:
+def _staged(
+    args: argparse.Namespace, cluster: Cluster | None
+) -> tuple[list[Subject], list[Row], int]:
     """The staged targets to verify, a row for each back end that cannot be, and its exit status."""
     failures = _build(args)
     unbuilt = {row.backend for row in failures}  # what they have staged is not of these sources
@@ -64,10 +72,18 @@ def _staged(args: argparse.Namespace) -> tuple[list[Subject], list[Row], int]:
         if not failures:
             raise
         backends = []
+    if cluster and len(backends) > 1:
+        raise UsageError(
+            f"--ray runs one back end. Choose among {', '.join(backends)} with --backend."
+        )
     subjects, status = [], 0
     for backend in (backend for backend in backends if backend not in unbuilt):
         try:
-            subjects += subjects_of(backend, args)
+            subjects += (
+                _ray.staged_subjects(cluster, backend, args)
+                if cluster
+                else subjects_of(backend, args)
+            )
         except (BuildError, DeviceError) as error:
             if len(backends) == 1 and not failures:
                 raise
@@ -106,11 +122,3 @@ def _failure_row(backend: str, target: str, error: KernelproofError) -> Row:
 def _last_failures(args: argparse.Namespace, subject: Subject) -> frozenset[str]:
     rows = read_rows(_reports.json_path(args, subject.backend))
     return frozenset(row.name for row in rows if row.failed and target_of(row) == subject.name)
-
-
-def _verify(subject: Subject, cases: list[Case], args: argparse.Namespace) -> list[Row]:
-    print(subject.notice or f"{subject.name}: {len(cases)} cases", flush=True)
-    options = Options(args.seed, args.slack, args.timeout)
-    finishing = run_cases(subject, cases, options)
-    by_name = {row.name: row for row in with_progress(finishing, len(cases), subject.name)}
-    return with_smallest_failures(subject, cases, [by_name[case.name] for case in cases], options)

@@ -1,101 +1,121 @@
-"""Runs a subject's cases on its workers, all fed from one queue."""
+"""Runs a subject's cases on its stations, all fed from one queue."""
 
-import contextlib
-import queue
+import sys
 import threading
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from pathlib import Path
 
+from kernelproof.errors import DeviceError
 from kernelproof.impls.base import Subject
-from kernelproof.row import Row, Status
-from kernelproof.run.process import Worker, WorkerLostError
+from kernelproof.row import Row
+from kernelproof.run.fuse import Fuse
+from kernelproof.run.memory import default_budget, largest_first, memory_of
+from kernelproof.run.queue import Job, Queue
+from kernelproof.run.station import LocalStation, Place, Station, StationLostError
 from kernelproof.specs.case import Case
-from kernelproof.verify.rows import Options, Site, make_row
-from kernelproof.verify.trial import Verdict
+from kernelproof.verify.rows import Options
 
-# After these, the worker's memory or its device's context cannot be trusted.
-_TAINTING = (Status.FAULT, Status.LAUNCH_FAIL, Status.TIMEOUT)
+Rows = Generator[Row, None, None]
 
 
-def run_cases(subject: Subject, cases: Sequence[Case], options: Options) -> Iterator[Row]:
+def local_stations(
+    subject: Subject, options: Options, memory: int = 0, keep_failed_in: Path | None = None
+) -> list[Station]:
+    stations: list[Station] = []
+    for device in subject.devices * subject.workers_per_device:
+        place = Place(f"{subject.backend} device {device}", "", memory or default_budget())
+        stations.append(LocalStation(subject, device, options, place, keep_failed_in))
+    return stations
+
+
+def run_cases(subject: Subject, cases: Sequence[Case], options: Options) -> Rows:
     """One row for each case, as they finish. A crash or a hang is that case's status."""
-    waiting = deque(cases)
-    finished: queue.SimpleQueue[Row | BaseException] = queue.SimpleQueue()
-    devices = (subject.devices * subject.workers_per_device)[: len(cases)]
-    lanes = [_Lane(subject, device, options, waiting, finished) for device in devices]
+    return run_on(local_stations(subject, options), subject, cases, options)
+
+
+def run_on(
+    stations: Sequence[Station], subject: Subject, cases: Sequence[Case], options: Options
+) -> Rows:
+    pool = _Pool(stations[: len(cases)], cases, Fuse(subject, options))
     try:
-        for lane in lanes:
-            lane.start()
-        for _ in cases:
-            outcome = finished.get()
-            if isinstance(outcome, BaseException):
-                raise outcome
-            yield outcome
+        pool.start()
+        for done in range(len(cases)):
+            yield pool.next_row(f"{len(cases) - done} of {len(cases)} cases")
     finally:
-        waiting.clear()
-        for lane in lanes:
-            lane.stop()
+        pool.stop()
 
 
-class _Lane(threading.Thread):
-    """Keeps one worker busy, and replaces it when it is lost."""
+class _Pool:
+    """A thread for each station. They use the queue only while they hold `changed`."""
 
-    def __init__(
-        self,
-        subject: Subject,
-        device: int,
-        options: Options,
-        waiting: deque[Case],
-        finished: "queue.SimpleQueue[Row | BaseException]",
-    ) -> None:
-        super().__init__(daemon=True)
-        self.subject, self.device, self.options = subject, device, options
-        self.waiting, self.finished = waiting, finished
-        self.worker: Worker | None = None
-        self.site = Site()
-        self.cannot_open: Verdict | None = None
+    def __init__(self, stations: Sequence[Station], cases: Sequence[Case], fuse: Fuse) -> None:
+        jobs = [Job(case, memory_of(case)) for case in largest_first(cases)]
+        self.queue = Queue(jobs, [station.place for station in stations])
+        self.stations, self.fuse = stations, fuse
+        self.changed = threading.Condition()
+        self.threads: dict[threading.Thread, Station] = {}
+        self.serving = len(stations)
+        self.error: BaseException | None = None
+        self.is_stopping = False
 
-    def run(self) -> None:
-        try:
-            while case := self._next_case():
-                row = self._row_of(case)
-                if row.status in _TAINTING and not self.subject.contains_failures:
-                    self._dismiss()
-                self.finished.put(row)
-        except BaseException as error:
-            self.finished.put(error)
-        finally:
-            self._dismiss()
+    def start(self) -> None:
+        with self.changed:  # so that every station gets a case before any gets a second
+            for station in self.stations:
+                first = self.queue.take(station.place)
+                thread = threading.Thread(target=self._serve, args=(station, first), daemon=True)
+                self.threads[thread] = station
+                thread.start()
+
+    def next_row(self, what_is_left: str) -> Row:
+        with self.changed:
+            self.changed.wait_for(lambda: self.queue.finished or self.error or not self.serving)
+            while self.queue.notices:
+                notice = self.queue.notices.pop(0)
+                print("".join(filter(str.isprintable, notice)), file=sys.stderr, flush=True)
+            if not self.queue.finished:
+                raise self.error or DeviceError(f"every device is lost, with {what_is_left} left")
+            return self.fuse.note(self.queue.finished.pop(0))
 
     def stop(self) -> None:
-        while self.is_alive():
-            if worker := self.worker:
-                worker.kill()
-            self.join(0.05)
+        with self.changed:
+            self.is_stopping = True
+            self.changed.notify_all()
+        while running := [thread for thread in self.threads if thread.is_alive()]:
+            for thread in running:
+                self.threads[thread].interrupt()
+            running[0].join(0.05)
 
-    def _next_case(self) -> Case | None:
-        with contextlib.suppress(IndexError):
-            return self.waiting.popleft()
+    def _serve(self, station: Station, first: Job | None) -> None:
+        try:
+            job = first or self._next_job(station.place)
+            while job and self._run(station, job):
+                job = self._next_job(station.place)
+        except BaseException as error:
+            self.error = self.error or error
+        finally:
+            with self.changed:
+                self.serving -= 1
+                self.changed.notify_all()
+            station.close()
+
+    def _next_job(self, place: Place) -> Job | None:
+        with self.changed:
+            while not self.is_stopping and not self.error and self.queue.has_use_for(place):
+                if job := self.queue.take(place):
+                    return job
+                self.changed.wait()
         return None
 
-    def _row_of(self, case: Case) -> Row:
-        if self.worker is None and self.cannot_open is None:
-            self.worker = Worker(self.subject, self.device, self.options)
-            try:
-                self.site = self.worker.open()
-            except WorkerLostError as lost:
-                self.cannot_open = Verdict(lost.status, f"it could not be loaded: {lost}")
-        verdict = self.cannot_open
-        if verdict is None:
-            assert self.worker is not None
-            try:
-                return self.worker.run(case)
-            except WorkerLostError as lost:
-                verdict = Verdict(lost.status, str(lost))
-        self._dismiss()
-        return make_row(case, verdict, self.subject, self.site, self.options)
-
-    def _dismiss(self) -> None:
-        worker, self.worker = self.worker, None
-        if worker:
-            worker.close()
+    def _run(self, station: Station, job: Job) -> bool:
+        """False if the station is lost."""
+        try:
+            row = self.fuse.row_instead_of(job.case) or station.run(job.case)
+        except StationLostError as lost:
+            with self.changed:
+                self.queue.notices.append(f"{station.place.device} is lost: {lost}")
+                self.queue.lose(job)
+            return False
+        with self.changed:
+            self.queue.finish(job, row)
+            self.changed.notify_all()
+        return True

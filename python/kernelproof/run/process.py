@@ -5,20 +5,22 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from multiprocessing import Pipe
+from multiprocessing.connection import wait
 from typing import Any
 
 from kernelproof.errors import KernelproofError
 from kernelproof.impls.base import Subject
+from kernelproof.impls.output import Output, how_it_ended
 from kernelproof.row import Row, Status
+from kernelproof.run.keeper import SECONDS_TO_DIE
+from kernelproof.run.scratch import Scratch
 from kernelproof.specs.case import Case
 from kernelproof.verify.rows import Options, Site
 
 _LEAST_SECONDS_TO_OPEN = 120  # a short --timeout is meant for the cases, not for importing torch
 _POLL_SECONDS = 0.2
-_LOG_TAIL_BYTES = 4096
 
 
 class WorkerLostError(Exception):
@@ -31,69 +33,79 @@ class WorkerLostError(Exception):
 
 class Worker:
     def __init__(self, subject: Subject, device: int, options: Options) -> None:
+        self.scratch = Scratch()
         self._opening = (subject, device, options)
         self._timeout = options.timeout
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the worker)
         self._pipe, theirs = Pipe()
         start = (
-            f"import sys; sys.path[:] = {sys.path!r}; import {__package__}.worker as w; w.main()"
+            f"import sys; sys.path[:] = {sys.path!r}; import {__package__}.keeper as k; k.main()"
         )
+        arguments = (theirs.fileno(), os.getpid(), self.scratch.path)
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", start, str(theirs.fileno())],
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-c", start, *map(str, arguments)],
                 # Workers already fill the cores, so the references' matmuls get one each.
                 env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **subject.worker_environment()},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                stdout=self._log,
+                stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                start_new_session=True,  # so that its children can be killed with it
+                start_new_session=True,  # Ctrl-C is for the run, which then ends its workers
             )
+        assert self._keeper.stdout is not None
+        self._printed = self._keeper.stdout
 
     def open(self) -> Site:
-        answer = self._ask(self._opening, max(self._timeout, _LEAST_SECONDS_TO_OPEN))
-        if isinstance(answer, KernelproofError):
-            raise answer
-        site: Site = answer
+        site: Site = self._ask(self._opening, max(self._timeout, _LEAST_SECONDS_TO_OPEN))
         return site
 
     def run(self, case: Case) -> Row:
-        self._log.truncate(0)
+        self.scratch.clear()
         row: Row = self._ask(case, self._timeout)
         return row
 
     def kill(self) -> None:
         """Safe from any thread."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._keeper.terminate()
 
     def close(self) -> None:
-        self.kill()
-        self._process.wait()
+        self._end()
         self._pipe.close()
-        self._log.close()
+        self._printed.close()
+        self.scratch.remove()
+
+    def _end(self) -> int:
+        self.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(2 * SECONDS_TO_DIE)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._keeper.pid, signal.SIGKILL)  # in case the keeper itself was killed
+        return self._keeper.wait()
 
     def _ask(self, message: object, seconds: float) -> Any:
-        deadline = time.monotonic() + seconds
-        with contextlib.suppress(EOFError, OSError):
+        deadline, output = time.monotonic() + seconds, Output()
+        with contextlib.suppress(OSError):
             self._pipe.send(message)
-            # A child of the worker may hold the pipe open, so its closing is not the only sign.
-            while not self._pipe.poll(_POLL_SECONDS) and self._process.poll() is None:
-                if time.monotonic() > deadline:
-                    self.kill()
-                    raise WorkerLostError(Status.TIMEOUT, f"no answer in {seconds:g} s")
-            if self._pipe.poll():
-                return self._pipe.recv()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)  # it may still be writing its last words
-        self.kill()
-        raise WorkerLostError(Status.LAUNCH_FAIL, self._cause_of_death())
 
-    def _cause_of_death(self) -> str:
-        status = self._process.wait()
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-        said = self._log.read().decode(errors="replace").strip()
-        last_words = f": {said.splitlines()[-1].strip()}" if said else ""
-        if status < 0:
-            return f"the process was killed ({signal.strsignal(-status)}){last_words}"
-        return f"the process exited with status {status} before it answered{last_words}"
+        # Both pipes close once the keeper has ended all that the worker started.
+        pipes: list[Any] = [self._pipe, self._printed]
+        while pipes:
+            ready: list[Any] = wait(pipes, _POLL_SECONDS)
+            if self._printed in ready and not output.read_from(self._printed.fileno()):
+                pipes.remove(self._printed)
+            if self._pipe in ready:
+                try:
+                    answer = self._pipe.recv()
+                except (EOFError, OSError):
+                    pipes.remove(self._pipe)
+                    continue
+                if isinstance(answer, KernelproofError):
+                    raise answer
+                return answer
+            if not ready and self._keeper.poll() is not None:
+                break
+            if time.monotonic() > deadline:
+                self._end()
+                raise WorkerLostError(Status.TIMEOUT, f"no answer in {seconds:g} s")
+        detail = f"the process {how_it_ended(self._end())} before it answered{output.last_words}"
+        raise WorkerLostError(Status.LAUNCH_FAIL, detail)

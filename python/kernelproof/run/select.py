@@ -15,7 +15,7 @@ from kernelproof.specs.model_config import one_rank, read_model
 from kernelproof.specs.models import Model
 from kernelproof.specs.spec import Spec
 
-SUITES = ("quick", "full")
+SUITES = ("quick", "full", "production", "legacy")
 
 
 @dataclass(frozen=True)

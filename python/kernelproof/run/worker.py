@@ -1,28 +1,33 @@
 """A worker process: opens a subject on one device, then answers each case with its row."""
 
-import ctypes
-import resource
-import signal
-import sys
+import contextlib
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from kernelproof.errors import KernelproofError
+from kernelproof.impls.program_subject import ProgramSubject
+from kernelproof.specs import all_specs
+from kernelproof.verify.program_trial import answer_with_program
 from kernelproof.verify.rows import Site, answer
 
-_PR_SET_PDEATHSIG = 1
+
+def serve(pipe: int, scratch: Path) -> None:
+    parent = Connection(pipe)
+    with contextlib.suppress(EOFError):
+        try:
+            _answer_cases(parent, scratch)
+        except KernelproofError as error:  # it ends the run, and is no case's verdict
+            parent.send(error)
 
 
-def main() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a hung one must not outlive a run
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    parent = Connection(int(sys.argv[1]))
+def _answer_cases(parent: Connection, scratch: Path) -> None:
     subject, device, options = parent.recv()
-    try:
-        impl = subject.open(device)
-    except KernelproofError as error:
-        parent.send(error)
-        return
-    site = Site(impl.device.name, impl.ran_on, dict(impl.extra))
+    impl = subject.open(device)
+    all_specs()  # now, so that the imports do not count against the first case's time
+    site = Site(impl.device.name, impl.ran_on, {"device_id": device, **impl.extra})
     parent.send(site)
     while case := parent.recv():
-        parent.send(answer(case, impl, subject, site, options))
+        if isinstance(subject, ProgramSubject):
+            parent.send(answer_with_program(case, subject, device, site, options, scratch))
+        else:
+            parent.send(answer(case, impl, subject, site, options))

@@ -1,5 +1,6 @@
 """All that the verifier knows about one op."""
 
+import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -18,6 +19,8 @@ from kernelproof.specs.operand import Operand
 Arguments = dict[str, Any]
 Results = Mapping[str, Operand]
 Kernel = Callable[..., Any]
+
+_BYTES_PER_ELEMENT = 100  # a dozen float64 arrays, in the reference and in the judge
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,10 @@ class Spec(ABC):
 
     def mutants(self) -> Mutants:
         return Mutants({}, {})
+
+    def memory(self, case: Case) -> int:
+        """About how many bytes a worker takes for the case. The largest cases are run first."""
+        return _BYTES_PER_ELEMENT * math.prod(case.shape)
 
     def allows(self, case: Case) -> bool:
         """Whether a case is still a valid call, once its shape is changed to shrink it."""

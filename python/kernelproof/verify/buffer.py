@@ -13,6 +13,7 @@ from kernelproof.specs.operand import Operand, Role
 
 _LEAST_GUARD, _MOST_GUARD = 4 << 10, 256 << 10
 _ALIGNMENT = 256
+_PIECE = 4 << 20
 _FAR = 16 << 20  # a gap this wide is guarded only at its ends
 
 Span = tuple[int, int]
@@ -107,7 +108,20 @@ class Buffer:
     def initial_bits(self, name: str) -> Array:
         return self._view(self.before, self.operands[name])
 
+    def _is_unchanged(self) -> bool:
+        """Reads a piece at a time, so that a large input costs no further copy."""
+        piece = np.empty(min(self.size, _PIECE), np.uint8)
+        for start, end in self.windows:
+            for offset in range(start, end, _PIECE):
+                due = self.before[offset : min(offset + _PIECE, end)]
+                self.allocation.read(offset, piece[: due.size])
+                if not np.array_equal(piece[: due.size].view(np.uint64), due.view(np.uint64)):
+                    return False
+        return True
+
     def inspect(self) -> Aftermath:
+        if all(o.role is Role.READ for o in self.operands.values()) and self._is_unchanged():
+            return Aftermath({}, "")
         after = lazy_bytes(self.size)
         for start, end in self.windows:
             self.allocation.read(start, after[start:end])

@@ -41,6 +41,10 @@ def replay_command(case: Case, subject: Subject, options: Options) -> str:
 def answer(case: Case, impl: Impl, subject: Subject, site: Site, options: Options) -> Row:
     """All that a worker does for one case."""
     verdict = run_trial(spec_of(case), case, impl, options.seed, options.slack)
+    return conclude(case, verdict, subject, site, options)
+
+
+def conclude(case: Case, verdict: Verdict, subject: Subject, site: Site, options: Options) -> Row:
     if verdict.results and subject.keeps_outputs_in:
         outputs.keep(subject.keeps_outputs_in, case, verdict.results)
     if verdict.results and (other := subject.compares_with) and other.keeps_outputs_in:

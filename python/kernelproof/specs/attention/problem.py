@@ -29,6 +29,7 @@ class Problem:
     int64: bool = False  # the type of the indices
     storage: str = ""  # "head-major", "transposed-v", "fused" or "v-in-k"
     evicted: bool = False  # NaN in the keys that no query sees
+    legacy_seed: int | None = None  # of a case in the legacy suite; see sweep.py
 
     # For paged attention only.
     block_size: int = 16

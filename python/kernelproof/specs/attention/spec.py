@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kernelproof.specs.attention import cases, inputs, outcome
+from kernelproof.specs.attention import cases, inputs, outcome, sweep
 from kernelproof.specs.attention.problem import Problem
 from kernelproof.specs.case import Case
 from kernelproof.specs.expected import Expected
@@ -12,6 +12,12 @@ from kernelproof.specs.spec import Arguments, Results, Spec
 
 
 class _AnyAttention(Spec):
+    def memory(self, case: Case) -> int:
+        """The reference takes K and V a piece at a time, but a run holds up to four copies."""
+        p = Problem.of(case)
+        cache = p.batch * p.keys * p.kv_heads * (p.head_size + p.out_size) * case.dtype.itemsize
+        return super().memory(case) + 4 * cache
+
     def allows(self, case: Case) -> bool:
         problem = Problem.of(case)
         if (
@@ -29,12 +35,17 @@ class Attention(_AnyAttention):
     op = "attention"
 
     def cases(self) -> Iterator[Case]:
-        return cases.of_attention(self)
+        yield from cases.of_attention(self)
+        yield from sweep.cases(self)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        if sweep.LEGACY in case.suites:
+            return sweep.legacy_inputs(Problem.of(case))
         return inputs.contiguous(Problem.of(case), case.dtype, rng)
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        if sweep.LEGACY in case.suites:
+            return sweep.legacy_expected(arguments)
         return outcome.expected(arguments, outcome.contiguous_sequences(arguments), results)
 
 

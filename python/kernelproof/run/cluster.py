@@ -1,0 +1,189 @@
+"""Stations on a Ray cluster: an actor for each GPU, NPU or CPU that the cluster offers.
+
+It only joins a cluster. The nodes need Ray and numpy: this package and the files under test are
+sent to them.
+"""
+
+import contextlib
+import importlib.util
+import socket
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from kernelproof.errors import DeviceError, KernelproofError, UsageError
+from kernelproof.impls.base import Subject
+from kernelproof.prebuilt.find import PACKAGE
+from kernelproof.row import Row
+from kernelproof.run.cluster_node import Node, Offer
+from kernelproof.run.shipment import Shipment
+from kernelproof.run.station import Place, Station, StationLostError
+from kernelproof.specs.case import Case
+from kernelproof.verify.rows import Options
+
+_RESOURCES = {"cuda": "GPU", "hip": "GPU", "npu": "NPU"}
+_SECONDS_TO_CONNECT, _SECONDS_FOR_LATECOMERS, _SECONDS_TO_CLOSE = 10, 60, 30
+_POLL_SECONDS = 0.2
+
+
+def check_address(address: str) -> None:
+    """Ray would start a cluster for "local" or "", and retries a dead address for minutes."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if parts.scheme not in ("", "ray") or not parts.hostname or not parts.port:
+            raise ValueError(address)
+    except ValueError as error:
+        raise UsageError(
+            f"--ray {address!r}: expected HOST:PORT, ray://HOST:PORT or auto. It joins a cluster "
+            "that is up, and never starts one."
+        ) from error
+    try:
+        socket.create_connection((parts.hostname, parts.port), _SECONDS_TO_CONNECT).close()
+    except OSError as error:
+        raise DeviceError(f"no Ray cluster answers at {address}: {error}") from error
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        if not importlib.util.find_spec("ray"):
+            raise UsageError("--ray needs Ray. Run `pip install 'kernelproof[ray]'`.")
+        check_address(address)
+        import ray
+
+        self._actors: list[Any] = []
+        self._offers: dict[Any, Offer] = {}
+        try:
+            environment = {"py_modules": [str(PACKAGE)], "excludes": ["staged", "__pycache__"]}
+            ray.init(address, runtime_env=environment, logging_level="ERROR", log_to_driver=False)
+        except (OSError, RuntimeError, ValueError) as error:
+            raise DeviceError(f"cannot join the Ray cluster at {address}: {error}") from error
+
+    def subjects(
+        self, backend: str, shipment: Shipment, find: Callable[[Shipment], list[Subject]]
+    ) -> list[Subject]:
+        """What the nodes can run. Each calls `find` itself, as this host may have no device."""
+        import ray
+
+        resource = _RESOURCES.get(backend, "CPU")
+        if ray.cluster_resources().get(resource, 0) < 1:  # it may still run on a simulator
+            _say(f"The cluster declares no {resource}, so its CPUs are used.")
+            resource = "CPU"
+        self._start_actors(resource)
+        packed = ray.put(shipment.packed())
+        opening = {
+            actor.open.remote(shipment, packed, find, resource): actor for actor in self._actors
+        }
+        errors = self._collect_offers(opening, resource)
+        if not self._offers:
+            raise errors[0] if errors else DeviceError(f"the cluster has no {resource} to run on")
+        for error in dict.fromkeys(map(str, errors)):
+            _say(f"A device is left out: {error}")
+
+        # If some nodes have hardware, one that would fall back to a simulator takes no part.
+        found = [subject for offer in self._offers.values() for subject in offer.subjects]
+        real = [subject for subject in found if not subject.notice]
+        return list({subject.name: subject for subject in real or found}.values())
+
+    def stations(
+        self, subject: Subject, options: Options, memory: int, keep_failed_in: Path | None
+    ) -> list[Station]:
+        keep = keep_failed_in and keep_failed_in.absolute()
+        offers = sorted(self._offers.items(), key=lambda item: item[1].place.device)
+        return [
+            _ActorStation(
+                actor,
+                replace(offer.place, memory=memory or offer.place.memory),
+                (subject.name, options, keep),
+            )
+            for actor, offer in offers
+            if any((s.name, s.notice) == (subject.name, subject.notice) for s in offer.subjects)
+        ]
+
+    def close(self) -> None:
+        """Leaving the cluster ends the actors."""
+        import ray
+
+        with contextlib.suppress(ray.exceptions.RayError, ConnectionError):
+            if closing := [actor.close.remote() for actor in self._offers]:
+                ray.wait(closing, num_returns=len(closing), timeout=_SECONDS_TO_CLOSE)
+        ray.shutdown()
+
+    def _start_actors(self, resource: str) -> None:
+        import ray
+
+        needs: dict[str, Any] = {
+            "num_cpus": int(resource == "CPU"),
+            "num_gpus": int(resource == "GPU"),
+        }
+        needs["resources"] = {"NPU": 1} if resource == "NPU" else {}
+        # The second thread lets `close` reach an actor whose case hangs.
+        actor_class = ray.remote(max_concurrency=2, **needs)(Node)
+        count = int(ray.cluster_resources().get(resource, 0))
+        self._actors = [actor_class.remote() for _ in range(count)]
+
+    def _collect_offers(self, opening: dict[Any, Any], resource: str) -> list[KernelproofError]:
+        """Other jobs may hold resources. It waits for one actor, and a while for the rest."""
+        import ray
+
+        ready: list[Any] = []
+        while opening and not ready:
+            ready, _ = ray.wait(
+                [*opening], num_returns=len(opening), timeout=_SECONDS_FOR_LATECOMERS
+            )
+            if not ready:
+                _say(f"Waiting for a free {resource} in the cluster.")
+        errors: list[KernelproofError] = []
+        for answer, actor in opening.items():
+            try:
+                offer = ray.get(answer) if answer in ready else DeviceError("it is in use")
+            except ray.exceptions.RayError as error:
+                offer = DeviceError(f"its actor did not start: {_gist(error)}")
+            if isinstance(offer, KernelproofError):
+                errors.append(offer)
+                ray.kill(actor)
+            else:
+                self._offers[actor] = offer
+        return errors
+
+
+@dataclass
+class _ActorStation:
+    actor: Any
+    place: Place
+    settings: tuple[str, Options, Path | None]
+    is_interrupted: bool = False
+
+    def run(self, case: Case) -> Row:
+        import ray
+
+        try:
+            answer = self.actor.run.remote(case, *self.settings)
+            while not ray.wait([answer], timeout=_POLL_SECONDS)[0]:
+                if self.is_interrupted:
+                    raise StationLostError("the run was stopped")
+            row: Row | KernelproofError = ray.get(answer)
+        except (ray.exceptions.RayError, ConnectionError) as error:
+            raise StationLostError(_gist(error)) from error
+        if isinstance(row, KernelproofError):  # such as a full disk, which other nodes may not have
+            raise StationLostError(str(row))
+        return row
+
+    def interrupt(self) -> None:
+        self.is_interrupted = True
+
+    def close(self) -> None:
+        """The actor stays for the next subject."""
+
+
+def _gist(error: Exception) -> str:
+    lines = str(error).strip().splitlines()
+    return lines[-1].strip()[:300] if lines else type(error).__name__
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
