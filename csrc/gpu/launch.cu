@@ -3,12 +3,9 @@
 #include <stdexcept>
 #include <string>
 
-#define KP_QUOTED(text) #text
-#define KP_NAME_OF(macro) KP_QUOTED(macro)
-
 namespace kp {
 
-Backend backend() { return {gpu::kBackendName, KP_NAME_OF(KP_ARCH), gpu::kMemory}; }
+Backend backend() { return {gpu::kBackendName, gpu::kArch, gpu::kMemory}; }
 
 namespace gpu {
 

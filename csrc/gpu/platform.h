@@ -12,8 +12,12 @@
 #include "core/backend.h"
 
 #define KP_DEVICE __device__ __forceinline__
+#define KP_QUOTED(text) #text
+#define KP_NAME_OF(macro) KP_QUOTED(macro)
 
 namespace kp::gpu {
+
+constexpr const char* kArch = KP_NAME_OF(KP_ARCH);
 
 // Threads exchange values in teams of 32 neighbours. A team is a whole warp or half of one, so
 // neither a kernel nor its launcher needs to know the warp size.
