@@ -11,8 +11,6 @@
 namespace kp::cpu::KP_ISA {
 namespace {
 
-constexpr int64_t kPrefetchBytes = 1024;
-
 template <Activation kActivation>
 KP_INLINE Floats activate(Floats x) {
   if constexpr (kActivation == Activation::silu) {
@@ -26,21 +24,74 @@ KP_INLINE Floats activate(Floats x) {
   }
 }
 
+template <Activation kActivation>
+KP_INLINE Block activate(Block x) {
+  return {activate<kActivation>(x.a), activate<kActivation>(x.b)};
+}
+
+// A 16-bit gate has only 65,536 values, and reading its activation takes about half as long as
+// computing it. The table is a constant, filled on first use in a fraction of a millisecond.
 template <typename T, Activation kActivation>
-void gate_rows(const ActAndMulParams& p, int64_t begin, int64_t end) {
+const uint16_t* table_of() {
+  struct Table {
+    T active[1 << 16];
+    Table() {
+      for (int bits = 0; bits < 1 << 16; ++bits) active[bits].bits = static_cast<uint16_t>(bits);
+      for (int i = 0; i < 1 << 16; i += kBlock) {
+        store(active + i, activate<kActivation>(load(active + i)));
+      }
+    }
+  };
+  static const Table table;
+  return &table.active->bits;
+}
+
+template <typename T>
+KP_INLINE Block look_up(const uint16_t* table, const T* gate, Whole) {
+  const Halves active = KP_ISA::look_up(table, &gate->bits);
+  return load(reinterpret_cast<const T*>(&active));
+}
+template <typename T>
+KP_INLINE Block look_up(const uint16_t* table, const T* gate, Part part) {
+  T padded[kBlock] = {};
+  std::memcpy(padded, gate, part.count * sizeof(T));
+  return look_up(table, padded, Whole{});
+}
+
+// activated(gate, span) gives rnd(act(gate)) of a block.
+template <typename T, typename Activated>
+void gate_rows(const ActAndMulParams& p, int64_t begin, int64_t end, Activated activated) {
   const int64_t width = p.width, row_bytes = width * sizeof(T);
   const Output output(p.rows * row_bytes);
+  const RowAhead ahead(2 * row_bytes, end);
   for (int64_t row = begin; row < end; ++row) {
-    const T* gate = p.input.at<T>(row);
-    const T* up = gate + width;
+    const T *gate = p.input.at<T>(row), *up = gate + width, *next = p.input.at<T>(ahead(row));
     T* out = p.out.at<T>(row);
     const bool stream = output.streams(out, row_bytes);
-    for_blocks(width, [&](int64_t i, auto span) {
-      prefetch_block(gate + i, kPrefetchBytes);
-      prefetch_block(up + i, kPrefetchBytes);
-      const Block x = load(gate + i, span);
-      const Block active = round_to<T>({activate<kActivation>(x.a), activate<kActivation>(x.b)});
-      store(out + i, active * load(up + i, span), span, stream);
+    const auto fetch = [&](int64_t i) {
+      prefetch(next + i);
+      prefetch(next + width + i);
+    };
+    for_blocks<T>(width, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
+      store(out + i, activated(gate + i, span) * load(up + i, span), span, stream);
+    });
+  }
+}
+
+template <typename T>
+void gate_by_table(const ActAndMulParams& p, int64_t begin, int64_t end, const uint16_t* table) {
+  gate_rows<T>(p, begin, end, [table](const T* gate, auto span) KP_INLINE_LAMBDA {
+    return look_up(table, gate, span);
+  });
+}
+
+template <typename T, Activation kActivation>
+void gate_range(const ActAndMulParams& p, int64_t begin, int64_t end) {
+  if constexpr (sizeof(T) == 2) {
+    gate_by_table<T>(p, begin, end, table_of<T, kActivation>());
+  } else {
+    gate_rows<T>(p, begin, end, [](const T* gate, auto span) KP_INLINE_LAMBDA {
+      return activate<kActivation>(load(gate, span));
     });
   }
 }
@@ -53,11 +104,11 @@ void act_and_mul(const ActAndMulParams& p, const Context&) {
       using T = decltype(type);
       switch (p.activation) {
         case Activation::silu:
-          return gate_rows<T, Activation::silu>(p, begin, end);
+          return gate_range<T, Activation::silu>(p, begin, end);
         case Activation::gelu:
-          return gate_rows<T, Activation::gelu>(p, begin, end);
+          return gate_range<T, Activation::gelu>(p, begin, end);
         case Activation::gelu_tanh:
-          return gate_rows<T, Activation::gelu_tanh>(p, begin, end);
+          return gate_range<T, Activation::gelu_tanh>(p, begin, end);
       }
     });
   });

@@ -13,6 +13,7 @@ namespace {
 // running sums pass through a strip on the stack.
 constexpr int64_t kGroupRows = 16, kStripWidth = 2048;
 constexpr int64_t kPrefetchBytes = 512;
+constexpr int kBlocksAtOnce = 4;
 
 template <typename T>
 struct Group {
@@ -31,38 +32,74 @@ struct Group {
     }
   }
 
-  template <typename Span>
-  KP_INLINE Block add_to(Block sum, int64_t column, Span span) const {
+  // Adds the rows' blocks at `column` to `sums`, and prefetches `ahead` bytes beyond them.
+  template <int kBlocks, typename Span>
+  KP_INLINE void add_to(Block (&sums)[kBlocks], int64_t column, int64_t ahead, Span span) const {
     for (int64_t j = 0; j < count; ++j) {
-      prefetch_block(rows[j] + column, kPrefetchBytes);
-      sum = fma(load(rows[j] + column, span), weights[j], sum);
+      const T* row = rows[j] + column;
+      for (size_t line = 0; line < kBlocks * kBlock * sizeof(T); line += 64)
+        prefetch(row, ahead + line);
+#pragma GCC unroll 4
+      for (int b = 0; b < kBlocks; ++b)
+        sums[b] = fma(load(row + b * kBlock, span), weights[j], sums[b]);
     }
-    return sum;
+  }
+};
+
+// Columns `start` to `stop` of one token.
+template <typename T>
+struct Strip {
+  Block running[kStripWidth / kBlock];
+  T* out;
+  int64_t start, stop;
+  int64_t wrap_column, wrap_bytes;  // from here on, prefetches go to the next token's rows
+  bool stream;
+
+  void add(const Group<T>& group, bool is_first, bool is_last) {
+    constexpr int64_t kStep = kBlocksAtOnce * kBlock;
+    int64_t column = start;
+    for (; column + kStep <= stop; column += kStep) {
+      add<kBlocksAtOnce>(group, is_first, is_last, column, Whole{});
+    }
+    for_blocks(stop - column,
+               [&](int64_t i, auto span) { add<1>(group, is_first, is_last, column + i, span); });
+  }
+
+  template <int kBlocks, typename Span>
+  KP_INLINE void add(const Group<T>& group, bool is_first, bool is_last, int64_t column,
+                     Span span) {
+    Block* const kept = running + (column - start) / kBlock;
+    Block sums[kBlocks];
+#pragma GCC unroll 4
+    for (int b = 0; b < kBlocks; ++b) sums[b] = is_first ? Block{} : kept[b];
+    group.add_to(sums, column, kPrefetchBytes + (column < wrap_column ? 0 : wrap_bytes), span);
+#pragma GCC unroll 4
+    for (int b = 0; b < kBlocks; ++b) {
+      if (is_last) {
+        store(out + column + b * kBlock, sums[b], span, stream);
+      } else {
+        kept[b] = sums[b];
+      }
+    }
   }
 };
 
 template <typename T>
 void combine_tokens(const MoeCombineResultParams& p, int64_t begin, int64_t end) {
   const int64_t row_bytes = p.width * sizeof(T);
-  const int64_t last_first = std::max<int64_t>(p.topk - 1, 0) / kGroupRows * kGroupRows;
   const Output output(p.tokens * row_bytes);
-  Block strip[kStripWidth / kBlock];
+  Strip<T> strip;
+  strip.wrap_column = p.width - kPrefetchBytes / int64_t{sizeof(T)};
+  strip.wrap_bytes =
+      p.tokens > 1 && p.topk > 0 ? p.gemm2.at<char>(p.topk) - p.gemm2.data - row_bytes : 0;
   for (int64_t token = begin; token < end; ++token) {
-    T* out = p.out.at<T>(token);
-    const bool stream = output.streams(out, row_bytes);
-    const Group<T> last(p, token, last_first);
-    for (int64_t start = 0; start < p.width; start += kStripWidth) {
-      const int64_t width = std::min(kStripWidth, p.width - start);
-      for (int64_t first = 0; first < last_first; first += kGroupRows) {
-        const Group<T> group(p, token, first);
-        for_blocks(width, [&](int64_t i, auto span) {
-          strip[i / kBlock] = group.add_to(first ? strip[i / kBlock] : Block{}, start + i, span);
-        });
+    strip.out = p.out.at<T>(token);
+    strip.stream = output.streams(strip.out, row_bytes);
+    for (strip.start = 0; strip.start < p.width; strip.start = strip.stop) {
+      strip.stop = std::min(strip.start + kStripWidth, p.width);
+      for (int64_t first = 0; first == 0 || first < p.topk; first += kGroupRows) {
+        strip.add(Group<T>(p, token, first), first == 0, first + kGroupRows >= p.topk);
       }
-      for_blocks(width, [&](int64_t i, auto span) {
-        const Block sum = last.add_to(last_first ? strip[i / kBlock] : Block{}, start + i, span);
-        store(out + start + i, sum, span, stream);
-      });
     }
   }
 }

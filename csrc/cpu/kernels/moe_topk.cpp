@@ -2,46 +2,18 @@
 
 #include "core/moe.h"
 #include "cpu/dispatch.h"
-#include "cpu/simd/block.h"
+#include "cpu/kernels/moe_select.h"
 #include "cpu/simd/math.h"
+#include "cpu/simd/output.h"
 #include "cpu/threads.h"
 
 namespace kp::cpu::KP_ISA {
 namespace {
 
-// Ranks are integers that order as the scores do. These two lie below every number's.
-constexpr int32_t kTaken = INT32_MIN, kNanRank = INT32_MIN + 1;
 constexpr float kInfinity = __builtin_inff();
-
-KP_INLINE Ints rank_of(Floats score) {
-  const Ints bits = bit_cast<Ints>(score), magnitude = bits & INT32_MAX;  // so -0 equals +0
-  return score == score ? (bits < 0 ? -magnitude : magnitude) : Ints{} + kNanRank;
-}
-
-KP_INLINE Ints lane_numbers() {
-  Ints numbers;
-  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
-  return numbers;
-}
 
 KP_INLINE Floats exp(Floats x) { return exp2(x * kLog2E); }
 KP_INLINE Floats sigmoid(Floats x) { return 1.0f / (1.0f + exp(-x)); }
-
-// Finds the highest rank, the first of equals, and marks it taken.
-KP_INLINE int32_t take_best(int32_t* ranks, int padded) {
-  Ints best = Ints{} + kTaken, where{};
-  Ints ids = lane_numbers();
-  for (int i = 0; i < padded; i += kLanes, ids += kLanes) {
-    const auto rank = load_vector<Ints>(ranks + i);
-    where = rank > best ? ids : where;
-    best = rank > best ? rank : best;
-  }
-  const Ints top = reduce(best, [](Ints a, Ints b) { return a > b ? a : b; });
-  where = best == top ? where : Ints{} + INT32_MAX;
-  const int32_t id = reduce(where, [](Ints a, Ints b) { return a < b ? a : b; })[0];
-  ranks[id] = kTaken;
-  return id;
-}
 
 // One token's scratch. Each array is padded to whole blocks.
 struct Router {
@@ -49,17 +21,15 @@ struct Router {
   alignas(64) int32_t ranks[kMaxExperts];
 
   void choose(const MoeFusedTopkParams& p, int32_t* ids) {
-    const int padded = (p.experts + kLanes - 1) / kLanes * kLanes;
+    const int padded = (p.experts + kBlock - 1) / kBlock * kBlock;
     for (int i = 0; i < padded; i += kLanes) {
       const auto logit = load_vector<Floats>(logits + i);
       store_vector(ranks + i,
                    rank_of(p.bias ? sigmoid(logit) + load_vector<Floats>(bias + i) : logit));
     }
     std::fill(ranks + p.experts, ranks + padded, kTaken);
-    for (int k = 0; k < p.topk; ++k) {
-      ids[k] = take_best(ranks, padded);
-      chosen[k] = logits[ids[k]];
-    }
+    select_best(ranks, padded, p.topk, ids);
+    for (int k = 0; k < p.topk; ++k) chosen[k] = logits[ids[k]];
 
     // Both scores of -infinity are 0.
     std::fill(logits + p.experts, logits + padded, -kInfinity);
@@ -104,6 +74,8 @@ struct Router {
 };
 
 void route_tokens(const MoeFusedTopkParams& p, int64_t begin, int64_t end) {
+  const int64_t row_bytes = p.experts * size_of(p.dtype);
+  const RowAhead ahead(row_bytes, end);
   Router router;
   if (p.bias) {
     with_type(p.bias_dtype, [&](auto type) {
@@ -111,6 +83,8 @@ void route_tokens(const MoeFusedTopkParams& p, int64_t begin, int64_t end) {
     });
   }
   for (int64_t token = begin; token < end; ++token) {
+    const char* next = p.logits.at<char>(ahead(token));
+    for (int64_t line = 0; line < row_bytes; line += 64) prefetch(next, line);
     with_type(p.dtype, [&](auto type) {
       widen(router.logits, p.logits.at<decltype(type)>(token), p.experts);
     });

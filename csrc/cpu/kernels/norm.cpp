@@ -10,11 +10,13 @@
 namespace kp::cpu::KP_ISA {
 namespace {
 
+constexpr int64_t kPrefetchBytes = 2048;
+
 // 1 / sqrt(mean(x²) + eps), where block(i, span) gives the row x.
-template <typename Source>
-KP_INLINE float inverse_rms(int64_t width, float eps, const Source& block) {
+template <typename T, typename Fetch, typename Source>
+KP_INLINE float inverse_rms(int64_t width, float eps, const Fetch& fetch, const Source& block) {
   Block sum{}, other_sum{};  // taken in turns, to hide the latency of fma
-  for_blocks(width, [&](int64_t i, auto span) {
+  for_blocks<T>(width, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
     const Block x = block(i, span);
     sum = std::exchange(other_sum, fma(x, x, sum));
   });
@@ -22,48 +24,63 @@ KP_INLINE float inverse_rms(int64_t width, float eps, const Source& block) {
   return 1 / __builtin_sqrtf(sum_of_lanes(sum.a + sum.b) / static_cast<float>(width) + eps);
 }
 
-// The row is in the cache by now, so `fetch_next` has the memory bus to itself.
-template <typename T, typename Fetch>
-KP_INLINE void scale_row(T* out, const T* x, const T* weight, int64_t width, float scale,
-                         bool stream, const Fetch& fetch_next) {
-  for_blocks(width, [&](int64_t i, auto span) {
-    fetch_next(i);
-    const Block normal = round_to<T>(load(x + i, span) * splat(scale));
-    store(out + i, normal * load(weight + i, span), span, stream);
-  });
-}
+// The second pass over a row, which the first has left in the cache.
+template <typename T>
+struct Scaling {
+  T* out;
+  const T *x, *weight;
+  float scale;
+  bool stream;
 
+  template <typename Span>
+  KP_INLINE void operator()(int64_t i, Span span) const {
+    const Block normal = round_approximate_to<T>(load(x + i, span) * splat(scale));
+    store(out + i, normal * load(weight + i, span), span, stream);
+  }
+};
+
+// One loop scales a row and sums the squares of the next, so that memory never rests.
 template <typename T>
 void rms_norm_rows(const RmsNormParams& p, int64_t begin, int64_t end) {
-  const int64_t row_bytes = p.width * sizeof(T);
+  const int64_t width = p.width, row_bytes = width * sizeof(T);
   const Output output(p.output.data == p.input.data ? 0 : p.rows * row_bytes);
-  for (int64_t row = begin; row < end; ++row) {
-    const T* x = p.input.at<T>(row);
-    const T* next = p.input.at<T>(std::min(row + 1, end - 1));
+  const auto no_fetch = [](int64_t) {};
+  const T* x = p.input.at<T>(begin);
+  float scale = inverse_rms<T>(width, p.eps, no_fetch,
+                               [&](int64_t i, auto span) { return load(x + i, span); });
+  for (int64_t row = begin;; ++row) {
     T* out = p.output.at<T>(row);
-    const float scale =
-        inverse_rms(p.width, p.eps, [&](int64_t i, auto span) { return load(x + i, span); });
-    scale_row(out, x, static_cast<const T*>(p.weight), p.width, scale,
-              output.streams(out, row_bytes), [&](int64_t i) { prefetch_block(next + i); });
+    const Scaling<T> scaling{out, x, static_cast<const T*>(p.weight), scale,
+                             output.streams(out, row_bytes)};
+    if (row + 1 == end) return for_blocks<T>(width, no_fetch, scaling);
+
+    x = p.input.at<T>(row + 1);
+    const auto fetch = [x](int64_t i) { prefetch(x + i, kPrefetchBytes); };
+    scale = inverse_rms<T>(width, p.eps, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
+      const Block next = load(x + i, span);
+      scaling(i, span);
+      return next;
+    });
   }
 }
 
 template <typename T>
 void fused_add_rms_norm_rows(const FusedAddRmsNormParams& p, int64_t begin, int64_t end) {
+  const int64_t width = p.width;
+  const RowAhead ahead(2 * width * sizeof(T), end);
   for (int64_t row = begin; row < end; ++row) {
-    T* x = p.input.at<T>(row);
-    T* residual = p.residual.at<T>(row);
-    const T* next_x = p.input.at<T>(std::min(row + 1, end - 1));
-    const T* next_residual = p.residual.at<T>(std::min(row + 1, end - 1));
-    const float scale = inverse_rms(p.width, p.eps, [&](int64_t i, auto span) {
-      const Block sum = load(x + i, span) + load(residual + i, span);
-      store(residual + i, sum, span);
-      return round_to<T>(sum);
-    });
-    scale_row(x, residual, static_cast<const T*>(p.weight), p.width, scale, false, [&](int64_t i) {
-      prefetch_block(next_x + i);
-      prefetch_block(next_residual + i);
-    });
+    T *x = p.input.at<T>(row), *residual = p.residual.at<T>(row);
+    const T *next_x = p.input.at<T>(ahead(row)), *next_residual = p.residual.at<T>(ahead(row));
+
+    // Each pass fetches one of the next two rows, so that memory never rests.
+    const auto fetch = [](const T* next) { return [next](int64_t i) { prefetch(next + i); }; };
+    const float scale =
+        inverse_rms<T>(width, p.eps, fetch(next_x), [&](int64_t i, auto span) KP_INLINE_LAMBDA {
+          store(residual + i, load(x + i, span) + load(residual + i, span), span);
+          return load(residual + i, span);
+        });
+    for_blocks<T>(width, fetch(next_residual),
+                  Scaling<T>{x, residual, static_cast<const T*>(p.weight), scale, false});
   }
 }
 

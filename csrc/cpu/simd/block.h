@@ -61,6 +61,23 @@ KP_INLINE void for_blocks(int64_t count, const Work& work) {
   if (i < count) work(i, Part{count - i});
 }
 
+// The same, and calls fetch(i) once for each cache line's worth of elements of type T.
+template <typename T, typename Fetch, typename Work>
+KP_INLINE void for_blocks(int64_t count, const Fetch& fetch, const Work& work) {
+  constexpr int kLine = 64 / sizeof(T), kStep = kLine > kBlock ? kLine : kBlock;
+  int64_t i = 0;
+  for (; i + kStep <= count; i += kStep) {
+    for (int line = 0; line < kStep; line += kLine) fetch(i + line);
+#pragma GCC unroll 4
+    for (int block = 0; block < kStep; block += kBlock) work(i + block, Whole{});
+  }
+  if constexpr (kStep > kBlock) {
+#pragma GCC unroll 1
+    for (; i + kBlock <= count; i += kBlock) work(i, Whole{});
+  }
+  if (i < count) work(i, Part{count - i});
+}
+
 // Adds what carries into the top half exactly when rounding to nearest, ties to even, goes up. A
 // NaN survives if its low half is clear, as in any NaN that came from a bf16 or from arithmetic on
 // numbers. Pass fp32 operands through plain_nan() first.
@@ -77,10 +94,10 @@ KP_INLINE Block load(const float* from, Whole = {}) {
 KP_INLINE Block load(const Fp16* from, Whole = {}) {
   return {widen_fp16(load_vector<Shorts>(from)), widen_fp16(load_vector<Shorts>(from + kLanes))};
 }
-KP_INLINE Block load(const Bf16* from, Whole = {}) {
-  const Words pairs = load_vector<Words>(from);
+KP_INLINE Block widen_bf16(Words pairs) {
   return {bit_cast<Floats>(pairs << 16), bit_cast<Floats>(pairs & 0xffff0000)};
 }
+KP_INLINE Block load(const Bf16* from, Whole = {}) { return widen_bf16(load_vector<Words>(from)); }
 template <typename T>
 KP_INLINE Block load(const T* from, Part part) {
   T padded[kBlock] = {};
@@ -103,7 +120,13 @@ KP_INLINE void store(Fp16* to, Block x, Whole = {}, bool stream = false) {
   put(to + kLanes, narrow_fp16(x.b), stream);
 }
 KP_INLINE void store(Bf16* to, Block x, Whole = {}, bool stream = false) {
-  put(to, carry_for_bf16(x.a) >> 16 | (carry_for_bf16(x.b) & 0xffff0000), stream);
+  // As carry_for_bf16, but on both vectors at once: up if what is dropped is over half, or is half
+  // and what is kept is odd.
+  const Words a = bit_cast<Words>(x.a), b = bit_cast<Words>(x.b);
+  const auto kept = bit_cast<Halves>(join_halves(a >> 16, b));
+  const auto dropped = bit_cast<Halves>(join_halves(a, b << 16));
+  const auto goes_up = bit_cast<SignedHalves>((dropped ^ 0x8000) | (kept & 1)) > 0;
+  put(to, kept - bit_cast<Halves>(goes_up), stream);
 }
 template <typename T>
 KP_INLINE void store(T* to, Block x, Part part, bool = false) {
@@ -122,6 +145,15 @@ KP_INLINE Block round_to(Block x) {
   } else {
     return x;
   }
+}
+
+// The same for a value that only approximates a root or an exponential, so that a tie in it is an
+// accident of fp32. Sending those away from zero takes two instructions for a bf16, and not five.
+template <typename T>
+KP_INLINE Block round_approximate_to(Block x) {
+  if constexpr (!std::is_same_v<T, Bf16>) return round_to<T>(x);
+  return map([](Floats v) { return bit_cast<Floats>((bit_cast<Words>(v) + 0x8000) & 0xffff0000); },
+             x);
 }
 
 template <int kFirst>

@@ -30,7 +30,20 @@ class Output {
 KP_INLINE void prefetch(const void* address, int64_t bytes_ahead = 0) {
   __builtin_prefetch(
       reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes_ahead));
+  asm volatile("");  // or GCC deletes a call to a function that only prefetches
 }
+
+// The row to prefetch while working on one: the next, or one further on where rows are short.
+class RowAhead {
+ public:
+  RowAhead(int64_t row_bytes, int64_t end)
+      : rows_(1 + kLeastBytes / (row_bytes + 1)), last_(end - 1) {}
+  int64_t operator()(int64_t row) const { return row + rows_ < last_ ? row + rows_ : last_; }
+
+ private:
+  static constexpr int64_t kLeastBytes = 4096;
+  const int64_t rows_, last_;
+};
 
 // Prefetches what lies `bytes_ahead` of a block of two vectors' elements.
 template <typename T>

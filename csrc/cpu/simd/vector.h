@@ -15,6 +15,8 @@
 #include <arm_neon.h>
 #endif
 
+#define KP_INLINE_LAMBDA __attribute__((always_inline))
+
 namespace kp::cpu::KP_ISA {
 
 constexpr int kLanes = KP_LANES;
@@ -23,6 +25,8 @@ using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
+using Halves = uint16_t __attribute__((vector_size(4 * kLanes)));  // two to a lane
+using SignedHalves = int16_t __attribute__((vector_size(4 * kLanes)));
 
 template <typename To, typename From>
 KP_INLINE To bit_cast(const From& from) {
@@ -137,6 +141,51 @@ KP_INLINE Shorts narrow_fp16(Floats x) {
   return __builtin_convertvector(half | (bits >> 16 & 0x8000), Shorts);
 }
 #endif
+
+// In each lane, the low half of `low` and the high half of `high`.
+KP_INLINE Words join_halves(Words low, Words high) {
+#if defined(__AVX2__) && KP_LANES == 8
+  return bit_cast<Words>(_mm256_blend_epi16(bit_cast<__m256i>(low), bit_cast<__m256i>(high), 0xaa));
+#else
+  return (low & 0xffff) | (high & 0xffff0000);
+#endif
+}
+
+// Bit i says whether a comparison held in lane i.
+KP_INLINE uint32_t lanes_set(Ints held) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask(__m512i(held));
+#elif defined(__AVX2__) && KP_LANES == 8
+  return _mm256_movemask_ps(__m256(held));
+#else
+  uint32_t bits = 0;
+  for (int lane = 0; lane < kLanes; ++lane) bits |= held[lane] & 1 << lane;
+  return bits;
+#endif
+}
+
+// table[indices[i]] for each half of a vector. Gather instructions are slower on most cores.
+KP_INLINE Halves look_up(const uint16_t* table, const uint16_t* indices) {
+  using Eight = uint16_t __attribute__((vector_size(16)));
+  Eight parts[kLanes / 4];
+#pragma GCC unroll 4
+  for (int part = 0; part < kLanes / 4; ++part, indices += 8) {
+    Eight entries{};
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; ++i) entries[i] = table[indices[i]];
+    parts[part] = entries;
+  }
+#if defined(__AVX512F__)
+  const auto two = [&](int i) {
+    return _mm256_set_m128i(__m128i(parts[i + 1]), __m128i(parts[i]));
+  };
+  return Halves(_mm512_maskz_inserti64x4(0xff, _mm512_castsi256_si512(two(0)), two(2), 1));
+#elif defined(__AVX2__) && KP_LANES == 8
+  return Halves(_mm256_set_m128i(__m128i(parts[1]), __m128i(parts[0])));
+#else
+  return bit_cast<Halves>(parts);
+#endif
+}
 
 // A store that bypasses the cache, to an address aligned to 16 bytes. Such stores are ordered only
 // by finish_streaming().
