@@ -3,6 +3,15 @@ PYTHON ?= python3
 VENV ?= .venv
 NOX = $(VENV)/bin/python -m nox
 
+# With WHEELHOUSE=dir, which `nox -s wheelhouse` fills, pip uses no network.
+ifdef WHEELHOUSE
+export PIP_NO_INDEX := 1
+export PIP_FIND_LINKS := $(shell cd "$(WHEELHOUSE)" && $(PYTHON) -c 'import pathlib; print(pathlib.Path.cwd().as_uri())')
+ifeq ($(PIP_FIND_LINKS),)
+$(error WHEELHOUSE=$(WHEELHOUSE) is not a folder. Fill one with `nox -s wheelhouse`)
+endif
+endif
+
 .PHONY: all test clean
 all: $(VENV)/.ready
 	$(NOX) -s verify -- --build

@@ -130,6 +130,15 @@ def toolchain(session: nox.Session) -> None:
 
 
 @nox.session
+def wheelhouse(session: nox.Session) -> None:
+    """Download the wheels that `make WHEELHOUSE=DIR` needs on a host with no network."""
+    runtime = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
+    wanted = [f"--with={line}" for line in ("nox", *runtime, *_listed("build"), "cmake", "ninja")]
+    with session.chdir(session.invoked_from):
+        _python(session, "-m", "kernelproof.builder.wheelhouse", *wanted, *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff, mypy, import-linter and clang-format."""
     _need(session, [*RUNTIME, *_listed("build"), *_listed("lint")])
