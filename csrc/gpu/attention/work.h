@@ -146,7 +146,7 @@ template <typename T, int kRun, int kCount, typename ColumnOf>
 KP_DEVICE void write_row(const Plan& p, const Work& work, int index, Softmax state, bool is_leader,
                          const float (&sums)[kCount], const ColumnOf& column_of) {
   const Row row = work.row(index);
-  const auto write = [&](auto* to, float factor, bool aligned) {
+  const auto write = [&](auto* to, float factor, bool aligned) __attribute__((always_inline)) {
 #pragma unroll
     for (int j = 0; j < kCount; j += kRun) {
       store_scaled<kRun>(to + column_of(j), sums + j, factor, aligned);

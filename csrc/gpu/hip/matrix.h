@@ -20,7 +20,8 @@ struct Shape {
   static constexpr int kRows = kWaves * kWarpRows, kThreads = 64 * kWaves;
 
   // gfx942 has 64 KiB of LDS, and gfx950 160.
-  static constexpr int kKeys = kHead <= 128 ? 64 : kHead <= 256 || kIsGfx950 ? 32 : 16;
+  static constexpr int kMostKeys = kHead <= 256 || kIsGfx950 ? 32 : 16;
+  static constexpr int kKeys = kHead <= (kLong ? 64 : 128) ? 64 : kMostKeys;
 
   // Counted for 132 multiprocessors: these chips have twice as many compute units.
   static constexpr int kResident = kIsGfx950 && kHead <= 256 ? 4 : 2;
@@ -83,7 +84,7 @@ KP_DEVICE Vector<float, 4> multiply_add(Vector<float, 4> sum, [[maybe_unused]] c
 template <typename T, int kStep>
 KP_DEVICE void multiply_add(float* sum, const uint32_t* a, const uint32_t* b) {
   const Vector<float, 4> result =
-      multiply_add<T>({sum[0], sum[kStep], sum[2 * kStep], sum[3 * kStep]}, a, b);
+      multiply_add<T>(Vector<float, 4>{sum[0], sum[kStep], sum[2 * kStep], sum[3 * kStep]}, a, b);
 #pragma unroll
   for (int r = 0; r < 4; ++r) sum[r * kStep] = result[r];
 }
@@ -122,11 +123,15 @@ class Warp {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       const auto* query = reinterpret_cast<const Half*>(rows[row(i)]);
+      const auto load = [&](const auto& pack_at) __attribute__((always_inline)) {
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        const Half* from = query + step * 32 + quarter() * 8;
-        queries_[i][step] = !query ? P{} : aligned ? P::load<true>(from) : P::load<false>(from);
-      }
+        for (int step = 0; step < kSteps; ++step) {
+          queries_[i][step] = pack_at(query + step * 32 + quarter() * 8);
+        }
+      };
+      load([](const Half*) { return P{}; });
+      if (query && aligned) load([](const Half* from) { return P::load<true>(from); });
+      if (query && !aligned) load([](const Half* from) { return P::load<false>(from); });
     }
   }
 
