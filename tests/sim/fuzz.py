@@ -1,0 +1,69 @@
+"""Feeds the simulator damaged code: `fuzz.py FILE SEED ROUNDS`. Prints how each round ended.
+
+It is a program of its own so that a crash fails one test, and names the round.
+"""
+
+import random
+import re
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from kernelproof.sim import KernelFaultError, Module, SimulatorError
+
+ODD_TOKENS = ["0", "-1", "4294967296", "99999999999999999999", "{", "}", "[", '"', "/*", "_", "\0"]
+
+
+def damaged_text(text: str, rng: random.Random) -> bytes:
+    tokens = re.findall(r"\.?[\w%$]+\s*|.", text, re.S)
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at, other = rng.randrange(len(tokens)), rng.choice(tokens)
+        # One of the same kind mostly gets past the parser, and so reaches the interpreter.
+        alike = rng.choice(
+            [it for it in rng.sample(tokens, 99) if it[:1] == tokens[at][:1]] or [""]
+        )
+        tokens[at] = rng.choice(
+            ["", other, tokens[at] + other, rng.choice(ODD_TOKENS), *[alike] * 5]
+        )
+    return "".join(tokens).encode()[: rng.choice([None] * 19 + [rng.randrange(len(text))])]
+
+
+def damaged_binary(image: bytes, rng: random.Random) -> bytes:
+    data = bytearray(image)
+    starts = [0, *(found.start() for found in re.finditer(rb"\x7fELF|\.version", image))]
+    for _ in range(rng.choice([1, 2, 8])):
+        near_header = rng.choice(starts) + rng.randrange(-96, 96)
+        at = rng.choice([near_header, rng.randrange(len(data))]) % (len(data) - 4) // 4 * 4
+        struct.pack_into("<I", data, at, rng.choice([0, 1, 2**31, 2**32 - 1, rng.getrandbits(12)]))
+    return bytes(data)
+
+
+def outcome(code: bytes, kernel: str) -> str:
+    try:
+        Module(code).launch(kernel, 2, 64, np.zeros(4096, np.int32), np.arange(4096, dtype="i4"))
+    except KernelFaultError:
+        return "finding"
+    except (SimulatorError, TypeError) as error:
+        return f"refused {str(error)!a}"
+    return "ran"
+
+
+def main(path: str, seed: str, rounds: str) -> None:
+    image = Path(path).read_bytes()
+    text = image.decode(errors="replace")
+    kernels = re.findall(r"\.entry (\w+)\([^,)]*,[^,)]*\)", text)  # those with two parameters
+    for number in range(int(rounds)):
+        rng = random.Random(f"{seed} {number}")
+        kernel = rng.choice(kernels)
+        if image.startswith(b"\x50\xed"):
+            code = damaged_binary(image, rng)
+        else:  # the other kernels' text would only dilute the damage
+            alone = re.sub(rf"\.visible \.entry (?!{kernel}\().*?\n}}\n", "", text, flags=re.S)
+            code = damaged_text(re.sub(r"//.*", "", alone), rng)
+        print(number, outcome(code, kernel), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
