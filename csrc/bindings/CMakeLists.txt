@@ -12,7 +12,7 @@ set_target_properties(bindings PROPERTIES
 target_include_directories(bindings PRIVATE ${csrc})
 target_include_directories(bindings SYSTEM PRIVATE ${KP_INCLUDES})
 target_compile_definitions(bindings PRIVATE NDEBUG)
-target_compile_options(bindings PRIVATE -O1 -Wall -Wextra -ffunction-sections -fdata-sections)
+target_compile_options(bindings PRIVATE -O2 -Wall -Wextra -ffunction-sections -fdata-sections)
 foreach(folder IN LISTS csrc KP_INCLUDES)
   target_compile_options(bindings PRIVATE "-ffile-prefix-map=${folder}/=")
 endforeach()

@@ -1,0 +1,157 @@
+#include <pybind11/numpy.h>
+
+#include "bindings/framework.h"
+#include "bindings/library.h"
+
+namespace kp {
+namespace {
+
+using namespace py::literals;
+
+constexpr const char* kAnArray = "a torch tensor, a numpy array or an array with DLPack";
+
+void describe_tensor(const Argument& array, const dlpack::Tensor& tensor, View& view) {
+  view.type = {tensor.dtype.code, tensor.dtype.bits};
+  if (tensor.dtype.lanes != 1 || tensor.dtype.bits % 8 != 0 || tensor.dtype.bits == 0) {
+    array.type_error("has a packed dtype", "whole bytes for each element");
+  }
+  if (tensor.ndim > Layout::kMaxDims) {
+    array.value_error("has " + std::to_string(tensor.ndim) + " axes", "at most 64");
+  }
+  view.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  view.device = tensor.device;
+  view.element_bytes = view.type.bytes();
+  view.ndim = tensor.ndim;
+  int64_t row_major = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
+    view.shape[axis] = tensor.shape[axis];
+    view.strides[axis] = (tensor.strides ? tensor.strides[axis] : row_major) * view.element_bytes;
+    row_major *= tensor.shape[axis];
+  }
+}
+
+template <typename Managed>
+void take_tensor(const Argument& array, Managed* managed, View& view) {
+  view.lease = {managed, [](void* leased) {
+                  auto* tensor = static_cast<Managed*>(leased);
+                  const py::error_scope keep_pending_error;
+                  if (tensor->deleter) tensor->deleter(tensor);
+                }};
+  if constexpr (std::is_same_v<Managed, dlpack::VersionedTensor>) {
+    if (managed->version.major != dlpack::kMajorVersion) {
+      array.type_error("has DLPack version " + std::to_string(managed->version.major), "1");
+    }
+    view.read_only = managed->flags & (dlpack::kReadOnly | dlpack::kIsCopied);
+  }
+
+  describe_tensor(array, managed->tensor, view);
+}
+
+template <typename Managed>
+bool take_capsule_as(const Argument& array, py::handle capsule, const char* name, const char* used,
+                     View& view) {
+  if (!PyCapsule_IsValid(capsule.ptr(), name)) return false;
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  PyCapsule_SetName(capsule.ptr(), used);
+  take_tensor(array, managed, view);
+  return true;
+}
+
+void take_capsule(const Argument& array, py::handle capsule, View& view) {
+  if (!take_capsule_as<dlpack::VersionedTensor>(array, capsule, "dltensor_versioned",
+                                                "used_dltensor_versioned", view) &&
+      !take_capsule_as<dlpack::ManagedTensor>(array, capsule, "dltensor", "used_dltensor", view)) {
+    array.type_error("exported no DLPack capsule", kAnArray);
+  }
+}
+
+ElementType numpy_type(const Argument& array, const py::dtype& dtype) {
+  constexpr int kFirstExtensionType = 256;
+  const auto bits = static_cast<uint8_t>(dtype.itemsize() * 8);
+  if (dtype.byteorder() != '>' && dtype.itemsize() <= 8) {
+    if (dtype.num() >= kFirstExtensionType) {
+      const py::str name = dtype.attr("type").attr("__name__");
+      return ElementType::extension(std::string(name), bits);
+    }
+    if (dtype.kind() == 'f') return {dlpack::kFloat, bits};
+    if (dtype.kind() == 'i') return {dlpack::kInt, bits};
+    if (dtype.kind() == 'u') return {dlpack::kUInt, bits};
+  }
+  array.type_error("has dtype " + std::string(py::str(dtype)), "little-endian floats or integers");
+}
+
+// numpy cannot export bfloat16 through DLPack, so its arrays are read directly.
+void take_numpy(const Argument& array, View& view) {
+  const auto source = py::reinterpret_borrow<py::array>(array.object);
+  view.type = numpy_type(array, source.dtype());
+  view.data = static_cast<char*>(const_cast<void*>(source.data()));
+  view.device = {dlpack::kCpu, 0};
+  view.read_only = !source.writeable();
+  view.element_bytes = view.type.bytes();
+  view.ndim = static_cast<int>(source.ndim());
+  std::copy_n(source.shape(), view.ndim, view.shape);
+  std::copy_n(source.strides(), view.ndim, view.strides);
+}
+
+// Tensor.__dlpack__ is slow and refuses an nn.Parameter.
+py::object export_older_torch(py::handle tensor) {
+  static PyObject* const to_dlpack =
+      py::object(py::module_::import("torch.utils.dlpack").attr("to_dlpack")).release().ptr();
+  try {
+    return py::handle(to_dlpack)(tensor);
+  } catch (const py::error_already_set&) {
+    // It cannot export float8, whose bytes are all that the cache ops need.
+    if (tensor.attr("element_size")().cast<int>() != 1) throw;
+    return py::handle(to_dlpack)(tensor.attr("view")(py::module_::import("torch").attr("uint8")));
+  }
+}
+
+py::object export_by_protocol(py::handle object) {
+  py::dict options;
+  if (py::hasattr(object, "__dlpack_device__")) {
+    const int type = py::int_(object.attr("__dlpack_device__")()[py::int_(0)]);
+    if (type == dlpack::kCuda || type == dlpack::kCudaManaged || type == dlpack::kRocm) {
+      options["stream"] = declared_stream(object, type);
+    }
+  }
+  try {
+    return object.attr("__dlpack__")("max_version"_a = py::make_tuple(1, 3), **options);
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+    return object.attr("__dlpack__")(**options);  // from before DLPack 1.0
+  }
+}
+
+}  // namespace
+
+void import_array(const Argument& array, View& view) {
+  try {
+    const Library library = library_of(array.object);
+    if (library == Library::numpy) return take_numpy(array, view);
+    const dlpack::ExchangeApi* api = exchange_api(array.object);
+    if (api && api->view_object && library == Library::torch) {
+      // The quickest way, which has no flags and no lease. A torch tensor is never read-only, and
+      // the caller's reference keeps it alive.
+      dlpack::Tensor tensor;
+      if (api->view_object(array.object.ptr(), &tensor)) throw py::error_already_set();
+      describe_tensor(array, tensor, view);
+    } else if (api) {
+      dlpack::VersionedTensor* managed = nullptr;
+      if (api->from_object(array.object.ptr(), &managed)) throw py::error_already_set();
+      take_tensor(array, managed, view);
+    } else if (library == Library::torch) {
+      take_capsule(array, export_older_torch(array.object), view);
+    } else if (py::hasattr(array.object, "__dlpack__")) {
+      take_capsule(array, export_by_protocol(array.object), view);
+    } else {
+      array.wrong_type(kAnArray);
+    }
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    const std::string cause = py::str(error.value());
+    array.type_error("cannot be exported (" + cause.substr(0, cause.find('\n')) + ")",
+                     "a dense array in memory");
+  }
+}
+
+}  // namespace kp

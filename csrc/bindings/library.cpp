@@ -1,0 +1,52 @@
+#include "bindings/library.h"
+
+#include <cstring>
+
+#include "bindings/framework.h"
+
+namespace kp {
+
+Library library_of(py::handle array) {
+  PyObject* bases = Py_TYPE(array.ptr())->tp_mro;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(bases); ++i) {
+    const char* base = reinterpret_cast<PyTypeObject*>(PyTuple_GET_ITEM(bases, i))->tp_name;
+    const auto is = [base](const char* name) { return *base == *name && !std::strcmp(base, name); };
+    if (is("numpy.ndarray")) return Library::numpy;
+    if (is("torch._C.TensorBase") || is("torch._C._TensorBase")) return Library::torch;
+  }
+  return Library::other;
+}
+
+const dlpack::ExchangeApi* exchange_api(py::handle array) {
+  static PyObject* const attribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  const py::object capsule = py::getattr(py::type::handle_of(array), attribute, py::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) return nullptr;
+  auto* api =
+      static_cast<dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  while (api && api->version.major != dlpack::kMajorVersion) api = api->previous;
+  return api;
+}
+
+intptr_t declared_stream(py::handle array, int32_t device_type) {
+  constexpr intptr_t kLegacyCudaStream = 1;  // as DLPack and the CUDA array interface number it
+  const py::object interface = py::getattr(array, "__cuda_array_interface__", py::dict());
+  const py::object stream = interface.attr("get")("stream");
+  const intptr_t handle = stream.is_none() ? kLegacyCudaStream : stream.cast<intptr_t>();
+  return device_type == dlpack::kRocm && handle == kLegacyCudaStream ? 0 : handle;
+}
+
+void* current_stream(const Argument& array, dlpack::Device device) {
+  void* stream = nullptr;
+  if (const dlpack::ExchangeApi* api = exchange_api(array.object)) {
+    if (api->current_stream(device.type, device.id, &stream)) throw py::error_already_set();
+    return stream;
+  }
+  if (library_of(array.object) == Library::torch) {
+    const py::object cuda = py::module_::import("torch").attr("cuda");
+    const py::object handle = cuda.attr("current_stream")(device.id).attr("cuda_stream");
+    return reinterpret_cast<void*>(handle.cast<intptr_t>());
+  }
+  return reinterpret_cast<void*>(declared_stream(array.object, device.type));
+}
+
+}  // namespace kp
