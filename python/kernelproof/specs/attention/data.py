@@ -47,7 +47,8 @@ class Draft:
 
     def per_row(self, least: float, most: float) -> Array:
         """A number for each query and head, spread evenly over the logarithms."""
-        return np.exp(self.rng.uniform(np.log(least), np.log(most), self.q.shape[:2]))
+        numbers = np.geomspace(most, least, self.q.shape[0] * self.q.shape[1])
+        return self.rng.permutation(numbers).reshape(self.q.shape[:2])
 
     def aim(self, queries: Array, heads: Array, keys: Array, scores: Array) -> None:
         """Moves each key along its query until they have this score."""
@@ -80,10 +81,15 @@ def _probing(d: Draft) -> None:
     queries, heads = rng.integers(first, stop), rng.integers(d.q.shape[1], size=len(keys))
     rivals = np.log1p(len(keys) / (len(d.q) * d.q.shape[1]))
     at_tile_edge = (keys + 1) % 16 < 2
-    d.aim(queries, heads, keys, crowd[queries] - rivals + at_tile_edge + rng.random(len(keys)))
+    d.aim(
+        queries,
+        heads,
+        keys,
+        crowd[queries] - rivals + at_tile_edge + rng.uniform(0.5, 1.5, len(keys)),
+    )
 
     # A spike in one column makes the key stand out even among hundreds of rivals.
-    spikes = kinds.factors(rng, (len(keys),)) * 8
+    spikes = kinds.factors(rng, (len(keys),)) * np.clip(np.exp(rivals) / 16, 8, d.v.shape[-1])
     d.v[keys, heads // d.group, rng.integers(d.v.shape[-1], size=len(keys))] = d.dtype.encode(
         spikes
     )
@@ -109,8 +115,8 @@ def _abyss(d: Draft) -> None:
 
 def _rising(d: Draft) -> None:
     """The maximum keeps rising, gently or steeply. In every fourth row the scores fall."""
-    rises = d.per_row(2, 200)
-    rises.reshape(-1)[3::4] *= -1
+    rises = d.per_row(2, 2 * len(d.k))
+    rises.reshape(-1)[np.argsort(-rises, None)[2::4]] *= -1
     d.add_to_scores(rises, np.linspace(0, 1, len(d.k)))
 
 

@@ -93,7 +93,8 @@ def _indices(p: Problem, name: str, values: Array, bad_place: tuple[int, ...]) -
 
 
 def _kv_lens(p: Problem) -> Array:
-    return np.minimum(np.resize(p.kv_lens or p.keys, p.batch), p.keys)
+    lengths: Array = np.minimum(np.resize(p.kv_lens or p.keys, p.batch), p.keys)
+    return lengths
 
 
 def contiguous(p: Problem, dtype: DType, rng: np.random.Generator) -> Arguments:

@@ -37,7 +37,8 @@ class Sight:
         """Those that any query sees, in order."""
         if not len(self.begin):
             return np.arange(0)
-        return np.r_[: self.prefix, max(self.begin[0], self.prefix) : self.end[-1]].astype(np.int64)
+        later = np.arange(max(self.begin[0], self.prefix), self.end[-1])
+        return np.concatenate([np.arange(self.prefix), later])
 
 
 def sight_of(queries: int, keys: int, mask: str, window: int = 0, prefix: int = 0) -> Sight:

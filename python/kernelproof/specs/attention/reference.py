@@ -29,8 +29,7 @@ class Rows:
 
     @classmethod
     def zeros(cls, shape: tuple[int, ...]) -> "Rows":
-        wide = (np.zeros(shape) for _ in range(3))
-        return cls(*wide, np.zeros(shape[:-1]), np.zeros(shape[:-1]))
+        return cls(*(np.zeros(each) for each in [shape] * 3 + [shape[:-1]] * 2))
 
     def put(self, where: tuple[int | slice, ...], part: "Rows") -> None:
         for name, whole in vars(self).items():
@@ -122,13 +121,14 @@ def _attend(s: Sequence, queries: slice, heads: slice, wants_bias: bool) -> Rows
     total_moves = moves.sum(-1, keepdims=True)
     total_moves += np.nan_to_num(np.exp(sink - lse) * (common + 4 * EPS32 * np.abs(sink)))
 
+    reach = moves + p * dtype.unit_roundoff  # each split's result may be stored in the dtype too
     out, error, squares = np.zeros((3, *q.shape[:2], s.v.shape[-1]))
     for run, v in _pieces(dtype, s.v[:, heads], keys):
         out += _weighted(p[..., run], v, visible[:, run])
         v = np.abs(v, out=v)
         if not np.isfinite(v.max()):
             v[~np.isfinite(v)] = 0
-        error += moves[..., run] @ v
+        error += reach[..., run] @ v
         if wants_bias:
             squares += np.square(p[..., run]) @ np.square(v, out=v)
 

@@ -4,14 +4,19 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kernelproof.specs.attention import cases, inputs, outcome, sweep
+from kernelproof.specs.attention import cases, inputs, mutants, outcome, sweep
+from kernelproof.specs.attention.cases.models import of_model
 from kernelproof.specs.attention.problem import Problem
 from kernelproof.specs.case import Case
 from kernelproof.specs.expected import Expected
-from kernelproof.specs.spec import Arguments, Results, Spec
+from kernelproof.specs.models import Model
+from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
 
 
 class _AnyAttention(Spec):
+    def cases_for(self, model: Model) -> Iterator[Case]:
+        return of_model(self, model)
+
     def memory(self, case: Case) -> int:
         """The reference takes K and V a piece at a time, but a run holds up to four copies."""
         p = Problem.of(case)
@@ -48,6 +53,9 @@ class Attention(_AnyAttention):
             return sweep.legacy_expected(arguments)
         return outcome.expected(arguments, outcome.contiguous_sequences(arguments), results)
 
+    def mutants(self) -> Mutants:
+        return mutants.of_attention()
+
 
 class PagedAttention(_AnyAttention):
     op = "paged_attention"
@@ -60,3 +68,6 @@ class PagedAttention(_AnyAttention):
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         return outcome.expected(arguments, outcome.paged_sequences(arguments), results)
+
+    def mutants(self) -> Mutants:
+        return mutants.of_paged_attention()
