@@ -37,7 +37,6 @@ class Allocation(ABC):
 
 class Device(ABC):
     name: str
-    keeps_results = False  # an array that a call returned may be fetched after later calls too
 
     @abstractmethod
     def allocate(self, size: int) -> Allocation: ...

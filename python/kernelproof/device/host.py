@@ -61,8 +61,6 @@ class HostAllocation(Allocation):
 
 
 class Host(Device):
-    keeps_results = True
-
     def __init__(self, name: str = "") -> None:
         self.name = name or cpu_name()
 

@@ -37,6 +37,11 @@ def _spans(start: int, axes: list[tuple[int, int]], itemsize: int) -> Iterator[S
         yield start + below, start + above + itemsize
 
 
+def _scratch(size: int) -> Array:
+    """Only its windows are ever used. Fresh pages would take longer than a small case's call."""
+    return np.empty(size, np.uint8) if size < _FAR else lazy_bytes(size)
+
+
 def _merged(spans: list[Span]) -> list[Span]:
     merged: list[Span] = []
     for start, end in sorted(spans):
@@ -70,7 +75,7 @@ class Buffer:
             ]
         )
         self.size = self.windows[-1][1]
-        self.before = lazy_bytes(self.size)
+        self.before = _scratch(self.size)
         self.allocation = device.allocate(self.size)
         if all(operand.bits.size for operand in operands.values()):
             self.allocation.forbid(0, self.spans[0][0])
@@ -122,7 +127,7 @@ class Buffer:
     def inspect(self) -> Aftermath:
         if all(o.role is Role.READ for o in self.operands.values()) and self._is_unchanged():
             return Aftermath({}, "")
-        after = lazy_bytes(self.size)
+        after = _scratch(self.size)
         for start, end in self.windows:
             self.allocation.read(start, after[start:end])
 

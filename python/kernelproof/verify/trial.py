@@ -84,7 +84,7 @@ class _Trial:
         self.rig.device.take_counters()
         results = self._call(NAN_POISON)
         counters = self.rig.device.take_counters()
-        if earlier and self.rig.device.keeps_results:
+        if earlier:
             self._check_still_holds(returned_earlier, earlier)
 
         with _blaming_the_spec():

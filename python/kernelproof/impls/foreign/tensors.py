@@ -49,8 +49,6 @@ class _TensorAllocation(Allocation):
 
 
 class Tensors(Device):
-    keeps_results = True
-
     def __init__(self, device: Any = "cpu") -> None:
         try:
             self.device = torch.empty(1, device=device).device
