@@ -14,26 +14,29 @@ from kernelproof.cli import _arguments, _cases, _foreign
 from kernelproof.cli._subjects import one_subject
 from kernelproof.errors import UsageError
 from kernelproof.files import check_writable, write_whole
+from kernelproof.report.rows import shape_text
 from kernelproof.report.terminal import describe
 from kernelproof.report.text import table
 from kernelproof.row import Row, Status, exit_status
 from kernelproof.run.pool import run_cases
 from kernelproof.run.select import case_named
-from kernelproof.run.shrink import Shrinker, resized
+from kernelproof.run.shrink import Shrinker, named_sizes, resized
 from kernelproof.specs.case import Case
 from kernelproof.specs.lookup import spec_of
 from kernelproof.verify import outputs
 from kernelproof.verify.archive import archive
 from kernelproof.verify.rows import Options
 
-_MOST_ELEMENTS = 1 << 31
+_MOST_ELEMENTS = 1 << 34
 _SHADES = str.maketrans("0123456789", "....++**##")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("case", metavar="CASE", help="as `kernelproof list --cases` names it")
-    add("--shape", type=_shape, metavar="M,N", help="run it at this shape instead of its own")
+    add(
+        "--shape", type=_sizes, metavar="M,N,keys=K", help="run it at this shape instead of its own"
+    )
     add("--no-shrink", action="store_true", help="do not look for a smaller shape that fails")
     add(
         "--save",
@@ -49,8 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _arguments.add_trial_flags(parser)
 
 
-def _shape(text: str) -> tuple[int, ...]:
-    return tuple(map(_arguments.natural, _arguments.words(text)))
+def _sizes(text: str) -> list[tuple[str, int]]:
+    parts = (word.rpartition("=") for word in _arguments.words(text))
+    return [(name, _arguments.natural(size)) for name, _, size in parts]
 
 
 def run(args: argparse.Namespace) -> int:
@@ -77,13 +81,15 @@ def run(args: argparse.Namespace) -> int:
     return exit_status([row])
 
 
-def _at_shape(case: Case, shape: tuple[int, ...]) -> Case:
-    changed = resized(case, shape)
-    if len(shape) != len(case.shape) or not spec_of(case).allows(changed):
+def _at_shape(case: Case, sizes: list[tuple[str, int]]) -> Case:
+    shape, named = tuple(size for name, size in sizes if not name), {n: s for n, s in sizes if n}
+    changed, own = resized(case, shape, named), named_sizes(case)
+    is_alike = len(shape) == len(case.shape) and named.keys() <= own.keys() and all(named.values())
+    if not is_alike or not spec_of(case).allows(changed):
         raise UsageError(
-            f"{case.name} cannot have the shape {list(shape)}: it is {list(case.shape)}"
+            f"{case.name} cannot have that shape. Its own is {shape_text(case.shape, own)}."
         )
-    if max(*shape, math.prod(shape)) > max(_MOST_ELEMENTS, math.prod(case.shape)):
+    if math.prod(max(size, 1) for _, size in sizes) > _MOST_ELEMENTS:
         raise UsageError(f"--shape is over the limit of {_MOST_ELEMENTS} elements")
     return changed
 

@@ -22,7 +22,7 @@ _EXTRA: dict[str, object] = {
     "share_of_bound": _NUMBER,
     "moved_from": [str],
     "shard": {"index": int, "count": int, "cases": int, "run": str},
-    "smallest": {"shape": [int], "detail": str, "replay": str},
+    "smallest": {"shape": [int], "sizes": dict, "detail": str, "replay": str},
     "heat_map": {"output": str, "shape": [int], "rows": [str]},
     "versus": {"target": str, "elements": int, "differing": int, "share_of_bound": _NUMBER},
 }

@@ -1,8 +1,8 @@
 """What every report says about rows."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from kernelproof.row import Row, Status, exit_status
 
@@ -43,14 +43,21 @@ def verdict(rows: Sequence[Row]) -> str:
     return f"Failed{reason}: {tally(rows)}."
 
 
+def shape_text(shape: Sequence[int], named: Mapping[str, int]) -> str:
+    return ", ".join([str(list(shape)), *(f"{name}={size}" for name, size in named.items())])
+
+
+def still_fails(smallest: Mapping[str, Any]) -> str:
+    return f"It still fails at {shape_text(smallest['shape'], smallest['sizes'])}: {smallest['detail']}"
+
+
 def notes_on(row: Row) -> list[str]:
     """A row's detail and, if it failed, how to see the failure again."""
     notes = [row.detail]
     if row.failed:
         notes.append(row.replay)
         if smallest := row.extra.get("smallest"):
-            notes.append(f"It still fails at the shape {smallest['shape']}: {smallest['detail']}")
-            notes.append(smallest["replay"])
+            notes += [still_fails(smallest), smallest["replay"]]
     return list(filter(None, notes))
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from kernelproof.errors import KernelproofError
@@ -20,34 +20,40 @@ _MOST_TRIALS, _MOST_SECONDS = 150, 60
 _WRONG_ANSWERS = (Status.DRIFT, Status.FAULT, Status.BAD_SHAPE)
 
 
-def resized(case: Case, shape: Shape) -> Case:
+def named_sizes(case: Case) -> dict[str, int]:
+    return {name: case.params[name] for name in spec_of(case).sizes if name in case.params}
+
+
+def resized(case: Case, shape: Shape, named: Mapping[str, int]) -> Case:
     """Its name stays, and so does the seed of its data."""
-    return replace(case, shape=shape, flags=(*case.flags, "--shape", ",".join(map(str, shape))))
+    words = ",".join([*map(str, shape), *(f"{name}={size}" for name, size in named.items())])
+    flags = case.flags[:-2] if case.flags[-2:-1] == ("--shape",) else case.flags
+    params = {**case.params, **named}
+    return replace(case, shape=shape, params=params, flags=(*flags, "--shape", words))
 
 
 def smallest_shape(shape: Shape, fails: Callable[[Shape], bool]) -> Shape:
     """Shrinks one axis at a time until none can be, asking about each shape once."""
     tried = {shape}
-    while True:
+
+    def attempt(axis: int, size: int) -> None:
+        nonlocal shape
+        candidate = (*shape[:axis], size, *shape[axis + 1 :])
+        if 0 < size < shape[axis] and candidate not in tried and len(tried) <= _MOST_TRIALS:
+            tried.add(candidate)
+            shape = candidate if fails(candidate) else shape
+
+    start = None
+    while shape != start:
         start = shape
         for axis in range(len(shape)):
-            for candidate in _smaller(lambda: shape, axis):  # noqa: B023 (it follows each success)
-                if candidate not in tried and len(tried) <= _MOST_TRIALS:
-                    tried.add(candidate)
-                    shape = candidate if fails(candidate) else shape
-        if shape == start:
-            return shape
-
-
-def _smaller(current: Callable[[], Shape], axis: int) -> Iterator[Shape]:
-    """Small sizes first, then steps down of halving length. Those of 8 and more keep a tail."""
-    powers = [1 << exponent for exponent in range(current()[axis].bit_length())]
-    for size in sorted({size for power in powers for size in (power, power + 1)}):
-        if size < current()[axis]:
-            yield (*current()[:axis], size, *current()[axis + 1 :])
-    for step in reversed(powers):
-        if step < current()[axis]:
-            yield (*current()[:axis], current()[axis] - step, *current()[axis + 1 :])
+            powers = [1 << exponent for exponent in range(shape[axis].bit_length())]
+            for power in powers:  # small sizes first, with and without a tail
+                attempt(axis, power)
+                attempt(axis, power + 1)
+            for step in reversed(powers):  # then a bisection, whose long steps keep the tail
+                attempt(axis, shape[axis] - step)
+    return shape
 
 
 def with_smallest_failures(
@@ -71,28 +77,26 @@ class Shrinker:
         self._subject, self._options, self._starts_left = subject, options, most_restarts + 1
         self._worker: Worker | None = None
 
-    def shrink(self, case: Case, row: Row) -> Case:
-        """The smallest case that was found to fail. It is noted in the row, if it is another."""
-        smallest, deadline = case, time.monotonic() + _MOST_SECONDS
+    def shrink(self, case: Case, row: Row) -> None:
+        """Notes in the row the smallest case that was found to fail, if that is another."""
+        deadline, rank, named = time.monotonic() + _MOST_SECONDS, len(case.shape), named_sizes(case)
 
-        def fails(shape: Shape) -> bool:
-            nonlocal smallest
-            candidate = resized(case, shape)
+        def fails(sizes: Shape) -> bool:
+            candidate = resized(case, sizes[:rank], dict(zip(named, sizes[rank:], strict=True)))
             if time.monotonic() > deadline or not spec_of(case).allows(candidate):
                 return False
             found = self._run(candidate)
             if found is None or found.status is not row.status or "spec_error" in found.extra:
                 return False
-            smallest = candidate
             row.extra["smallest"] = {
                 "shape": found.shape,
+                "sizes": named_sizes(candidate),
                 "detail": found.detail,
                 "replay": found.replay,
             }
             return True
 
-        smallest_shape(case.shape, fails)
-        return smallest
+        smallest_shape((*case.shape, *named.values()), fails)
 
     def close(self) -> None:
         worker, self._worker = self._worker, None

@@ -154,3 +154,49 @@ def assuming_contiguous(kernel: Kernel, argument: int) -> Kernel:
 
 def through_fp16(values: Array, dtype: Any) -> Array:
     return nearest(values, np.float16)
+
+
+def ties_away(values: Array, dtype: Any) -> Array:
+    """Adds half a unit and truncates, as hand-written conversions do."""
+    return nearest(np.nextafter(values, values * 2) if dtype.itemsize == 2 else values, dtype)
+
+
+def flushed(values: Array, dtype: Any) -> Array:
+    """fp16's subnormals become 0."""
+    return nearest(values * ((np.abs(values) >= 2**-14) | (dtype != np.float16)), dtype)
+
+
+def saturated(values: Array, dtype: Any) -> Array:
+    """A finite number that is too large for fp16 becomes its largest, not infinity."""
+    is_clamped = np.isfinite(values) & (dtype == np.float16)
+    return nearest(np.where(is_clamped, values.clip(-65_504, 65_504), values), dtype)
+
+
+def truncated_in_tails(values: Array, dtype: Any) -> Array:
+    """The scalar loop after the last whole vector converts another way."""
+    in_tail = np.arange(values.shape[-1]) >= values.shape[-1] // 8 * 8
+    return np.where(in_tail, truncated(values, dtype), nearest(values, dtype))
+
+
+def for_counts(kernel: Kernel, wrong: Kernel, argument: int, least: int, most: int) -> Kernel:
+    """Is wrong only where an argument's first axis, the rows or the tokens, lies in a band."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (wrong if least <= len(args[argument]) <= most else kernel)(*args, **kwargs)
+
+    return call
+
+
+def reusing_results(kernel: Kernel) -> Kernel:
+    """Returns the same arrays again whenever the shapes allow, to save an allocation."""
+    kept: list[Array] = []
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        results = kernel(*args, **kwargs)
+        if [array.shape for array in kept] != [array.shape for array in results]:
+            kept[:] = results
+        for old, new in zip(kept, results, strict=True):
+            old[...] = new
+        return tuple(kept)
+
+    return call

@@ -34,6 +34,7 @@ class Mutants:
 class Spec(ABC):
     op: str
     returns: tuple[str, ...] = ()  # names for the arrays that the op returns, in order
+    sizes: tuple[str, ...] = ()  # the parameters that are shrunk with a failing case's shape
 
     @abstractmethod
     def cases(self) -> Iterable[Case]: ...

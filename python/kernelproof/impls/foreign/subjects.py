@@ -131,3 +131,8 @@ class Library(Foreign):
 
     def artifact_sha256(self, op: str) -> str:
         return ""
+
+    def fingerprint(self) -> str:
+        """Installing another release writes this file anew."""
+        found = importlib.util.find_spec(self.name)
+        return str(Path(found.origin).stat().st_mtime_ns) if found and found.origin else ""

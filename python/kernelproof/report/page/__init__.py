@@ -129,5 +129,5 @@ def _add_case(parent: Element, row: Row) -> None:
     if row.replay:
         _add(case, "code", row.replay)
     if smallest := row.extra.get("smallest"):
-        _add(case, "p", f"It still fails at the shape {smallest['shape']}: {smallest['detail']}")
+        _add(case, "p", about.still_fails(smallest))
         _add(case, "code", smallest["replay"])

@@ -22,6 +22,16 @@ def _erf(x: Array) -> Array:
     return fp32(2 * normal_cdf(x.astype(float) * np.sqrt(2)) - 1)
 
 
+def _polynomial_erf(x: Array) -> Array:
+    """Abramowitz and Stegun's 7.1.26, which many kernels use."""
+    t = 1 / (1 + np.float32(0.3275911) * np.abs(x))
+    series = np.zeros_like(x)
+    for coefficient in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series = (series + np.float32(coefficient)) * t
+    erf: Array = np.sign(x) * (1 - series * fast_exp(-x * x))
+    return erf
+
+
 _RIGHT: dict[str, Function] = {
     "silu": lambda x: x / (1 + np.exp(-x)),
     "gelu": lambda x: x / 2 * (1 + _erf(x * np.float32(0.5**0.5))),
@@ -29,7 +39,7 @@ _RIGHT: dict[str, Function] = {
 }
 _ALSO_RIGHT: dict[str, Function] = {
     "silu": lambda x: x * (1 / (1 + fast_exp(-x))),
-    "gelu": lambda x: x * fp32(normal_cdf(x.astype(float))),
+    "gelu": lambda x: x / 2 * (1 + _polynomial_erf(x * np.float32(0.5**0.5))),
     "gelu_tanh": lambda x: x / (1 + fast_exp(-2 * _cubic(x))),
 }
 _WRONG: dict[str, dict[str, Function]] = {
@@ -64,6 +74,11 @@ def _kernel(
     return call
 
 
+def _with_up_clamped(x: Array) -> list[Array]:
+    gate, up = np.split(x, 2, -1)
+    return [gate, np.where(np.isinf(up), up, up.clip(-7, 7))]
+
+
 def of_gated(mode: str) -> Mutants:
     activate = _RIGHT[mode]
     right = _kernel(activate)
@@ -74,6 +89,9 @@ def of_gated(mode: str) -> Mutants:
         "truncates the result": _kernel(activate, round_result=truncated),
         "truncates the activation": _kernel(activate, round_active=truncated),
         "passes through fp16": _kernel(activate, round_active=faults.through_fp16),
+        "clamps up at 7": _kernel(activate, halves=_with_up_clamped),
+        "flushes subnormal results": _kernel(activate, round_result=faults.flushed),
+        "truncates in tails": _kernel(activate, round_result=faults.truncated_in_tails),
         "skips the tail's last element": skipping,
         "skips it for widths above 1024": faults.in_band(right, skipping, 0, 1025, 10**9),
         "stores whole vectors": faults.storing_whole_vectors(right, 0),

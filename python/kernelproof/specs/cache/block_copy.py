@@ -69,7 +69,7 @@ class BlockCopy(Spec):
         caches = [
             contents(case, rng, (len(blocks), numel), Role.UPDATED) for _ in range(2 * layers)
         ]
-        for cache in caches[1::2]:
+        for cache in (caches[0], caches[-1]):  # one layer's keys, and another's values
             cache.offset = case.params.get("offset", 0)
         return {
             _CACHES[0]: Addresses(caches[:layers]),

@@ -37,9 +37,8 @@ class Reshape:
         for source, cache in zip((keys, values), caches[: 1 + self.writes_values], strict=False):
             block, offset = self.place(slots[kept], cache.shape[1])
             columns = self.columns(cache.shape[-1])
-            _bits(cache)[block, offset, :, :columns] = _bits(self.convert(source))[
-                kept, :, :columns
-            ]
+            bits = _bits(self.convert(source))
+            _bits(cache)[block, offset, :, :columns] = bits[kept, :, :columns]
 
 
 def of_reshape_paged_cache() -> Mutants:
@@ -56,6 +55,9 @@ def of_reshape_paged_cache() -> Mutants:
         "drops the tail past 8": Reshape(columns=lambda size: size // 8 * 8),
         "does arithmetic on the data": Reshape(
             convert=lambda x: (faults.fp32(x) + 0).astype(x.dtype)
+        ),
+        "wrong for 17 to 32 tokens": faults.for_counts(
+            Reshape(), Reshape(writes_values=False), 0, 17, 32
         ),
         "does not write the values": Reshape(writes_values=False),
         "ignores strides": faults.assuming_contiguous(Reshape(), 2),

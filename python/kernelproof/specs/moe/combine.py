@@ -26,6 +26,7 @@ from kernelproof.specs.spec import Arguments, Kernel, Mutants, Results, Spec
 class MoeCombineResult(Spec):
     op = "moe_combine_result"
     returns = ("result",)
+    sizes = ("topk",)
 
     def cases(self) -> Iterator[Case]:
         yield from kinds.row_cases(self, kinds.edges(4096), topk=3)
@@ -88,6 +89,9 @@ class MoeCombineResult(Spec):
             "16-bit weights": _Combine(round_weight=nearest),
             "16-bit products": _Combine(round_term=nearest),
             "truncates the result": _Combine(round_result=truncated),
+            "rounds ties away": _Combine(round_result=faults.ties_away),
+            "saturates": _Combine(round_result=faults.saturated),
+            "skips negative weights": _Combine(weights=lambda w: np.maximum(w, 0)),
             "stops after 8 experts": _Combine(experts=lambda topk: range(min(topk, 8))),
             "drops an odd last expert": _Combine(experts=lambda topk: range(topk // 2 * 2)),
             "renormalises the weights": _Combine(weights=lambda w: w / w.sum(-1, keepdims=True)),

@@ -18,6 +18,7 @@ from kernelproof.specs.spec import Arguments, Kernel, Mutants, Results, Spec
 class MoeComputeIndex(Spec):
     op = "moe_compute_index"
     returns = ("src_dst", "dst_src", "expert_sizes")
+    sizes = ("experts",)
 
     def cases(self) -> Iterator[Case]:
         stable = ("stable-order", HARDENING)
@@ -86,8 +87,9 @@ class MoeComputeIndex(Spec):
         return {n: Exact(INT32, INT32.encode(a)) for n, a in zip(self.returns, arrays, strict=True)}
 
     def mutants(self) -> Mutants:
+        unstable = _Sort(order=lambda ids: len(ids) - 1 - _stable(ids[::-1]))
         bugs: dict[str, Kernel] = {
-            "is not stable": _Sort(order=lambda ids: len(ids) - 1 - _stable(ids[::-1])),
+            "is not stable": unstable,
             "sorts by 8 bits of an id": _Sort(order=lambda ids: _stable(ids & 0xFF)),
             "counts padding as expert 0": _Sort(clean=lambda ids: np.maximum(ids, 0)),
             "keeps 32 bits of an id": _Sort(clean=lambda ids: ids.astype(np.int32)),
@@ -95,6 +97,8 @@ class MoeComputeIndex(Spec):
             "returns offsets for sizes": _Sort(sizes=np.cumsum),
             "leaves the tail at 0": _Sort(unused=0),
             "swaps the two maps": _Sort(swaps=True),
+            "reuses the arrays that it returned": faults.reusing_results(_Sort()),
+            "is not stable past 4096 entries": faults.for_counts(_Sort(), unstable, 0, 4097, 8191),
             "keeps the last call's ids": faults.caching(_Sort(), 0),
         }
         by_key = _Sort(order=lambda ids: np.lexsort((np.arange(len(ids)), ids)), refuses=False)

@@ -37,7 +37,8 @@ def _logits_and_bias(case: Case, rng: np.random.Generator) -> tuple[Array, Array
     if data in ("ties", "non-finite"):
         rows[...] = rng.integers(-1, 2, rows.shape) * rng.choice([-1.0, 1.0], rows.shape)  # -0 too
         bias = rng.integers(0, 2, experts) / 8
-        rows[0] = 0
+        rows[0] *= 0
+        rows[-1] *= rng.random(experts) < 9 / experts  # the last choices are among the zeros
     if data == "non-finite":
         kinds.plant_non_finite(rng, rows)
         rows[2], rows[4], rows[6, 3:], rows[8, 3:] = np.nan, -np.inf, np.nan, -np.inf
@@ -64,6 +65,7 @@ def _logits_and_bias(case: Case, rng: np.random.Generator) -> tuple[Array, Array
 class MoeFusedTopk(Spec):
     op = "moe_fused_topk"
     returns = ("weights", "ids")
+    sizes = ("topk",)
 
     def cases(self) -> Iterator[Case]:
         for (mode, params), dtype in itertools.product(_MODES.items(), FLOATS):

@@ -64,6 +64,16 @@ def _with_last_expert_lost(ranks: Array) -> Array:
     return best_first(ranks)
 
 
+def _by_24_bits(ranks: Array) -> Array:
+    return best_first((ranks.view(np.uint32) & np.uint32(0xFFFFFF00)).view(np.float32))
+
+
+def _with_finite_mask(ranks: Array) -> Array:
+    order = best_first(ranks)
+    sorted_ranks = np.take_along_axis(ranks, order, -1)
+    return np.where(np.isfinite(sorted_ranks) & (sorted_ranks < -1e4), order[..., :1], order)
+
+
 def of_moe_fused_topk() -> Mutants:
     bugs: dict[str, Kernel] = {
         "does not subtract the maximum": Topk(shift=np.zeros_like),
@@ -76,6 +86,13 @@ def of_moe_fused_topk() -> Mutants:
         "NaN ranks first": Topk(order=lambda r: best_first(np.where(np.isnan(r), np.inf, r))),
         "loses the tail's last expert": Topk(order=_with_last_expert_lost),
         "ranks by saturated scores": Topk(ranks_by_score=True),
+        "packs the id into the score": Topk(order=_by_24_bits),
+        "masks a chosen expert with -1e4": Topk(order=_with_finite_mask),
+        "ranks -0 below +0": Topk(
+            order=lambda r: best_first(r - np.float32(1e-30) * np.signbit(r))
+        ),
+        "adds 1e-6 to a sum": Topk(total=lambda x: faults.pairwise_sum(x) + np.float32(1e-6)),
+        "reuses the arrays that it returned": faults.reusing_results(Topk()),
         "sorts the chosen by id": Topk(arrange=lambda ids: np.sort(ids, -1)),
         "ignores the bias": Topk(bias_counts=()),
         "uses the bias with softmax": Topk(bias_counts=("sigmoid", "softmax")),

@@ -43,6 +43,11 @@ class Norm:
         input[...] = self._normalise(source, weight, epsilon)
 
 
+def _shortened(x: Array) -> Array:
+    """As an estimate of the root is, without its Newton step."""
+    return (x.view(np.uint32) & np.uint32(0xFFFFF000)).view(np.float32)
+
+
 _RIGHT = Norm()
 _BUGS = {
     "ignores the weight": Norm(weight=lambda w: np.ones(w.shape, np.float32)),
@@ -58,6 +63,18 @@ _BUGS = {
     "truncates the result": Norm(round_result=truncated),
     "truncates the normalised row": Norm(round_normal=truncated),
     "passes through fp16": Norm(round_normal=faults.through_fp16),
+    "eps as a floor": Norm(root=lambda mean, eps: np.sqrt(np.maximum(mean, np.float32(eps)))),
+    "eps of at least 1e-8": Norm(
+        root=lambda mean, eps: np.sqrt(mean + np.float32(eps and max(eps, 1e-8)))
+    ),
+    "16-bit sum of squares": Norm(
+        total=lambda x, dtype: nearest(faults.pairwise_sum(x * x), dtype)
+    ),
+    "a root of 12 bits": Norm(root=lambda mean, eps: _shortened(np.sqrt(mean + np.float32(eps)))),
+    "adds 1 to the weight": Norm(weight=lambda w: fp32(w) + 1),
+    "flushes subnormal results": Norm(round_result=faults.flushed),
+    "saturates": Norm(round_result=faults.saturated),
+    "truncates in tails": Norm(round_result=faults.truncated_in_tails),
 }
 _VARIANTS = {
     "two roundings": _RIGHT,
@@ -76,6 +93,9 @@ def _mutants(form: Callable[[Norm], Kernel], bugs: dict[str, Kernel], **variants
             "skips the tail's last element": faults.skipping_last_column(right, 0),
             "stores whole vectors": faults.storing_whole_vectors(right, 0),
             "wrong for widths 129 to 255": faults.in_band(right, wrong_count, 0, 129, 255),
+            "wrong for 9 to 16 rows": faults.for_counts(
+                right, form(_BUGS["divides by width - 1"]), 0, 9, 16
+            ),
             "stops at the grid limit": faults.within_grid_limit(right, 0),
             "ignores strides": faults.assuming_contiguous(right, 1),
             "keeps the last call's weight": faults.caching(right, 2),
@@ -95,6 +115,7 @@ def of_fused_add_rms_norm() -> Mutants:
     bugs: dict[str, Kernel] = {
         "does not store the residual": replace(_RIGHT, stores_residual=False).fused,
         "truncates the residual": replace(_RIGHT, round_sum=truncated).fused,
+        "rounds the residual's ties away": replace(_RIGHT, round_sum=faults.ties_away).fused,
     }
     unrounded_sum = {"normalises the unrounded sum": Norm(normalises_unrounded_sum=True)}
     return _mutants(lambda norm: norm.fused, bugs, **unrounded_sum)
