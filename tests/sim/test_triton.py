@@ -13,7 +13,7 @@ import pytest
 from ml_dtypes import finfo
 from numpy.typing import NDArray
 
-from kernelproof.sim import Launch, Uninitialised
+from kernelproof.sim import KernelFaultError, Launch, Uninitialised
 from sim.tools import DTYPES, need_module
 
 
@@ -113,3 +113,37 @@ def test_flash_attention(triton: ModuleType, dtype: str, dim: int, causal: bool)
     assert (np.abs(out.astype(np.float64) - weights @ values) <= bound).all()
     assert ran(launch, "cp.async")
     assert ran(launch, ".trans")
+
+
+@pytest.mark.parametrize("warps", [1, 8])
+def test_scan_sort_gather_and_histogram(triton: ModuleType, warps: int) -> None:
+    x, out = np.random.default_rng(0).integers(0, 64, 512, np.int32), np.zeros((5, 512), np.int32)
+    kernel = triton.compile_for_sm80(triton.row_statistics, "*i32:16 *i32:16", warps, BLOCK=512)
+    kernel.launch(1, Uninitialised(out), x)
+    np.testing.assert_array_equal(out[:3], [x.cumsum(), np.sort(x)[::-1], x[::-1]])
+    assert (out[3, :64].tolist(), out[4, 0]) == (np.bincount(x).tolist(), x.argmax())
+
+
+def test_programs_may_take_turns_under_a_lock(triton: ModuleType) -> None:
+    x, total = np.arange(40 * 256, dtype=np.int32).reshape(40, 256), np.zeros(256, np.int32)
+    kernel = triton.compile_for_sm80(triton.locked_sum, "*i32:16 *i32 *i32:16", BLOCK=256)
+    kernel.launch(40, total, np.zeros(1, np.int32), x)
+    np.testing.assert_array_equal(total, x.sum(0))
+
+
+def test_split_matmul_of_packed_weights(triton: ModuleType) -> None:
+    random = np.random.default_rng(0)
+    a, weights = random.integers(-3, 4, (16, 128)), random.integers(0, 16, (128, 64), np.uint8)
+    c, packed = np.zeros((16, 64), np.float32), weights[:, ::2] | weights[:, 1::2] << 4
+    types = "*fp32:16 *fp16:16 *u8:16"
+    triton.compile_for_sm80(triton.split_int4_matmul, types, N=64, K=128).launch(
+        4, c, a.astype(np.float16), packed
+    )
+    np.testing.assert_array_equal(c, a @ (weights - 8.0))
+
+
+def test_a_fault_names_the_line_of_python(triton: ModuleType) -> None:
+    x = normal("fp32", 7, 781)
+    kernel = triton.compile_for_sm80(triton.softmax, "*fp32:16 *fp32:16 i32", BLOCK=1024)
+    with pytest.raises(KernelFaultError, match=r"out-of-bounds: a global read.*_kernels.py:\d+"):
+        kernel.launch(8, np.empty((8, 781), np.float32), x, 781)

@@ -25,7 +25,7 @@ class Compiled:
         )
 
 
-def compile_for_sm80(kernel, types: str, **constants: object) -> Compiled:
+def compile_for_sm80(kernel, types: str, warps: int = 4, **constants: object) -> Compiled:
     """In `types`, ":16" promises a multiple of 16, which gets vector loads and cp.async."""
     words = types.split()
     signature = dict(zip(kernel.arg_names, (word.partition(":")[0] for word in words), strict=False))
@@ -34,9 +34,9 @@ def compile_for_sm80(kernel, types: str, **constants: object) -> Compiled:
     binary = triton.compile(
         ASTSource(kernel, signature, constants, aligned),
         target=GPUTarget("cuda", 80, 32),
-        options={"num_warps": 4, "num_stages": 3},
+        options={"num_warps": warps, "num_stages": 3},
     )
-    return Compiled(binary.metadata.name, binary.asm["ptx"], 4 * 32, binary.metadata.shared)
+    return Compiled(binary.metadata.name, binary.asm["ptx"], warps * 32, binary.metadata.shared)
 
 
 @triton.jit
@@ -98,3 +98,35 @@ def flash_attention(
         result = tl.dot(weights.to(values.dtype), values, result * shrink[:, None])
         largest = raised
     tl.store(out + rows * D + dims, result / total[:, None], rows < length)
+
+
+@triton.jit
+def row_statistics(out, x, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    row = tl.load(x + at)
+    tl.store(out + at, tl.cumsum(row, 0))
+    tl.store(out + BLOCK + at, tl.sort(row, descending=True))
+    tl.store(out + 2 * BLOCK + at, tl.gather(row, BLOCK - 1 - at, 0))
+    tl.store(out + 3 * BLOCK + tl.arange(0, 64), tl.histogram(row, 64))
+    tl.store(out + 4 * BLOCK, tl.argmax(row, 0))
+
+
+@triton.jit
+def locked_sum(total, lock, x, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    row = tl.load(x + tl.program_id(0) * BLOCK + at)
+    while tl.atomic_cas(lock, 0, 1) == 1:
+        pass
+    tl.store(total + at, tl.load(total + at) + row)
+    tl.debug_barrier()
+    tl.atomic_xchg(lock, 0)
+
+
+@triton.jit
+def split_int4_matmul(c, a, packed, N: tl.constexpr, K: tl.constexpr):
+    """Each program adds 32 of the depth. A byte holds the weights of two neighbouring columns."""
+    rows, k = tl.arange(0, 16)[:, None], tl.program_id(0) * 32 + tl.arange(0, 32)
+    pairs = tl.load(packed + k[:, None] * (N // 2) + tl.arange(0, N // 2)[None, :])
+    weights = tl.interleave(pairs & 15, pairs >> 4 & 15).to(tl.float16) - 8
+    product = tl.dot(tl.load(a + rows * K + k[None, :]), weights)
+    tl.atomic_add(c + rows * N + tl.arange(0, N)[None, :], product)
