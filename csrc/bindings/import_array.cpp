@@ -95,8 +95,11 @@ void take_numpy(const Argument& array, View& view) {
 
 // Tensor.__dlpack__ is slow and refuses an nn.Parameter.
 py::object export_older_torch(py::handle tensor) {
-  static PyObject* const to_dlpack =
-      py::object(py::module_::import("torch.utils.dlpack").attr("to_dlpack")).release().ptr();
+  static PyObject* to_dlpack = nullptr;  // an import may drop the GIL, so not under a static's lock
+  if (!to_dlpack) {
+    to_dlpack =
+        py::object(py::module_::import("torch.utils.dlpack").attr("to_dlpack")).release().ptr();
+  }
   try {
     return py::handle(to_dlpack)(tensor);
   } catch (const py::error_already_set&) {

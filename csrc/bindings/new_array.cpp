@@ -34,7 +34,8 @@ py::tuple as_tuple(const Shape& shape) {
 // A tensor from its exchange API would be quicker, but can be neither resized nor recorded on a
 // stream.
 py::object new_by_torch(py::handle like, const Shape& shape, ElementType type) {
-  static PyObject* const torch = py::module_::import("torch").release().ptr();
+  static PyObject* torch = nullptr;  // an import may drop the GIL, so not under a static's lock
+  if (!torch) torch = py::module_::import("torch").release().ptr();
   static PyObject* const new_empty = PyUnicode_InternFromString("new_empty");
   static PyObject* const dtype = PyUnicode_InternFromString("dtype");
   py::dict options;

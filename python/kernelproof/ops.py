@@ -5,6 +5,8 @@ device. A build is checked against its manifest when it is first used. docs/ops.
 """
 
 import inspect
+import sys
+import threading
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
@@ -16,12 +18,11 @@ from kernelproof.prebuilt.find import BACKENDS, nothing_staged, staged_targets
 from kernelproof.prebuilt.target import Target
 
 _HOST = ("cpu", 0)
+_REGISTERING = threading.Lock()
 _BACKEND_OF_DLPACK_DEVICE = {2: "cuda", 13: "cuda", 10: "hip"}
 
 
 def _device_of(array: Any) -> tuple[str, int]:
-    if getattr(array, "is_cpu", False):  # torch's own answer takes twenty times as long
-        return _HOST
     try:
         kind, index = array.__dlpack_device__()
     except Exception:  # the kernel says what is wrong with it, and names the argument
@@ -53,10 +54,43 @@ def _staged_ops() -> set[str]:
     return {op for target in targets for op in target.manifest.ops}
 
 
+def _kernel_for(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+    array = args[0] if args else next(filter(_is_array, kwargs.values()), None)
+    if getattr(array, "is_cpu", False):  # torch's own answer takes twenty times as long
+        return _kernel(op, _HOST)
+    return _kernel(op, _device_of(array))
+
+
+def _on_its_device(op: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: _kernel_for(op, args, kwargs)(*args, **kwargs)
+
+
+@cache
+def _register() -> None:
+    from kernelproof import torch_library
+
+    torch_library.register(_on_its_device)
+
+
+def register_with_torch() -> None:
+    """Defines `torch.ops.kernelproof.*`. Importing this module after torch does so too."""
+    with _REGISTERING:
+        _register()
+
+
+# torch.compile then runs it while tracing, as after `torch.compiler.assume_constant_result`.
+register_with_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def _dispatcher(op: str) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        array = args[0] if args else next(filter(_is_array, kwargs.values()), None)
-        return _kernel(op, _device_of(array))(*args, **kwargs)
+        compiler = sys.modules.get("torch.compiler")
+        if compiler is not None and hasattr(compiler, "is_compiling") and compiler.is_compiling():
+            register_with_torch()
+            from kernelproof.torch_library import traced
+
+            return traced(op, *args, **kwargs)
+        return _kernel_for(op, args, kwargs)(*args, **kwargs)
 
     call.__name__ = call.__qualname__ = op
     try:
@@ -77,6 +111,8 @@ def __getattr__(name: str) -> Callable[..., Any]:
         ops = _staged_ops()
         if not ops:
             raise nothing_staged("build", None)
+        if hasattr(sys.modules.get("torch"), "library"):
+            register_with_torch()
         if name in ops:
             globals()[name] = _dispatcher(name)
             return globals()[name]  # type: ignore[no-any-return]
@@ -84,4 +120,8 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 
 def __dir__() -> list[str]:
-    return sorted(_staged_ops())
+    return sorted({*_staged_ops(), "register_with_torch"})
+
+
+if hasattr(sys.modules.get("torch"), "library"):
+    register_with_torch()

@@ -20,6 +20,14 @@ from kernelproof.specs.operand import operands_of
 
 _MOST_COPIES = 64
 _YARDSTICK = "limit"
+_RAN = (Status.GREEN, Status.DRIFT, Status.BAD_SHAPE)
+
+
+def _failed(error: Exception) -> Entry:
+    said = str(error).strip().partition("\n")[0]
+    if isinstance(error, ImportError | NotImplementedError):
+        return Entry(Status.SKIPPED.value, said)
+    return Entry(Status.LAUNCH_FAIL.value, f"{type(error).__name__}: {said}")
 
 
 @dataclass
@@ -53,26 +61,38 @@ class Contest:
         self._add_copies()
         station.use_threads(thread_counts[-1])
         entries = {name: self._verify(name, peer) for name, peer in contenders.items()}
-        ran = [n for n, entry in entries.items() if entry.status in ("GREEN", "DRIFT", "BAD_SHAPE")]
-
         for threads in thread_counts:
             station.use_threads(threads)
-            stopwatches = {
-                name: station.stopwatch(
-                    [self._call(name, contenders[name], copy) for copy in self._copies],
-                    name not in self.builds,
-                )
-                for name in ran
-            }
-            yardstick = workload.limit and station.yardstick(workload.limit, workload.case.dtype)
-            if yardstick:
-                stopwatches[_YARDSTICK] = yardstick.stopwatch
-            samples = interleave(stopwatches, seconds)
-            timed = {name: entries[name].timed(samples[name]) for name in ran}
-            result = self._result(threads, entries | timed)
-            if yardstick:
-                result.limit_rate = yardstick.work / statistics.median(samples[_YARDSTICK])
-            yield result
+            yield self._race(threads, contenders, dict(entries), seconds)
+
+    def _race(
+        self,
+        threads: int,
+        contenders: Mapping[str, Peer],
+        entries: dict[str, Entry],
+        seconds: float,
+    ) -> Result:
+        workload, station, stopwatches = self.workload, self.station, {}
+        for name in (name for name, entry in entries.items() if entry.status in _RAN):
+            try:
+                calls = [self._call(name, contenders[name], copy) for copy in self._copies]
+                stopwatches[name] = station.stopwatch(calls, name not in self.builds)
+            except Exception as error:  # such as a peer that cannot be captured in a graph
+                entries[name] = _failed(error)
+        yardstick = (
+            station.yardstick(workload.limit, workload.case.dtype) if workload.limit else None
+        )
+        if yardstick:
+            stopwatches[_YARDSTICK] = yardstick.stopwatch
+        samples = interleave(stopwatches, seconds)
+        timed = {name: entries[name].timed(samples[name]) for name in entries if name in samples}
+        result = self._result(threads, entries | timed)
+        if workload.case.dtype.name != "fp32":
+            result.goal = station.goal(workload)
+        if yardstick:
+            result.limit = yardstick.limit
+            result.limit_rate = yardstick.work / statistics.median(samples[_YARDSTICK])
+        return result
 
     def _builds(self) -> dict[str, Peer]:
         return {
@@ -107,12 +127,9 @@ class Contest:
             returned = self.station.run(self._call(name, peer, placed), name not in self.builds)
             arrays = returned if isinstance(returned, tuple | list) else (returned,)
             results = {n: self.station.fetch(arrays[i]) for i, n in enumerate(self._spec.returns)}
-        except (ImportError, NotImplementedError) as error:
-            return Entry(Status.SKIPPED.value, str(error).partition("\n")[0])
         except Exception as error:
-            said = f"{type(error).__name__}: {error}".partition("\n")[0]
-            return Entry(Status.LAUNCH_FAIL.value, said)
-        counters = device.take_counters()
+            return _failed(error)
+        counters = device.take_counters().get("counters", {})
         if findings := device.take_findings():
             return Entry(Status.FAULT.value, findings[0])
         status, detail = check(self.workload, self._tile, results | placed.read_outputs())
@@ -120,8 +137,7 @@ class Contest:
 
     def _result(self, threads: int, entries: dict[str, Entry]) -> Result:
         workload = self.workload
-        has_goal = threads > 0 and workload.case.dtype.name != "fp32"
         return Result(
             *(workload.case.name, workload.shape, threads, workload.work * workload.tiles),
-            *(workload.limit, workload.goal if has_goal else Goal(), entries),
+            *(workload.limit, Goal(), entries),
         )

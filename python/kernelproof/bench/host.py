@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelproof.bench.station import Station, Stopwatch, Yardstick
 from kernelproof.bench.timing import COLD_CACHES
-from kernelproof.bench.workload import Call, Limit
+from kernelproof.bench.workload import Call, Goal, Limit, Workload
 from kernelproof.device.base import Device
 from kernelproof.device.host import lazy_bytes
 from kernelproof.dtypes import DType
@@ -64,6 +64,9 @@ class HostStation(Station):
             self._torch.set_num_threads(threads)
         self._limits.kp_set_threads(threads)
 
+    def goal(self, workload: Workload) -> Goal:
+        return workload.goal
+
     def yardstick(self, limit: Limit, dtype: DType) -> Yardstick | None:
         start, size = self._memory.ctypes.data, self._memory.size
         call: Call
@@ -78,7 +81,7 @@ class HostStation(Station):
             call, work = partial(self._torch.mm, a, b, out=product), 2 * _MATMUL_SIZE**3
         else:
             return None
-        return Yardstick(self.stopwatch([call], False), work)
+        return Yardstick(limit, self.stopwatch([call], False), work)
 
     def stopwatch(self, calls: Sequence[Call], is_peer: bool) -> Stopwatch:
         def seconds(first: int, count: int) -> float:

@@ -2,10 +2,8 @@
 
 import importlib
 import importlib.util
-import os
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 from kernelproof.bench.workload import Call, Peer
@@ -37,22 +35,14 @@ def _compile(function: Callable[..., Any]) -> Any:
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 
-@cache
 def vllm() -> Any:
-    """`torch.ops._C`. Only its library of kernels is loaded, so its dependencies may be absent."""
+    """`torch.ops._C`, with vLLM's kernels loaded."""
     import torch
 
-    found = importlib.util.find_spec("vllm")
-    if found is None or not found.submodule_search_locations:
+    if importlib.util.find_spec("vllm") is None:
         raise ImportError("vllm is not installed")
-    folder = Path(found.submodule_search_locations[0])
-    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    stems = ["_C_AVX512", "_C", "_C_AVX2"] if has_avx512 else ["_C_AVX2", "_C"]
-    for path in (folder / f"{stem}.abi3.so" for stem in stems):
-        if path.exists():
-            torch.ops.load_library(os.fspath(path))
-            return torch.ops._C
-    raise ImportError(f"{folder} holds no library of kernels")
+    importlib.import_module("kernelproof.impls.foreign.vllm_ops")
+    return torch.ops._C
 
 
 def vllm_op(name: str, *args: Any) -> Call:

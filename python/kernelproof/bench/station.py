@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernelproof.bench.workload import Call, Limit
+from kernelproof.bench.workload import Call, Goal, Limit, Workload
 from kernelproof.device.base import Device
-from kernelproof.dtypes import DType, dtype_named
+from kernelproof.dtypes import DType
 from kernelproof.specs.operand import Operand
 
 # Makes so many calls in turn, from the one at a given index, and returns the seconds they took.
@@ -18,6 +18,7 @@ Stopwatch = Callable[[int, int], float]
 class Yardstick:
     """A call that runs at one of the machine's limits."""
 
+    limit: Limit
     stopwatch: Stopwatch
     work: int  # bytes read and written, or floating-point operations
 
@@ -29,6 +30,9 @@ class Station(ABC):
 
     def use_threads(self, threads: int) -> None:  # noqa: B027
         """Applies to our kernels, the peers and the yardsticks alike."""
+
+    @abstractmethod
+    def goal(self, workload: Workload) -> Goal: ...
 
     @abstractmethod
     def yardstick(self, limit: Limit, dtype: DType) -> Yardstick | None:
@@ -53,7 +57,6 @@ class Station(ABC):
         """An array that a call returned."""
         if not hasattr(array, "is_cuda"):
             return Operand(*self.device.fetch(array))
-        import torch
+        from kernelproof.impls.foreign.tensors import Tensors
 
-        dtype = dtype_named(str(array.dtype).removeprefix("torch."), array.element_size())
-        return Operand(dtype, array.contiguous().view(torch.uint8).cpu().numpy().view(dtype.raw))
+        return Operand(*Tensors(array.device).fetch(array))

@@ -2,6 +2,9 @@
 
 from kernelproof.bench.results import OLDER, OURS, Report, Result
 from kernelproof.report.text import printable, table
+from kernelproof.sim.records import SECTOR_BYTES
+
+_COUNTERS = ("launches", "instructions", "bank_conflicts")
 
 
 def duration(seconds: float | None) -> str:
@@ -42,7 +45,16 @@ def _timed_line(result: Result) -> dict[str, str]:
 
 
 def _counted_line(result: Result) -> dict[str, str]:
-    return {}
+    """Traffic is the bytes of the sectors that the warps touched, over the bytes that must move."""
+    line: dict[str, str] = {}
+    for name in (name for name in (OURS, OLDER) if name in result.entries):
+        counted = result.entries[name].counters
+        moved = SECTOR_BYTES * (counted.get("sectors_read", 0) + counted.get("sectors_written", 0))
+        figures = {key.replace("_", " "): str(counted.get(key, "-")) for key in _COUNTERS}
+        if moved and result.limit != "matmul":
+            figures["traffic"] = _times(moved / result.work)
+        line |= {key if name == OURS else f"{key} --against": v for key, v in figures.items()}
+    return line
 
 
 def summary(report: Report) -> str:

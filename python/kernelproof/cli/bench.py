@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _arguments.add_list(parser, "--dtype", "default: bf16,fp16")
     _arguments.add_list(parser, "--peers", f"none, or some of {','.join(peers.NAMES)} (default)")
     add("--threads", type=_arguments.naturals, default=(), metavar="1,8", help="default: 1 and all")
-    add("--scale", type=positive, default=1.0, metavar="X", help="multiply the large sizes by X")
+    add("--scale", type=positive, metavar="X", help="multiply the large sizes (1; simulated, 0.01)")
     add("--seconds", type=positive, default=0.2, metavar="S", help="for each contender (0.2)")
     add("--against", type=path, metavar="DIR", help="an older staged build to compare with")
     add("--json", type=path, metavar="F", help="default: reports/bench-<backend>.json")
@@ -78,14 +78,14 @@ def _subject(args: argparse.Namespace, prebuilt: Path | None) -> StagedModules:
 
 
 def _plan(args: argparse.Namespace) -> Plan:
-    if args.scale > _MOST_SCALE:
+    if args.scale and args.scale > _MOST_SCALE:
         raise UsageError(f"--scale is {args.scale:g}, expected at most {_MOST_SCALE}")
     if not all(0 < threads <= _MOST_THREADS for threads in args.threads):
         raise UsageError(f"--threads expects counts from 1 to {_MOST_THREADS}")
     dtypes = [_DTYPES[n] for n in _among("--dtype", args.dtype, [*_DTYPES]) or ["bf16", "fp16"]]
     peer_names = _among("--peers", args.peers, [*peers.NAMES, "none"]) or [*peers.NAMES]
 
-    names = [workload.case.name for workload in all_workloads(dtypes, args.scale)]
+    names = [workload.case.name for workload in all_workloads(dtypes, 1)]
     for word in args.only:
         if not any(word in name for name in names):
             ops = ", ".join(dict.fromkeys(name.partition("/")[0] for name in names))

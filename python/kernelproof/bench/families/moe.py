@@ -70,7 +70,7 @@ def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
             12 * entries + 4 * EXPERTS,
             goal=Goal(over_peers=1 if phase.name == "decode" else 3),
             peers=peers.in_torch(_index),
-            cold=False,
+            cold=phase.name == "prefill",
         )
         shape = (phase.tokens, HIDDEN)
         yield phase.workload(

@@ -13,9 +13,9 @@ HIDDEN = 4096
 
 
 def _rms_norm(output: Any, x: Any, weight: Any, eps: float) -> None:
-    wide = x.float()
-    normal = wide * (wide.square().mean(-1, keepdim=True) + eps).rsqrt()
-    output.copy_(normal.to(x.dtype) * weight)
+    import torch
+
+    output.copy_(torch.nn.functional.rms_norm(x, weight.shape, weight, eps))
 
 
 def _fused_add_rms_norm(x: Any, residual: Any, weight: Any, eps: float) -> None:

@@ -1,0 +1,144 @@
+"""Registers the ops as `torch.ops.kernelproof.*`, so that torch.compile can trace through them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Tensor = Any
+Kernel = Callable[..., Any]
+
+_MASKING = "int window=0, int prefix=0, Tensor? sink=None, Tensor(b!)? lse=None"
+
+# The ops that write their arguments and return nothing. `(a!)` marks what is written.
+_IN_PLACE = {
+    "rms_norm": "Tensor(a!) output, Tensor input, Tensor weight, float eps=1e-6",
+    "fused_add_rms_norm": (
+        "Tensor(a!) input, Tensor(b!) residual, Tensor weight, float epsilon=1e-6"
+    ),
+    "silu_and_mul": "Tensor(a!) out, Tensor input",
+    "gelu_and_mul": "Tensor(a!) out, Tensor input",
+    "gelu_tanh_and_mul": "Tensor(a!) out, Tensor input",
+    "act_and_mul": "Tensor(a!) out, Tensor input, str act_mode",
+    "rotary_embedding": (
+        "Tensor positions, Tensor(a!) query, Tensor(b!)? key, Tensor cos_sin_cache, "
+        "bool is_neox=True, SymInt? head_size=None"
+    ),
+    "reshape_paged_cache": (
+        "Tensor slot_ids, Tensor keys, Tensor values, Tensor(a!) key_cache, Tensor(b!) value_cache"
+    ),
+    "attention": (
+        "Tensor(a!) out, Tensor q, Tensor k, Tensor v, float? scale=None, str mask='none', "
+        f"{_MASKING}, Tensor? kv_lens=None"
+    ),
+    "paged_attention": (
+        "Tensor(a!) out, Tensor q, Tensor key_cache, Tensor value_cache, Tensor block_table, "
+        f"Tensor kv_lens, Tensor? q_starts=None, float? scale=None, str mask='causal', {_MASKING}"
+    ),
+}
+_TOPK = (
+    "moe_fused_topk(Tensor gating_output, SymInt topk, bool renormalize=True, "
+    "Tensor? correction_bias=None, str scoring_func='softmax') -> (Tensor, Tensor)"
+)
+_INDEX = "moe_compute_index(Tensor expert_id, SymInt num_experts) -> (Tensor, Tensor, Tensor)"
+_COMBINE = "Tensor gemm2, Tensor reduce_weight, SymInt N, SymInt topk"
+
+# torch cannot follow an address, so here block_copy takes the caches themselves.
+_BLOCK_COPY = (
+    "block_copy(Tensor(a!)[] key_caches, Tensor(b!)[] value_caches, Tensor src_block_indices, "
+    "Tensor dst_block_indices, Tensor cum_sum) -> ()"
+)
+
+_LIBRARY = torch.library.Library("kernelproof", "DEF")
+
+
+def _fake_nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def _fake_topk(gating_output: Tensor, topk: int, *args: Any) -> tuple[Tensor, ...]:
+    shape = (*gating_output.shape[:-1], topk)
+    return tuple(gating_output.new_empty(shape, dtype=t) for t in (torch.float32, torch.int32))
+
+
+def _fake_index(expert_id: Tensor, num_experts: int) -> tuple[Tensor, ...]:
+    sizes = expert_id.numel(), expert_id.numel(), num_experts
+    return tuple(expert_id.new_empty((size,), dtype=torch.int32) for size in sizes)
+
+
+def _fake_combine(gemm2: Tensor, reduce_weight: Tensor, tokens: int, topk: int) -> Tensor:
+    return gemm2.new_empty((tokens, gemm2.shape[-1]))
+
+
+def _on_caches(block_copy: Kernel) -> Kernel:
+    def copy(key_caches: list[Tensor], value_caches: list[Tensor], *indices: Tensor) -> None:
+        caches = [*key_caches, *value_caches]
+        if not caches:
+            return
+        first = caches[0]
+        expected = first.dtype, first.shape, first.device
+        for cache in caches:
+            came = cache.dtype, cache.shape, cache.device
+            if came != expected or not cache.is_contiguous() or cache.dim() == 0:
+                raise ValueError(
+                    f"block_copy: a cache is {came} with strides {cache.stride()}, expected each "
+                    f"to be contiguous [blocks, ...] and like the first, {expected}"
+                )
+        for name, blocks in zip(("src", "dst"), indices, strict=False):
+            if blocks.is_cpu and blocks.numel() and (last := int(blocks.max())) >= len(first):
+                raise IndexError(
+                    f"block_copy: {name}_block_indices holds {last}, expected 0 to {len(first) - 1}"
+                )
+        addresses = (
+            torch.tensor([c.data_ptr() for c in each], dtype=torch.int64, device=first.device)
+            for each in (key_caches, value_caches)
+        )
+        block_copy(*addresses, *indices, first.shape[1:].numel(), first.dtype)
+
+    return copy
+
+
+def _define(schema: str, kernel: Kernel, fake: Kernel = _fake_nothing) -> None:
+    name = schema.partition("(")[0]
+    _LIBRARY.define(schema)
+    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, fake, "Meta")
+
+
+def register(kernel_of: Callable[[str], Kernel]) -> None:
+    """Call it once. `kernel_of` gives the function that runs an op on real tensors."""
+    for op, parameters in _IN_PLACE.items():
+        _define(f"{op}({parameters}) -> ()", kernel_of(op))
+    _define(_TOPK, kernel_of("moe_fused_topk"), _fake_topk)
+    _define(_INDEX, kernel_of("moe_compute_index"), _fake_index)
+    _define(_BLOCK_COPY, _on_caches(kernel_of("block_copy")))
+
+    # An op that returned its own argument could not be made functional, so `out` is an overload.
+    combine = kernel_of("moe_combine_result")
+
+    def combine_into(*args: Any) -> None:
+        combine(*args)
+
+    _define(f"moe_combine_result({_COMBINE}) -> Tensor", combine, _fake_combine)
+    _define(f"moe_combine_result.into({_COMBINE}, Tensor(a!) out) -> ()", combine_into)
+
+
+def traced(op: str, *args: Any, **kwargs: Any) -> Any:
+    """What `kernelproof.ops` calls while torch is tracing."""
+    if op == "block_copy":
+        raise NotImplementedError(
+            "block_copy writes through addresses, which torch cannot trace. Pass the caches "
+            "themselves to torch.ops.kernelproof.block_copy."
+        )
+    if op == "moe_combine_result":
+        return _traced_combine(*args, **kwargs)
+    return getattr(torch.ops.kernelproof, op)(*args, **kwargs)
+
+
+def _traced_combine(
+    gemm2: Tensor, reduce_weight: Tensor, N: int, topk: int, out: Tensor | None = None
+) -> Tensor:
+    if out is None:
+        return torch.ops.kernelproof.moe_combine_result.default(gemm2, reduce_weight, N, topk)
+    torch.ops.kernelproof.moe_combine_result.into(gemm2, reduce_weight, N, topk, out)
+    return out
