@@ -1,0 +1,112 @@
+"""The stand-in as a library, called through ctypes as a careless host program might."""
+
+import ctypes
+import math
+import shutil
+import subprocess
+from ctypes import byref, c_double, c_int64, c_uint64, c_void_p
+from pathlib import Path
+
+from ascend.tools import ROOT
+
+FLOAT, FLOAT16, BOOL, ND = 0, 1, 12, 2
+TO_DEVICE, TO_HOST = 1, 2
+
+
+def build_library(folder):
+    """Unoptimised and in two pieces, as that compiles fastest."""
+    csrc = ROOT / "csrc"
+    runtime = [*csrc.glob("acl_standin/*.cpp"), *csrc.glob("cpu/[bit]*.cpp")]
+    (folder / "runtime.cpp").write_text("".join(f'#include "{file}"\n' for file in runtime))
+    flags = ["-std=c++17", "-shared", "-fPIC", "-fopenmp", "-fvisibility=hidden", "-w"]
+    flags += ["-fno-gnu-unique", "-DKP_ISA=baseline", "-DKP_LANES=4", "-DKP_BASELINE"]
+    flags += [f"-I{csrc}", f"-I{csrc}/acl_standin/include", "-o", "libascendcl.so"]
+    kernel = csrc.glob("cpu/kernels/attention*.cpp")
+    subprocess.run(["g++", *flags, "runtime.cpp", *kernel], cwd=folder, check=True)
+    return folder / "libascendcl.so"
+
+
+def _integers(values):
+    return (c_int64 * len(values))(*values)
+
+
+class Acl:
+    """Each has a copy of the library, and so a state of its own. Calls return their codes."""
+
+    def __init__(self, library):
+        self._library = ctypes.CDLL(shutil.copy(library, Path.cwd()))
+        self._library.aclGetRecentErrMsg.restype = ctypes.c_char_p
+        for name in ("aclCreateTensor", "aclCreateTensorList"):
+            getattr(self._library, name).restype = c_void_p
+
+    def __getattr__(self, name):
+        function = getattr(self._library, name)
+        return lambda *values: function(*(c_int64(v) if type(v) is int else v for v in values))
+
+    def message(self):
+        return (self.aclGetRecentErrMsg() or b"").decode()
+
+    def _made(self, function, *arguments):
+        handle = c_void_p()
+        assert function(byref(handle), *arguments) == 0, self.message()
+        return handle.value
+
+    def stream(self):
+        return self._made(self.aclrtCreateStream)
+
+    def memory(self, size, contents=b""):
+        address = self._made(self.aclrtMalloc, size, 0)
+        assert self.aclrtMemcpy(address, size, contents, len(contents), TO_DEVICE) == 0
+        return address
+
+    def read(self, address, size):
+        into = ctypes.create_string_buffer(size)
+        assert self.aclrtMemcpy(into, size, address, size, TO_HOST) == 0
+        return into.raw
+
+    def tensor(self, address, shape, dtype=FLOAT16, strides=None):
+        strides = strides or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        sizes = (_integers(shape), len(shape))
+        return self.aclCreateTensor(*sizes, dtype, _integers(strides), 0, ND, *sizes, address)
+
+    def list_of(self, tensor):
+        return self.aclCreateTensorList(_integers([tensor]), 1)
+
+
+class Attention:
+    """A right call of the operator, in which a test changes one thing."""
+
+    SHAPE, BYTES = (1, 2, 3, 16), 192
+    ONES = b"\x00\x3c" * 96
+
+    def __init__(self, acl):
+        self.acl, self.stream = acl, acl.stream()
+        self.inputs, self.output = acl.memory(self.BYTES, self.ONES), acl.memory(self.BYTES)
+        self.query, self.member = (acl.tensor(self.inputs, self.SHAPE) for _ in range(2))
+        self.key = self.value = acl.list_of(self.member)
+        self.out = acl.tensor(self.output, self.SHAPE)
+        self.mask, self.heads, self.layout, self.sparse_mode, self.precision = (
+            None,
+            2,
+            b"BNSD",
+            0,
+            0,
+        )
+        self.size, self.executor = c_uint64(), c_void_p()
+
+    def plan(self):
+        return self.acl.aclnnFusedInferAttentionScoreV2GetWorkspaceSize(
+            *(self.query, self.key, self.value, None, self.mask, *[None] * 19),
+            *(self.heads, c_double(0.25), 2**31 - 1, 2**31 - 1, self.layout, 0),
+            *(self.sparse_mode, self.precision, 0, 0, 0, 0, 0),
+            *(self.out, None, byref(self.size), byref(self.executor)),
+        )
+
+    def launch(self, lacking=0):
+        size = self.size.value - lacking
+        return self.acl.aclnnFusedInferAttentionScoreV2(
+            self.acl.memory(size), size, self.executor, self.stream
+        )
+
+    def sync(self):
+        return self.acl.aclrtSynchronizeStream(self.stream)

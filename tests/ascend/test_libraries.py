@@ -1,0 +1,205 @@
+"""With the stand-in as a shared library: its strictness, then the build that is meant for CANN."""
+
+import os
+import platform
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ascend.acl import BOOL, FLOAT, TO_DEVICE, TO_HOST, Acl, Attention, build_library
+from ascend.tools import ROOT, copy_of_checkout, only, stand_in, verify
+from needs import need
+
+OUR_HEADERS = ROOT / "csrc/acl_standin/include"
+REAL_HEADERS = ROOT / ".toolchains/acl-headers"
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    need(shutil.which("g++"), "g++")
+    return build_library(tmp_path_factory.mktemp("library"))
+
+
+@pytest.fixture
+def acl(library):
+    acl = Acl(library)
+    assert acl.aclInit(None) == acl.aclrtSetDevice(0) == 0
+    yield acl
+    acl.aclFinalize()
+
+
+@pytest.fixture
+def call(acl):
+    return Attention(acl)
+
+
+def test_nothing_runs_before_the_sync_and_new_memory_is_nan(acl, call):
+    assert call.plan() == call.launch() == 0
+    assert np.isnan(np.frombuffer(acl.read(call.output, call.BYTES), "f2")).all()
+    assert call.sync() == 0
+    assert acl.read(call.output, call.BYTES) == call.ONES
+
+
+def test_an_executor_is_good_for_one_run(call):
+    assert [call.plan(), call.launch(), call.launch()] == [0, 0, 161002]
+
+
+def test_the_workspace_must_be_as_large_as_was_asked(call):
+    assert [call.plan(), call.launch(lacking=1)] == [0, 161002]
+
+
+def test_tensors_must_live_until_the_launch_and_memory_until_the_sync(acl, call):
+    assert call.plan() == call.launch() == call.plan() == acl.aclDestroyTensor(call.query) == 0
+    assert call.launch() == 161002
+    assert acl.aclrtFree(call.inputs) == 0
+    assert call.sync() == 507015
+
+
+def test_a_stream_with_work_cannot_be_destroyed(acl, call):
+    assert call.plan() == call.launch() == 0
+    assert acl.aclrtDestroyStream(call.stream) == 107000
+
+
+def test_a_list_owns_its_members(acl, call):
+    assert acl.list_of(call.member) is None
+    assert acl.aclDestroyTensor(call.member) == 161002
+    assert [acl.aclDestroyTensorList(call.key) for _ in range(2)] == [0, 161002]
+    assert acl.aclDestroyTensor(call.member) == 161002
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "cause"),
+    [
+        ("query", lambda c: None, "query is null"),
+        ("query", lambda c: c.acl.tensor(1 << 20, c.SHAPE), "not device memory"),
+        ("query", lambda c: c.acl.tensor(c.inputs + 32, c.SHAPE), "past the end"),
+        ("query", lambda c: c.acl.tensor(c.inputs, c.SHAPE, strides=(96, 16, 32, 1)), "contiguous"),
+        ("query", lambda c: c.acl.tensor(c.acl.memory(384), c.SHAPE, FLOAT), "fp16 or bf16"),
+        ("value", lambda c: c.acl.list_of(c.acl.tensor(c.inputs, (1, 2, 1, 16))), "differ in"),
+        ("out", lambda c: c.query, "overlaps an input"),
+        ("heads", lambda c: 3, "numHeads is not"),
+        ("layout", lambda c: b"BSND", "numHeads is not"),
+        ("sparse_mode", lambda c: 3, "need attenMask"),
+        ("precision", lambda c: 1, "high-precision"),
+    ],
+)
+def test_the_operator_refuses(acl, call, name, make, cause):
+    setattr(call, name, make(call))
+    assert call.plan() == (161001 if "null" in cause else 161002)
+    assert cause in acl.message()
+    assert acl.message() == ""
+
+
+def test_a_causal_mask_must_be_the_large_triangle(acl, call):
+    visible = acl.memory(2048**2, np.tri(2048, dtype=np.uint8).tobytes())
+    call.sparse_mode, call.mask = 2, acl.tensor(visible, (3, 3), BOOL)
+    assert call.plan() == 161002
+    call.mask = acl.tensor(visible, (1, 1, 2048, 2048), BOOL)
+    assert [call.plan(), call.launch(), call.sync()] == [0, 0, 507015]
+
+
+def test_the_ascend_950_does_not_run_v2(call, monkeypatch):
+    monkeypatch.setenv("ACL_STANDIN_CHIP", "Ascend950")
+    assert call.plan() == 361001
+
+
+def test_a_tensor_must_be_aligned_and_within_its_storage(acl, call):
+    assert acl.tensor(call.inputs + 16, (8,)) is None
+    assert "aligned to 32" in acl.message()
+    assert acl.tensor(call.inputs, (2, 8), strides=(16, 2)) is None
+    assert "count elements" in acl.message()
+
+
+def test_copies_and_frees_are_checked(acl):
+    memory, host = acl.memory(64), bytes(128)
+    assert acl.aclrtMemcpy(memory, 64, host, 65, TO_DEVICE) == 100000
+    assert acl.aclrtMemcpy(memory + 1, 64, host, 64, TO_DEVICE) == 107000
+    assert acl.aclrtMemcpy(memory, 64, host, 64, TO_HOST) == 107000
+    assert [acl.aclrtFree(at) for at in (memory + 32, memory, memory)] == [107000, 0, 107000]
+    assert acl.aclrtMemcpy(memory, 64, host, 64, TO_DEVICE) == 107000
+    assert [acl.aclrtMalloc(host, size, 0) for size in (0, 1 << 40)] == [100000, 207001]
+
+
+def test_devices_and_threads_are_apart(acl, call):
+    assert [acl.aclInit(None), acl.aclrtSetDevice(8), acl.aclrtSetDevice(1)] == [100002, 107001, 0]
+    assert [call.plan(), call.sync()] == [161002, 107003]
+    with ThreadPoolExecutor(1) as other_thread:
+        assert other_thread.submit(call.sync).result() == 107002
+    assert [acl.aclrtResetDevice(1), call.sync()] == [0, 107002]
+
+
+def test_leaks_fail_aclfinalize(acl, call):
+    assert [call.plan(), acl.aclFinalize()] == [0, 100000]
+    assert acl.message() == (
+        "leaked 2 allocations, 1 stream, 3 tensors, 1 tensor list, 1 executor, 1 device"
+    )
+    assert acl.aclrtSetDevice(0) == 100001
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", 70), ("string_at(p, 1)", -signal.SIGSEGV)])
+def test_a_program_must_finalize_and_never_touch_device_memory(library, ending, status):
+    program = f"""from ctypes import *
+acl, p = CDLL({str(library)!r}), c_void_p()
+assert acl.aclInit(None) == acl.aclrtSetDevice(0) == acl.aclrtMalloc(byref(p), c_size_t(8), 0) == 0
+{ending}"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == status
+
+
+def real_headers():
+    need((REAL_HEADERS / "acl/acl.h").exists(), "Huawei's acl.h (see .ci/setup)")
+    return REAL_HEADERS
+
+
+def test_our_acl_header_agrees_with_huaweis():
+    ours = (OUR_HEADERS / "acl/acl.h").read_text()
+    constants = re.findall(r"(ACL_\w+) = (\d+)", ours)
+    functions = re.findall(r"^(?:aclError|const char\*) \w+\([^;]*;", ours, re.MULTILINE)
+    assert (len(constants), len(functions)) == (25, 13)
+    lines = [f"static_assert({name} == {value});" for name, value in constants]
+    lines += [f'extern "C" {function}' for function in functions]  # another signature conflicts
+    source = "\n".join(["#include <acl/acl.h>", *lines])
+    command = ["g++", "-std=c++17", "-fsyntax-only", f"-I{real_headers()}", "-xc++", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+
+
+def test_with_cann_the_same_source_is_linked_to_its_libraries(library, capsys, monkeypatch):
+    """This CANN has the real acl.h. Behind it is the stand-in, and every row must still say so."""
+    cann, cpu = Path("cann").absolute(), platform.machine()
+    shutil.copytree(OUR_HEADERS, cann / "include", ignore=shutil.ignore_patterns("acl"))
+    shutil.copytree(real_headers(), cann / "include", dirs_exist_ok=True)
+    (cann / "lib64").mkdir()
+    for name in ("ascendcl", "nnopbase", "opapi"):
+        (cann / f"lib64/lib{name}.so").symlink_to(library)
+    (cann / f"{cpu}-linux").mkdir()
+    (cann / f"{cpu}-linux/ascend_toolkit_install.info").write_text("version=8.2.RC1\n")
+
+    checkout = copy_of_checkout(Path("checkout").absolute())
+    subprocess.run(
+        [sys.executable, "-m", "kernelproof", "build", "--backend", "npu", "--arch", "cann"],
+        cwd=checkout,
+        env={**os.environ, "ASCEND_HOME_PATH": cann, "PYTHONPATH": checkout / "python"},
+        check=True,
+    )
+    program = checkout / f"prebuilt/ascend-8.2.RC1-{cpu}/test_aclnn"
+    assert (checkout / "build/test_aclnn").resolve() == program
+    assert os.fsencode(cann) not in program.read_bytes()
+
+    shutil.copytree(stand_in().parent, checkout / "prebuilt/ascend-standin")
+    flags = ("--backend", "npu", "--prebuilt", checkout / "prebuilt", *only([64]))
+    unsourced = verify(capsys, *flags, "--on", "hardware")
+    assert unsourced.status == 3
+    assert "libascendcl.so" in unsourced.err
+    assert "set_env.sh" in unsourced.err
+
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(cann / "lib64"))
+    [row] = verify(capsys, *flags).rows
+    assert (row["status"], row["ran_on"]) == ("GREEN", "stand-in")
+    assert row["extra"]["target"] == program.parent.name
+    assert verify(capsys, *flags, "--on", "hardware").status == 3

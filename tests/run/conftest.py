@@ -1,0 +1,1 @@
+from ascend.workplace import workplace  # noqa: F401
