@@ -46,7 +46,8 @@ def run(args: argparse.Namespace) -> int:
     spec_file = str(args.spec.absolute()) if args.spec else ""
     mutants, seeds = _chosen(args, spec_file), range(args.seed, args.seed + args.seeds)
 
-    findings, not_run = [], ""
+    findings: list[Finding] = []
+    not_run = ""
     if in_cuda := [mutant for mutant in mutants if mutant.in_cuda]:
         try:
             root = built_checkout()

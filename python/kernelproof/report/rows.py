@@ -48,7 +48,8 @@ def shape_text(shape: Sequence[int], named: Mapping[str, int]) -> str:
 
 
 def still_fails(smallest: Mapping[str, Any]) -> str:
-    return f"It still fails at {shape_text(smallest['shape'], smallest['sizes'])}: {smallest['detail']}"
+    shape = shape_text(smallest["shape"], smallest["sizes"])
+    return f"It still fails at {shape}: {smallest['detail']}"
 
 
 def notes_on(row: Row) -> list[str]:

@@ -148,7 +148,8 @@ def row_cases(spec: Spec, widths: Sequence[int], **params: Any) -> Iterator[Case
             yield spec.case(f"width-{width}", dtype, (4, width), "edges", **params)
     for rows, dtype in counts():
         yield spec.case(f"rows-{rows}", dtype, (rows, 40 if rows < 300 else 24), "edges", **params)
-    yield spec.case("tall-and-wide", FP16, (67, 1096), "edges", **params)
+    for dtype, shape in ((FP16, (67, 1096)), (BF16, (33, 4104))):
+        yield spec.case("tall-and-wide", dtype, shape, "edges", **params)
     yield spec.case("no-rows", BF16, (0, 7168), "empty", **params)
     yield spec.case("no-columns", FP16, (3, 0), "empty", HARDENING, **params)
     yield spec.case("many-rows", FP16, (GRID_LIMIT + 1, 8), "grid", data="plain", **params)

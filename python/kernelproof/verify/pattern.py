@@ -1,5 +1,6 @@
 """Says what an output's errors have in common, which often names the bug."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,7 +97,7 @@ def _where(hit: Array, name: str, errors: int) -> str:
     """Which indices of one axis hold errors, if that says anything."""
     indices, size = np.flatnonzero(hit), len(hit)
     first, last, count = int(indices[0]), int(indices[-1]), len(indices)
-    names = f"{name[:-2]}ices" if name.endswith("index") else f"{name}s"
+    names = re.sub("ys$", "ies", f"{name}s").replace("indexs", "indices")
     if count == size:
         return ""
     if last - first + 1 == count:

@@ -91,7 +91,7 @@ def build(root: Path, edits: Sequence[Edit], folder: Path) -> Path:
     (folder / "switch.cpp").write_text(_SWITCH)
     library, modules = folder / "mutants.so", [f"-Wl,-u,PyInit_xllm_{name}" for name in families]
     objects = [f"{source.stem}.o" for source in sources]
-    link = [os.environ.get("CXX", "c++"), "-shared", "-fPIC", "-o", library, *modules]
+    link = [os.environ.get("CXX", "c++"), "-shared", "-fPIC", "-o", library.name, *modules]
     _run([*link, "switch.cpp", *objects, root / _BINDINGS, runtime()], folder)
     return library
 

@@ -52,6 +52,8 @@ class ReshapePagedCache(Spec):
                 beyond=beyond,
                 index_dtype=INT64,
             )
+        for label, start in (("whole-blocks", 16), ("across-blocks", 5), ("all-padding", -40)):
+            yield self.case(label, BF16, (32, 2, 16), "forms", run=start)
         yield self.case("cut-from-qkv", FP16, _SMALL, "strides", cut=True)
         written, sources = ["key_cache", "value_cache"], ["keys", "values"]
         for case in kinds.layout_cases(self, (5, 3, 40), written, sources, block_size=4):
@@ -76,6 +78,8 @@ class ReshapePagedCache(Spec):
         if params.get("padding"):
             slots[::3] = -1
             slots[-1] = -7
+        if "run" in params:  # as a prompt's are; or a batch that is all padding
+            slots = params["run"] + np.arange(tokens)
         if "beyond" in params:
             slots[-2] = params["beyond"] or capacity
             slots[1] = -1  # which frees the slot that 2³² wraps to

@@ -1,5 +1,6 @@
 """moe_combine_result, and its mutants. A case's shape is its output's, [tokens, hidden]."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -31,6 +32,8 @@ class MoeCombineResult(Spec):
     def cases(self) -> Iterator[Case]:
         yield from kinds.row_cases(self, kinds.edges(4096), topk=3)
         yield from self.model_cases()
+        for width, dtype in zip((5120, 6144, 8200, 16_385), itertools.cycle(FLOATS)):
+            yield self.case(f"width-{width}", dtype, (2, width), "edges", topk=2)
         for dtype in FLOATS:
             for topk in (1, 2, 4, 5, 6, 7, 8, 9, 10, 16, 17, 40):
                 yield self.case(f"top-{topk}", dtype, (2, 2056), "edges", topk=topk)
@@ -60,6 +63,7 @@ class MoeCombineResult(Spec):
             rows = kinds.across_range(rng, rows.shape, case.dtype)
             weights = kinds.factors(rng, weights.shape) * 4  # some results overflow fp16
             weights[::5] *= 1e-5
+            weights[1::7, :1] = 0
         elif data == "ties":
             rows, weights = kinds.halfway_terms(rng, rows.shape, case.dtype), weights * 0 + 0.5
         return {

@@ -52,10 +52,10 @@ def _logits_and_bias(case: Case, rng: np.random.Generator) -> tuple[Array, Array
     elif data == "close":  # yet far enough apart for fp32 to tell
         steps = rng.permuted(np.broadcast_to(np.arange(experts), rows.shape), axis=-1)
         rows[...] = rng.uniform(-1, 1, (len(rows), 1)) + steps * 8e-6
-        bias = rng.permutation(experts) * 2e-6
+        bias[...] = rng.permutation(experts) * 2e-6
     elif data == "negative":  # below any finite stand-in for -inf that fp16 holds
         rows[...] = rows * 64 - 60_000 if "scoring" not in case.params else rows
-        bias = bias - 12
+        bias -= 12
     elif data is None and len(rows) > 2:
         rows[1, -1] = rows[2, 0] = 9  # the experts at either end are chosen
         rows[0] -= 12  # all negative, so a padding of zeros would win
@@ -89,6 +89,9 @@ class MoeFusedTopk(Spec):
         for topk in (2, 3, 4, 5, 6, 7, 9, 10, 12, 16, 17, 32, 33):
             dtype, params = next(ways)
             yield self.case(f"{topk}-of-160", dtype, (9, 160), "edges", topk=topk, **params)
+        for experts in kinds.between_edges(1024):
+            dtype, params = next(ways)
+            yield self.case(f"6-of-{experts}", dtype, (9, experts), "edges", topk=6, **params)
         for tokens, _ in kinds.counts(256):
             dtype, params = next(ways)
             yield self.case(f"tokens-{tokens}", dtype, (tokens, 8), "edges", topk=2, **params)

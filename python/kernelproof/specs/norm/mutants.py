@@ -55,6 +55,7 @@ _BUGS = {
     "eps outside the root": Norm(root=lambda mean, eps: np.sqrt(mean) + np.float32(eps)),
     "eps fixed at 1e-6": Norm(root=lambda mean, eps: np.sqrt(mean + np.float32(1e-6))),
     "divides by width - 1": Norm(count=lambda width: max(width - 1, 1)),
+    "divides wide rows by width + 1": Norm(count=lambda width: width + (width >= 4096)),
     "counts the padding to 8": Norm(count=lambda width: -(-width // 8) * 8),
     "drops the last square": Norm(total=lambda x, _: faults.pairwise_sum(np.square(x[..., :-1]))),
     "subtracts the mean": Norm(total=lambda x, _: x.var(-1, keepdims=True) * x.shape[-1]),

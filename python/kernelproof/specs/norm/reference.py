@@ -18,6 +18,13 @@ def _normalised(x: Array, eps: float) -> Array:
     return normal
 
 
+def _sums_exactly(x: Array) -> bool:
+    """Whether the width and every magnitude are one power of two each, so no order rounds."""
+    size = abs(x.flat[0]) if x.size else 0
+    are_powers = (np.frexp([size, x.shape[-1]])[0] == 0.5).all() and x.shape[-1] <= 1 << 24
+    return bool(are_powers and (np.abs(x) == size).all())
+
+
 def rms_norm(
     x: Array, weight: Array, eps: float, dtype: DType, unrounded: Array | None = None
 ) -> Bounded:
@@ -26,7 +33,7 @@ def rms_norm(
     value = normal * weight
 
     # The root halves the mean's error. An approximate root, a division and two products follow.
-    relative = accumulated((x.shape[-1] + 4) / 2 + 10)
+    relative = accumulated(((0 if _sums_exactly(x) else x.shape[-1]) + 4) / 2 + 10)
     error = np.abs(normal) * relative
     if unrounded is not None:
         error += np.abs(_normalised(unrounded, eps) - normal)

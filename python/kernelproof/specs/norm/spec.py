@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kernelproof.dtypes import FLOATS, FP16, Array
+from kernelproof.dtypes import FLOATS, FP16, FP32, Array
 from kernelproof.specs import kinds
 from kernelproof.specs.case import HARDENING, Case
 from kernelproof.specs.expected import Expected, rounded_exactly
@@ -22,6 +22,8 @@ def _rows(case: Case, rng: np.random.Generator) -> Array:
     data = case.params.get("data")
     if data == "non-finite":
         kinds.plant_non_finite(rng, x)
+    elif data == "level":
+        x = np.copysign(4, x)
     elif data == "range":
         x = kinds.across_range(rng, case.shape, case.dtype)
     elif data is None and x.size:
@@ -51,6 +53,8 @@ def _eps(arguments: Arguments, name: str) -> float:
 def _shared_cases(spec: Spec) -> Iterator[Case]:
     yield from kinds.row_cases(spec, kinds.edges(16_384))
     yield from spec.model_cases()
+    for width in (512, 1024, 2048, 4096, 8192, 16_384, 32_768):
+        yield spec.case(f"level-{width}", FP32, (1, width), "edges", data="level")
     for dtype in FLOATS:
         yield spec.case("per-head", dtype, (2, 3, 5, 128), "model")
         yield spec.case("one-axis", dtype, (200,), "edges")
@@ -110,6 +114,7 @@ class FusedAddRmsNorm(Spec):
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         # The two add up to the rows that are wanted, and often differ in sign.
         total, share = _rows(case, rng), rng.uniform(-0.5, 1.5, case.shape).astype(np.float32)
+        share = share.round() if case.params.get("data") == "level" else share
         part = np.nan_to_num(total * share, nan=1, posinf=1, neginf=1)
         return {
             "input": updated(case.dtype, part),

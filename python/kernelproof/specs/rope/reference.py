@@ -32,6 +32,12 @@ def rotate(
         value[known, :, columns] = one + other
         bound[known, :, columns] = after_rounding(one + other, error, dtype)
         size[known, :, columns] = products
-    value, bound, size = (each.reshape(x.shape) for each in (value, bound, size))
     axes = ("token", "head", "column") if x.ndim == positions.ndim + 2 else ("token", "column")
-    return Bounded(dtype, value, bound, size, axes, rows_round_alike=False)
+    return Bounded(
+        dtype,
+        value.reshape(x.shape),
+        bound.reshape(x.shape),
+        size.reshape(x.shape),
+        axes,
+        rows_round_alike=False,
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, INT64
+from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, INT64, Array
 from kernelproof.specs import kinds
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Expected, rounded_exactly
@@ -20,6 +20,9 @@ _STYLES = {"neox": True, "interleaved": False}
 # Each is run in both styles and every dtype.
 _FORMS: dict[str, tuple[tuple[int, ...], dict[str, Any]]] = {
     "partial": ((5, 4, 128), {"rotated": 32}),
+    "half-rotated": ((5, 4, 128), {"rotated": 64}),
+    "prefill": ((9, 2, 64), {"order": "consecutive"}),
+    "ascending": ((9, 2, 64), {"order": "ascending"}),
     "partial-odd-head": ((5, 3, 75), {"rotated": 34}),
     "head-192": ((5, 4, 192), {}),
     "flat": ((5, 4, 64), {"flat": True}),
@@ -34,6 +37,19 @@ _FORMS: dict[str, tuple[tuple[int, ...], dict[str, Any]]] = {
     "fused-qkv": ((5, 4, 64), {"flat": True, "fused": True}),
     "tail-of-head": ((5, 4, 64), {"stored_size": 192}),
 }
+
+
+def _positions(case: Case, rng: np.random.Generator, known: int) -> Array:
+    tokens, order = case.shape[:-2], case.params.get("order")
+    positions = rng.integers(0, known, tokens)
+    if order == "octaves":  # some of every magnitude
+        positions = np.geomspace(1, known - 1, positions.size).astype(int)[::-1].reshape(tokens)
+    positions.flat[:1] = known - 1
+    positions.flat[1:2] = 0
+    positions.flat[2:3] = case.params.get("bad", known // 2)
+    if order == "consecutive":
+        return (11 + np.arange(positions.size).reshape(tokens)) % known
+    return np.sort(positions) if order == "ascending" else positions
 
 
 class RotaryEmbedding(Spec):
@@ -56,13 +72,19 @@ class RotaryEmbedding(Spec):
         yield self.case("no-tokens", BF16, (0, 32, 128), "empty")
         yield self.case("many-tokens", FP16, (kinds.GRID_LIMIT + 1, 1, 4), "grid")
         yield self.case("many-heads", FP16, (1, kinds.GRID_LIMIT + 1, 4), "grid")
-        yield self.case("long-context", BF16, (9, 2, 8), "edges", positions=140_000)
+        yield self.case(
+            "long-context", BF16, (54, 2, 8), "edges", positions=140_000, order="octaves"
+        )
         for label, position in (("negative", -1), ("past-the-cache", 50), ("beyond-int32", 2**32)):
             tags, shape = ["indices", HARDENING], (5, 2, 64)
             yield self.case(
                 f"position-{label}", FP16, shape, *tags, refusal=IndexError, bad=position
             )
         yield from kinds.layout_cases(self, (3, 4, 80), ["query", "key"], [])
+        layouts = {"positions": "padded"}
+        yield self.case(
+            "positions-padded", FP16, (3, 2, 2, 16), "strides", HARDENING, layouts=layouts
+        )
         for layout, dtype in itertools.product(("padded", "ragged", "shifted"), FLOATS):
             layouts, tags = {"cos_sin_cache": layout}, ["strides", HARDENING]
             yield self.case(f"cache-{layout}", dtype, (5, 2, 64), *tags, layouts=layouts)
@@ -93,7 +115,7 @@ class RotaryEmbedding(Spec):
             yield f"pairs-{pairs}", (3, 3, 2 * pairs), ["edges"], {}
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
-        *tokens, heads, head_size = case.shape
+        heads, head_size = case.shape[-2:]
         params = case.params
         rotated, known = params.get("rotated", head_size), params.get("positions", 50)
 
@@ -102,10 +124,7 @@ class RotaryEmbedding(Spec):
         table = np.concatenate([np.cos(angles), np.sin(angles)], -1)
         if params.get("data") == "ties":
             table = np.sign(table) / 2
-        positions = rng.integers(0, known, tokens)
-        positions.flat[:1] = known - 1
-        positions.flat[1:2] = 0
-        positions.flat[2:3] = params.get("bad", known // 2)
+        positions = _positions(case, rng, known)
 
         key_heads = params.get("key_heads", (heads + 1) // 2)
         query = self._heads(case, rng, heads)
