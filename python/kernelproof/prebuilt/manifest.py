@@ -35,6 +35,8 @@ class Manifest:
 def read_manifest(folder: Path) -> Manifest:
     path = folder / FILE_NAME
     try:
+        if path.exists() and not path.is_file():
+            raise ValueError("it is not a regular file")
         if path.stat().st_size > MAX_BYTES:
             raise ValueError("it is over 1 MiB")
         data = json.loads(path.read_bytes())
@@ -48,8 +50,13 @@ def read_manifest(folder: Path) -> Manifest:
         for field in fields(Manifest):
             if not _has_type(data.get(field.name), field.type):
                 raise ValueError(f"'{field.name}' is missing or has the wrong type")
+        if data["schema"] < 1:
+            raise ValueError(f"there is no schema {data['schema']}")
+        for name in (*data["files"], *data["needs"]):
+            if not name.isprintable():
+                raise ValueError(f"{name!r} is not a file's name")
         for name in data["files"]:
-            if Path(name).name != name:
+            if Path(name).name != name or name == "..":
                 raise ValueError(f"it names {name!r}, which is outside the folder")
         if not data["files"] or not set(data["ops"].values()) <= set(data["files"]):
             raise ValueError("a file has no checksum")

@@ -84,4 +84,7 @@ class Target:
                 f"{self.path / file_name} is for the back end {found!r}, but its manifest says "
                 f"{self.manifest.backend!r}. {REBUILD}"
             )
+        for op, home in self.manifest.ops.items():
+            if home == file_name and not hasattr(module, op):
+                raise BuildError(f"{self.path / home} lacks its manifest's op {op}. {REBUILD}")
         return module

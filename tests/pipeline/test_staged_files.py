@@ -1,0 +1,63 @@
+"""What is really staged stands alone: no package, no torch, no path of this machine."""
+
+import json
+import re
+import shutil
+import sys
+
+import pytest
+
+from kernelproof.builder.sources import source_hash
+from kernelproof.prebuilt import host
+from kernelproof.prebuilt.find import PREFIXES, find_target, staged_targets
+from programs import ROOT, run
+
+TARGETS = [target for backend in PREFIXES for target in staged_targets(backend)]
+every_target = pytest.mark.parametrize("staged", TARGETS, ids=lambda target: target.name)
+
+LOAD_ALL = """
+import importlib.util as u, json, pathlib, sys
+found = {}
+for path in sys.argv[1:]:
+    spec = u.spec_from_file_location(pathlib.Path(path).stem, path)
+    spec.loader.exec_module(module := u.module_from_spec(spec))
+    found[path] = module.__backend__
+print(json.dumps([found, open("/proc/self/maps").read()]))
+"""
+
+
+def test_copied_folders_load_by_path_alone_and_side_by_side(tmp_path):
+    expected = {}
+    for number, target in enumerate([find_target("cpu"), *TARGETS]):
+        if target.manifest.python_abi and not any(
+            host.lacks(*need) for need in target.manifest.needs.items()
+        ):
+            copy = shutil.copytree(target.path, tmp_path / f"copy {number}")
+            expected |= {str(path): target.manifest.backend for path in copy.glob("xllm_*.so")}
+    done = run(sys.executable, "-IS", "-c", LOAD_ALL, *expected, LD_LIBRARY_PATH=None)
+    found, mapped = json.loads(done.stdout)
+    assert len(found) >= 12
+    assert found == expected
+    assert not any(str(target.path) in mapped for target in TARGETS)
+    assert "torch" not in mapped
+
+
+@every_target
+def test_no_path_of_the_build_machine_is_staged(staged):
+    for path in staged.path.iterdir():
+        content = path.read_bytes()
+        for place in {str(ROOT), sys.prefix, sys.base_prefix} - {"/usr", "/usr/local"}:
+            assert f"{place}/".encode() not in content, path
+        listing = run("readelf", "--dynamic", path, status=None).stdout
+        assert set(re.findall(r"\((?:RPATH|RUNPATH)\).*\[(.*)\]", listing)) <= {"$ORIGIN"}, path
+
+
+@every_target
+def test_the_manifest_describes_the_folder(staged):
+    manifest = staged.manifest
+    staged.check_files()
+    assert {path.name for path in staged.path.iterdir()} == {"manifest.json", *manifest.files}
+    assert manifest.source_hash == source_hash(ROOT, manifest.backend), "run `nox -s build`"
+    assert manifest.compiler
+    assert any(version.startswith("GLIBC_") for version in manifest.needs["libc.so.6"])
+    assert not any("torch" in name or "python" in name for name in manifest.needs)

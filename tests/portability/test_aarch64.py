@@ -1,0 +1,47 @@
+"""The modules cross-compiled for aarch64, in Debian's arm64 Python under qemu."""
+
+import shlex
+
+import pytest
+
+from portability.hosts import cmake_build, installed_by_ci, program, verify_sample, x86_only
+from programs import ROOT
+
+pytestmark = x86_only
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """A script that stands for the foreign interpreter."""
+    root = installed_by_ci("aarch64")
+    folder = tmp_path_factory.mktemp("arm64")
+    # The first Armv8.0 cores, so that no later instruction slips in.
+    command = ["env", f"PYTHONHOME={root}/usr", f"PYTHONPATH={ROOT}/python"]
+    command += [program("qemu-aarch64"), "-cpu", "cortex-a57", "-L", str(root)]
+    script = folder / "python"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join([*command, f"{root}/usr/bin/python3"])} "$@"\n')
+    script.chmod(0o755)
+    return script
+
+
+@pytest.fixture(scope="module")
+def target(tmp_path_factory, python):
+    includes = installed_by_ci("aarch64") / "usr/include"
+    return cmake_build(
+        tmp_path_factory.mktemp("aarch64"),
+        python,
+        CMAKE_SYSTEM_NAME="Linux",
+        CMAKE_SYSTEM_PROCESSOR="aarch64",
+        CMAKE_CXX_COMPILER=program("aarch64-linux-gnu-g++"),
+        CMAKE_CXX_FLAGS=f"-idirafter {includes}",  # Debian keeps pyconfig.h by architecture
+        CMAKE_CXX_FLAGS_RELEASE="-O1",
+        Python_INCLUDE_DIR=next(includes.glob("python3.*")),
+    )
+
+
+@pytest.mark.parametrize(
+    ("forced", "isa", "count"), [("", "neon", 20), ("baseline", "baseline", 4)]
+)
+def test_the_kernels_are_right(python, target, forced, isa, count):
+    ran = verify_sample([python], target, count, 4096, KERNELPROOF_CPU_ISA=forced)
+    assert ran == ("aarch64", isa)
