@@ -2,14 +2,15 @@
 
 import shutil
 
+import huggingface_hub
 import numpy as np
 import pytest
+import torch
+import transformers
 
 from kernelproof.pad.proof.engine import TOKENS, Engine
+from needs import need
 from pad.checkpoints import edit_json, sample
-
-torch = pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers")
 
 TINY = {
     "hidden_size": 56,
@@ -86,14 +87,13 @@ def test_llamas_limit_is_real(tmp_path):
 
 
 def test_smollm2(tmp_path, pad, refusal):
-    hub = pytest.importorskip("huggingface_hub")
     try:
-        snapshot = hub.snapshot_download(
+        snapshot = huggingface_hub.snapshot_download(
             "HuggingFaceTB/SmolLM2-135M-Instruct",
             allow_patterns=["*.json", "*.txt", "*.safetensors"],
         )
     except OSError as error:
-        pytest.skip(f"the model cannot be downloaded: {error}")
+        need(False, f"SmolLM2 ({error})")
 
     def tokens(folder):
         return transformers.AutoTokenizer.from_pretrained(folder).encode("Zero heads add nothing.")

@@ -5,20 +5,22 @@ Plans from config.json and the safetensors headers; with --out, writes the padde
 
 import argparse
 import signal
-from pathlib import Path
 
+from kernelproof.cli._arguments import path
 from kernelproof.errors import UsageError
+from kernelproof.files import check_writable, real_path, write_whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", nargs="?", type=_path, metavar="MODEL_DIR", help="the folder with config.json")
+    add("model", nargs="?", type=path, metavar="MODEL_DIR", help="the folder with config.json")
     add("--tp", type=int, metavar="N", help="the number of ranks")
-    add("--out", type=_path, metavar="DIR", help="write the padded checkpoint to this new folder")
-    add("--json", type=_path, metavar="F", help="save the plan")
+    add("--out", type=path, metavar="DIR", help="write the padded checkpoint to this new folder")
+    add("--sync", action="store_true", help="wait for the disk before --out takes its name")
+    add("--json", type=path, metavar="F", help="save the plan")
     add(
         "--drafter",
-        type=_path,
+        type=path,
         metavar="DIR",
         help="pad a speculative drafter too, keeping the ratio of KV bytes per token; "
         "it is written to drafter/ in --out",
@@ -35,21 +37,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.self_check:
-        if any([args.model, args.out, args.json, args.drafter, args.keep_group_size]) or (
-            args.intermediate is not None
-        ):
+        if any(
+            [args.model, args.out, args.json, args.drafter, args.keep_group_size, args.sync]
+        ) or (args.intermediate is not None):
             raise UsageError("--self-check takes only --tp: name checkpoints in SNAP and DRAFTER")
         return _self_check(args.tp)
     if args.model is None or args.tp is None:
         raise UsageError("give MODEL_DIR and --tp N, or --self-check")
+    if args.sync and not args.out:
+        raise UsageError("--sync concerns what --out writes: give both")
     _pad(args)
     return 0
-
-
-def _path(text: str) -> Path:
-    if not text:  # an unset shell variable, which Path would take for the current folder
-        raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text)
 
 
 def _pad(args: argparse.Namespace) -> None:
@@ -59,10 +57,14 @@ def _pad(args: argparse.Namespace) -> None:
     from kernelproof.pad.plan import make_job
     from kernelproof.pad.record import job_record
 
-    for path in filter(None, [args.out, args.json]):
-        destination.check_outside(path, filter(None, [args.model, args.drafter]))
+    for output in filter(None, [args.out, args.json]):
+        destination.check_outside(output, filter(None, [args.model, args.drafter]))
     if args.out:
         destination.check_new(args.out)
+    if args.json:
+        if args.out and real_path(args.json) == real_path(args.out):
+            raise UsageError(f"--json and --out both name {args.out}")
+        check_writable(args.json)
 
     job = make_job(args.model, args.tp, args.drafter, args.keep_group_size, args.intermediate)
     record = job_record(job)
@@ -73,18 +75,18 @@ def _pad(args: argparse.Namespace) -> None:
         # Stopped by a scheduler, clean up as after Ctrl-C.
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            left_out = write_job(job, args.out, display.progress)
+            left_out = write_job(job, args.out, display.progress, args.sync)
         finally:
             signal.signal(signal.SIGTERM, previous)
-        for path in left_out:
-            print(f"Left out, as it may hold or describe unpadded weights: {path}")
+        for file in left_out:
+            print(f"Left out, as it may hold or describe unpadded weights: {file}")
         print(f"Wrote {args.out}" + (f" and {args.out / DRAFTER_FOLDER}" if job.drafter else ""))
     elif args.out:
         print(f"Nothing was written to {args.out}: serve {args.model} as it is.")
     if args.json:
         if args.out and destination.is_inside(args.json, args.out):
             destination.check_new(args.json)
-        destination.replace_text(args.json, dump_json(record))
+        write_whole(args.json, dump_json(record))
 
 
 def _self_check(ranks: int | None) -> int:

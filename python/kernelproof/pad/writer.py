@@ -42,7 +42,10 @@ class _File:
 
 
 def write_job(
-    job: Job, out: Path, progress: Progress = lambda _: nullcontext(lambda _: None)
+    job: Job,
+    out: Path,
+    progress: Progress = lambda _: nullcontext(lambda _: None),
+    sync: bool = False,
 ) -> list[Path]:
     """Write `out`, and return the source's files that it leaves out."""
     check_outside(out, [plan.checkpoint.folder for plan in job.plans])
@@ -61,7 +64,8 @@ def write_job(
         left_out += [folder / name for name in side.left_out]
 
     total = sum(file.size for file in files)
-    with new_folder(out, total + len(files) * _DISK_BLOCK) as partial, progress(total) as advance:
+    size = total + len(files) * _DISK_BLOCK
+    with new_folder(out, size, sync) as partial, progress(total) as advance:
         for file in files:
             _write(file, partial / file.name, advance)
     return left_out
