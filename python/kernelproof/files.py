@@ -59,9 +59,12 @@ def write_whole(path: Path, content: str | bytes) -> None:
 
 def check_writable(path: Path) -> None:
     """Refuses a path before the work whose result would go there."""
+    try:
+        nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
     if path.is_dir():
         raise UsageError(f"cannot write {path}: it is a folder")
-    nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
     if nearest != path and not nearest.is_dir():
         raise UsageError(f"cannot write {path}: {nearest} is not a folder")
     if not os.access(nearest, os.W_OK):

@@ -16,7 +16,16 @@ from kernelproof.pad.header import ITEM_BYTES, read_header
 from kernelproof.pad.proof.check import TOLERANCE, compare
 from kernelproof.pad.proof.dtypes import NUMPY_DTYPES
 from kernelproof.pad.proof.shards import load_tensors
-from pad.checkpoints import INDEX, contents, edit_tensors, hollow, sample, sample_config, shard
+from pad.checkpoints import (
+    INDEX,
+    contents,
+    edit_json,
+    edit_tensors,
+    hollow,
+    sample,
+    sample_config,
+    shard,
+)
 
 
 @pytest.fixture
@@ -193,3 +202,48 @@ def test_a_write_that_stops_leaves_nothing(
     monkeypatch.setattr(stream.Stream, "pad", pad_after_accident)
     assert expected in pad(model, "--tp", 3, "--out", out, status=status).err
     assert list(model.parent.iterdir()) == [model]
+
+
+def test_sync_flushes_every_file_before_the_folder_appears(model, out, pad, monkeypatch):
+    flushed = []
+
+    def note(descriptor):
+        assert not out.exists()
+        flushed.append(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr(os, "fsync", note)
+    pad(shard(model), "--tp", 3, "--out", out, "--sync")
+    assert sorted(flushed) == sorted(path.stat().st_ino for path in out.iterdir())
+
+
+def test_what_stays_behind_is_listed(model, out, pad, tmp_path):
+    (model / "assets").mkdir()
+    (model / "assets/more").symlink_to(tmp_path)
+    for name in ("adapter_config.json", "\x1b[2J.bin"):
+        (model / name).write_text("{}")
+    said = pad(model, "--tp", 3, "--out", out).out
+    listed = [line.rpartition("/")[2] for line in said.splitlines() if line.startswith("Left out")]
+    assert listed == [r"\x1b[2J.bin", "adapter_config.json", "assets"]
+    assert {path.name for path in out.iterdir()} == {"config.json", "model.safetensors"}
+
+
+def test_outputs_that_cannot_be_written_are_refused_first(model, out, refusal, tmp_path):
+    assert "would make a folder" in refusal(model, "--out", out / "inner", "--json", out)
+    assert "name too long" in refusal(model, "--out", out, "--json", tmp_path / ("x" * 300))
+    assert "at most 2,147,483,648" in refusal(model, "--out", out, "--intermediate", 3 * 10**400)
+    (model / "drafter").write_text("notes")
+    assert "where the drafter goes" in refusal(model, "--out", out, "--drafter", model)
+    assert not out.exists()
+
+
+def test_own_code_and_an_absent_head_are_warned_of(model, planned):
+    def warned(word):
+        return any(word in warning for warning in planned(model, 3)["model"]["warnings"])
+
+    edit_json(model / "config.json", tie_word_embeddings=False, architectures=["Qwen2ForCausalLM"])
+    assert not warned("auto_map")
+    assert not warned("lm_head")
+    edit_json(model / "config.json", auto_map={"AutoModel": "modeling_x.X"})
+    edit_tensors(model, {"lm_head.weight": None})
+    assert warned("auto_map")
+    assert warned("lm_head")

@@ -9,6 +9,7 @@ import signal
 from kernelproof.cli._arguments import path
 from kernelproof.errors import UsageError
 from kernelproof.files import check_writable, real_path, write_whole
+from kernelproof.report.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,8 +63,8 @@ def _pad(args: argparse.Namespace) -> None:
     if args.out:
         destination.check_new(args.out)
     if args.json:
-        if args.out and real_path(args.json) == real_path(args.out):
-            raise UsageError(f"--json and --out both name {args.out}")
+        if args.out and real_path(args.out).is_relative_to(real_path(args.json)):
+            raise UsageError(f"--json names {args.json}, which --out would make a folder")
         check_writable(args.json)
 
     job = make_job(args.model, args.tp, args.drafter, args.keep_group_size, args.intermediate)
@@ -79,7 +80,7 @@ def _pad(args: argparse.Namespace) -> None:
         finally:
             signal.signal(signal.SIGTERM, previous)
         for file in left_out:
-            print(f"Left out, as it may hold or describe unpadded weights: {file}")
+            print(printable(f"Left out, as it may hold or describe unpadded weights: {file}"))
         print(f"Wrote {args.out}" + (f" and {args.out / DRAFTER_FOLDER}" if job.drafter else ""))
     elif args.out:
         print(f"Nothing was written to {args.out}: serve {args.model} as it is.")

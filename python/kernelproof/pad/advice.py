@@ -13,6 +13,7 @@ _VLLM_VOCAB_MULTIPLE = 64
 
 def warnings(job: Job, plan: Plan) -> list[str]:
     found = [*_head_dim(plan), *_vocabulary(plan), *_vision_tower(plan), *_padded_twice(plan)]
+    found += [*_own_code(plan), *_absent_head(plan)]
     if plan is job.drafter:
         found += _shared_kv_heads(job.model, plan)
     return found
@@ -59,6 +60,25 @@ def _vision_tower(plan: Plan) -> Iterator[str]:
         yield (
             f"The vision tower is not padded, and does not split over {plan.ranks} ranks "
             f"({', '.join(uneven)}). Keep it whole on each: in vLLM, --mm-encoder-tp-mode data."
+        )
+
+
+def _own_code(plan: Plan) -> Iterator[str]:
+    if plan.growths and plan.checkpoint.config.get("auto_map"):
+        yield (
+            f"config.json names its own code in auto_map. The plan follows the stock "
+            f"{plan.model.family.name}, so check that this code reads head_dim."
+        )
+
+
+def _absent_head(plan: Plan) -> Iterator[str]:
+    config = plan.checkpoint.config
+    generates = any("For" in name for name in config.get("architectures") or [])
+    untied = config.get("tie_word_embeddings") is False
+    if generates and untied and "lm_head.weight" not in plan.checkpoint.tensors:
+        yield (
+            "tie_word_embeddings is false, and there is no lm_head.weight. An engine will refuse "
+            "this checkpoint, or run it with a random head, padded or not."
         )
 
 

@@ -15,6 +15,7 @@ FULL_ATTENTION, LINEAR_ATTENTION = "full_attention", "linear_attention"
 MARKER = "kernelproof_pad"  # the key that a padded config gains
 MARKER_SCHEMA = 1
 MAX_HEADS = MAX_LAYERS = 1024
+MAX_SIZE = 2**31
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def _layer_types(family: Family, text: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def _count(
-    text: Mapping[str, Any], key: str, default: int | None = None, limit: int = 2**31
+    text: Mapping[str, Any], key: str, default: int | None = None, limit: int = MAX_SIZE
 ) -> int:
     value = default if text.get(key) is None else text[key]
     if value is None:

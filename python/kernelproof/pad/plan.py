@@ -10,7 +10,7 @@ from kernelproof.pad.formats import fill_value
 from kernelproof.pad.geometry import Geometry, Move, ceil_div, moves
 from kernelproof.pad.header import Tensor, byte_size
 from kernelproof.pad.inventory import SplitTensor, take_inventory
-from kernelproof.pad.model import Model, describe
+from kernelproof.pad.model import MAX_SIZE, Model, describe
 from kernelproof.pad.rules import ATTENTION, Rule
 
 
@@ -87,6 +87,8 @@ def make_job(
 ) -> Job:
     if not 1 <= ranks <= search.MAX_RANKS:
         raise UsageError(f"--tp must be from 1 to {search.MAX_RANKS}, not {ranks}")
+    if intermediate is not None and intermediate > MAX_SIZE:
+        raise UsageError(f"--intermediate must be at most {MAX_SIZE:,}")
     source = _read(folder)
     request = _request(source, keep_group_size, intermediate)
     if drafter is None:

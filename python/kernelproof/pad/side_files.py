@@ -9,7 +9,7 @@ from kernelproof.pad.files import open_source
 # Other copies of the weights, and what describes them, keep the old shapes and could get loaded.
 _UNPADDED = (
     *(".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".gguf", ".npz"),
-    *(".onnx", ".onnx_data", ".index.json", "params.json"),
+    *(".onnx", ".onnx_data", ".index.json", "params.json", "adapter_config.json"),
 )
 
 
@@ -26,8 +26,10 @@ def side_files(checkpoint: Checkpoint) -> SideFiles:
     for entry in sorted(folder.iterdir()):
         if entry.name in rewritten or entry.name.startswith("."):
             continue
-        files = sorted(p for p in entry.rglob("*") if not p.is_dir()) if entry.is_dir() else [entry]
-        if any(path.name.endswith(_UNPADDED) for path in files):
+        inside = sorted(entry.rglob("*")) if entry.is_dir() else [entry]
+        files = [path for path in inside if path.is_symlink() or not path.is_dir()]
+        # A link to a folder could lead anywhere, even back here.
+        if any(path.name.endswith(_UNPADDED) or path.is_dir() for path in files):
             left_out.append(entry.relative_to(folder))
             continue
         for path in files:

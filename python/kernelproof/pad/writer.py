@@ -63,6 +63,10 @@ def write_job(
         files += _rewritten_files(plan, place)
         left_out += [folder / name for name in side.left_out]
 
+    taken = job.model.checkpoint.folder / DRAFTER_FOLDER
+    if job.drafter and taken.exists() and taken not in left_out:
+        raise UsageError(f"{taken} would be copied to where the drafter goes: rename it")
+
     total = sum(file.size for file in files)
     size = total + len(files) * _DISK_BLOCK
     with new_folder(out, size, sync) as partial, progress(total) as advance:
