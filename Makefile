@@ -22,8 +22,8 @@ test: $(VENV)/.ready
 clean:
 	rm -rf build prebuilt reports
 
-$(VENV)/.ready: pyproject.toml requirements/build.txt
+$(VENV)/.ready: pyproject.toml requirements/venv.txt requirements/build.txt
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check nox -r requirements/build.txt
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -r requirements/venv.txt -r requirements/build.txt
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-build-isolation -e .
 	touch $@

@@ -133,7 +133,8 @@ def toolchain(session: nox.Session) -> None:
 def wheelhouse(session: nox.Session) -> None:
     """Download the wheels that `make WHEELHOUSE=DIR` needs on a host with no network."""
     runtime = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
-    wanted = [f"--with={line}" for line in ("nox", *runtime, *_listed("build"), "cmake", "ninja")]
+    lines = (*_listed("venv"), *runtime, *_listed("build"), "cmake", "ninja")
+    wanted = [f"--with={line}" for line in lines]
     with session.chdir(session.invoked_from):
         _python(session, "-m", "kernelproof.builder.wheelhouse", *wanted, *session.posargs)
 

@@ -29,9 +29,9 @@ unpack_arm64_python() (
   "${VENV:-.venv}/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
     --target "$root/usr/lib/python3/dist-packages" --python-version "${version#python}" \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all: \
-    numpy ml_dtypes rich
+    numpy 'ml_dtypes!=0.7.0'
   # The emulated interpreter would take seconds for this, at every start.
-  "/usr/bin/$version" -m compileall -q -j0 -x '/(tests?|pygments|rich|f2py|config-.*)/' \
+  "/usr/bin/$version" -m compileall -q -j0 -x '/(tests?|f2py|config-.*)/' \
     "$root/usr/lib/$version" "$root/usr/lib/python3"
   mv "$root" "$tools/aarch64"
 )
