@@ -23,6 +23,7 @@ clean:
 	rm -rf build prebuilt reports
 
 $(VENV)/.ready: pyproject.toml requirements/venv.txt requirements/build.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("kernelproof needs Python 3.10 or later. Run: make PYTHON=/path/to/python")'
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -r requirements/venv.txt -r requirements/build.txt
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-build-isolation -e .

@@ -158,4 +158,7 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run pytest on what is staged."""
     _need(session, [*RUNTIME, *_listed("build"), *_listed("test")])
-    _python(session, "-m", "pytest", *(session.posargs or ["-n", "auto", "--dist", "loadfile"]))
+    # A file's tests share its builds. Left to itself, xdist would start last the files with the
+    # fewest tests, which take the longest.
+    spread = ["-n", "auto", "--maxprocesses=8", "--dist=loadfile", "--no-loadscope-reorder"]
+    _python(session, "-m", "pytest", *(session.posargs or [*spread, "--durations=20"]))
