@@ -1,5 +1,6 @@
 # Every kernel is compiled once for each instruction set, and one is chosen at run time.
 include(cmake/modules.cmake)
+include(cmake/cpu_flags.cmake)
 find_package(OpenMP REQUIRED)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -9,12 +10,6 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 # avx2x16 is the 16-lane code compiled for AVX2, to test it on a host without AVX-512.
 set(KP_CPU_ISAS "${shipped}" CACHE STRING "The instruction sets to compile beside the baseline")
-
-set(flags_baseline -DKP_LANES=4 -DKP_BASELINE)
-set(flags_neon -DKP_LANES=4)
-set(flags_avx2 -DKP_LANES=8 -mavx2 -mfma -mf16c)
-set(flags_avx2x16 -DKP_LANES=16 -mavx2 -mfma -mf16c -Wno-psabi)
-set(flags_avx512 -DKP_LANES=16 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
 
 # Oldest first: of an inline function that several objects hold, the linker keeps the first.
 set(instruction_sets baseline)
@@ -29,8 +24,6 @@ foreach(isa IN LISTS KP_CPU_ISAS)
   endif()
 endforeach()
 
-# Only an explicit fma() fuses, so that a loop's body and its tail give the same bits.
-set(kernel_flags -ffp-contract=off -fno-math-errno)
 list(JOIN kernel_flags " " shown_flags)
 string(APPEND KP_FLAGS " ${shown_flags} ${OpenMP_CXX_FLAGS}")
 

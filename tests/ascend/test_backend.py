@@ -32,6 +32,7 @@ def test_the_stand_in_is_named_first_last_and_in_every_row(capsys):
     assert "stand-in" in lines[-1]
     assert {row["ran_on"] for row in run.rows} == {"stand-in"}
     assert {row["extra"]["device_id"] for row in run.rows} == {1, 7}
+    assert all(row["replay"].endswith(f"--devices {row['extra']['device_id']}") for row in run.rows)
     assert main(shlex.split(run.rows[0]["replay"])[1:]) == 0
 
 

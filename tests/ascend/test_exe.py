@@ -90,6 +90,11 @@ def test_a_program_that_does_not_repeat_its_bits_is_a_fault(capsys, monkeypatch)
     assert run.statuses == {"FAULT"}
 
 
+def test_a_program_that_is_rebuilt_during_the_run_stops_it(capsys):
+    run = verify(capsys, "--exe", script(Path(), 'attend; echo >> "$0"'), *only([1, 7]))
+    assert (run.status, run.rows, "changed or removed during the run" in run.err) == (2, [], True)
+
+
 @pytest.mark.parametrize("features", [(), *((name,) for name in FEATURES), FEATURES])
 def test_it_gets_exactly_the_optional_variables_that_it_names(features):
     subject = Executable(stand_in(), features, "npu", (0,))

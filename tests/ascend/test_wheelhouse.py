@@ -43,7 +43,7 @@ def test_another_hosts_wheels_include_what_only_its_python_needs():
 @pytest.mark.parametrize("flags", [("--platform", "win_amd64"), ("--python", "3.9")])
 def test_an_unknown_host_is_refused(flags):
     refused = fill(*flags)
-    assert (refused.returncode, f"{flags[1]}': expected" in refused.stderr) == (1, True)
+    assert (refused.returncode, f"{flags[1]}': expected" in refused.stdout) == (1, True)
     assert not Path("wheelhouse").exists()
 
 

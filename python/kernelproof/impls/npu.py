@@ -66,8 +66,9 @@ class Aclnn(ProgramSubject):
         return {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 
     def worker_environment(self) -> dict[str, str]:
-        # The stand-in's devices share this host's cores.
-        return {"OMP_WAIT_POLICY": "passive"} if self.ran_on == "stand-in" else {}
+        """The stand-in's devices share this host's cores, and it has fewer instruction sets."""
+        for_stand_in = {"OMP_WAIT_POLICY": "passive", "KERNELPROOF_CPU_ISA": ""}
+        return for_stand_in if self.ran_on == "stand-in" else {}
 
 
 def sign_of_npu() -> str:

@@ -84,11 +84,11 @@ class Program:
         except OSError as error:
             raise no_room(folder, error.strerror) from error
 
-        stamps = {name: _stamp(folder / name) for name in _INPUTS}
+        stamps = {name: stamp(folder / name) for name in _INPUTS}
         try:
             self._run({**variables, "IO_DIR": str(folder)})
-            for name, stamp in stamps.items():
-                if (folder / name).exists() and _stamp(folder / name) != stamp:
+            for name, before in stamps.items():
+                if (folder / name).exists() and stamp(folder / name) != before:
                     raise ProgramError(Status.FAULT, f"it changed its input, {name}")
             return _read_output(folder / OUTPUT, q.transpose(order)).transpose(order)
         except ProgramError as error:
@@ -133,7 +133,7 @@ def _write_raw(path: Path, bits: Array) -> None:
                 file.write(np.ascontiguousarray(part).data)
 
 
-def _stamp(path: Path) -> tuple[int, int]:
+def stamp(path: Path) -> tuple[int, int]:
     found = path.stat()
     return found.st_size, found.st_mtime_ns
 

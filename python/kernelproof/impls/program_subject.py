@@ -1,5 +1,6 @@
 """A program as a subject: which cases it gets, and which devices it sees."""
 
+import contextlib
 import re
 import subprocess
 from collections.abc import Mapping
@@ -7,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from kernelproof.device.host import Host
-from kernelproof.errors import DeviceError
+from kernelproof.errors import BuildError, DeviceError
 from kernelproof.impls.base import AnyCase, Impl, RanOn, Subject
 from kernelproof.impls.output import how_it_ended
-from kernelproof.impls.program import BASIC, FEATURES, Problem, Program, clean_environment
+from kernelproof.impls.program import BASIC, FEATURES, Problem, Program, clean_environment, stamp
 from kernelproof.prebuilt.manifest import sha256_of
 
 _SECONDS_TO_LIST = 120
@@ -26,7 +27,14 @@ class ProgramSubject(Subject):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.sha256 = sha256_of(path)
+        self.sha256, self._stamp = sha256_of(path), stamp(path)
+
+    def check_unchanged(self) -> None:
+        """Each case starts the file anew, and its row must name the one that ran."""
+        with contextlib.suppress(OSError):
+            if stamp(self.path) == self._stamp or sha256_of(self.path) == self.sha256:
+                return
+        raise BuildError(f"{self.path} was changed or removed during the run")
 
     def accepts(self, problem: Problem) -> bool:
         """Whether the problem is within the program's stated limits."""

@@ -51,6 +51,12 @@ class LocalStation:
         self._cannot_open: Verdict | None = None
 
     def run(self, case: Case) -> Row:
+        row = self._run(case)
+        if self.device != 0:
+            row.replay += f" --devices {self.device}"
+        return row
+
+    def _run(self, case: Case) -> Row:
         if cannot_open := self._open():
             return self._row(case, cannot_open)
         assert self._worker is not None

@@ -20,6 +20,7 @@ from kernelproof.verify.trial import Verdict
 def answer_with_program(
     case: Case, subject: ProgramSubject, device: int, site: Site, options: Options, scratch: Path
 ) -> Row:
+    subject.check_unchanged()
     program, problem = subject.program(device), subject.problem_of(case)
     try:
         folder = Path(tempfile.mkdtemp(prefix="case-", dir=scratch))

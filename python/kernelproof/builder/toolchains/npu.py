@@ -11,11 +11,14 @@ from kernelproof.prebuilt import host
 
 SOURCES = (
     "cmake/npu.cmake",
+    "cmake/cpu_flags.cmake",
     "csrc/programs/protocol.*",
     "csrc/programs/aclnn/*",
     "csrc/acl_standin/**/*",
     "csrc/core/*",
-    "csrc/cpu/**/*",
+    "csrc/cpu/*",
+    "csrc/cpu/*/*.h",
+    "csrc/cpu/kernels/attention*",
 )
 
 _VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME")  # set_env.sh sets both

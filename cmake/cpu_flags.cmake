@@ -1,0 +1,9 @@
+# How the CPU kernels are compiled, for the cpu back end and for the ACL stand-in.
+set(flags_baseline -DKP_LANES=4 -DKP_BASELINE)
+set(flags_neon -DKP_LANES=4)
+set(flags_avx2 -DKP_LANES=8 -mavx2 -mfma -mf16c)
+set(flags_avx2x16 -DKP_LANES=16 -mavx2 -mfma -mf16c -Wno-psabi)
+set(flags_avx512 -DKP_LANES=16 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+
+# Only an explicit fma() fuses, so that a loop's body and its tail give the same bits.
+set(kernel_flags -ffp-contract=off -fno-math-errno)
