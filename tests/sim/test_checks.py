@@ -31,6 +31,7 @@ TWINS = {
     "race_with_atomic": ("shared-race", 0, 1, "the write by thread (0, 0, 0)"),
     "blocks_write_one_place": ("write-conflict", 1, 0, "what block (0, 0, 0) wrote"),
     "barrier_gone_around": ("barrier-divergence", 0, 40, "went past this barrier"),
+    "last_barrier_gone_around": ("barrier-divergence", 0, 16, "went past this barrier"),
     "barrier_in_uneven_loop": ("barrier-divergence", 0, 32, "went past this barrier"),
     "warp_barrier_without_self": ("barrier-divergence", 0, 31, "not in the member mask"),
     "copy_not_awaited": ("async-copy-not-awaited", 0, 0, "thread (63, 0, 0) has waited"),

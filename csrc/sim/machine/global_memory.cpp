@@ -69,6 +69,7 @@ void GlobalMemory::reject(const Access& access, int lane, uint32_t bytes, const 
 template <class Visit>
 void GlobalMemory::for_each_run(const Access& access, const char* verb, Visit visit) {
   const uint32_t size = access.size;
+  block_.accesses += lane_count(access.lanes);
   for (LaneMask rest = access.lanes; rest;) {
     const int lane = first_lane(rest);
     const uint64_t* address = access.address + lane;
@@ -141,6 +142,7 @@ void GlobalMemory::load(const Access& access, Payload& payload) {
     read(access, run, payload);
     if (run.allocation) sectors.add(run.address, run.bytes);
   });
+  block_.accesses += lane_count(access.lanes & ~distinct.lanes);
   for (int lane : EachLane(access.lanes & ~distinct.lanes)) {
     copy_element(payload.bytes + lane * access.size, payload.bytes + leader * access.size,
                  access.size);

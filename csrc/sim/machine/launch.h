@@ -68,6 +68,7 @@ struct BlockContext {
   bool acquired = false;    // it has read global memory in a way that can synchronise
   bool polled = false;      // in this time slice, it read memory that others may change
   bool progressed = false;  // in this time slice, it did work that a waiting loop would not
+  uint64_t accesses = 0;    // in this time slice, one for each lane
 
   void report(FindingKind kind, uint32_t site, uint32_t thread, std::optional<uint64_t> address,
               std::string detail) const {

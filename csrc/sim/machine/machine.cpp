@@ -43,7 +43,7 @@ Machine::Machine(const DeviceModel& model)
       streams(devices),
       journal(variable("KERNELPROOF_SIM_LOG")),
       limits_{uint32_t(setting("KERNELPROOF_SIM_THREADS", usable_cores(), 1, 1024)),
-              setting("KERNELPROOF_SIM_MAX_INSTRUCTIONS", 500'000'000, 1, INT64_MAX)},
+              setting("KERNELPROOF_SIM_MAX_INSTRUCTIONS", 250'000'000, 1, INT64_MAX)},
       failures_(devices) {}
 
 void Machine::check_device(int device) const {

@@ -101,17 +101,20 @@ class Worker {
     for (auto next = active_.begin(); next != active_.end() && !grid_.launch.stopped();) {
       const auto slot = next++;
       slot->context.polled = slot->context.progressed = false;
+      slot->context.accesses = 0;
       const BlockRunner::Slice slice = slot->runner->run_slice();
+      // Counting accesses too makes the limit take about as long to reach in any loop.
+      const uint64_t work = slice.instructions + slot->context.accesses;
       executed_ += slice.instructions;
       if (slice.finished) {
         --grid_.resident;
         idle_.splice(idle_.begin(), active_, slot);
         productive = true;
       } else if (slot->context.polled && !slot->context.progressed) {
-        polling += slice.instructions;
+        polling += work;
       } else {
         productive = true;
-        if ((slot->executed += slice.instructions) > grid_.limits.instructions_per_block) {
+        if ((slot->executed += work) > grid_.limits.instructions_per_block) {
           give_up(*slot, "the block is still running");
         }
       }
@@ -138,7 +141,7 @@ class Worker {
     const BlockRunner::Position position = slot.runner->position();
     slot.context.report(FindingKind::NeverEnds, position.site, position.thread, {},
                         text({state, " after ", grid_.limits.instructions_per_block,
-                              " warp instructions (KERNELPROOF_SIM_MAX_INSTRUCTIONS)"}));
+                              " instructions and accesses (KERNELPROOF_SIM_MAX_INSTRUCTIONS)"}));
     grid_.launch.stop(Status::LaunchTimeout);
   }
 

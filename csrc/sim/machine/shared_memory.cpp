@@ -51,6 +51,7 @@ Access SharedMemory::within_variables(Access access, const char* what) const {
 }
 
 Access SharedMemory::admit(const Access& access, const char* what) {
+  block_.accesses += lane_count(access.lanes);
   const bool has_gaps = variables_.size() > 1;
   const Access valid =
       within_bounds(block_, has_gaps ? within_variables(access, what) : access, size_, what);

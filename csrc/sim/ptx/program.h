@@ -94,6 +94,7 @@ struct BasicBlock {
   std::vector<uint32_t> targets;
   std::vector<uint32_t> sites;
 
+  bool only_exits() const { return ending == Ending::Exit && code.empty(); }
   bool falls_through() const {
     return ending != Ending::Switch && ending != Ending::Return && ending != Ending::Exit;
   }

@@ -148,6 +148,11 @@ TWINS(barrier_gone_around) {
   out[g] = g;
 }
 
+TWINS(last_barrier_gone_around) {
+  out[g] = g;
+  if (!faulty || t < 16) __syncthreads();  // last_barrier_gone_around
+}
+
 TWINS(barrier_in_uneven_loop) {
 #pragma unroll 1
   for (int i = t; i < in[faulty ? 96 : 64]; i += 64) {

@@ -5,13 +5,35 @@
 namespace kernelproof::sim::ptx {
 namespace {
 
+template <class T>
+void broadcast(Warp& warp, Reg reg, const uint8_t* bytes, Mask lanes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof value);
+  Stored<T>* out = warp.values<Stored<T>>(lanes == kAllLanes ? reg : kScratch);
+  for (int lane = 0; lane < kWarpSize; ++lane) out[lane] = value;
+  if (lanes != kAllLanes) commit(warp, reg, kKindOf<T>, lanes);
+}
+
 // A vector of `count` elements of type T, in dst[0 to count) or src[1 to count].
 template <class T, int count>
 struct Vector {
   static constexpr uint32_t kBytes = sizeof(T) * count;
 
+  // The fields of a struct parameter are read through a register that is the same in every lane.
+  static bool load_one_parameter(Warp& warp, const Instruction& in, const Addresses& addresses) {
+    const std::vector<uint8_t>& parameters = warp.block.arguments.parameters;
+    const uint64_t address = addresses.of[0];
+    uint64_t differing = address % kBytes;
+    for (int lane = 0; lane < kWarpSize; ++lane) differing |= addresses.of[lane] ^ address;
+    if (differing || address + kBytes > parameters.size()) return false;
+    broadcast<T>(warp, in.dst[0], &parameters[address], addresses.lanes);
+    warp.undefined[in.dst[0]] &= ~addresses.lanes;
+    return true;
+  }
+
   static void load(Warp& warp, const Instruction& in, Mask lanes) {
     const Addresses addresses(warp, in, lanes);
+    if (count == 1 && in.space == Space::Param && load_one_parameter(warp, in, addresses)) return;
     const Access access = warp.access(in, addresses.lanes, addresses.of, kBytes);
     Payload payload;
     if (addresses.lanes != lanes) std::memset(payload.bytes, 0, kBytes * kWarpSize);
@@ -72,11 +94,7 @@ Handler handler_for(uint32_t count, bool stores) {
 // A kernel parameter at a known place: the same for all lanes, and checked while compiling.
 template <class T>
 void load_known_parameter(Warp& warp, const Instruction& in, Mask lanes) {
-  T value;
-  std::memcpy(&value, &warp.block.arguments.parameters[in.immediate], sizeof value);
-  Stored<T>* out = warp.values<Stored<T>>(lanes == kAllLanes ? in.dst[0] : kScratch);
-  for (int lane = 0; lane < kWarpSize; ++lane) out[lane] = value;
-  if (lanes != kAllLanes) commit(warp, in.dst[0], kKindOf<T>, lanes);
+  broadcast<T>(warp, in.dst[0], &warp.block.arguments.parameters[in.immediate], lanes);
 }
 
 bool is_known_parameter(Lowering& to, const Instruction& load, uint32_t bytes) {

@@ -128,6 +128,8 @@ class PtxBlockRunner final : public BlockRunner {
     const Instruction& barrier = leader.ending_of(leader.paths[0]);
     const bool is_for_all = barrier.src[1] == kZero, is_aligned = barrier.immediate;
     if (!is_for_all) return;
+    // If only the end follows the barrier, leaving is going around it.
+    const bool is_last = state_.program.blocks[state_.program.blocks[block].next].only_exits();
     for (const WarpRunner& runner : warps_) {
       for (const Path& path : runner.paths) {
         if (!is_aligned || path.block == block) continue;
@@ -136,7 +138,7 @@ class PtxBlockRunner final : public BlockRunner {
                                state_.program.listing->locate(runner.ending_of(path).site));
       }
       for (const Path& exit : runner.exits) {
-        if (!beyond(block)[exit.block]) continue;
+        if (!is_last && !beyond(block)[exit.block]) continue;
         runner.warp.report(FindingKind::BarrierDivergence, barrier.site, first_lane(exit.lanes),
                            "the thread went past this barrier while others wait at it");
       }

@@ -118,7 +118,7 @@ void WarpRunner::follow(Path path, int64_t& budget) {
     } else if (block.ending != Ending::Jump && block.ending != Ending::Converge) {
       break;
     }
-    if (blocks_[next].ending == Ending::Exit && blocks_[next].code.empty()) {
+    if (blocks_[next].only_exits()) {
       return go_to(path.block, next, path.lanes);
     }
     path.block = next;
@@ -164,7 +164,7 @@ void WarpRunner::finish_block(uint32_t from, Mask lanes) {
 
 void WarpRunner::go_to(uint32_t from, uint32_t block, Mask lanes) {
   if (!lanes) return;
-  if (blocks_[block].ending != Ending::Exit || !blocks_[block].code.empty()) {
+  if (!blocks_[block].only_exits()) {
     return add({block, lanes, Path::Ready});
   }
   ++visits_[block];
