@@ -32,6 +32,12 @@ def test_runtime_with_a_default_stream_for_each_thread():
         assert (scenario, outcome.status, outcome.findings) == (scenario, 0, [])
 
 
+@pytest.mark.parametrize("scenario", ["half_precision", "groups", "asynchronous_copies"])
+def test_without_avx2(scenario, monkeypatch):
+    monkeypatch.setenv("KERNELPROOF_SIM_NO_AVX2", "1")
+    test_scenario("libraries", scenario)
+
+
 def test_printf(capfd):
     run("libraries", "printing")
     assert capfd.readouterr().out.splitlines() == [

@@ -1,6 +1,5 @@
 // The runtime's rules, as NVIDIA documents them: `runtime NAME` checks its own results. Where
 // hardware would give either of two answers, the simulator must give the one that shows a mistake.
-#include <cmath>
 #include <fstream>
 #include <iostream>
 #include <thread>
@@ -93,9 +92,9 @@ SCENARIO(an_event_orders_what_came_before_it) {
   const cudaEvent_t end = recorded(one);
   EXPECT(cudaEventQuery(end) == cudaErrorNotReady && cudaGetLastError() == cudaSuccess);
   while (cudaEventQuery(end) == cudaErrorNotReady) continue;
-  float milliseconds = 0;
+  float milliseconds = 1;
   OK(cudaEventElapsedTime(&milliseconds, event, end));
-  EXPECT(*number == 123 && std::isnan(milliseconds));
+  EXPECT(*number == 123 && milliseconds == 0);
 }
 
 SCENARIO(asynchronous_copies_read_pinned_memory_late) {
@@ -108,6 +107,16 @@ SCENARIO(asynchronous_copies_read_pinned_memory_late) {
   EXPECT(fetch(device) == 7 && fetch(device + 1) == 1);
   OK(cudaMemcpyAsync(pinned, device + 1, 4, cudaMemcpyDefault, stream));
   EXPECT(*pinned == 7);
+}
+
+SCENARIO(a_copy_from_the_host_blocks_but_a_fill_does_not) {
+  int *number = device_array<int>(1), *seen = pinned_zero(), four = 4;
+  const cudaStream_t stream = new_stream();
+  OK(cudaMemcpy(number, &four, 4, cudaMemcpyHostToDevice));
+  OK(cudaMemset(number, 0, 4));
+  OK(cudaMemcpyAsync(seen, number, 4, cudaMemcpyDeviceToHost, stream));
+  OK(cudaStreamSynchronize(stream));
+  EXPECT(*seen == 4 && fetch(number) == 0);
 }
 
 SCENARIO(host_functions_take_their_turn) {

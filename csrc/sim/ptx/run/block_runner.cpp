@@ -128,8 +128,6 @@ class PtxBlockRunner final : public BlockRunner {
     const Instruction& barrier = leader.ending_of(leader.paths[0]);
     const bool is_for_all = barrier.src[1] == kZero, is_aligned = barrier.immediate;
     if (!is_for_all) return;
-    // If only the end follows the barrier, leaving is going around it.
-    const bool is_last = state_.program.blocks[state_.program.blocks[block].next].only_exits();
     for (const WarpRunner& runner : warps_) {
       for (const Path& path : runner.paths) {
         if (!is_aligned || path.block == block) continue;
@@ -138,7 +136,7 @@ class PtxBlockRunner final : public BlockRunner {
                                state_.program.listing->locate(runner.ending_of(path).site));
       }
       for (const Path& exit : runner.exits) {
-        if (!is_last && !beyond(block)[exit.block]) continue;
+        if (!beyond(block)[exit.block]) continue;
         runner.warp.report(FindingKind::BarrierDivergence, barrier.site, first_lane(exit.lanes),
                            "the thread went past this barrier while others wait at it");
       }
@@ -147,8 +145,15 @@ class PtxBlockRunner final : public BlockRunner {
 
   const std::vector<bool>& beyond(uint32_t barrier) {
     std::vector<bool>& blocks = beyond_[barrier];
-    if (blocks.empty())
-      blocks = reachable_from(state_.program, state_.program.blocks[barrier].next);
+    if (!blocks.empty()) return blocks;
+    blocks = reachable_from(state_.program, state_.program.blocks[barrier].next);
+    // If nothing but the end follows the barrier, every way out goes around it.
+    for (size_t index = 0; index < blocks.size(); ++index) {
+      const BasicBlock& after = state_.program.blocks[index];
+      const bool only_jumps = after.ending == Ending::Jump && after.code.empty();
+      if (blocks[index] && !only_jumps && !after.only_exits()) return blocks;
+    }
+    blocks.assign(blocks.size(), true);
     return blocks;
   }
 

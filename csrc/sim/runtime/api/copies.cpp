@@ -1,4 +1,4 @@
-// Copying and filling memory. A call waits only where NVIDIA's runtime is sure to.
+// Copying and filling memory. A call waits only where programs count on NVIDIA's runtime to.
 #include "sim/runtime/api/per_thread.h"
 
 namespace kernelproof::sim::api {
@@ -66,8 +66,8 @@ void copy(Runtime& cuda, Rows to, Rows from, Extent extent, int direction, void*
   check_direction(direction, target, source);
 
   // The call returns once it has read pageable memory, which may be before the device has the data.
-  if (source == Place::Pageable && target == Place::Device && !stream.capture) {
-    if (how == Call::Blocking) cuda.synchronize(stream);
+  if (how == Call::Async && source == Place::Pageable && target == Place::Device &&
+      !stream.capture) {
     const std::shared_ptr<uint8_t[]> staging(new uint8_t[extent.width * extent.height]);
     const Rows staged{address_of(staging.get()), extent.width};
     copy_rows(memory, staged, from, extent);

@@ -1,5 +1,5 @@
 // Streams and events.
-#include <cmath>
+#include <algorithm>
 
 #include "sim/runtime/api/per_thread.h"
 
@@ -138,7 +138,7 @@ KP_EXPORT Status cudaEventQuery(void* event) {
   });
 }
 
-// The simulator knows no timing, and any number here could be taken for a measurement.
+// The simulator knows no timing, and any other number could be taken for a measurement.
 KP_EXPORT Status cudaEventElapsedTime(float* milliseconds, void* start, void* end) {
   return call([&](Runtime& cuda) {
     for (const Event* event : {&cuda.events[start], &cuda.events[end]}) {
@@ -146,7 +146,7 @@ KP_EXPORT Status cudaEventElapsedTime(float* milliseconds, void* start, void* en
               "the event has timing disabled, or was never recorded");
       require_ready(cuda.machine.streams.query(*event));
     }
-    out(milliseconds) = NAN;
+    out(milliseconds) = 0;
   });
 }
 
