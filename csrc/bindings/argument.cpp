@@ -62,9 +62,11 @@ bool Argument::boolean() const {
 }
 
 int Argument::choice(std::initializer_list<std::string_view> choices) const {
-  const char* text = PyUnicode_AsUTF8(object.ptr());
+  Py_ssize_t length = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &length);
   for (const std::string_view& choice : choices) {
-    if (text && choice == text) return static_cast<int>(&choice - choices.begin());
+    if (text && choice == std::string_view(text, length))
+      return static_cast<int>(&choice - choices.begin());
   }
   std::string expected;
   for (const std::string_view choice : choices) {

@@ -1,0 +1,29 @@
+// Prints the worst errors of simd/math.h, in units of 2^-24, over every 1021st float.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+#include "cpu/simd/math.h"
+
+namespace simd = kp::cpu::KP_ISA;
+
+int main() {
+  double worst_exp2 = 0, worst_cdf = 0;
+  int wrong_ends = 0;
+  for (uint64_t bits = 0; bits < uint64_t{1} << 32; bits += 1021) {
+    const float x = simd::bit_cast<float>(static_cast<uint32_t>(bits));
+    if (std::abs(x) < 0x1p-40f && bits % 64 != 0) continue;  // these are all alike, and slow
+    const double power = simd::exp2(simd::splat(x))[0], cdf = simd::normal_cdf(simd::splat(x))[0];
+    if (std::isnan(x) || std::isnan(power) || std::isnan(cdf)) {
+      wrong_ends += !(std::isnan(x) && std::isnan(power) && std::isnan(cdf));
+      continue;
+    }
+    worst_cdf = std::max(worst_cdf, std::abs(cdf - std::erfc(-x / std::sqrt(2.0)) / 2));
+    if (x < -126.5) wrong_ends += power != 0;
+    if (x > 127.5) wrong_ends += !std::isinf(power);
+    if (x >= -126 && x < 127.5) {
+      worst_exp2 = std::max(worst_exp2, std::abs(power / std::exp2(double{x}) - 1));
+    }
+  }
+  std::printf("%g %g %d\n", worst_exp2 * 0x1p24, worst_cdf * 0x1p24, wrong_ends);
+}

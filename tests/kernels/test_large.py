@@ -1,0 +1,113 @@
+"""Outputs past 16 MiB, which take streaming stores, and what a large call allocates."""
+
+import ctypes
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kernelproof.dtypes import BF16, FLOATS
+
+from .calls import Shifted
+
+LARGE = 17 << 20
+SLACK = 2 << 20  # for threads' stacks and the activations' tables
+
+
+def rows_of(dtype, rows, width):
+    some = np.random.default_rng(0).standard_normal((61, width), np.float32).astype(dtype.numpy)
+    return np.resize(some.view(dtype.raw), (rows, width)).view(dtype.numpy)
+
+
+def writers(ops, dtype, rows, width):
+    """For each op, a function that writes a slice of the output's rows."""
+    x = rows_of(dtype, rows, 2 * width)
+    halves, weights = x.reshape(2 * rows, width), np.full((rows, 2), 0.3, np.float32)
+
+    def combine(out, part):
+        pairs = halves[2 * part.start : 2 * part.stop]
+        ops.moe_combine_result(pairs, weights[part], len(out), 2, out)
+
+    def write_cache(out, part):
+        keys, cache = x[part, None, :width], out[:, None, None]
+        ops.reshape_paged_cache(np.arange(len(out)), keys, keys[..., :0], cache, cache[..., :0])
+
+    return {
+        "rms_norm": lambda out, part: ops.rms_norm(out, x[part, :width], x[0, width:]),
+        "silu_and_mul": lambda out, part: ops.silu_and_mul(out, x[part]),
+        "moe_combine_result": combine,
+        "reshape_paged_cache": write_cache,
+    }
+
+
+# A row of 1032 elements is aligned for streaming and ends in part of a block. One of 1031 is
+# aligned only now and then.
+@pytest.mark.parametrize(
+    ("dtype", "width", "shift"),
+    [*((dtype, 1032, 8) for dtype in FLOATS), (BF16, 1032, 1), (BF16, 1031, 0)],
+    ids=str,
+)
+def test_streaming_stores_give_what_ordinary_ones_do(each_isa, dtype, width, shift):
+    rows, memory = LARGE // (width * dtype.itemsize), Shifted(shift)
+    whole = memory(rows * width * dtype.itemsize, dtype.itemsize).view(dtype.raw).reshape(rows, -1)
+    period = np.empty((61, width), dtype.raw)
+    for ops in each_isa:
+        for name, write in writers(ops, dtype, rows, width).items():
+            write(whole.view(dtype.numpy), slice(0, rows))
+            write(period.view(dtype.numpy), slice(0, 61))
+            assert np.array_equal(whole, np.resize(period, whole.shape)), (ops.variant, name)
+            assert memory.is_intact()
+
+
+def test_a_large_block_copy(each_isa):
+    blocks, numel = 260, 16_392
+    indices = [np.array(each, np.int32) for each in ([0], range(1, blocks), [blocks - 1])]
+    for ops in each_isa:
+        caches = np.zeros((2, blocks, numel), np.float16)
+        caches[:, 0] = np.random.default_rng(0).random((2, numel))
+        addresses = [np.array([cache.ctypes.data]) for cache in caches]
+        ops.block_copy(*addresses, *indices, numel, np.float16)
+        assert caches.any()
+        assert (caches.view(np.uint16) == caches.view(np.uint16)[:, :1]).all()
+
+
+def kilobytes(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def growth_during(function):
+    """The most that the resident memory grew, less what the function returned."""
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # or memory that was freed would hide it
+    Path("/proc/self/clear_refs").write_text("5")
+    before = kilobytes("VmRSS")
+    returned = function()
+    growth = (kilobytes("VmHWM") - before) << 10
+    return growth - sum(array.nbytes for array in returned if isinstance(array, np.ndarray))
+
+
+def test_no_op_allocates_in_proportion_to_its_input(ops):
+    rows, width = 4096, 1024
+    x, out = rows_of(BF16, rows, 2 * width), rows_of(BF16, rows, width)
+    left, right = x[:, :width], x[:, width:]
+    weight, slots, ids = out[0].copy(), np.arange(rows), np.arange(1 << 20) % 256
+    caches = [rows_of(BF16, rows, width).reshape(-1, 16, 8, 128) for _ in range(2)]
+    heads = [half.reshape(rows, 8, 128) for half in (left, right)]
+    weights = np.ones((rows, 2), np.float32)
+    calls = {
+        "rms_norm": lambda: [ops.rms_norm(out, left, weight)],
+        "fused_add_rms_norm": lambda: [ops.fused_add_rms_norm(left, right, weight)],
+        "gelu_and_mul": lambda: [ops.gelu_and_mul(out, x)],
+        "rotary_embedding": lambda: [ops.rotary_embedding(slots, *heads, out[:, :128])],
+        "reshape_paged_cache": lambda: [ops.reshape_paged_cache(slots, *heads, *caches)],
+        "moe_fused_topk": lambda: ops.moe_fused_topk(left, 8),
+        "moe_compute_index": lambda: ops.moe_compute_index(ids, 256),
+        "moe_combine_result": lambda: [
+            ops.moe_combine_result(x.reshape(-1, width), weights, rows, 2)
+        ],
+    }
+    assert growth_during(lambda: [left.astype(np.float32).sum()]) > 4 * SLACK
+    for op, call in calls.items():
+        # numpy asks for huge pages, so a result may take up to one more than its size.
+        results = 3 if op == "moe_compute_index" else op == "moe_combine_result"
+        assert growth_during(call) < SLACK * (1 + results), op

@@ -1,0 +1,92 @@
+"""Every length up to two of the widest vectors, at every alignment, in every instruction set."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+
+from kernelproof.dtypes import BF16, FLOATS, FP32
+
+from .calls import FORMS, Call, Shifted, as_bytes
+
+LENGTHS = range(1, 34)
+
+# Around each place where a loop changes its step: a cache line, or four blocks in combine.
+LONGER = (47, 48, 63, 64, 65, 97, 127, 128, 129, 161)
+
+
+def shifts_for(n):
+    """Every misalignment within a vector of 16 lanes; the lengths past two vectors get one each."""
+    return range(1, 16) if n in LENGTHS else [n % 15 + 1]
+
+
+class BesideForbiddenPages:
+    """Memory that ends at, or starts after, a page that may not be touched."""
+
+    def __init__(self, count):
+        self.pages = np.frombuffer(mmap.mmap(-1, (2 * count + 1) * mmap.PAGESIZE), np.uint8)
+        self.pages = self.pages.reshape(-1, mmap.PAGESIZE)
+        for page in self.pages[::2]:
+            where = ctypes.c_void_p(page.ctypes.data), ctypes.c_size_t(mmap.PAGESIZE)
+            assert ctypes.CDLL(None).mprotect(*where, 0) == 0
+
+    def flush_with(self, end):
+        usable = iter(self.pages[1::2])
+        return lambda size, itemsize: next(usable)[-size:] if end else next(usable)[:size]
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("form", FORMS)
+def test_short_rows_at_every_misalignment(each_isa, form, dtype):
+    for n in (*LENGTHS, *LONGER):
+        call = Call(form, dtype, 2, n)
+        for ops in each_isa:
+            aligned = call.run(ops, Shifted(0))
+            call.assert_right(aligned)
+            for shift in shifts_for(n):
+                memory = Shifted(shift)
+                assert as_bytes(call.run(ops, memory)) == as_bytes(aligned), (ops.variant, n, shift)
+                assert memory.is_intact(), (ops.variant, n, shift)
+
+
+@pytest.mark.parametrize("dtype", [BF16, FP32], ids=str)
+@pytest.mark.parametrize("form", FORMS)
+def test_nothing_is_read_past_either_end(each_isa, form, dtype):
+    pages = BesideForbiddenPages(5)
+    for n in LENGTHS:
+        call = Call(form, dtype, 2, n)
+        for ops in each_isa:
+            first, second = (
+                as_bytes(call.run(ops, pages.flush_with(end))) for end in (False, True)
+            )
+            assert first == second
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+def test_stores_round_to_nearest_even(each_isa, dtype):
+    """One times an fp32 weight is stored as that weight, rounded: at, below and above every tie."""
+    numbers = dtype.decode(np.arange(1 << 15, dtype=np.uint16))
+    numbers = numbers[np.isfinite(numbers)]
+    ties = np.append((numbers[1:] + numbers[:-1]) / 2, dtype.overflow).astype(np.float32)
+    near = [np.nextafter(ties, np.float32(towards)) for towards in (0, np.inf)]
+    weights = np.concatenate([numbers, ties, *near, [np.inf]]).astype(np.float32)
+    weights = np.concatenate([weights, -weights[1:]])
+    ones = np.broadcast_to(np.ones(2, dtype.numpy), (len(weights), 2))
+    for ops in each_isa:
+        stored = ops.moe_combine_result(ones, weights, len(weights), 1).view(np.uint16)
+        assert np.array_equal(stored, np.stack([dtype.encode(weights)] * 2, -1)), ops.variant
+
+
+@pytest.mark.parametrize("levels", [1, 3, 40, 10_000])
+def test_topk_is_a_stable_sort_however_many_tie(each_isa, levels):
+    """The kernel sorts a shortlist, and falls back when ties make that too long."""
+    rng = np.random.default_rng(levels)
+    for experts in (1, 7, 16, 31, 33, 64, 65, 100, 256, 1000, 1024):
+        logits = rng.integers(0, levels, (12, experts)).astype(np.float32) - levels // 2
+        logits[8:][rng.random((4, experts)) < 0.9] = np.nan
+        logits[7] = np.sort(logits[7])
+        order = np.argsort(-logits, -1, kind="stable")
+        for topk in {min(k, experts) for k in (1, 2, 8, 9, 16, 17, 32, 33)}:
+            for ops in each_isa:
+                assert np.array_equal(ops.moe_fused_topk(logits, topk)[1], order[:, :topk])
