@@ -14,6 +14,8 @@ from types import ModuleType
 
 from kernelproof.errors import UsageError
 
+_USERS_MODULE = "_kernelproof_file_"
+
 
 def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))  # unlike Path.resolve, it tolerates a loop of links
@@ -74,7 +76,7 @@ def check_writable(path: Path) -> None:
 def import_file(path: Path) -> ModuleType:
     """Runs a Python file once. It may import its neighbours, and its name shadows no module."""
     path = path.absolute()
-    name = f"_kernelproof_file_{zlib.crc32(os.fsencode(path)):08x}"
+    name = f"{_USERS_MODULE}{zlib.crc32(os.fsencode(path)):08x}"
     if name not in sys.modules:
         loader = _SourceOnly(name, str(path))
         spec = importlib.util.spec_from_file_location(name, path, loader=loader)
@@ -87,6 +89,10 @@ def import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def is_users_module(names: dict[str, object]) -> bool:
+    return str(names.get("__name__")).startswith(_USERS_MODULE)
 
 
 class _SourceOnly(importlib.machinery.SourceFileLoader):

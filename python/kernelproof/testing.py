@@ -11,6 +11,7 @@ import unittest
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, INT64
 from kernelproof.errors import UsageError
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.foreign.subjects import device_for, foreign_impl
@@ -19,14 +20,34 @@ from kernelproof.row import Row, Status, exit_status
 from kernelproof.run.select import Selection, cases_of, in_settings, select
 from kernelproof.specs import all_specs
 from kernelproof.specs.case import Case
-from kernelproof.specs.spec import Kernel, Spec
+from kernelproof.specs.expected import Bounded, Exact, accumulated, after_rounding
+from kernelproof.specs.kinds import layout_cases, row_cases
+from kernelproof.specs.operand import OMITTED, read, updated, written
+from kernelproof.specs.spec import Kernel, Mutants, Spec
 from kernelproof.verify.rows import Options, Site, make_row
 from kernelproof.verify.trial import run_trial
 
 __all__ = [
-    *("Check", "assert_passes", "checks"),
-    *("BF16", "FLOATS", "FP16", "FP32", "INT32", "INT64", "OMITTED", "read", "updated", "written"),
-    *("Bounded", "Exact", "Mutants", "accumulated", "after_rounding", "layout_cases", "row_cases"),
+    "BF16",
+    "FLOATS",
+    "FP16",
+    "FP32",
+    "INT32",
+    "INT64",
+    "OMITTED",
+    "Bounded",
+    "Check",
+    "Exact",
+    "Mutants",
+    "accumulated",
+    "after_rounding",
+    "assert_passes",
+    "checks",
+    "layout_cases",
+    "read",
+    "row_cases",
+    "updated",
+    "written",
 ]
 
 

@@ -1,7 +1,7 @@
 """Holds one output to what its spec expects: element by element, then for bias."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,9 +33,11 @@ class Judgement:
 def judge(name: str, bits: Array, expected: Expected, slack: float = 1.0) -> Judgement:
     if bits.size == 0:
         return Judgement()
+    bits = np.atleast_1d(bits)
     with np.errstate(all="ignore"):
         if isinstance(expected, Exact):
-            return _judge_exact(name, bits, expected)
+            return _judge_exact(name, bits, replace(expected, bits=np.atleast_1d(expected.bits)))
+        expected = replace(expected, value=np.atleast_1d(np.asarray(expected.value, np.float64)))
         return _judge_bounded(name, expected.dtype.decode(bits), expected, slack)
 
 

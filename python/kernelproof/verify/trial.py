@@ -1,13 +1,16 @@
 """Runs one case on one implementation and gives its verdict."""
 
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kernelproof.device.base import UnsupportedError
+from kernelproof.files import is_users_module
 from kernelproof.impls.base import Impl
 from kernelproof.row import Status
 from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, Case
@@ -57,6 +60,13 @@ def _said(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]}"
 
 
+def _place_of(error: Exception) -> str:
+    """The last line of the user's own file that the error passed through."""
+    frames = traceback.walk_tb(error.__traceback__)
+    own = [(frame, line) for frame, line in frames if is_users_module(frame.f_globals)]
+    return f" (at {Path(own[-1][0].f_code.co_filename).name}:{own[-1][1]})" if own else ""
+
+
 @contextmanager
 def _blaming_the_spec() -> Iterator[None]:
     try:
@@ -64,7 +74,7 @@ def _blaming_the_spec() -> Iterator[None]:
     except UnsupportedError:
         raise
     except Exception as error:
-        detail = f"the spec failed, not the kernel: {_said(error)}"
+        detail = f"the spec failed, not the kernel: {_said(error)}{_place_of(error)}"
         raise _DecidedError(Status.LAUNCH_FAIL, detail, spec_error=True) from error
 
 
@@ -126,7 +136,7 @@ class _Trial:
         if attempt.broke_the_device:
             return _DecidedError(Status.LAUNCH_FAIL, said, broke_the_device=True)
         if not declined:
-            return _DecidedError(Status.LAUNCH_FAIL, said)
+            return _DecidedError(Status.LAUNCH_FAIL, said + _place_of(error))
         for name, bits in attempt.outputs.items():
             if not self.rig.untouched(name, bits).all():
                 return _DecidedError(Status.FAULT, f"it wrote to {name}, and then raised {said}")
@@ -158,7 +168,8 @@ class _Trial:
             assert errors is not None
             if errors.wrong.any():
                 if name in self.rig.operands:
-                    errors.unwritten = self.rig.untouched(name, verdict.results[name].bits)
+                    untouched = self.rig.untouched(name, verdict.results[name].bits)
+                    errors.unwritten = np.atleast_1d(untouched)
                 pattern = errors.pattern()
             details.append(judgement.complaint + (f" ({pattern})" if pattern else ""))
             verdict.extra.setdefault("pattern", pattern)
@@ -175,8 +186,11 @@ def _check_complete(results: Results, expected: Mapping[str, Expected]) -> None:
     """Else a slip in a spec would leave an output unjudged."""
     if not results or results.keys() != expected.keys():
         raise ValueError(f"it expects {list(expected)}, and the op's outputs are {list(results)}")
-    if not all(isinstance(due, Bounded | Exact) for due in expected.values()):
-        raise TypeError("expect() must give a Bounded or an Exact for each output")
+    for due in expected.values():
+        if not isinstance(due, Bounded | Exact):
+            raise TypeError("expect() must give a Bounded or an Exact for each output")
+        if isinstance(due, Bounded):
+            np.broadcast_to(due.bound, due.value.shape)
 
 
 def _check_shapes(results: Results, expected: Mapping[str, Expected]) -> None:

@@ -31,6 +31,11 @@ def subjects(args: argparse.Namespace) -> list[Subject]:
     names = Counter(subject.name for subject in found)
     for subject in found:
         subject.name = subject.argument if names[subject.name] > 1 else subject.name
+        if args.devices and not isinstance(subject, ModuleFolder):
+            raise UsageError(
+                f"--devices does not apply to {subject.name}, which has its own DEVICE"
+            )
+        subject.devices = args.devices or subject.devices
     for subject in found[1:]:
         subject.compares_with = found[0]
     if len(found) > 1:

@@ -18,8 +18,9 @@ def _load() -> str:
     folder = Path(next(iter((found and found.submodule_search_locations) or ["vllm"])))
 
     # A CPU wheel has a library for each instruction set, and its plain one needs the newest.
-    for_any_cpu = list(folder.glob("_C_AVX2.*so"))
-    for library in for_any_cpu or [*folder.glob("_C.*so"), *folder.glob("_C_stable_*.so")]:
+    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    for_this_cpu = list(folder.glob("_C_AVX512.*so")) * is_wide or list(folder.glob("_C_AVX2.*so"))
+    for library in for_this_cpu or [*folder.glob("_C.*so"), *folder.glob("_C_stable_*.so")]:
         torch.ops.load_library(str(library))
     if not hasattr(torch.ops._C, "rms_norm"):
         raise ImportError(f"{folder} holds no compiled operators")

@@ -1,0 +1,51 @@
+"""`kernelproof mutants`: one seed of all of it, and that it can fail."""
+
+import os
+
+import pytest
+
+from kernelproof.run.mutation.cuda_bugs import EDITS
+from kernelproof.specs import all_specs
+from verifier.tools import write
+
+
+def test_every_bug_is_caught_and_every_variant_accepted(cli):
+    run = cli("mutants", "--json", "report.json")
+    assert run.status == 0, run.out
+    for op in all_specs():
+        kinds = [row["is_bug"] for row in run.rows if row["op"] == op]
+        assert kinds.count(True) >= 5
+        assert kinds.count(False) >= 2
+    bugs = [row for row in run.rows if row["is_bug"]]
+    assert len(bugs) >= 150
+    for rule in ("allclose", "cosine", "smoke test"):
+        assert 0 < sum(row["failed_by"][rule] for row in bugs) < len(bugs) / 2
+    if sum(row["in_cuda"] for row in bugs) < len(EDITS):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(run.out.splitlines()[-1])
+
+
+def test_a_missed_bug_a_false_alarm_and_a_bug_that_only_raises_all_fail(cli):
+    source = """
+        from kernelproof import Spec, testing as t
+
+        class Negate(Spec):
+            op, returns = "negate", ("y",)
+            def cases(self):
+                yield self.case("plain", t.FP32, (8,))
+            def inputs(self, case, rng):
+                return {"x": t.read(case.dtype, rng.random(case.shape))}
+            def expect(self, case, arguments, results):
+                return {"y": t.Bounded(case.dtype, -arguments["x"].values, 0)}
+            def mutants(self):
+                bugs = {"copies": lambda x: +x, "unseen": lambda x: -abs(x), "raises": lambda: 0}
+                return t.Mutants(bugs, {"right": lambda x: -x, "not so": lambda x: -x * 1.001})
+    """
+    run = cli("mutants", "--spec", write("spec.py", source), "--seeds", 2, "--json", "report.json")
+    assert run.status == 1
+    assert {row["name"] for row in run.rows if row["is_right"]} == {"copies", "right"}
+    assert "1 of 3 planted bugs caught with each of 2 seeds" in run.out
+    assert "FALSE ALARM: DRIFT" in run.out
+
+
+def test_an_unknown_name_is_refused(cli):
+    assert cli("mutants", "--only", "no such bug").status == 2
