@@ -19,8 +19,8 @@ class Parameter(type("torch._C._TensorBase", (), {})):
     def __dlpack__(self, stream=None):
         raise RuntimeError("Can't export tensors that require gradient, use tensor.detach()")
 
-    def new_empty(self, size, dtype):
-        return Parameter(np.empty(size, dtype))
+    def new_empty(self, *size, dtype):
+        return Parameter(np.empty(size[0] if isinstance(size[0], tuple) else size, dtype))
 
 
 sys.modules["torch"] = SimpleNamespace(float32=np.float32, int32=np.int32)

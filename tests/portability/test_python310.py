@@ -17,7 +17,7 @@ for found in pkgutil.walk_packages(kernelproof.__path__, "kernelproof."):
         if not found.name.endswith("__main__"):
             importlib.import_module(found.name)
     except ModuleNotFoundError as error:
-        assert error.name in ("torch", "ray", "pytest"), error
+        assert error.name in ("torch", "ray", "pytest", "packaging"), error
 """
 
 
