@@ -29,12 +29,13 @@ class LaneMask {
 
   // Whatever a hidden key's score is, even NaN, it becomes -inf.
   KP_INLINE Floats apply(Floats scores, Ints keys) const {
-    const Ints sees = (keys < prefix_) | ((keys >= begin_) & (keys < end_));
+    const auto below = [&](const int32_t* edges) { return keys < load_vector<Ints>(edges); };
+    const Ints sees = below(prefix_) | (below(end_) & ~below(begin_));
     return sees ? scores : splat(kMinusInfinity);
   }
 
  private:
-  Ints prefix_{}, begin_{}, end_{};
+  int32_t prefix_[kLanes] = {}, begin_[kLanes] = {}, end_[kLanes] = {};
 };
 
 // Whether every query from `first` to `last` sees all of the tile.
