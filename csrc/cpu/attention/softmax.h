@@ -60,61 +60,60 @@ class Results {
     return round_up(p.value_size + 2, kBlock);
   }
 
-  void take(const Task& task, int64_t kv_head, int64_t row, const RowState& state) const {
-    const int64_t token = task.sequence.first_query + row / p_.group();
-    const int64_t head = kv_head * p_.group() + row % p_.group();
-    if (task.splits == 1) return finish(task.batch_index, token, head, state);
-    float* partial = partial_of(task.batch_index, token, head, task.split);
+  void take(const Task& task, int64_t head, int64_t row, const RowState& state) const {
+    const Place place = place_of(p_, task, head, row);
+    if (task.splits == 1) return finish(place, state);
+    float* partial = partial_of(place, task.split);
     std::copy_n(state.sums, p_.value_size, partial);
     std::fill(partial + p_.value_size, partial + floats_per_partial(p_), 0.0f);
     partial[p_.value_size] = state.top;
     partial[p_.value_size + 1] = state.total;
   }
 
-  void merge(int64_t batch_index, int64_t token, int64_t head, int64_t splits) const {
+  void merge(Place place, int64_t splits) const {
     const int size = p_.value_size;
-    alignas(64) float sums[kMaxHeadSize + kBlock];
+    alignas(64) float sums[kMaxHeadSize];
     std::fill_n(sums, round_up(size, kBlock), 0.0f);
     RowState merged{kMinusInfinity, 0, sums};
     for (int64_t split = 0; split < splits; ++split) {
-      merged.top = std::max(merged.top, partial_of(batch_index, token, head, split)[size]);
+      merged.top = std::max(merged.top, partial_of(place, split)[size]);
     }
     for (int64_t split = 0; split < splits; ++split) {
-      const float* partial = partial_of(batch_index, token, head, split);
+      const float* partial = partial_of(place, split);
       const float weight = std::exp2(partial[size] - shift_for(merged.top));
       merged.total += weight * partial[size + 1];
       for (int i = 0; i < size; i += kBlock) {
         store(sums + i, fma(load(partial + i), splat(weight), load(sums + i)));
       }
     }
-    finish(batch_index, token, head, merged);
+    finish(place, merged);
   }
 
  private:
-  float* partial_of(int64_t batch_index, int64_t token, int64_t head, int64_t split) const {
+  float* partial_of(Place place, int64_t split) const {
     const int64_t row =
-        ((p_.is_paged() ? 0 : batch_index * p_.q_tokens) + token) * p_.q_heads + head;
+        ((p_.is_paged() ? 0 : place.batch_index * p_.q_tokens) + place.token) * p_.q_heads +
+        place.head;
     return partials_ + (row * most_splits_ + split) * floats_per_partial(p_);
   }
 
   // Adds the sink, normalises, and stores.
-  void finish(int64_t batch_index, int64_t token, int64_t head, RowState state) const {
+  void finish(Place place, RowState state) const {
     float weight = 1;
     if (p_.sink.data) {
-      const float sink = *p_.sink.at<const float>(batch_index, 0, head) * kLog2E;
+      const float sink = *at<const float>(p_.sink, place) * kLog2E;
       const float top = std::max(state.top, sink);
       weight = std::exp2(state.top - shift_for(top));
       state.total = state.total * weight + std::exp2(sink - shift_for(top));
       state.top = top;
     }
     if (p_.lse.data) {
-      *p_.lse.at<float>(batch_index, token, head) =
-          static_cast<float>(state.top * M_LN2 + std::log(state.total));
+      *at<float>(p_.lse, place) = static_cast<float>(state.top * M_LN2 + std::log(state.total));
     }
     const Floats factor = splat(state.total == 0 ? 0 : weight / state.total);
     with_type(p_.dtype, [&](auto type) {
       using T = decltype(type);
-      T* out = p_.out.at<T>(batch_index, token, head);
+      T* out = at<T>(p_.out, place);
       for_blocks(p_.value_size, [&](int64_t i, auto span) {
         const Block x = map(plain_nan, load(state.sums + i) * factor);
         store(out + i, kSplitsEvenOdd<T> ? split_even_odd(x) : x, span);

@@ -14,7 +14,7 @@ void check_blocks(const AttentionParams& p, const Plan& plan, int64_t b) {
   const Sequence sequence = p.sequence(b);
   if (sequence.queries == 0) return;
   KeySpan span = plan.keys_of(sequence, 0, sequence.queries - 1);
-  for (Tile tile = span.take(); tile.count > 0; tile = span.take()) {
+  for (Tile tile = span.take(INT32_MAX); tile.count > 0; tile = span.take(INT32_MAX)) {
     const int64_t last = (tile.first + tile.count - 1) / p.block_size;
     for (int64_t page = tile.first / p.block_size; page <= last; ++page) {
       const int64_t block = p.block_table.at(page, b);
@@ -46,7 +46,7 @@ void merge_splits(const AttentionParams& p, const Plan& plan, const Results& res
       const int64_t b = i / p.q_heads;
       const Cut cut = plan.cut(b);
       for (int64_t query = 0; cut.splits > 1 && query < cut.sequence.queries; ++query) {
-        results.merge(b, cut.sequence.first_query + query, i % p.q_heads, cut.splits);
+        results.merge({b, cut.sequence.first_query + query, i % p.q_heads}, cut.splits);
       }
     }
   });

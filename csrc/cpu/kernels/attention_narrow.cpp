@@ -1,265 +1,155 @@
 // Attention for a few rows, bound by memory: decode and speculative decode.
 //
-// Columns lie along the lanes, and K and V are used where they are, in their own type. A step takes
-// a few keys of one head. Steps go through all of a task's heads before the next keys, so a cache
-// that interleaves its heads is still read from front to back.
-#include "cpu/attention/softmax.h"
-#include "cpu/simd/output.h"
+// A tile's keys are cut into kStep runs, and each step takes the next key of every run, for one
+// head after another. Whether or not heads are interleaved, memory is then read as kStep long
+// streams, which hardware prefetchers serve faster than one.
+#include "cpu/attention/narrow_loops.h"
 
 namespace kp::cpu::KP_ISA {
 namespace {
 
-// Keys in a step, and accumulators in each loop: enough to keep two multipliers busy.
-constexpr int kStep = kLanes < 8 ? 8 : kLanes;
+constexpr int kTileKeys = 512;
 constexpr int kStepsAhead = 2;
 
-// A group's rows are taken in bands of 1, 2 or 4, which share each load of K and V.
-constexpr int band_rows(int64_t rows) { return rows <= 2 ? rows : 4; }
-
-// Lane i belongs to row i % kRows, here and in the scores, which are [key][row].
+// Up to four rows of one KV head. Lane i belongs to row i % width.
 struct Band {
   Floats top, total;
-  float *q, *sums;  // [block][row], each block in the order that T loads in
-  float* scores;
+  float *q, *sums, *scores;
 };
 
 struct Workspace {
   Workspace(const AttentionParams& p, int64_t kv_heads, int64_t rows, Arena& arena)
-      : bands_per_head(ceil_div(rows, band_rows(rows))),
-        q_floats(band_rows(rows) * round_up(p.head_size, kBlock)),
-        sum_floats(band_rows(rows) * round_up(p.value_size, kBlock)),
-        band_floats(q_floats + sum_floats + band_rows(rows) * kTileKeys),
+      : width(rows <= 2 ? rows : 4),
+        bands_per_head(ceil_div(rows, width)),
+        q_floats(width * round_up(p.head_size, kBlock)),
+        sum_floats(width * round_up(p.value_size, kBlock)),
+        score_floats(width * round_up(std::min<int64_t>(p.max_keys, kTileKeys), kStep) + 16),
         bands(arena.take<Band>(kv_heads * bands_per_head)),
-        floats(arena.take(kv_heads * bands_per_head * band_floats)) {}
+        q(arena.take(kv_heads * bands_per_head * q_floats)),
+        sums(arena.take(kv_heads * bands_per_head * sum_floats)),
+        scores(arena.take(kv_heads * bands_per_head * score_floats)) {}
 
-  const int64_t bands_per_head, q_floats, sum_floats, band_floats;
+  Band& band(int head, int row) const { return bands[head * bands_per_head + row / width]; }
+
+  const int width, bands_per_head, q_floats, sum_floats;
+  const int score_floats;  // with a spare line, so that the bands fall in different cache sets
   Band* const bands;
-  float* const floats;
+  float *const q, *const sums, *const scores;
 };
 
-// The keys of one step, in K or in V.
-struct Step {
-  const char* const* rows;
-  int64_t offset;  // of the head, in bytes
+struct Loops {
+  decltype(&NarrowLoops<float, 1>::score) score;
+  decltype(&NarrowLoops<float, 1>::weigh) weigh;
+};
 
-  template <typename T>
-  KP_INLINE const T* row(int key) const {
-    return reinterpret_cast<const T*>(rows[key] + offset);
+Loops loops_for(Float dtype, int width) {
+  Loops loops{};
+  with_type(dtype, [&](auto type) {
+    using T = decltype(type);
+    if (width == 1) loops = {NarrowLoops<T, 1>::score, NarrowLoops<T, 1>::weigh};
+    if (width == 2) loops = {NarrowLoops<T, 2>::score, NarrowLoops<T, 2>::weigh};
+    if (width == 4) loops = {NarrowLoops<T, 4>::score, NarrowLoops<T, 4>::weigh};
+  });
+  return loops;
+}
+
+// Lists a tile's rows step by step. Keys that fill no whole step come last, and the last repeats.
+void list_rows(const AttentionParams& p, const Task& task, const HeadArray& array, Tile tile,
+               const char** rows) {
+  const int steps = tile.count / kStep, whole = steps * kStep;
+  for (int run = 0; run < kStep; ++run) {
+    locate(p, task, array, {tile.first + run * steps, steps}, rows + run, kStep);
   }
-};
-
-// Halves of a and b, added pairwise: the lanes with bit kBit clear get a's, and the others b's.
-template <int kBit, bool kCrossed>
-struct Fold {
-  static constexpr int lane(int i) { return (kCrossed ? i ^ kBit : i) + (i & kBit ? kLanes : 0); }
-};
-
-// Lane i of the result is the sum of the lanes of x[i].
-template <int kCount = kLanes>
-KP_INLINE Floats sum_each(const Floats* x) {
-  if constexpr (kCount == 1) {
-    return x[0];
-  } else {
-    constexpr int kBit = kCount / 2;
-    const Floats a = sum_each<kBit>(x), b = sum_each<kBit>(x + kBit);
-    return shuffle<Fold<kBit, false>>(a, b) + shuffle<Fold<kBit, true>>(a, b);
-  }
+  locate(p, task, array, {tile.first + whole, tile.count - whole}, rows + whole);
+  for (int i = tile.count; i % kStep; ++i) rows[i] = rows[i - 1];
 }
 
 // Combines the lanes of each row.
-template <int kRows, int kDistance = kLanes / 2, typename Combine>
-KP_INLINE Floats across_keys(Floats x, Combine combine) {
-  if constexpr (kDistance < kRows) {
-    return x;
-  } else {
-    return across_keys<kRows, kDistance / 2>(combine(x, shuffle<Across<kDistance>>(x, x)), combine);
+template <int kDistance = kLanes / 2, typename Combine>
+KP_INLINE Floats across_keys(Floats x, int width, Combine combine) {
+  if (kDistance >= width) x = combine(x, shuffle<Across<kDistance>>(x, x));
+  if constexpr (kDistance > 1) return across_keys<kDistance / 2>(x, width, combine);
+  return x;
+}
+
+// Hides keys from one band of every head, from the step that begins at `first` on.
+void mask_scores(const Task& task, const Workspace& w, const Visible* visible, int row, Tile tile,
+                 int first) {
+  LaneMask mask;
+  Ints lane_keys{};
+  for (int lane = 0; lane < kLanes; ++lane) {
+    mask.set(lane, visible[std::min<int>(row + lane % w.width, task.rows - 1)], tile);
+    lane_keys[lane] = lane / w.width;
+  }
+  const int steps = tile.count / kStep, padded = round_up(tile.count, kStep);
+  for (int at = first; at < padded; at += kLanes / w.width) {
+    const Ints keys =
+        at < steps * kStep ? (at % kStep + lane_keys) * steps + at / kStep : at + lane_keys;
+    for (int head = 0; head < task.kv_heads; ++head) {
+      float* scores = w.band(head, row).scores + at * w.width;
+      store_vector(scores, mask.apply(load_vector<Floats>(scores), keys));
+    }
   }
 }
 
-template <typename T, int kRows>
-struct Kernel {
-  // Scores for kStep keys.
-  static KP_INLINE void score(const Band& band, int size, Step keys, Step ahead, float* scores) {
-    constexpr int kKeys = kStep / kRows;
-    for (int first = 0; first < kStep; first += kKeys, scores += kStep) {
-      Floats sums[kStep] = {};
-      for_blocks(size, [&](int64_t column, auto span) {
-        Block q[kRows];
-        for (int row = 0; row < kRows; ++row) q[row] = load(band.q + column * kRows + row * kBlock);
-#pragma GCC unroll 16
-        for (int key = 0; key < kKeys; ++key) {
-          prefetch_block(ahead.row<T>(first + key) + column);
-          const Block k = load(keys.row<T>(first + key) + column, span);
-          for (int row = 0; row < kRows; ++row) {
-            Floats& sum = sums[key * kRows + row];
-            sum = fma(k.b, q[row].b, fma(k.a, q[row].a, sum));
-          }
-        }
-      });
-      for (int i = 0; i < kStep; i += kLanes) store_vector(scores + i, sum_each(sums + i));
+// Turns a tile's scores into weights, and rescales what came before.
+void soften(Band& band, const Workspace& w, int keys) {
+  Floats* scores = reinterpret_cast<Floats*>(band.scores);
+  const int vectors = keys * w.width / kLanes;
+  Floats top = band.top, total{};
+  for (int i = 0; i < vectors; ++i) top = max(scores[i], top);
+  top = across_keys(top, w.width, [](Floats a, Floats b) { return max(a, b); });
+  const Floats shift = shift_for(top), factors = exp2_bounded(band.top - shift);
+  for (int i = 0; i < vectors; ++i) total += scores[i] = exp2_bounded(scores[i] - shift);
+  band.total = fma(band.total, factors, total);
+  band.top = top;
+  for (int row = 0; row < w.width; ++row) {
+    const Floats factor = splat(factors[row]);
+    for (int i = row * kBlock; i < w.sum_floats; i += w.width * kBlock) {
+      store(band.sums + i, load(band.sums + i) * factor);
     }
   }
+}
 
-  // Adds `count` keys to kBlocks blocks of columns.
-  template <int kBlocks, typename Span>
-  static KP_INLINE void add_values(float* sums, const float* weights, Step values, Step ahead,
-                                   int count, int column, Span span) {
-    Block totals[kBlocks * kRows];
-    sums += column * kRows;
-    for (int i = 0; i < kBlocks * kRows; ++i) totals[i] = load(sums + i * kBlock);
-    for (int key = 0; key < count; ++key) {
-      for (int block = 0; block < kBlocks; ++block) {
-        prefetch_block(ahead.row<T>(key) + column + block * kBlock);
-        const Block v = load(values.row<T>(key) + column + block * kBlock, span);
-        for (int row = 0; row < kRows; ++row) {
-          Block& total = totals[block * kRows + row];
-          total = fma(v, splat(weights[key * kRows + row]), total);
-        }
-      }
-    }
-    for (int i = 0; i < kBlocks * kRows; ++i) store(sums + i * kBlock, totals[i]);
+void start(const AttentionParams& p, const Task& task, const Workspace& w) {
+  const int bands = task.kv_heads * w.bands_per_head;
+  std::fill_n(w.q, bands * w.q_floats, 0.0f);
+  std::fill_n(w.sums, bands * w.sum_floats, 0.0f);
+  for (int i = 0; i < bands; ++i) {
+    w.bands[i] = {splat(kMinusInfinity), Floats{}, w.q + i * w.q_floats, w.sums + i * w.sum_floats,
+                  w.scores + i * w.score_floats};
   }
-
-  static KP_INLINE void weigh(const Band& band, int size, const float* weights, Step values,
-                              Step ahead, int count) {
-    constexpr int kBlocks = 4 / kRows;
-    int column = 0;
-    for (; column + kBlocks * kBlock <= size; column += kBlocks * kBlock) {
-      add_values<kBlocks>(band.sums, weights, values, ahead, count, column, Whole{});
-    }
-    for_blocks(size - column, [&](int64_t i, auto span) {
-      add_values<1>(band.sums, weights, values, ahead, count, column + i, span);
-    });
-  }
-
-  // Turns a tile's scores into weights, and rescales what came before.
-  static void soften(Band& band, int value_size, int keys, const LaneMask* mask) {
-    Floats* scores = reinterpret_cast<Floats*>(band.scores);
-    const int vectors = round_up(keys, kStep) * kRows / kLanes;
-    if (mask) {
-      Ints key;
-      for (int lane = 0; lane < kLanes; ++lane) key[lane] = lane / kRows;
-      for (int i = 0; i < vectors; ++i, key += kLanes / kRows)
-        scores[i] = mask->apply(scores[i], key);
-    }
-    Floats top = band.top, total{};
-    for (int i = 0; i < vectors; ++i) top = max(scores[i], top);
-    top = across_keys<kRows>(top, [](Floats a, Floats b) { return max(a, b); });
-    const Floats shift = shift_for(top), factors = exp2_bounded(band.top - shift);
-    for (int i = 0; i < vectors; ++i) total += scores[i] = exp2_bounded(scores[i] - shift);
-    band.total = fma(band.total, factors, total);
-    band.top = top;
-    for (int row = 0; row < kRows; ++row) {
-      if (factors[row] == 1) continue;
-      for (int column = 0; column < value_size; column += kBlock) {
-        float* sums = band.sums + column * kRows + row * kBlock;
-        store(sums, load(sums) * splat(factors[row]));
-      }
-    }
-  }
-
-  static void start(const AttentionParams& p, const Task& task, const Workspace& w) {
-    std::fill_n(w.floats, task.kv_heads * w.bands_per_head * w.band_floats, 0.0f);
-    for (int i = 0; i < task.kv_heads * w.bands_per_head; ++i) {
-      float* q = w.floats + i * w.band_floats;
-      w.bands[i] = {splat(kMinusInfinity), Floats{}, q, q + w.q_floats,
-                    q + w.q_floats + w.sum_floats};
-    }
-    const Floats scale = splat(p.scale * kLog2E);
+  const Floats scale = splat(p.scale * kLog2E);
+  with_type(p.dtype, [&](auto type) {
     for (int head = 0; head < task.kv_heads; ++head) {
       for (int row = 0; row < task.rows; ++row) {
-        const T* from =
-            p.q.at<const T>(task.batch_index, task.sequence.first_query + row / p.group(),
-                            (task.first_kv_head + head) * p.group() + row % p.group());
-        float* to = w.bands[head * w.bands_per_head + row / kRows].q + row % kRows * kBlock;
+        const auto* from = at<const decltype(type)>(p.q, place_of(p, task, head, row));
+        float* to = w.band(head, row).q + row % w.width * kBlock;
         for_blocks(p.head_size, [&](int64_t column, auto span) {
-          store(to + column * kRows, load(from + column, span) * scale);
+          store(to + column * w.width, load(from + column, span) * scale);
         });
       }
     }
-  }
+  });
+}
 
-  static void finish(const AttentionParams& p, const Task& task, const Workspace& w,
-                     const Results& results) {
-    alignas(64) float sums[kMaxHeadSize + kBlock];
-    for (int head = 0; head < task.kv_heads; ++head) {
-      for (int row = 0; row < task.rows; ++row) {
-        const Band& band = w.bands[head * w.bands_per_head + row / kRows];
-        const int lane = row % kRows;
-        for (int column = 0; column < p.value_size; column += kBlock) {
-          const Block x = load(band.sums + column * kRows + lane * kBlock);
-          store(sums + column, kSplitsEvenOdd<T> ? merge_even_odd(x) : x);
-        }
-        const Floats total =
-            across_keys<kRows>(band.total, [](Floats a, Floats b) { return a + b; });
-        results.take(task, task.first_kv_head + head, row, {band.top[lane], total[lane], sums});
+void finish(const AttentionParams& p, const Task& task, const Workspace& w,
+            const Results& results) {
+  alignas(64) float sums[kMaxHeadSize];
+  for (int head = 0; head < task.kv_heads; ++head) {
+    for (int row = 0; row < task.rows; ++row) {
+      const Band& band = w.band(head, row);
+      const int lane = row % w.width;
+      for (int column = 0; column < p.value_size; column += kBlock) {
+        const Block x = load(band.sums + column * w.width + lane * kBlock);
+        store(sums + column, p.dtype == Float::bf16 ? merge_even_odd(x) : x);
       }
+      const Floats total =
+          across_keys(band.total, w.width, [](Floats a, Floats b) { return a + b; });
+      results.take(task, head, row, {band.top[lane], total[lane], sums});
     }
   }
-
-  static void run(const AttentionParams& p, const Task& task, const Workspace& w,
-                  const Results& results) {
-    start(p, task, w);
-    Visible visible[kNarrowRows];
-    for (int row = 0; row < kNarrowRows; ++row) {
-      visible[row] = p.visible(task.sequence, std::min<int64_t>(row, task.rows - 1) / p.group());
-    }
-
-    // A tile's rows of K, its rows of V, and the next tile's of K, each filled up to whole steps.
-    const char* rows[3 * kTileKeys + kStepsAhead * kStep];
-    const auto list = [&](const HeadArray& array, Tile tile, int at, int padded) {
-      locate(p, array, task.batch_index, task.first_kv_head, tile, rows + at);
-      std::fill(rows + at + tile.count, rows + at + padded, rows[at + tile.count - 1]);
-    };
-    const int heads = task.kv_heads, bands = w.bands_per_head;
-    KeySpan span = task.keys;
-    for (Tile tile = span.take(), next; tile.count > 0; tile = next) {
-      next = span.take();
-      const int padded = round_up(tile.count, kStep);
-      list(p.k, tile, 0, padded);
-      list(p.v, tile, padded, padded);
-      list(p.k, {next.first, std::min(next.count, kStepsAhead * kStep)}, 2 * padded,
-           kStepsAhead * kStep);
-
-      const auto step = [&](int at, int head) {
-        for (; head >= heads; head -= heads) at += kStep;
-        return Step{rows + at, head * (at >= padded && at < 2 * padded ? p.v.head : p.k.head)};
-      };
-      for (int key = 0; key < padded; key += kStep) {
-        for (int head = 0; head < heads; ++head) {
-          const Step now = step(key, head), ahead = step(key, head + kStepsAhead);
-          for (int i = head * bands; i < (head + 1) * bands; ++i) {
-            score(w.bands[i], p.head_size, now, ahead, w.bands[i].scores + key * kRows);
-          }
-        }
-      }
-
-      const bool is_masked =
-          padded > tile.count || !sees_all(visible[0], visible[task.rows - 1], tile);
-      for (int band = 0; band < bands; ++band) {
-        LaneMask mask;
-        for (int lane = 0; is_masked && lane < kLanes; ++lane) {
-          mask.set(lane, visible[band * kRows + lane % kRows], tile);
-        }
-        for (int head = 0; head < heads; ++head) {
-          soften(w.bands[head * bands + band], p.value_size, tile.count,
-                 is_masked ? &mask : nullptr);
-        }
-      }
-
-      for (int key = 0; key < padded; key += kStep) {
-        const int count = std::min(kStep, tile.count - key);
-        for (int head = 0; head < heads; ++head) {
-          const Step now = step(padded + key, head), ahead = step(padded + key, head + kStepsAhead);
-          for (int i = head * bands; i < (head + 1) * bands; ++i) {
-            weigh(w.bands[i], p.value_size, w.bands[i].scores + key * kRows, now, ahead, count);
-          }
-        }
-      }
-    }
-    finish(p, task, w, results);
-  }
-};
+}
 
 }  // namespace
 
@@ -272,13 +162,58 @@ int64_t narrow_bytes(const AttentionParams& p, int64_t kv_heads, int64_t rows) {
 void attend_narrow(const AttentionParams& p, const Task& task, const Results& results,
                    Arena arena) {
   const Workspace w(p, task.kv_heads, task.rows, arena);
-  with_type(p.dtype, [&](auto type) {
-    using T = decltype(type);
-    const int rows = band_rows(task.rows);
-    (rows == 1   ? Kernel<T, 1>::run
-     : rows == 2 ? Kernel<T, 2>::run
-                 : Kernel<T, 4>::run)(p, task, w, results);
-  });
+  const Loops loops = loops_for(p.dtype, w.width);
+  const int heads = task.kv_heads, bands = heads * w.bands_per_head;
+  Visible visible[kNarrowRows];
+  for (int row = 0; row < task.rows; ++row)
+    visible[row] = p.visible(task.sequence, row / p.group());
+  start(p, task, w);
+
+  // A tile's rows of K, its rows of V, then the next tile's of K.
+  const char* rows[3 * kTileKeys];
+  KeySpan span = task.keys;
+  Tile tile = span.take(kTileKeys);
+  list_rows(p, task, p.k, tile, rows);
+  while (tile.count > 0) {
+    const Tile next = span.take(kTileKeys);
+    const int padded = round_up(tile.count, kStep), coming = round_up(next.count, kStep);
+    list_rows(p, task, p.v, tile, rows + padded);
+    list_rows(p, task, p.k, next, rows + 2 * padded);
+
+    // Calls work(band, key, step, the step to prefetch) over the tile's K or V.
+    const auto for_steps = [&](int first, const auto& work) {
+      const int last = 2 * padded + coming - kStep;
+      const auto step = [&](int at, int head) {
+        return Step{rows + at, head * (at >= padded && at < 2 * padded ? p.v.head : p.k.head)};
+      };
+      int ahead = first + kStepsAhead / heads * kStep, ahead_head = kStepsAhead % heads;
+      for (int key = 0; key < padded; key += kStep) {
+        Band* band = w.bands;
+        for (int head = 0; head < heads; ++head) {
+          const Step now = step(first + key, head), later = step(std::min(ahead, last), ahead_head);
+          for (int i = 0; i < w.bands_per_head; ++i) work(*band++, key, now, later);
+          if (++ahead_head == heads) ahead_head = 0, ahead += kStep;
+        }
+      }
+    };
+    for_steps(0, [&](const Band& band, int key, Step now, Step later) {
+      loops.score(band.scores + key * w.width, band.q, p.head_size, now, later);
+    });
+    const int unmasked =
+        sees_all(visible[0], visible[task.rows - 1], tile) ? tile.count / kStep * kStep : 0;
+    for (int row = 0; unmasked < padded && row < task.rows; row += w.width) {
+      mask_scores(task, w, visible, row, tile, unmasked);
+    }
+    for (int i = 0; i < bands; ++i) soften(w.bands[i], w, padded);
+    for_steps(padded, [&](const Band& band, int key, Step now, Step later) {
+      const int count = std::min(kStep, tile.count - key);
+      loops.weigh(band.sums, band.scores + key * w.width, p.value_size, now, later, count);
+    });
+
+    std::copy_n(rows + 2 * padded, coming, rows);
+    tile = next;
+  }
+  finish(p, task, w, results);
 }
 
 }  // namespace kp::cpu::KP_ISA

@@ -1,70 +1,22 @@
 // Attention for many rows, bound by arithmetic: prefill, and decode with a large group.
 //
-// Rows lie along the lanes. Both products are then the same loop over broadcast elements of K or V,
-// neither needs a transpose, and the softmax never crosses lanes.
-#include "cpu/attention/softmax.h"
-#include "cpu/simd/output.h"
+// Each tile of K and V is widened to fp32 once, and serves all of the task's panels of rows.
+#include "cpu/attention/wide_loops.h"
 
 namespace kp::cpu::KP_ISA {
 namespace {
 
-// A panel's 4 × 3 accumulators, 3 operands and one broadcast fill the 16 registers of AVX2.
-constexpr int kPanelVectors = 3;
-constexpr int kPanelRows = kPanelVectors * kLanes;
-constexpr int kPrefetchedKeys = 6;
-
-// A matrix of floats whose elements are broadcast. Steps are in elements.
-struct Scalars {
-  const float* data;
-  int64_t outer_step, inner_step;
-};
-
-// c[i] = c[i] · factor + Σ_j a[i][j] · b[j], where c[i] and b[j] are kVectors vectors of rows.
-// Without `factors`, c is only written. It takes `outer` up to a multiple of 8.
-template <int kVectors>
-void multiply(Floats* c, Scalars a, const Floats* b, int outer, int inner, const Floats* factors) {
-  constexpr int kOuter = kVectors == 1 || kLanes == 16 ? 8 : 4;
-  for (int first = 0; first < outer; first += kOuter, c += kOuter * kVectors) {
-    Floats sums[kOuter][kVectors] = {};
-    const float* scalars = a.data + first * a.outer_step;
-#pragma GCC unroll 2
-    for (int j = 0; j < inner; ++j, scalars += a.inner_step) {
-      for (int i = 0; i < kOuter; ++i) {
-        const Floats scalar = splat(scalars[i * a.outer_step]);
-        for (int n = 0; n < kVectors; ++n)
-          sums[i][n] = fma(scalar, b[j * kVectors + n], sums[i][n]);
-      }
-    }
-#pragma GCC unroll 8
-    for (int i = 0; i < kOuter; ++i) {
-#pragma GCC unroll 3
-      for (int n = 0; n < kVectors; ++n) {
-        Floats& to = c[i * kVectors + n];
-        to = factors ? fma(to, factors[n], sums[i][n]) : sums[i][n];
-      }
-    }
-  }
-}
-
-// Up to kPanelRows rows. `q` and `sums` are [column][vector].
-struct Panel {
-  Floats top[kPanelVectors], total[kPanelVectors];
-  Floats *q, *sums;
-  int rows, vectors;
-  Visible visible[kPanelRows];
-
-  float& element(Floats* matrix, int column, int row) const {
-    return reinterpret_cast<float*>(matrix)[column * vectors * kLanes + row];
-  }
-};
+constexpr int kTileKeys = 128;
 
 struct Workspace {
   Workspace(const AttentionParams& p, int64_t rows, Arena& arena)
       : key_step(odd_lines(p.head_size)),
         value_step(odd_lines(p.value_size)),
+        q_columns(round_up(p.head_size, kLanes)),
+        sum_columns(round_up(p.value_size, kLanes)),
         panels(arena.take<Panel>(ceil_div(rows, kPanelRows))),
-        q(arena.take<Floats>(ceil_div(rows, kLanes) * p.head_size)),
-        sums(arena.take<Floats>(ceil_div(rows, kLanes) * p.value_size)),
+        q(arena.take<Floats>(ceil_div(rows, kLanes) * q_columns)),
+        sums(arena.take<Floats>(ceil_div(rows, kLanes) * sum_columns)),
         scores(arena.take<Floats>(kTileKeys * kPanelVectors)),
         keys(arena.take((kTileKeys + 8) * key_step)),
         values(arena.take(kTileKeys * value_step)) {}
@@ -72,89 +24,61 @@ struct Workspace {
   // Rows an odd number of cache lines apart fall in different sets.
   static int64_t odd_lines(int size) { return round_up(size, 32) + 16; }
 
-  const int64_t key_step, value_step;
+  const int64_t key_step, value_step, q_columns, sum_columns;
   Panel* const panels;
   Floats *const q, *const sums, *const scores;
   float *const keys, *const values;
 };
 
-// Widens `count` runs of `size` elements. `runs` goes on with those that are wanted next.
+// Widens `count` runs of `size` elements, to rows `step` apart.
 void widen_runs(Float dtype, float* to, int64_t step, const char* const* runs, int count,
                 int size) {
   with_type(dtype, [&](auto type) {
     using T = decltype(type);
+    Wanted wanted{runs + std::min(count, 6), runs + count, size * static_cast<int>(sizeof(T))};
     for (int i = 0; i < count; ++i) {
-      for (int line = 0; line < size * static_cast<int>(sizeof(T)); line += 64) {
-        prefetch(runs[i + kPrefetchedKeys], line);
-      }
+      wanted.prefetch_one();
       widen(to + i * step, reinterpret_cast<const T*>(runs[i]), size);
     }
   });
 }
 
-// Fills the workspace with the tile's K and V, and says how V lies there.
-Scalars load_tile(const AttentionParams& p, const Task& task, Tile tile, const Workspace& w) {
-  const char* runs[kTileKeys + kMaxHeadSize + kPrefetchedKeys];
-  const char** values = runs + tile.count;
-  const bool is_transposed = p.v_column_stride != size_of(p.dtype);
-  const int value_runs = is_transposed ? p.value_size : tile.count;
-  locate(p, p.k, task.batch_index, task.first_kv_head, tile, runs);
-  locate(p, p.v, task.batch_index, task.first_kv_head, {tile.first, is_transposed ? 1 : tile.count},
-         values);
-  for (int i = 1; is_transposed && i < value_runs; ++i)
-    values[i] = values[0] + i * p.v_column_stride;
-  std::fill_n(values + value_runs, kPrefetchedKeys, values[0]);
+// Where a tile lies: its rows of K, then the runs of V, which are columns if V is transposed.
+class Source {
+ public:
+  Source(const AttentionParams& p, const Task& task)
+      : p_(p), task_(task), is_transposed_(p.v_column_stride != size_of(p.dtype)) {}
 
-  widen_runs(p.dtype, w.keys, w.key_step, runs, tile.count, p.head_size);
-  std::fill_n(w.keys + tile.count * w.key_step, 8 * w.key_step, 0.0f);
-  if (is_transposed) {
-    widen_runs(p.dtype, w.values, kTileKeys, values, value_runs, tile.count);
-    return {w.values, kTileKeys, 1};
-  }
-  widen_runs(p.dtype, w.values, w.value_step, values, value_runs, p.value_size);
-  return {w.values, 1, w.value_step};
-}
-
-void mask_scores(const Panel& panel, Tile tile, Floats* scores) {
-  for (int n = 0; n < panel.vectors; ++n) {
-    LaneMask mask;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      mask.set(lane, panel.visible[std::min(n * kLanes + lane, panel.rows - 1)], tile);
+  Wanted find(Tile tile) {
+    keys_ = tile.count;
+    value_runs_ = is_transposed_ && keys_ ? p_.value_size : keys_;
+    const char** values = runs_ + keys_;
+    locate(p_, task_, p_.k, tile, runs_);
+    locate(p_, task_, p_.v, {tile.first, is_transposed_ ? std::min(keys_, 1) : keys_}, values);
+    for (int i = 1; is_transposed_ && i < value_runs_; ++i) {
+      values[i] = values[0] + i * p_.v_column_stride;
     }
-    for (int key = 0; key < tile.count; ++key) {
-      Floats& score = scores[key * panel.vectors + n];
-      score = mask.apply(score, Ints{} + key);
-    }
-  }
-}
-
-template <int kVectors>
-void absorb(const AttentionParams& p, Panel& panel, Tile tile, Scalars keys, Scalars values,
-            Floats* scores) {
-  multiply<kVectors>(scores, keys, panel.q, tile.count, p.head_size, nullptr);
-  if (!sees_all(panel.visible[0], panel.visible[panel.rows - 1], tile)) {
-    mask_scores(panel, tile, scores);
+    const int longest = std::max(p_.head_size, is_transposed_ ? keys_ : p_.value_size);
+    return {runs_, values + value_runs_, longest * static_cast<int>(size_of(p_.dtype))};
   }
 
-  Floats top[kVectors], shift[kVectors], total[kVectors] = {}, factors[kVectors];
-  std::copy_n(panel.top, kVectors, top);
-  for (int key = 0; key < tile.count; ++key) {
-    for (int n = 0; n < kVectors; ++n) top[n] = max(scores[key * kVectors + n], top[n]);
+  // Fills the workspace with the tile that was last found, and says how V lies there.
+  Scalars load(const Workspace& w) const {
+    widen_runs(p_.dtype, w.keys, w.key_step, runs_, keys_, p_.head_size);
+    std::fill_n(w.keys + keys_ * w.key_step, 8 * w.key_step, 0.0f);  // a product runs on this far
+    const int64_t step = is_transposed_ ? kTileKeys : w.value_step;
+    widen_runs(p_.dtype, w.values, step, runs_ + keys_, value_runs_,
+               is_transposed_ ? keys_ : p_.value_size);
+    return is_transposed_ ? Scalars{w.values, step, 1} : Scalars{w.values, 1, step};
   }
-  for (int n = 0; n < kVectors; ++n) shift[n] = shift_for(top[n]);
-  for (int key = 0; key < tile.count; ++key) {
-    for (int n = 0; n < kVectors; ++n) {
-      Floats& score = scores[key * kVectors + n];
-      total[n] += score = exp2_bounded(score - shift[n]);
-    }
-  }
-  for (int n = 0; n < kVectors; ++n) {
-    factors[n] = exp2_bounded(panel.top[n] - shift[n]);
-    panel.total[n] = fma(panel.total[n], factors[n], total[n]);
-    panel.top[n] = top[n];
-  }
-  multiply<kVectors>(panel.sums, values, scores, p.value_size, tile.count, factors);
-}
+
+ private:
+  const AttentionParams& p_;
+  const Task& task_;
+  const bool is_transposed_;
+  int keys_ = 0, value_runs_ = 0;
+  const char* runs_[kTileKeys + kMaxHeadSize];
+};
 
 // The part of a tile from the first key that the panel sees to the last.
 Tile trimmed(Tile tile, const Panel& panel) {
@@ -168,25 +92,25 @@ void start_panel(const AttentionParams& p, const Task& task, const Workspace& w,
   Panel& panel = w.panels[index];
   panel.rows = std::min<int>(task.rows - index * kPanelRows, kPanelRows);
   panel.vectors = ceil_div(panel.rows, kLanes);
-  panel.q = w.q + index * kPanelVectors * p.head_size;
-  panel.sums = w.sums + index * kPanelVectors * p.value_size;
+  panel.q = w.q + index * kPanelVectors * w.q_columns;
+  panel.sums = w.sums + index * kPanelVectors * w.sum_columns;
   std::fill_n(panel.top, kPanelVectors, splat(kMinusInfinity));
   std::fill_n(panel.total, kPanelVectors, Floats{});
-  std::fill_n(panel.sums, panel.vectors * p.value_size, Floats{});
-  std::fill_n(panel.q, panel.vectors * p.head_size, Floats{});
+  std::fill_n(panel.sums, panel.vectors * w.sum_columns, Floats{});
 
-  const char* rows[kPanelRows + kPrefetchedKeys] = {};
+  const char* rows[kPanelRows];
   for (int i = 0; i < panel.rows; ++i) {
-    const int64_t row = task.first_row + index * kPanelRows + i, query = row / p.group();
-    const int64_t head = task.first_kv_head * p.group() + row % p.group();
-    panel.visible[i] = p.visible(task.sequence, query);
-    rows[i] = p.q.at<const char>(task.batch_index, task.sequence.first_query + query, head);
+    const Place place = place_of(p, task, 0, index * kPanelRows + i);
+    panel.visible[i] = p.visible(task.sequence, place.token - task.sequence.first_query);
+    rows[i] = at<const char>(p.q, place);
   }
-  widen_runs(p.dtype, w.keys, w.key_step, rows, panel.rows, p.head_size);
-  const float scale = p.scale * kLog2E;
-  for (int column = 0; column < p.head_size; ++column) {
-    for (int i = 0; i < panel.rows; ++i) {
-      panel.element(panel.q, column, i) = w.keys[i * w.key_step + column] * scale;
+  const int lanes = panel.vectors * kLanes;
+  std::fill(rows + panel.rows, rows + lanes, rows[panel.rows - 1]);
+  widen_runs(p.dtype, w.keys, w.key_step, rows, lanes, p.head_size);
+  for (int n = 0; n < panel.vectors; ++n) {
+    for (int column = 0; column < p.head_size; column += kLanes) {
+      transpose(reinterpret_cast<float*>(panel.q + column * panel.vectors + n), lanes,
+                w.keys + n * kLanes * w.key_step + column, w.key_step, p.scale * kLog2E);
     }
   }
 }
@@ -194,14 +118,17 @@ void start_panel(const AttentionParams& p, const Task& task, const Workspace& w,
 void finish_panel(const AttentionParams& p, const Task& task, const Workspace& w, int index,
                   const Results& results) {
   const Panel& panel = w.panels[index];
-  std::fill_n(w.values, w.value_step, 0.0f);
-  for (int i = 0; i < panel.rows; ++i) {
-    for (int column = 0; column < p.value_size; ++column) {
-      w.values[column] = panel.element(panel.sums, column, i);
+  for (int n = 0; n < panel.vectors; ++n) {
+    for (int column = 0; column < p.value_size; column += kLanes) {
+      transpose(w.values + column, w.value_step,
+                reinterpret_cast<float*>(panel.sums + column * panel.vectors + n),
+                panel.vectors * kLanes, 1);
     }
-    const int n = i / kLanes, lane = i % kLanes;
-    results.take(task, task.first_kv_head, task.first_row + index * kPanelRows + i,
-                 {panel.top[n][lane], panel.total[n][lane], w.values});
+    for (int lane = 0; lane < std::min(kLanes, panel.rows - n * kLanes); ++lane) {
+      const RowState state{panel.top[n][lane], panel.total[n][lane],
+                           w.values + lane * w.value_step};
+      results.take(task, 0, index * kPanelRows + n * kLanes + lane, state);
+    }
   }
 }
 
@@ -219,8 +146,13 @@ void attend_wide(const AttentionParams& p, const Task& task, const Results& resu
   for (int index = 0; index < panels; ++index) start_panel(p, task, w, index);
 
   KeySpan span = task.keys;
-  for (Tile tile = span.take(); tile.count > 0; tile = span.take()) {
-    const Scalars all_values = load_tile(p, task, tile, w);
+  Source source(p, task);
+  Tile tile = span.take(kTileKeys);
+  source.find(tile);
+  for (Tile next; tile.count > 0; tile = next) {
+    const Scalars all_values = source.load(w);
+    next = span.take(kTileKeys);
+    Wanted wanted = source.find(next);
     for (Panel* panel = w.panels; panel < w.panels + panels; ++panel) {
       const Tile part = trimmed(tile, *panel);
       if (part.count == 0) continue;
@@ -229,7 +161,7 @@ void attend_wide(const AttentionParams& p, const Task& task, const Results& resu
       Scalars values = all_values;
       values.data += skipped * values.inner_step;
       constexpr decltype(&absorb<1>) kByWidth[] = {absorb<1>, absorb<2>, absorb<3>};
-      kByWidth[panel->vectors - 1](p, *panel, part, keys, values, w.scores);
+      kByWidth[panel->vectors - 1](p, *panel, part, keys, values, w.scores, wanted);
     }
   }
   for (int index = 0; index < panels; ++index) finish_panel(p, task, w, index, results);

@@ -50,6 +50,14 @@ KP_INLINE void store_vector(void* address, Vector vector) {
 
 KP_INLINE Floats splat(float value) { return value - Floats{}; }
 
+// Keeps a loaded vector in a register. GCC would rather load it again for each of its uses.
+KP_INLINE Floats in_register(Floats x) {
+#if defined(__AVX512F__) || (defined(__AVX2__) && KP_LANES == 8)
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
 // Lane i of the result is lane Pick::lane(i) of a followed by b.
 template <typename Pick, typename Vector, int... kLane>
 KP_INLINE Vector shuffle(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
