@@ -14,6 +14,8 @@ from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
 
 
 class _AnyAttention(Spec):
+    sizes = ("keys", "group")
+
     def cases_for(self, model: Model) -> Iterator[Case]:
         return of_model(self, model)
 

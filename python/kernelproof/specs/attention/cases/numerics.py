@@ -53,6 +53,7 @@ def sums(spec: Spec) -> Iterator[Case]:
         yield spec.case("bias", dtype, (1, 80, 4, 64), "bias", keys=96, data="normal")
         yield offset("bias-offset", dtype, (1, 80, 4, 64), "bias", keys=96, group=2)
         yield offset("bias-decode", dtype, (9, 1, 32, 64), "bias", keys=40, group=8)
-    for dtype, keys in ((BF16, 8200), (FP16, 2100), (FP32, 600)):
+    for dtype, keys in ((BF16, 8200), (FP16, 4000), (FP32, 600)):
         yield offset("offset-decode", dtype, (1, 8, 1, 64), "numerics", "splits", keys=keys)
-    yield offset("offset-prefill", BF16, (1, 33, 1, 64), "numerics", keys=4100, mask="causal")
+    for dtype in (FP16, BF16):
+        yield offset("offset-prefill", dtype, (1, 17, 1, 64), "numerics", keys=4100, mask="causal")

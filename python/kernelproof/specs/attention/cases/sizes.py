@@ -25,7 +25,7 @@ def _around(*edges: int) -> list[int]:
 def key_counts(spec: Spec) -> Iterator[Case]:
     """Most use no option, and so suit every kernel and test program."""
     short = (*_around(128, 256, 64, 32, 16), 1, 7, 200, 300, 384)
-    long = (4097, *_around(512, 1024), 777, 1500, 2049, 3000, 4096, 6007, 8193)
+    long = (4097, *_around(512, 1024), 777, 1500, 2049, 3000, 4096, 8193)
     queries = itertools.cycle((1, 2, 4, 8))
     yield spec.case("keys-16385", FP16, (1, 1, 8, 64), "splits", "decode", keys=16_385, group=8)
     for few, many in itertools.zip_longest(short, long):
@@ -39,6 +39,8 @@ def key_counts(spec: Spec) -> Iterator[Case]:
         (1, 15, 31, 33, 63, 64, 65, 127, 128, 129, 257), half_dtypes(), strict=False
     ):
         yield spec.case(f"prefill-keys-{keys}", dtype, (1, 20, 1, 64), "edges", keys=keys)
+    for keys in (4500, 6100, 7300, 10_000, 33_000):  # small heads keep these cheap
+        yield spec.case(f"keys-{keys}", FP16, (1, 2, 1, 16), "splits", "decode", keys=keys)
     yield spec.case("prefill-splits", BF16, (1, 20, 2, 64), "splits", keys=1100, group=2, lse=True)
 
 
@@ -47,6 +49,8 @@ def query_counts(spec: Spec) -> Iterator[Case]:
     for queries, dtype in zip(counts, half_dtypes(), strict=False):
         shape = (1, queries, 1 + (queries < 100), 128 if queries % 2 and queries < 50 else 64)
         yield spec.case(f"queries-{queries}", dtype, shape, "edges", keys=queries, mask="causal")
+    yield spec.case("queries-520", FP16, (1, 520, 1, 16), "edges", keys=520, mask="causal")
+    yield spec.case("queries-4100", BF16, (1, 4100, 1, 16), "edges", keys=9)
 
 
 def ragged(spec: Spec) -> Iterator[Case]:
