@@ -4,6 +4,7 @@ python examples/long_context.py --context 4000 --tokens 128
 """
 
 import argparse
+import inspect
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,10 +18,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 def transformers_tokens(model: torch.nn.Module, prompt: list[int]) -> Iterator[list[int]]:
     """The loop of `generate`, without its bookkeeping."""
     tokens, cache = torch.tensor([prompt]), None
+    keyword = (
+        "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    )
     while True:
         with torch.inference_mode():
-            step = model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
-        tokens, cache = step.logits.argmax(-1), step.past_key_values
+            step = model(tokens, **{keyword: cache}, use_cache=True, logits_to_keep=1)
+        tokens, cache = step.logits.argmax(-1), step[keyword]
         yield tokens[0].tolist()
 
 

@@ -139,5 +139,5 @@ class Contest:
         workload = self.workload
         return Result(
             *(workload.case.name, workload.shape, threads, workload.work * workload.tiles),
-            *(workload.limit, Goal(), entries),
+            *(workload.limit, Goal(), entries, workload.cold),
         )

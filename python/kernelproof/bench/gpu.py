@@ -47,8 +47,8 @@ class GpuStation(Station):
         self.copy_bytes = max(COLD_CACHES * self.cache_bytes, 1 << 30)
 
     def _torch(self) -> Any:
-        torch = importlib.import_module("torch")
-        if self._runtime.simulator or not torch.cuda.is_available():
+        torch = None if self._runtime.simulator else importlib.import_module("torch")
+        if torch is None or not torch.cuda.is_available():
             raise ImportError("the installed torch cannot use this device")
         torch.cuda.set_device(self.device.index)
         return torch

@@ -40,7 +40,16 @@ class Result:
     limit: str | None
     goal: Goal
     entries: dict[str, Entry]
+    cold: bool  # whether its arrays were kept out of the cache
     limit_rate: float | None = None  # work a second, measured in turns with the entries
+
+    @property
+    def label(self) -> str:
+        return self.name.rpartition("/")[0]
+
+    @property
+    def dtype(self) -> str:
+        return self.name.rpartition("/")[2]
 
     @property
     def ours(self) -> Entry:
@@ -61,6 +70,12 @@ class Result:
         timed = [(e.seconds, name) for name, e in self.entries.items() if e.seconds]
         return min(((s, n) for s, n in timed if n not in (OURS, OLDER)), default=(0, None))[1]
 
+    @property
+    def marked_peer(self) -> str:
+        """The best peer's name, with a star if its values were wrong."""
+        name = self.best_peer
+        return "-" if name is None else name + "*" * (self.entries[name].status != "GREEN")
+
     def missed(self) -> list[str]:
         """The goals that were measured and not reached."""
         share, ratio, seconds = self.of_limit(), self.over(self.best_peer), self.ours.seconds
@@ -78,6 +93,10 @@ class Result:
 class Report:
     machine: dict[str, Any]
     results: list[Result]
+
+    @property
+    def is_timed(self) -> bool:
+        return self.machine.get("ran_on") == "hardware"
 
     def write(self, path: Path) -> None:
         rows = [
@@ -104,13 +123,20 @@ class Report:
             return cls(dict(data["machine"]), [_result(row) for row in data["results"]])
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from error
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        except (
+            ValueError,
+            KeyError,
+            TypeError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+        ) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
             raise UsageError(f"{path} is not a report of kernelproof bench: {cause}") from error
 
 
 def _positive(value: Any) -> float | None:
-    if value is not None and not 1e-30 < float(value) < 1e30:
+    if value is not None and not 1e-30 < value < 1e30:
         raise ValueError(f"{value!r} is not a time or a rate")
     return value and float(value)
 
@@ -127,8 +153,9 @@ def _result(row: dict[str, Any]) -> Result:
         raise KeyError(OURS)
     return Result(
         *(str(row["name"]), [int(size) for size in row["shape"]], int(row["threads"])),
-        *(int(row["work"]), row["limit"] and str(row["limit"])),
+        *(int(_positive(row["work"]) or 0), row["limit"] and str(row["limit"])),
         Goal(**{name: float(value) for name, value in row["goal"].items()}),
         entries,
+        bool(row["cold"]),
         _positive(row["limit_rate"]),
     )

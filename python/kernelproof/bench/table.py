@@ -21,11 +21,6 @@ def _times(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.2f}x"
 
 
-def _peer(result: Result) -> str:
-    name = result.best_peer
-    return "-" if name is None else name + "*" * (result.entries[name].status != "GREEN")
-
-
 def _timed_line(result: Result) -> dict[str, str]:
     share, ours, missed = result.of_limit(), result.ours, result.missed()
     line = {
@@ -36,7 +31,7 @@ def _timed_line(result: Result) -> dict[str, str]:
         if result.limit_rate
         else "-",
         "of limit": "-" if share is None else f"{share:.2f}",
-        "best peer": _peer(result),
+        "best peer": result.marked_peer,
         "over it": _times(result.over(result.best_peer)),
     }
     if OLDER in result.entries:
@@ -59,10 +54,9 @@ def _counted_line(result: Result) -> dict[str, str]:
 
 def summary(report: Report) -> str:
     machine = report.machine
-    is_timed = machine.get("ran_on") == "hardware"
     lines = [
         {"workload": result.name, "shape": "x".join(map(str, result.shape))}
-        | (_timed_line(result) if is_timed else _counted_line(result))
+        | (_timed_line(result) if report.is_timed else _counted_line(result))
         for result in report.results
     ]
     header = list(dict.fromkeys(column for line in lines for column in line))

@@ -8,7 +8,9 @@ import argparse
 from pathlib import Path
 
 from kernelproof.bench import peers
+from kernelproof.bench.chart import draw
 from kernelproof.bench.families import all_workloads
+from kernelproof.bench.markdown import page_around, tables
 from kernelproof.bench.results import Report, Result
 from kernelproof.bench.session import Plan, run_plan
 from kernelproof.bench.table import duration, summary
@@ -16,7 +18,7 @@ from kernelproof.cli import _arguments
 from kernelproof.cli._subjects import subjects_of
 from kernelproof.dtypes import FLOATS
 from kernelproof.errors import UsageError
-from kernelproof.files import check_writable
+from kernelproof.files import check_writable, write_whole
 from kernelproof.impls.staged import StagedModules
 
 _DTYPES = {dtype.name: dtype for dtype in FLOATS}
@@ -34,29 +36,68 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seconds", type=positive, default=0.2, metavar="S", help="for each contender (0.2)")
     add("--against", type=path, metavar="DIR", help="an older staged build to compare with")
     add("--json", type=path, metavar="F", help="default: reports/bench-<backend>.json")
+    add("--chart", type=path, metavar="F", help="an SVG (default: beside the JSON)")
+    add("--markdown", type=path, metavar="F", help="write the tables, or renew those in this page")
+    add("--from", type=path, dest="source", metavar="F", help="show this JSON, and measure nothing")
 
 
 def run(args: argparse.Namespace) -> int:
-    plan = _plan(args)
+    if args.source:
+        _check_paths(args.source, args.chart, args.markdown)
+        report = Report.read(args.source)
+        _show(report, args.chart, args.markdown)
+    else:
+        report = _measure(args)
+    statuses = {result.ours.status for result in report.results}
+    return 0 if "GREEN" in statuses and statuses <= {"GREEN", "SKIPPED"} else 1
+
+
+def _measure(args: argparse.Namespace) -> Report:
+    plan, report = _plan(args), Report({}, [])
     json_path = args.json or Path(f"reports/bench-{plan.subject.backend}.json")
+    chart = args.chart or (json_path.with_suffix(".svg") if json_path.suffix == ".json" else None)
     check_writable(json_path)
-    report = Report({}, [])
+    _check_paths(json_path, chart, args.markdown)
     try:
         for answer in run_plan(plan):
             if isinstance(answer, Result):
                 report.results.append(answer)
-                print(
-                    f"{answer.name}: {answer.ours.status} {duration(answer.ours.seconds)}",
-                    flush=True,
-                )
+                took = f" {duration(answer.ours.seconds)}" if answer.ours.seconds else ""
+                print(f"{answer.name}: {answer.ours.status}{took}", flush=True)
             else:
                 report.machine = answer
     finally:  # what was measured before a crash or an interrupt is kept
         if report.results:
             report.write(json_path)
-            print(f"\n{summary(report)}\nWrote {json_path}")
-    statuses = {result.ours.status for result in report.results}
-    return 0 if "GREEN" in statuses and statuses <= {"GREEN", "SKIPPED"} else 1
+            print()
+            _show(report, chart, args.markdown)
+            print(f"Wrote {json_path}")
+    return report
+
+
+def _check_paths(json_path: Path, chart: Path | None, markdown: Path | None) -> None:
+    outputs = [path for path in (chart, markdown) if path]
+    if len({path.resolve() for path in (json_path, *outputs)}) <= len(outputs):
+        raise UsageError("the JSON, --chart and --markdown each need a file of their own")
+    for path in outputs:
+        check_writable(path)
+    if markdown:
+        page_around(markdown)
+
+
+def _show(report: Report, chart: Path | None, markdown: Path | None) -> None:
+    print(summary(report))
+    if chart and (drawing := draw(report)):
+        write_whole(chart, drawing)
+        print(f"Wrote {chart}")
+    elif chart and report.is_timed:
+        print("No chart: it shows the large workloads that ran beside a limit or a peer.")
+    if markdown and report.is_timed:
+        before, after = page_around(markdown)
+        write_whole(markdown, before + tables(report) + after)
+        print(f"Wrote {markdown}")
+    if not report.is_timed:
+        print("A simulator gives counts and no times, so there is no chart and no Markdown.")
 
 
 def _among(flag: str, given: list[str], known: list[str]) -> list[str]:

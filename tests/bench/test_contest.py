@@ -1,0 +1,98 @@
+"""What a contest makes of contenders that are wrong, and how it takes its samples."""
+
+import itertools
+from dataclasses import replace
+
+import pytest
+
+from kernelproof.bench import peers
+from kernelproof.bench.contest import Contest
+from kernelproof.bench.families import all_workloads
+from kernelproof.bench.host import HostStation
+from kernelproof.bench.timing import interleave
+from kernelproof.dtypes import BF16
+from kernelproof.impls.cpu import CpuModules
+from kernelproof.prebuilt.find import find_target
+
+
+class NumpyStation(HostStation):
+    """Has a cache of 1 MiB, and leaves this process's allocator and threads alone."""
+
+    def __init__(self, impl):
+        self.device, self.cache_bytes, self.thread_counts = impl.device, 1 << 20, [1]
+
+    use_threads = yardstick = staticmethod(lambda *args: None)
+    for_us = for_peers = staticmethod(lambda value: value)
+
+
+@pytest.fixture(scope="module")
+def impl():
+    return CpuModules(find_target("cpu")).open(0)
+
+
+def contest(impl, name, scale, **contenders):
+    workload = next(w for w in all_workloads([BF16], scale) if w.case.name == name)
+    workload = replace(workload, peers={n: peers.eager(f) for n, f in contenders.items()})
+    (result,) = Contest(workload, NumpyStation(impl), {"kernelproof": impl}, [*contenders]).time(0)
+    return result
+
+
+def test_wrong_peers_are_timed_and_marked_and_broken_ones_are_not_timed(impl):
+    right = impl.functions["rms_norm"]
+
+    def absent(*args):
+        raise NotImplementedError("not on this device")
+
+    result = contest(
+        *(impl, "rms_norm/prefill/bf16", 1 / 16),
+        right=right,
+        idle=lambda *args: None,  # it follows a right one, whose output must not count for it
+        short=lambda out, x, *rest: right(out[:-1], x[:-1], *rest),
+        broken=lambda *args: 1 / 0,
+        absent=absent,
+    )
+    assert {name: (e.status, bool(e.seconds)) for name, e in result.entries.items()} == {
+        "kernelproof": ("GREEN", True),
+        "right": ("GREEN", True),
+        "idle": ("DRIFT", True),
+        "short": ("DRIFT", True),
+        "broken": ("LAUNCH_FAIL", False),
+        "absent": ("SKIPPED", False),
+    }
+    assert result.entries["short"].detail.startswith("in tile 1, output[255, ")
+    assert result.shape == [512, 4096]
+    assert result.work == 512 * 4096 * 2 * 2
+
+
+@pytest.mark.parametrize("op", ["reshape_paged_cache", "moe_combine_result", "rotary_embedding"])
+def test_an_enlarged_call_is_still_right(impl, op):
+    result = contest(impl, f"{op}/prefill/bf16", 1 / 8)
+    assert result.ours.status == "GREEN"
+    assert result.shape[0] >= 512
+
+
+def test_cold_arrays_come_round_only_after_four_caches(impl):
+    addresses = set()
+    contest(
+        impl, "rms_norm/prefill/bf16", 1 / 512, spy=lambda out, *a: addresses.add(out.ctypes.data)
+    )
+    assert len(addresses) in (16, 17)  # of 16 rows of 8 KiB, read and written
+    addresses.clear()
+    contest(impl, "rms_norm/decode/bf16", 1, spy=lambda out, *a: addresses.add(out.ctypes.data))
+    assert len(addresses) == 1
+
+
+def test_contenders_take_turns_and_a_slow_one_stops_early():
+    log = []
+
+    def stopwatch(name, seconds):
+        return lambda first, count: log.append((name, first, count)) or seconds * count
+
+    costs = {"quick": 2**-17, "middling": 2**-8, "slow": 1.0}
+    samples = interleave({name: stopwatch(name, cost) for name, cost in costs.items()}, 0.1)
+    assert samples == {"quick": [2**-17] * 21, "middling": [2**-8] * 21, "slow": [1.0] * 3}
+    timed = log[-45:]
+    assert {name for name, _, _ in timed[:3]} == set(costs)
+    assert len({timed[3 * round][0] for round in range(3)}) == 3  # each goes first once
+    assert {count for name, _, count in timed if name == "quick"} == {132}
+    assert all(a[1] + a[2] == b[1] for a, b in itertools.pairwise(log))
