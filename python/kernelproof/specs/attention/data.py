@@ -88,11 +88,12 @@ def _probing(d: Draft) -> None:
         crowd[queries] - rivals + at_tile_edge + rng.uniform(0.5, 1.5, len(keys)),
     )
 
-    # A spike in one column makes the key stand out even among hundreds of rivals.
-    spikes = kinds.factors(rng, (len(keys),)) * np.clip(np.exp(rivals) / 16, 8, d.v.shape[-1])
-    d.v[keys, heads // d.group, rng.integers(d.v.shape[-1], size=len(keys))] = d.dtype.encode(
-        spikes
-    )
+    # A spike in one column makes the key stand out even among hundreds of rivals. The first and
+    # last keys get none: they will weigh enough to drown a column.
+    inner, size = keys[1:-1], d.v.shape[-1]
+    spikes = rng.uniform(1, 2, len(inner)) * rng.choice([-1, 1], len(inner))
+    at = inner, heads[1:-1] // d.group, rng.integers(size, size=len(inner))
+    d.v[at] = d.dtype.encode(spikes * np.clip(np.exp(rivals) / 16, 6, size))
 
     for queries, keys in _mask_edges(d):
         heads = np.tile(np.arange(kv_heads) * d.group, len(keys))
@@ -132,9 +133,21 @@ def _dominant(d: Draft) -> None:
 
 
 def _offset(d: Draft) -> None:
-    """Values that do not cancel, so that a sum in 16 bits stalls."""
+    """Values that do not cancel, so that the errors of a sum in 16 bits add up."""
     means = kinds.factors(d.rng, d.v.shape[1:]) * 4
     d.v[...] = d.dtype.encode(d.dtype.decode(d.v) + means)
+
+
+def _stalling(d: Draft) -> None:
+    """Behind the first and last keys, a whole tile adds less than a sum in 16 bits can notice.
+
+    The tile for which that just holds runs from one key to 512, by the row.
+    """
+    _offset(d)
+    d.multiply(d.q, 0.25)
+    d.multiply(d.v[1:-1], -1)
+    is_end = np.isin(np.arange(len(d.k)), (0, len(d.k) - 1))
+    d.add_to_scores(np.log(d.per_row(1, 512) / d.dtype.unit_roundoff), is_end)
 
 
 def _wide_range(d: Draft) -> None:
@@ -176,6 +189,7 @@ KINDS: dict[str, Callable[[Draft], None]] = {
     "sharp": _sharp,
     "dominant": _dominant,
     "offset": _offset,
+    "stalling": _stalling,
     "wide-range": _wide_range,
     "level": _level,
     "non-finite": _non_finite,

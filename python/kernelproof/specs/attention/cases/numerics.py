@@ -48,12 +48,12 @@ def scores(spec: Spec, every_dtype: bool) -> Iterator[Case]:
 
 def sums(spec: Spec) -> Iterator[Case]:
     """Enough rows for the test of bias, and enough keys for a sum in 16 bits to go astray."""
-    offset = partial(spec.case, data="offset")
+    offset, stalling = partial(spec.case, data="offset"), partial(spec.case, data="stalling")
     for dtype in (FP16, BF16):
+        yield stalling("stalling-decode", dtype, (1, 8, 2, 64), "numerics", keys=1000)
         yield spec.case("bias", dtype, (1, 80, 4, 64), "bias", keys=96, data="normal")
         yield offset("bias-offset", dtype, (1, 80, 4, 64), "bias", keys=96, group=2)
         yield offset("bias-decode", dtype, (9, 1, 32, 64), "bias", keys=40, group=8)
-    for dtype, keys in ((BF16, 8200), (FP16, 4000), (FP32, 600)):
+        yield stalling("stalling-prefill", dtype, (1, 33, 1, 64), "numerics", keys=2000)
+    for dtype, keys in ((BF16, 8200), (FP16, 2100), (FP32, 600)):
         yield offset("offset-decode", dtype, (1, 8, 1, 64), "numerics", "splits", keys=keys)
-    for dtype in (FP16, BF16):
-        yield offset("offset-prefill", dtype, (1, 17, 1, 64), "numerics", keys=4100, mask="causal")

@@ -27,7 +27,7 @@ def key_counts(spec: Spec) -> Iterator[Case]:
     short = (*_around(128, 256, 64, 32, 16), 1, 7, 200, 300, 384)
     long = (4097, *_around(512, 1024), 777, 1500, 2049, 3000, 4096, 8193)
     queries = itertools.cycle((1, 2, 4, 8))
-    yield spec.case("keys-16385", FP16, (1, 1, 8, 64), "splits", "decode", keys=16_385, group=8)
+    yield spec.case("keys-16385", FP16, (1, 1, 16, 64), "splits", "decode", keys=16_385, group=16)
     for few, many in itertools.zip_longest(short, long):
         tags = ["edges", "decode", *[SETTINGS] * (few == 33)]
         yield spec.case(f"keys-{few}", FP16, (1, next(queries), 2, 64), *tags, keys=few)
