@@ -1,10 +1,12 @@
 """`kernelproof mutants`: one seed of all of it, and that it can fail."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 from kernelproof.run.mutation.cuda_bugs import EDITS
+from kernelproof.run.mutation.cuda_build import number_of, plant
 from kernelproof.specs import all_specs
 from verifier.tools import write
 
@@ -22,6 +24,12 @@ def test_every_bug_is_caught_and_every_variant_accepted(cli):
         assert 0 < sum(row["failed_by"][rule] for row in bugs) < len(bugs) / 2
     if sum(row["in_cuda"] for row in bugs) < len(EDITS):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(run.out.splitlines()[-1])
+
+
+def test_the_cuda_source_still_has_the_place_of_each_bug(tmp_path):
+    planted = plant(Path(__file__).parents[2], EDITS, tmp_path)
+    for edit in EDITS:
+        assert f"planted_bug == {number_of(edit)})" in (planted / edit.file).read_text("utf-8")
 
 
 def test_a_missed_bug_a_false_alarm_and_a_bug_that_only_raises_all_fail(cli):

@@ -31,6 +31,7 @@ def _unless(op: str, name: str, file: str, before: str, statement: str) -> Edit:
 _NORM, _GATE, _ROPE = "kernels/norm.cu", "kernels/activation.cu", "kernels/rope.cu"
 _TOPK, _SORT, _COMBINE = (f"kernels/moe_{name}.cu" for name in ("topk", "index", "combine"))
 _CACHE = "kernels/cache.cu"
+_TILED, _SOFTMAX = "attention/tiled.h", "attention/softmax.h"
 _MEAN = "squares / static_cast<float>(p.width)"
 
 EDITS = (
@@ -137,5 +138,10 @@ EDITS = (
         "sums[i] = fmaf(rows[j][i], weights[j], sums[i]);",
         "sums[i] = fmaf(rows[j][i], weights[j], BUG ? Half::low(Half::pair(sums[i], 0))"
         " : sums[i]);",
+    ),
+    _unless("attention", "uses V before its copy has landed", _TILED, "", "v_copy.finish();"),
+    _unless("attention", "does not rescale the sum", _SOFTMAX, "", "sum *= factor;"),
+    _either(
+        "attention", "subtracts -inf from -inf", _SOFTMAX, "max == -kInfinity ? 0 : max", "max"
     ),
 )

@@ -1,6 +1,7 @@
 """Compiles a copy of the CUDA source with every planted bug in it, as one library."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -17,8 +18,13 @@ from kernelproof.run.mutation.cuda_bugs import EDITS, Edit
 
 _BINDINGS = "build/bindings/libbindings.a"
 
-# The bugs are tried in fp16 alone, which takes a third of the time to compile.
-_ONLY_FP16 = (("return body(float{});", "return;"), ("return body(BFloat{});", "return;"))
+# The bugs are tried in fp16 alone, with one head size on matrix instructions. Leaving out the
+# other instantiations takes most of the time to compile.
+_LEFT_OUT = {
+    "elements.h": r"(?<=return) body\((float|BFloat)\{\}\)",
+    "attention/tiled.h": r"if \(is\((?!64, 64).*",
+    "kernels/attention.cu": r"if \(p.dtype == Float::bf16\).*",
+}
 
 _PRELUDE = """
 #include <cuda_runtime.h>
@@ -46,7 +52,7 @@ def number_of(edit: Edit) -> int:
 
 def family_of(op: str, root: Path) -> str:
     bindings = (root / "csrc/bindings").glob("xllm_*.cpp")
-    return next(path.stem[5:] for path in bindings if f'"{op}"' in path.read_text())
+    return next(path.stem[5:] for path in bindings if f'"{op}"' in path.read_text("utf-8"))
 
 
 @cache
@@ -69,16 +75,23 @@ def built_checkout() -> Path:
     return root
 
 
+def plant(root: Path, edits: Sequence[Edit], folder: Path) -> Path:
+    """A copy of csrc/gpu that holds the bugs."""
+    without_bf16 = shutil.ignore_patterns("*_bf16.cu")
+    gpu = Path(shutil.copytree(root / "csrc/gpu", folder / "gpu", ignore=without_bf16))
+    for file, pattern in _LEFT_OUT.items():
+        (gpu / file).write_text(re.sub(pattern, "", (gpu / file).read_text("utf-8")), "utf-8")
+    for edit in edits:
+        wrong = edit.wrong.replace("BUG", f"(planted_bug == {number_of(edit)})")
+        _replace(gpu / edit.file, edit.right, wrong)
+    return gpu
+
+
 def build(root: Path, edits: Sequence[Edit], folder: Path) -> Path:
     """PTX only, since the simulator runs it."""
     nvcc = _settings()["KP_GPU_COMPILER"]
     flags = _settings()["KP_GPU_FLAGS"].split(";")[2:]  # without the machine code
-    gpu = Path(shutil.copytree(root / "csrc/gpu", folder / "gpu"))
-    for right, narrower in _ONLY_FP16:
-        _replace(gpu / "elements.h", right, narrower)
-    for edit in edits:
-        wrong = edit.wrong.replace("BUG", f"(planted_bug == {number_of(edit)})")
-        _replace(gpu / edit.file, edit.right, wrong)
+    gpu = plant(root, edits, folder)
     (folder / "prelude.h").write_text(_PRELUDE)
 
     families = sorted({family_of(edit.op, root) for edit in edits})
@@ -97,13 +110,13 @@ def build(root: Path, edits: Sequence[Edit], folder: Path) -> Path:
 
 
 def _replace(path: Path, old: str, new: str) -> None:
-    text = path.read_text()
+    text = path.read_text("utf-8")
     if text.count(old) != 1:
         raise BuildError(
             f"{path.name} has {old!r} {text.count(old)} times, not once, so its bug cannot be "
             "planted. Bring run/mutation/cuda_bugs.py up to date with it."
         )
-    path.write_text(text.replace(old, new))
+    path.write_text(text.replace(old, new), "utf-8")
 
 
 def _run(command: Sequence[str | Path], folder: Path) -> None:
