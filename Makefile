@@ -12,12 +12,16 @@ $(error WHEELHOUSE=$(WHEELHOUSE) is not a folder. Fill one with `nox -s wheelhou
 endif
 endif
 
-.PHONY: all test clean
+.PHONY: all test hardware clean
 all: $(VENV)/.ready
 	$(NOX) -s verify -- --build
 
 test: $(VENV)/.ready
 	$(NOX) -s lint build tests
+
+# For a host with a GPU. It installs nothing, and needs no nox.
+hardware:
+	PYTHONPATH="python$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m kernelproof hardware $(FLAGS)
 
 clean:
 	rm -rf build prebuilt reports

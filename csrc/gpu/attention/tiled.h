@@ -53,7 +53,7 @@ struct WarpRows {
     bool hides_any = false;
 #pragma unroll
     for (int first = 0; first < S::kKeys; first += W::kLanes) {
-      hides_any |= seen_by[(first + threadIdx.x % W::kLanes) % S::kKeys].count != rows;
+      hides_any |= seen_by[least<int>(first + threadIdx.x % W::kLanes, S::kKeys - 1)].count != rows;
     }
     if (!W::any(hides_any)) return;
     each_score([&](int i, int j) {

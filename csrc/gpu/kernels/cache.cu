@@ -54,23 +54,29 @@ __global__ __launch_bounds__(kSweepThreads) void write_slots(const ReshapePagedC
   }
 }
 
-// A source is read once, however many copies it has.
-template <bool kAligned>
-KP_DEVICE void copy_source(const BlockCopyParams& p, char* keys, char* values, int64_t source) {
-  const int64_t first = source ? most(p.cum_sum[source - 1], 0) : 0;
-  const int64_t end = least<int64_t>(p.cum_sum[source], p.destinations);
-  const int64_t from = p.src[source] * p.block_bytes;
+// By its words: of a whole struct's copy, nvcc repeats the load at every store.
+KP_DEVICE uint4 fetch(const uint4& unit) { return make_uint4(unit.x, unit.y, unit.z, unit.w); }
+KP_DEVICE char fetch(const char& unit) { return unit; }
+
+// In units of a pack or a byte. A source is read once, however many copies it has.
+template <typename Unit>
+KP_DEVICE void copy_source(const BlockCopyParams& p, int64_t key_address, int64_t value_address,
+                           int64_t source) {
+  Unit* keys = reinterpret_cast<Unit*>(key_address);
+  Unit* values = reinterpret_cast<Unit*>(value_address);
+  const int64_t units = p.block_bytes / sizeof(Unit), from = p.src[source] * units;
+  const int first = source ? most(p.cum_sum[source - 1], 0) : 0;
+  const int end = least<int64_t>(p.cum_sum[source], p.destinations);
   if (from < 0 || first >= end) return;
-  for (const int64_t pack : along_x(divide_up(p.block_bytes, kPackBytes))) {
-    const int64_t offset = pack * kPackBytes, left = p.block_bytes - offset;
-    const Bytes key = Bytes::load<kAligned>(keys + from + offset, left);
-    const Bytes value = Bytes::load<kAligned>(values + from + offset, left);
 #pragma unroll 1
-    for (int64_t copy = first; copy < end; ++copy) {
-      const int64_t to = p.dst[copy] * p.block_bytes;
+  for (const int64_t unit : along_x(units)) {
+    const Unit key = fetch(keys[from + unit]), value = fetch(values[from + unit]);
+#pragma unroll 1
+    for (int copy = first; copy < end; ++copy) {
+      const int64_t to = p.dst[copy] * units;
       if (to < 0) continue;
-      key.store<kAligned>(keys + to + offset, left);
-      value.store<kAligned>(values + to + offset, left);
+      keys[to + unit] = key;
+      values[to + unit] = value;
     }
   }
 }
@@ -78,14 +84,12 @@ KP_DEVICE void copy_source(const BlockCopyParams& p, char* keys, char* values, i
 // The caches' addresses are in device memory, so only the kernel can tell if they are aligned.
 __global__ __launch_bounds__(kSweepThreads) void copy_blocks(const BlockCopyParams p) {
   for (const int64_t layer : along_z(p.layers)) {
-    const int64_t key_address = p.key_caches[layer], value_address = p.value_caches[layer];
-    char* keys = reinterpret_cast<char*>(key_address);
-    char* values = reinterpret_cast<char*>(value_address);
+    const int64_t keys = p.key_caches[layer], values = p.value_caches[layer];
     for (const int64_t source : along_y(p.sources)) {
-      if ((key_address | value_address | p.block_bytes) % kPackBytes == 0) {
-        copy_source<true>(p, keys, values, source);
+      if ((keys | values | p.block_bytes) % kPackBytes == 0) {
+        copy_source<uint4>(p, keys, values, source);
       } else {
-        copy_source<false>(p, keys, values, source);
+        copy_source<char>(p, keys, values, source);
       }
     }
   }

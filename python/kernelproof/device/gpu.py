@@ -65,6 +65,8 @@ class GpuAllocation(Allocation):
 class Gpu(Device):
     """All its copies and waits use its own stream, so work on any other is not waited for."""
 
+    keeps_results = True
+
     def __init__(
         self, runtime: Runtime, index: int, second: int | None = None, setting: str = ""
     ) -> None:
