@@ -25,7 +25,7 @@ __global__ __launch_bounds__(kMostSplits) void merge_splits(const Plan p) {
   const float factor = row.finish(p, whole, own == 0);
 
   // Threads that the columns leave over share the splits.
-  const int packs = p.value_size / 8, shares = kMostSplits / packs;
+  const int packs = p.value_size / 8, shares = least(kMostSplits / packs, p.splits);
   float sum[8] = {};
   if (own / packs < shares) {
 #pragma unroll 4

@@ -103,9 +103,10 @@ struct PlainBlock {
   }
 
   KP_DEVICE void write_rows() {
+    const int shares_with_keys = least<int64_t>(shares, shared.work.end - shared.work.begin);
 #pragma unroll 1
     for (int index = 0; index < shared.work.rows; ++index) {
-      add_shares(sums[0], shared.exchange, packs, shares);
+      add_shares(sums[0], shared.exchange, packs, shares_with_keys);
       if (own < packs) {
         write_row<T, 8>(p, shared.work, index, shared.states[index], own == 0, sums[0],
                         [&](int) { return own * 8; });
