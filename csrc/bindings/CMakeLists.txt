@@ -8,10 +8,7 @@ cmake_path(GET PROJECT_SOURCE_DIR PARENT_PATH csrc)
 add_library(bindings STATIC ${sources})
 set_target_properties(bindings PROPERTIES
   CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
-  POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-# Every translation unit instantiates pybind11 anew, so what the modules share is one unit.
-list(FILTER sources INCLUDE REGEX "/xllm_[^/]*$")
-set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  POSITION_INDEPENDENT_CODE ON)
 target_include_directories(bindings PRIVATE ${csrc})
 target_include_directories(bindings SYSTEM PRIVATE ${KP_INCLUDES})
 target_compile_definitions(bindings PRIVATE NDEBUG)
