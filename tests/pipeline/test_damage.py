@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kernelproof.errors import BuildError
+from kernelproof.prebuilt.manifest import sha256_of
 from kernelproof.prebuilt.target import Target
 from programs import kernelproof, run
 
@@ -154,3 +155,12 @@ def test_the_process_and_the_library_refuse_too(target, tmp_path):
     assert len(kernelproof("verify", status=2, **place).stderr.splitlines()) == 1
     call = "from kernelproof import ops; ops.rms_norm(None, None, None)"
     assert "truncated or edited" in run(sys.executable, "-c", call, status=1, **place).stderr
+
+
+def test_a_target_that_is_staged_anew_during_a_run(target):
+    running = Target.at(target).check()
+    (target / "xllm_norm.so").write_bytes(b"a newer build")
+    files = running.manifest.files | {"xllm_norm.so": sha256_of(target / "xllm_norm.so")}
+    edit_manifest(target, files=files)
+    with pytest.raises(BuildError, match="staged anew during this run"):
+        running.check_files()

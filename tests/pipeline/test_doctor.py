@@ -64,8 +64,10 @@ def test_a_broken_driver(doctor, monkeypatch):
 
 
 def test_it_runs_without_numpy(tmp_path, prebuilt):
-    (tmp_path / "numpy.py").write_text("raise ImportError('it is hidden')")
+    (tmp_path / "numpy.py").write_text("raise ModuleNotFoundError('it is hidden', name='numpy')")
     path = os.pathsep.join(filter(None, [str(tmp_path), os.getenv("PYTHONPATH")]))
     done = kernelproof("doctor", "--prebuilt", prebuilt, status=1, PYTHONPATH=path)
     assert "Run `pip install numpy`" in done.stdout
     assert done.stdout.endswith("1 problem.\n")
+    said = kernelproof("verify", status=2, PYTHONPATH=path).stderr
+    assert said == "kernelproof: this needs numpy. Run `pip install numpy`.\n"

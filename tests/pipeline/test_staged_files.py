@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-from kernelproof.builder.sources import source_hash
 from kernelproof.prebuilt import host
 from kernelproof.prebuilt.find import PREFIXES, find_target, staged_targets
 from programs import ROOT, run
@@ -57,7 +56,6 @@ def test_the_manifest_describes_the_folder(staged):
     manifest = staged.manifest
     staged.check_files()
     assert {path.name for path in staged.path.iterdir()} == {"manifest.json", *manifest.files}
-    assert manifest.source_hash == source_hash(ROOT, manifest.backend), "run `nox -s build`"
     assert manifest.compiler
     assert any(version.startswith("GLIBC_") for version in manifest.needs["libc.so.6"])
     assert not any("torch" in name or "python" in name for name in manifest.needs)

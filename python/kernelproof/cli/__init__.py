@@ -15,6 +15,7 @@ from kernelproof.errors import KernelproofError
 
 INTERRUPTED = 130
 PIPE_CLOSED = 141
+_DEPENDENCIES = ("numpy", "ml_dtypes", "rich")
 
 
 def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
@@ -36,7 +37,20 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    args = _parser(argv).parse_args(argv)
+    try:
+        return _run(_parser(argv).parse_args(argv))
+    except ModuleNotFoundError as error:
+        # Device hosts often run a bare checkout, or an install with --no-deps.
+        if error.name not in _DEPENDENCIES:
+            raise
+        print(
+            f"kernelproof: this needs {error.name}. Run `pip install {error.name}`.",
+            file=sys.stderr,
+        )
+        return KernelproofError.exit_status
+
+
+def _run(args: argparse.Namespace) -> int:
     try:
         return int(args.run(args))
     except KernelproofError as error:

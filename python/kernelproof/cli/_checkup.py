@@ -17,7 +17,7 @@ from kernelproof.prebuilt.find import checkout, staged_targets
 from kernelproof.prebuilt.target import Target
 
 # Each with what needs it. Those modules are imported late, so that doctor runs without them.
-_PACKAGES = {"numpy": "verifying", "ml_dtypes": "bfloat16 on the CPU", "rich": "progress bars"}
+_PACKAGES = {"numpy": "verifying", "ml_dtypes": "bfloat16 on the CPU", "rich": "`kernelproof pad`"}
 
 
 class Finding(NamedTuple):

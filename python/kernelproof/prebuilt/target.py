@@ -50,6 +50,8 @@ class Target:
             except OSError as error:
                 raise BuildError(f"cannot read {path}: {error.strerror}. {REBUILD}") from error
             if found != recorded:
+                if read_manifest(self.path) != self.manifest:
+                    raise BuildError(f"{self.path} was staged anew during this run. Start again.")
                 raise BuildError(
                     f"{path} is truncated or edited: its sha256 is not the manifest's. {REBUILD}"
                 )
