@@ -1,6 +1,7 @@
 """`kernelproof doctor` names what is wrong, and the fix."""
 
 import importlib
+import json
 import os
 
 import pytest
@@ -71,3 +72,14 @@ def test_it_runs_without_numpy(tmp_path, prebuilt):
     assert done.stdout.endswith("1 problem.\n")
     said = kernelproof("verify", status=2, PYTHONPATH=path).stderr
     assert said == "kernelproof: this needs numpy. Run `pip install numpy`.\n"
+
+
+def test_a_missing_ml_dtypes_is_not_blamed_on_the_kernels(tmp_path, prebuilt):
+    (tmp_path / "ml_dtypes.py").write_text("raise ModuleNotFoundError(name='ml_dtypes')")
+    flags = ("--prebuilt", prebuilt, "--only", "block_copy", "--json", "rows.json")
+    kernelproof("verify", *flags, cwd=tmp_path)  # whose modules come first
+    skipped = [
+        row for row in json.loads((tmp_path / "rows.json").read_text()) if row["status"] != "GREEN"
+    ]
+    assert "bf16" in {row["dtype"] for row in skipped}
+    assert all("pip install ml_dtypes" in row["detail"] for row in skipped)

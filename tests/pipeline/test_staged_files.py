@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from kernelproof.builder.sources import source_files
 from kernelproof.prebuilt import host
 from kernelproof.prebuilt.find import PREFIXES, find_target, staged_targets
 from programs import ROOT, run
@@ -59,3 +60,19 @@ def test_the_manifest_describes_the_folder(staged):
     assert manifest.compiler
     assert any(version.startswith("GLIBC_") for version in manifest.needs["libc.so.6"])
     assert not any("torch" in name or "python" in name for name in manifest.needs)
+
+
+@every_target
+def test_all_that_the_build_read_counts_towards_the_hash(staged):
+    """Or an edit to that file would leave the target looking current."""
+    tree = ROOT / "build" / staged.name
+    if not (tree / "build.ninja").exists():
+        pytest.skip("Ninja did not build it here")
+    ninja = re.search(r"CMAKE_MAKE_PROGRAM:\w+=(.*)", (tree / "CMakeCache.txt").read_text())[1]
+    text = run(ninja, "-t", "deps", cwd=tree).stdout + (tree / "build.ninja").read_text()
+    text += "".join(path.read_text() for path in tree.glob("*.d"))  # the GPU compilers' lists
+    read = {
+        name for name in re.findall(r"/((?:csrc|cmake)/[\w./]+)", text) if (ROOT / name).is_file()
+    }
+    assert f"cmake/{staged.manifest.backend}.cmake" in read
+    assert read - set(source_files(ROOT, staged.manifest.backend)) == set()

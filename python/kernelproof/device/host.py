@@ -40,6 +40,13 @@ def cpu_name() -> str:
     return platform.machine()
 
 
+def _numpy_type(dtype: DType) -> Any:
+    try:
+        return dtype.numpy
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(f"{dtype} needs ml_dtypes. Run `pip install ml_dtypes`.") from error
+
+
 class HostAllocation(Allocation):
     def __init__(self, size: int) -> None:
         self.memory = lazy_bytes(size)
@@ -54,7 +61,7 @@ class HostAllocation(Allocation):
     def array(
         self, offset: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Any:
-        return strided_view(self.memory, offset, dtype.numpy, shape, strides)
+        return strided_view(self.memory, offset, _numpy_type(dtype), shape, strides)
 
     def free(self) -> None:
         del self.memory  # unmapped when its last array goes
@@ -74,4 +81,4 @@ class Host(Device):
         return dtype, array.view(dtype.raw).copy()
 
     def dtype_argument(self, dtype: DType) -> Any:
-        return dtype.numpy
+        return _numpy_type(dtype)
