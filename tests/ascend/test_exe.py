@@ -68,7 +68,7 @@ def test_each_case_has_a_fresh_private_folder_and_only_the_basic_variables(capsy
         *(line.split(" ", 1) for line in Path("seen").read_text().splitlines()), strict=True
     )
     assert len(set(folders)) == len(KEY_COUNTS)
-    assert set(rest) == {"700 k.bin q.bin run.sh v.bin"}
+    assert set(rest) == {"700 k.bin q.bin v.bin"}
 
 
 def test_a_failing_cases_folder_is_kept_on_request_and_can_be_run(capsys):

@@ -79,6 +79,11 @@ def test_a_cases_files_that_do_not_fit_stop_the_run_and_fail_no_case(capsys, fla
     assert_resumes(capsys, flags)
 
 
+def test_an_output_that_does_not_fit_stops_the_run_too(capsys):
+    run = verify(capsys, "--exe", script(Path(), "head -c 1 /dev/zero > /dev/full"), *only([1]))
+    assert (run.status, run.rows, "the disk is full" in run.err) == (2, [], True)
+
+
 def test_after_the_journal_itself_ran_out_of_room(capsys, flags):
     verify(capsys, *flags)
     whole = JOURNAL.read_bytes()

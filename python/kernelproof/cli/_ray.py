@@ -49,7 +49,8 @@ def _subjects(
     files = [_file(value) for flag in (*_FOREIGN, "spec") for value in _values(flags.get(flag))]
     for number, file in enumerate(filter(None, files)):
         places.setdefault(file, Path(str(number), file.name))
-    return cluster.subjects(backend, Shipment(places), _Finder(backend, flags, Path.cwd()))
+    find = _Finder(backend, flags, Path.cwd())
+    return cluster.subjects(backend, Shipment(places), find, flags["on"] == "sim")
 
 
 def _values(value: Any) -> list[Any]:

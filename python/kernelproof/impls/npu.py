@@ -32,6 +32,8 @@ class Aclnn(ProgramSubject):
     def __init__(self, target: Target, wanted: tuple[int, ...]) -> None:
         super().__init__(target.path / _PROGRAM)
         self.target, self.name = target, target.name
+        if not os.access(self.path, os.X_OK):
+            raise BuildError(f"{self.path} cannot be run. Try `chmod +x` on it.")
         chips = listed_devices(self.path)
         if not chips:
             raise DeviceError(f"{self.path} sees no device")

@@ -1,5 +1,6 @@
 """An executable that speaks test_aclnn's protocol: variables in, raw files in and out."""
 
+import errno
 import os
 import shlex
 import shutil
@@ -73,14 +74,17 @@ class Program:
     said: Output = field(default_factory=Output)  # on standard error, in its last run
 
     def attend(self, problem: Problem, q: Array, k: Array, v: Array, folder: Path) -> Array:
-        """Takes and returns bits as [batch, token, head, dim]. `folder` is the case's own."""
+        """Takes and returns bits as [batch, token, head, dim].
+
+        `folder` is the case's own. A script that repeats the run is left beside it.
+        """
         order = (0, 2, 1, 3) if problem.head_major else (0, 1, 2, 3)
         variables = {**self.environment, **problem.variables(), "DEVICE_ID": str(self.device)}
         try:
             (folder / OUTPUT).unlink(missing_ok=True)
             for name, bits in zip(_INPUTS, (q, k, v), strict=True):
                 _write_raw(folder / name, bits.transpose(order))
-            (folder / "run.sh").write_text(self._script(variables))
+            (folder.parent / "run.sh").write_text(self._script(variables))
         except OSError as error:
             raise no_room(folder, error.strerror) from error
 
@@ -92,7 +96,8 @@ class Program:
                     raise ProgramError(Status.FAULT, f"it changed its input, {name}")
             return _read_output(folder / OUTPUT, q.transpose(order)).transpose(order)
         except ProgramError as error:
-            if folder.exists() and shutil.disk_usage(folder).free < q.nbytes:
+            is_full = folder.exists() and shutil.disk_usage(folder).free < q.nbytes
+            if is_full or os.strerror(errno.ENOSPC) in self.said.last_words:
                 raise no_room(folder, "the disk is full") from error
             raise
 

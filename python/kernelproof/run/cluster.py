@@ -55,7 +55,6 @@ class Cluster:
         check_address(address)
         import ray
 
-        self._actors: list[Any] = []
         self._offers: dict[Any, Offer] = {}
         try:
             environment = {"py_modules": [str(PACKAGE)], "excludes": ["staged", "__pycache__"]}
@@ -64,7 +63,11 @@ class Cluster:
             raise DeviceError(f"cannot join the Ray cluster at {address}: {error}") from error
 
     def subjects(
-        self, backend: str, shipment: Shipment, find: Callable[[Shipment], list[Subject]]
+        self,
+        backend: str,
+        shipment: Shipment,
+        find: Callable[[Shipment], list[Subject]],
+        wants_simulation: bool,
     ) -> list[Subject]:
         """What the nodes can run. Each calls `find` itself, as this host may have no device."""
         import ray
@@ -73,20 +76,20 @@ class Cluster:
         if ray.cluster_resources().get(resource, 0) < 1:  # it may still run on a simulator
             _say(f"The cluster declares no {resource}, so its CPUs are used.")
             resource = "CPU"
-        self._start_actors(resource)
+        actors = _start_actors(resource)
         packed = ray.put(shipment.packed())
-        opening = {
-            actor.open.remote(shipment, packed, find, resource): actor for actor in self._actors
-        }
+        opening = {actor.open.remote(shipment, packed, find, resource): actor for actor in actors}
         errors = self._collect_offers(opening, resource)
-        if not self._offers:
-            raise errors[0] if errors else DeviceError(f"the cluster has no {resource} to run on")
-        for error in dict.fromkeys(map(str, errors)):
-            _say(f"A device is left out: {error}")
 
-        # If some nodes have hardware, one that would fall back to a simulator takes no part.
+        # A node that would fall back to a simulator must not cover for a broken driver.
         found = [subject for offer in self._offers.values() for subject in offer.subjects]
         real = [subject for subject in found if not subject.notice]
+        if errors and not (found if wants_simulation else real):
+            raise errors[0]
+        if not found:
+            raise DeviceError(f"the cluster has no {resource} to run on")
+        for error in errors:
+            _say(f"A device is left out: {error}")
         return list({subject.name: subject for subject in real or found}.values())
 
     def stations(
@@ -113,42 +116,36 @@ class Cluster:
                 ray.wait(closing, num_returns=len(closing), timeout=_SECONDS_TO_CLOSE)
         ray.shutdown()
 
-    def _start_actors(self, resource: str) -> None:
-        import ray
-
-        needs: dict[str, Any] = {
-            "num_cpus": int(resource == "CPU"),
-            "num_gpus": int(resource == "GPU"),
-        }
-        needs["resources"] = {"NPU": 1} if resource == "NPU" else {}
-        # The second thread lets `close` reach an actor whose case hangs.
-        actor_class = ray.remote(max_concurrency=2, **needs)(Node)
-        count = int(ray.cluster_resources().get(resource, 0))
-        self._actors = [actor_class.remote() for _ in range(count)]
-
     def _collect_offers(self, opening: dict[Any, Any], resource: str) -> list[KernelproofError]:
-        """Other jobs may hold resources. It waits for one actor, and a while for the rest."""
+        """Other jobs may hold resources. It waits for one actor, then while others keep coming."""
         import ray
 
-        ready: list[Any] = []
-        while opening and not ready:
-            ready, _ = ray.wait(
-                [*opening], num_returns=len(opening), timeout=_SECONDS_FOR_LATECOMERS
-            )
-            if not ready:
-                _say(f"Waiting for a free {resource} in the cluster.")
         errors: list[KernelproofError] = []
-        for answer, actor in opening.items():
-            try:
-                offer = ray.get(answer) if answer in ready else DeviceError("it is in use")
-            except ray.exceptions.RayError as error:
-                offer = DeviceError(f"its actor did not start: {_gist(error)}")
-            if isinstance(offer, KernelproofError):
-                errors.append(offer)
-                ray.kill(actor)
+        while opening:
+            ready, _ = ray.wait([*opening], timeout=_SECONDS_FOR_LATECOMERS)
+            if ready:
+                errors += self._take_offer(opening.pop(ready[0]), ready[0])
+            elif self._offers or errors:
+                _say(f"Going on without {len(opening)} of the {resource}s, which are not free.")
+                break
             else:
-                self._offers[actor] = offer
+                _say(f"Waiting for a free {resource} in the cluster.")
+        for actor in opening.values():
+            ray.kill(actor)
         return errors
+
+    def _take_offer(self, actor: Any, answer: Any) -> list[KernelproofError]:
+        import ray
+
+        try:
+            offer = ray.get(answer)
+        except ray.exceptions.RayError as error:
+            offer = DeviceError(f"an actor did not start: {_gist(error)}")
+        if isinstance(offer, KernelproofError):
+            ray.kill(actor)
+            return [offer]
+        self._offers[actor] = offer
+        return []
 
 
 @dataclass
@@ -178,6 +175,20 @@ class _ActorStation:
 
     def close(self) -> None:
         """The actor stays for the next subject."""
+
+
+def _start_actors(resource: str) -> list[Any]:
+    import ray
+
+    needs: dict[str, Any] = {
+        "num_cpus": int(resource == "CPU"),
+        "num_gpus": int(resource == "GPU"),
+    }
+    needs["resources"] = {"NPU": 1} if resource == "NPU" else {}
+    # The second thread lets `close` reach an actor whose case hangs.
+    actor_class = ray.remote(max_concurrency=2, **needs)(Node)
+    count = int(ray.cluster_resources().get(resource, 0))
+    return [actor_class.remote() for _ in range(count)]
 
 
 def _gist(error: Exception) -> str:

@@ -19,7 +19,7 @@ class Scratch:
 
     def keep(self, case_name: str, parent: Path) -> Path | None:
         """Moves the last case's folder, if it made one, to a new folder in `parent`."""
-        files = list(self.path.glob("*/*"))
+        files = [*self.path.glob("*/*"), *self.path.glob("run.sh")]
         if not files:
             return None
         try:
@@ -35,6 +35,7 @@ class Scratch:
     def clear(self) -> None:
         for folder in self.path.glob("*"):
             shutil.rmtree(folder, ignore_errors=True)
+        (self.path / "run.sh").unlink(missing_ok=True)
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
