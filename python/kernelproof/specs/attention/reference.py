@@ -14,7 +14,7 @@ from kernelproof.specs.attention.masks import Sight
 from kernelproof.specs.expected import EPS32, TINY32, accumulated
 
 _PIECE = 1 << 15  # elements of K or V that are decoded at once: they stay in the cache
-_SCORES = 1 << 19  # that are held at once
+_SCORES = 1 << 18  # that are held at once
 
 
 @dataclass
@@ -90,6 +90,34 @@ def _weighted(p: Array, v: Array, visible: Array) -> Array:
     return total
 
 
+def _softmax(
+    scores: Array, sizes: Array, visible: Array, sink: Array, head_size: int, dtype: DType
+) -> tuple[Array, Array, Array, Array]:
+    """The probabilities and lse, how far each probability may move, and how far their total may.
+
+    It works in place, as fresh arrays of this size would take most of the time.
+    """
+    np.copyto(scores, -np.inf, where=~visible)
+    np.copyto(sizes, 0, where=scores == -np.inf)
+    top = np.maximum(scores.max(-1, keepdims=True, initial=-np.inf), sink)
+    top[top == -np.inf] = 0
+    p = np.exp(np.subtract(scores, top, out=scores), out=scores)
+    total = p.sum(-1, keepdims=True) + np.exp(sink - top)
+    lse = top + np.log(total)
+    p /= np.where(total == 0, 1, total)
+
+    # A probability moves by its score's error, by the long sums, and by its own rounding.
+    common = accumulated(visible.sum(-1, keepdims=True) + 32) + 4 * EPS32 * np.abs(top)
+    moves = np.multiply(sizes, accumulated(head_size + 8), out=sizes)
+    moves += common
+    np.expm1(np.minimum(moves, 50, out=moves), out=moves)
+    moves += dtype.unit_roundoff
+    moves *= p
+    np.add(moves, dtype.underflow + TINY32, out=moves, where=visible)
+    of_sink = np.nan_to_num(np.exp(sink - lse) * (common + 4 * EPS32 * np.abs(sink)))
+    return p, lse, moves, moves.sum(-1, keepdims=True) + of_sink
+
+
 def _attend(s: Sequence, queries: slice, heads: slice, wants_bias: bool) -> Rows:
     """Arrays here are [KV heads, rows, ...], where a row is a query and a head of the group."""
     dtype, sight, group = s.dtype, s.sight[queries], s.q.shape[1] // s.k.shape[1]
@@ -103,25 +131,8 @@ def _attend(s: Sequence, queries: slice, heads: slice, wants_bias: bool) -> Rows
     if s.sink is not None:
         sink[..., 0] = np.tile(s.sink.reshape(-1, group)[heads], count)
 
-    scores, sizes = _scores(s, q, heads, keys)
-    if not visible.all():
-        scores[:, ~visible] = -np.inf
-    top = np.maximum(scores.max(-1, keepdims=True, initial=-np.inf), sink)
-    top[top == -np.inf] = 0
-    p = np.exp(scores - top)
-    total = p.sum(-1, keepdims=True) + np.exp(sink - top)
-    lse = top + np.log(total)
-    p /= np.where(total == 0, 1, total)
-
-    # How far each probability may move: its score's error, its own rounding, and the long sums.
-    common = accumulated(seen + 32) + 4 * EPS32 * np.abs(top)
-    sizes[scores == -np.inf] = 0
-    relative = np.expm1(np.minimum(sizes * accumulated(size + 8) + common, 50))
-    moves = p * (relative + dtype.unit_roundoff) + visible * (dtype.underflow + TINY32)
-    total_moves = moves.sum(-1, keepdims=True)
-    total_moves += np.nan_to_num(np.exp(sink - lse) * (common + 4 * EPS32 * np.abs(sink)))
-
-    reach = moves + p * dtype.unit_roundoff  # each split's result may be stored in the dtype too
+    p, lse, moves, total_moves = _softmax(*_scores(s, q, heads, keys), visible, sink, size, dtype)
+    reach = np.add(moves, p * dtype.unit_roundoff, out=moves)  # a split's result may be rounded too
     out, error, squares = np.zeros((3, *q.shape[:2], s.v.shape[-1]))
     for run, v in _pieces(dtype, s.v[:, heads], keys):
         out += _weighted(p[..., run], v, visible[:, run])
