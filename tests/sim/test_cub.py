@@ -55,7 +55,9 @@ def test_device_reduce(count: int, tmp_path: Path) -> None:
 @pytest.mark.parametrize(("count", "threads"), [(1, 1), (777, 1), (300_001, 1), (300_001, 5)])
 def test_device_scan(count: int, threads: int, tmp_path: Path) -> None:
     values = integers(count)
-    np.testing.assert_array_equal(run_cub("device_scan", values, tmp_path, threads), values.cumsum())
+    np.testing.assert_array_equal(
+        run_cub("device_scan", values, tmp_path, threads), values.cumsum()
+    )
 
 
 @pytest.mark.parametrize(("count", "threads"), [(1, 1), (1000, 1), (60_001, 1), (60_001, 5)])

@@ -28,7 +28,9 @@ class Compiled:
 def compile_for_sm80(kernel, types: str, warps: int = 4, **constants: object) -> Compiled:
     """In `types`, ":16" promises a multiple of 16, which gets vector loads and cp.async."""
     words = types.split()
-    signature = dict(zip(kernel.arg_names, (word.partition(":")[0] for word in words), strict=False))
+    signature = dict(
+        zip(kernel.arg_names, (word.partition(":")[0] for word in words), strict=False)
+    )
     signature |= dict.fromkeys(constants, "constexpr")
     aligned = {(n,): [["tt.divisibility", 16]] for n, word in enumerate(words) if ":" in word}
     binary = triton.compile(

@@ -83,7 +83,8 @@ int run(const std::string& name, int* in, int* out, int count) {
     EXPECT(name == "device_sort");
     const int pairs = count / 2;
     with_scratch([&](void* scratch, size_t& bytes) {
-      return cub::DeviceRadixSort::SortPairs(scratch, bytes, in, out, in + pairs, out + pairs, pairs);
+      return cub::DeviceRadixSort::SortPairs(scratch, bytes, in, out, in + pairs, out + pairs,
+                                             pairs);
     });
   }
   return count;
