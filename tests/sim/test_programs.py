@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from kernelproof.sim.program import run_program
-from sim.tools import PROGRAMS, SIMULATED, build
+from needs import need
+from sim.tools import PROGRAMS, ROOT, SIMULATED, build
 
 
 def scenarios(program):
@@ -30,6 +31,16 @@ def test_runtime_with_a_default_stream_for_each_thread():
     for scenario in scenarios("runtime"):
         outcome = run("runtime", scenario, "--default-stream", "per-thread")
         assert (scenario, outcome.status, outcome.findings) == (scenario, 0, [])
+
+
+@pytest.mark.parametrize("name", ["runtime", "libraries"])
+def test_programs_built_with_cuda_12(name):
+    compiler = ROOT / ".toolchains/cuda12/bin/nvcc"
+    need(compiler.exists(), "CUDA 12")
+    flags = ["-cudart=shared", "-cudadevrt=none", "-Xfatbin=-compress=false", "-arch=sm_80"]
+    for scenario in scenarios(name):
+        outcome = run_program([str(build(name, *flags, compiler=compiler)), scenario])
+        assert (scenario, outcome.status, list(map(str, outcome.findings))) == (scenario, 0, [])
 
 
 @pytest.mark.parametrize("scenario", ["half_precision", "groups", "asynchronous_copies"])

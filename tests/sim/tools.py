@@ -21,7 +21,8 @@ PROGRAMS = Path(__file__).parent / "programs"
 SIMULATED = ("-cudart", "shared", "--compress-mode=none", "-arch=sm_80", "-lineinfo")
 DTYPES = {"fp64": np.float64, "fp32": np.float32, "fp16": np.float16, "bf16": bfloat16}
 DTYPES |= {"i8": np.int8, "i32": np.int32, "i64": np.int64}
-_BUILT = Path(__file__).parents[2] / "build" / "test-programs"
+ROOT = Path(__file__).parents[2]
+_BUILT = ROOT / "build" / "test-programs"
 
 
 def need_module(name: str) -> None:
@@ -35,10 +36,11 @@ def nvcc() -> str:
 
 
 @cache
-def build(name: str, *flags: str) -> Path:
+def build(name: str, *flags: str, compiler: Path | None = None) -> Path:
     """Compiles a file of `programs`. Test processes share the result, as do later runs."""
     source = PROGRAMS / f"{name}.cu"
-    inputs = [source, flags, nvcc(), Path(nvcc()).stat().st_mtime]
+    command = [compiler or nvcc(), "-std=c++17", *flags, source]
+    inputs = [command, Path(command[0]).stat().st_mtime]
     inputs += [path.read_text() for path in (source, PROGRAMS / "expect.h")]
     output = _BUILT / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
     _BUILT.mkdir(parents=True, exist_ok=True)
@@ -46,7 +48,7 @@ def build(name: str, *flags: str) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not output.exists():
             partial = output.with_suffix(".partial")
-            command = [nvcc(), "-std=c++17", *flags, *_link_flags(), source, "-o", partial]
+            command += ["-o", partial, *([] if compiler else _link_flags())]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             assert done.returncode == 0, done.stderr
             partial.rename(output)
