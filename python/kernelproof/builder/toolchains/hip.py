@@ -35,7 +35,7 @@ def compiler() -> Path:
         return hipcc
     root = checkout()
     candidates = [shutil.which("hipcc"), "/opt/rocm/bin/hipcc"]
-    candidates.append(root and str(root / ".toolchains/hip/bin/hipcc"))
+    candidates.append(str(root / ".toolchains/hip/bin/hipcc") if root else None)
     for candidate in filter(None, candidates):
         if os.access(candidate, os.X_OK):
             return Path(candidate)
