@@ -152,7 +152,9 @@ class Gpu(Device):
 
     def take_findings(self) -> list[str]:
         simulator = self.runtime.simulator
-        return [str(finding) for finding in simulator.take_findings()] if simulator else []
+        findings = simulator.take_findings() if simulator else []
+        more = f"; and {len(findings) - 1} more findings" if len(findings) > 1 else ""
+        return [f"{first}{more}" for first in findings[:1]]
 
     def take_launches(self) -> list[Launch]:
         """What a simulator ran since it was last asked. Hardware does not say."""

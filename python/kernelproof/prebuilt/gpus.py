@@ -51,8 +51,15 @@ def _load(*names: str) -> ctypes.CDLL:
 def _call(driver: ctypes.CDLL, name: str, *arguments: object) -> None:
     if status := driver[name](*arguments):
         known = {_NO_DEVICE: " (no device is visible)", _STUB_LIBRARY: " (the driver is a stub)"}
-        cause = f"{name} returned {status}{known.get(status, '')}"
+        cause = f"{name} returned {status}{known.get(status) or _error_name(driver, status)}"
         raise _DriverError(cause, status not in known)
+
+
+def _error_name(driver: ctypes.CDLL, status: int) -> str:
+    name = ctypes.c_char_p()
+    if hasattr(driver, "cuGetErrorName"):
+        driver.cuGetErrorName(status, ctypes.byref(name))
+    return f" ({name.value.decode(errors='replace')})" if name.value else ""
 
 
 def _cuda_gpus() -> list[Gpu]:
