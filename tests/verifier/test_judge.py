@@ -68,6 +68,7 @@ def test_truncation_keeps_within_a_bound_of_two_roundings_but_has_a_bias(dtype):
     cut = judge("out", dtype.encode(truncated(value.astype(np.float32), dtype.numpy)), due)
     assert cut.bias == pytest.approx(-0.72, abs=0.02)
     assert "bias toward zero" in cut.complaint
+    assert cut.share <= 1 and cut.margin > 0
     few = Bounded(dtype, value[:255], due.bound[:255], due.bias_scale[:255])
     assert judge("out", dtype.encode(value[:255]), few).bias is None
 

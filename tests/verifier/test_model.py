@@ -67,7 +67,7 @@ def test_the_configs_of_real_families(cli):
 def test_a_models_case_runs_and_replays(cli):
     Path("model dir").mkdir()
     Path("model dir/config.json").write_text(json.dumps(LLAMA), "utf-8-sig")
-    words = ("--model", "model dir", "--tp", 2, "--only", "rms_norm", "--skip", "fused")
+    words = ("--model", "model dir", "--tp", 2, "--only", "rms_norm", "--skip", "fused,hardening")
     run = cli.verify("--impl", norm_file("y *= 1 + (y.shape == (512, 576))"), *words)
     [failed] = [row for row in run.rows if row["status"] != "GREEN"]
     assert failed["name"] == "rms_norm/llama-tp2-prefill/bf16"

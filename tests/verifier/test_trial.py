@@ -177,6 +177,7 @@ def test_a_refusal_is_clean_only_before_anything_is_written():
             "only columns 3, 11, 19 and so on; all infinite",
         ),
         (setting(..., lambda y: y * 1.000002), "within 4 times the bound, as lost precision gives"),
+        (setting(np.s_[..., [12, 13, 17]], np.square), "only among columns 12 to 17 of 20"),
         (setting(..., np.square), ""),
     ],
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelproof.errors import UsageError
 from kernelproof.specs import all_specs
-from kernelproof.specs.case import AFTER_OTHER_DATA, QUICK, SETTINGS, Case
+from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, QUICK, SETTINGS, Case
 from kernelproof.specs.lookup import specs_in
 from kernelproof.specs.model_config import one_rank, read_model
 from kernelproof.specs.models import Model
@@ -85,7 +85,8 @@ def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
     """At least one case. A term that matches nothing is a mistake, even beside one that does."""
     for flag, terms in (("--only", selection.only), ("--skip", selection.skip)):
         for term in terms:
-            if not any(_matches(case, term) for case in cases):
+            is_harmless = (flag, term) == ("--skip", HARDENING)  # a model's cases have none
+            if not is_harmless and not any(_matches(case, term) for case in cases):
                 raise UsageError(f"{flag} {term!r} matches no op, case or tag.{_hint(term, cases)}")
 
     if selection.names is None:

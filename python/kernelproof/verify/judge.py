@@ -108,6 +108,8 @@ def _judge_bounded(name: str, got: Array, expected: Bounded, slack: float) -> Ju
     bias = abs(judgement.bias or 0)
     if bias > BIAS_LIMIT * slack and not (wrong.any() and bias > _MOST_BIAS_OF_ROUNDING):
         assert judgement.bias is not None
+        if not wrong.any():  # a failure's margin is above 0
+            judgement.margin = (bias - BIAS_LIMIT * slack) * expected.dtype.unit_roundoff
         direction = "toward zero, as truncation gives" if judgement.bias < 0 else "away from zero"
         judgement.complaint += (
             f"{'; ' if wrong.any() else ''}{name} has a bias {direction}: its mean error is "

@@ -114,4 +114,6 @@ def _where(hit: Array, name: str, errors: int) -> str:
     period = int(np.gcd.reduce(np.diff(indices)))
     if period > 1 and count >= 3 and errors >= _LEAST_FOR_A_LAW:
         return f"only {names} {first}, {first + period}, {first + 2 * period} and so on"
+    if last - first < size / 2 and errors >= _LEAST_FOR_A_LAW:
+        return f"only among {names} {first} to {last} of {size}"
     return ""

@@ -124,7 +124,7 @@ def _add_case(parent: Element, row: Row) -> None:
         figure, what = _add(case, "figure"), f"{heat_map['output']} {heat_map['shape']}"
         _add(figure, "img", src=as_image(heat_map["rows"]), alt=f"Heat map of the errors in {what}")
         _add(figure, "figcaption", f"{what}: {LEGEND}")
-    facts = [f"error {row.max_abs_diff:.3g}, bound {row.atol:.3g}"] * bool(share_of(row))
+    facts = [f"largest error {row.max_abs_diff:.3g}; margin {row.margin:.3g}"] * bool(share_of(row))
     _add(case, "small", "; ".join([*facts, f"ran on: {row.ran_on}", *row.extra.get("tags", ())]))
     if row.replay:
         _add(case, "code", row.replay)

@@ -125,5 +125,4 @@ def of_paged_attention() -> Mutants:
         "ignores the strides of the table": faults.assuming_contiguous(_RIGHT.paged, 4),
         "keeps the last call's table": faults.caching(_RIGHT.paged, 4),
     }
-    name, variant = next(iter(VARIANTS.items()))
-    return Mutants(bugs, {name: variant.paged})
+    return Mutants(bugs, {name: flash.paged for name, flash in list(VARIANTS.items())[::2]})
