@@ -52,3 +52,5 @@ kp_add_cuda_runtime(cudart_12 libcudart.so.12 12)
 kp_add_cuda_runtime(cudart_13 libcudart.so.13 13)
 # For kernelproof.sim.launch: under a name of its own, it cannot displace a real runtime.
 kp_add_cuda_runtime(ptx libkernelproof_ptx.so 13)
+
+include(cmake/sim_hip.cmake)

@@ -12,7 +12,7 @@ class PrivateMemory {
       : block_(block),
         size_(bytes_per_thread),
         stride_(whole_chunks(size_)),
-        memory_(stride_ * block.launch.shape.block.volume()) {}
+        memory_(stride_ * lane_slots()) {}
 
   void begin_block() { memory_.forget(); }
 
@@ -20,7 +20,7 @@ class PrivateMemory {
   void grow(uint32_t bytes_per_thread) {
     size_ = std::max(size_, bytes_per_thread);
     if (size_ <= stride_) return;
-    const size_t stride = 2 * whole_chunks(size_), threads = block_.launch.shape.block.volume();
+    const size_t stride = 2 * whole_chunks(size_), threads = lane_slots();
     Scratchpad larger(stride * threads);
     larger.forget();
     for (size_t chunk = 0; chunk < stride_ * threads; chunk += kMaxAccessBytes) {
@@ -57,6 +57,11 @@ class PrivateMemory {
  private:
   static size_t whole_chunks(size_t bytes) {
     return (bytes + kMaxAccessBytes - 1) & -size_t{kMaxAccessBytes};
+  }
+  // A compiler may spill a register from every lane, even those that are no thread.
+  size_t lane_slots() const {
+    const size_t lanes = block_.launch.model.warp_size;
+    return (block_.launch.shape.block.volume() + lanes - 1) & -lanes;
   }
   size_t place(const Access& access, int lane) const {
     return (access.first_thread + lane) * stride_ + access.address[lane];

@@ -22,6 +22,7 @@ enum class Status {
   InvalidKernelImage = 200,
   NoKernelImageForDevice = 209,
   InvalidPtx = 218,
+  FileNotFound = 301,
   InvalidResourceHandle = 400,
   IllegalState = 401,
   SymbolNotFound = 500,

@@ -28,6 +28,7 @@ const char* name_of(Status status) {
       KP_NAMED(InvalidKernelImage);
       KP_NAMED(NoKernelImageForDevice);
       KP_NAMED(InvalidPtx);
+      KP_NAMED(FileNotFound);
       KP_NAMED(InvalidResourceHandle);
       KP_NAMED(IllegalState);
       KP_NAMED(SymbolNotFound);
