@@ -5,13 +5,10 @@
 // product's inner index is free, so each lane takes whichever elements it can read at once.
 #pragma once
 
-#include <string_view>
-
 #include "gpu/attention/tile_copy.h"
+#include "gpu/hip/mfma.h"
 
 namespace kp::gpu {
-
-constexpr bool kIsGfx950 = std::string_view(kArch) == "gfx950";
 
 template <int kHead, int kValue, bool kLong>
 struct Shape {
@@ -52,35 +49,7 @@ struct Transfer {
   static KP_DEVICE void wait() {}
 };
 
-// sum += a · b, where a lane has the kWords pairs of each that one instruction takes.
-constexpr int kMfmaWords = kIsGfx950 ? 4 : 2;
-
-template <typename T>
-KP_DEVICE Vector<float, 4> multiply_add(Vector<float, 4> sum, [[maybe_unused]] const uint32_t* a,
-                                        [[maybe_unused]] const uint32_t* b) {
-#if defined(__gfx950__)
-  using Operand = Vector<std::conditional_t<std::is_same_v<T, Half>, _Float16, __bf16>, 8>;
-  const auto x = __builtin_bit_cast(Operand, (Vector<uint32_t, 4>{a[0], a[1], a[2], a[3]}));
-  const auto y = __builtin_bit_cast(Operand, (Vector<uint32_t, 4>{b[0], b[1], b[2], b[3]}));
-  if constexpr (std::is_same_v<T, Half>) {
-    sum = __builtin_amdgcn_mfma_f32_16x16x32_f16(x, y, sum, 0, 0, 0);
-  } else {
-    sum = __builtin_amdgcn_mfma_f32_16x16x32_bf16(x, y, sum, 0, 0, 0);
-  }
-#elif defined(__HIP_DEVICE_COMPILE__)
-  using Operand = Vector<std::conditional_t<std::is_same_v<T, Half>, _Float16, short>, 4>;
-  const auto x = __builtin_bit_cast(Operand, (Vector<uint32_t, 2>{a[0], a[1]}));
-  const auto y = __builtin_bit_cast(Operand, (Vector<uint32_t, 2>{b[0], b[1]}));
-  if constexpr (std::is_same_v<T, Half>) {
-    sum = __builtin_amdgcn_mfma_f32_16x16x16f16(x, y, sum, 0, 0, 0);
-  } else {
-    sum = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(x, y, sum, 0, 0, 0);
-  }
-#endif
-  return sum;
-}
-
-// The same, on four floats that lie kStep apart.
+// One MFMA, on four floats that lie kStep apart.
 template <typename T, int kStep>
 KP_DEVICE void multiply_add(float* sum, const uint32_t* a, const uint32_t* b) {
   const Vector<float, 4> result =
@@ -173,12 +142,10 @@ class Warp {
         }
 #pragma unroll
         for (int c = 0; c < 4; ++c) {
-          constexpr uint32_t kLowHalves = 0x05040100, kHighHalves = 0x07060302;
           uint32_t column[kMfmaWords];
 #pragma unroll
           for (int w = 0; w < kMfmaWords; ++w) {
-            column[w] = __builtin_amdgcn_perm(fours[2 * w + 1][c / 2], fours[2 * w][c / 2],
-                                              c % 2 ? kHighHalves : kLowHalves);
+            column[w] = pair_of_halves(fours[2 * w][c / 2], fours[2 * w + 1][c / 2], c % 2);
           }
 #pragma unroll
           for (int i = 0; i < kRows; ++i) {

@@ -1,6 +1,7 @@
 """Writes a folder's manifest. CMake runs this as its last install step."""
 
 import argparse
+import ctypes
 import os
 import re
 import subprocess
@@ -42,7 +43,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     for option in ("--root", "--backend", "--arch", "--compiler", "--flags", "--readelf"):
         parser.add_argument(option, required=True)
+    parser.add_argument("--runtime", help="a library that the modules need and do not bring")
     args = parser.parse_args()
+    if args.runtime:
+        ctypes.CDLL(args.runtime)
 
     files = sorted(path for path in args.folder.iterdir() if path.name != FILE_NAME)
     modules = [path for path in files if path.match("xllm_*.so")]

@@ -54,6 +54,10 @@ class Subject(ABC):
         """Those that concern it. A program that does only attention is not asked for norms."""
         return cases
 
+    def part_for(self, case: Any) -> "Subject":
+        """What runs the case, for a target that has more than its modules."""
+        return self
+
     def replay_environment(self) -> dict[str, str]:
         """The user's variables that decide what runs."""
         return {}

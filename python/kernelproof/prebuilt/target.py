@@ -72,6 +72,8 @@ class Target:
                 f"{host.python_abi()}. {REBUILD}"
             )
         for library, versions in manifest.needs.items():
+            if library.startswith("libamdhip64."):
+                continue  # it comes with the device, and the simulator takes its place
             if absent := host.lacks(library, versions):
                 raise BuildError(
                     f"{self.path} needs {absent}, which this host lacks. Install it, or build "

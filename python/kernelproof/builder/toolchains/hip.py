@@ -9,18 +9,17 @@ from kernelproof.builder.recipe import MissingToolchainError, Recipe
 from kernelproof.builder.toolchains._host import MODULE_SOURCES, version_text
 from kernelproof.builder.toolchains._rocm_install import install
 from kernelproof.prebuilt.find import checkout
+from kernelproof.prebuilt.gpus import survey
 
 __all__ = ["SOURCES", "builds_for", "compiler", "install", "recipes"]
 
 SOURCES = (
     *MODULE_SOURCES,
-    "cmake/gpu.cmake",
-    "cmake/hip.cmake",
-    "csrc/gpu/**/*",
-    "csrc/programs/**/*",
+    *("cmake/gpu.cmake", "cmake/hip.cmake", "csrc/gpu/*"),
+    *(f"csrc/gpu/{folder}/*" for folder in ("kernels", "attention", "hip")),
+    *("csrc/programs/protocol.*", "csrc/programs/hip/*"),
 )
 _DEFAULT_ARCH = "gfx950"
-_DEVICE_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
 def builds_for(arch: str) -> bool:
@@ -44,18 +43,8 @@ def compiler() -> Path:
     )
 
 
-def visible_archs(nodes: Path = _DEVICE_NODES) -> list[str]:
-    """Those of the GPUs that the kernel driver lists, where 90402 stands for gfx942."""
-    archs = []
-    for node in sorted(nodes.glob("*/properties")):
-        try:
-            found = re.search(r"^gfx_target_version ([1-9]\d+)$", node.read_text(), re.MULTILINE)
-        except OSError:  # a container may be denied the devices that are not its own
-            continue
-        if found:
-            number = int(found[1])
-            archs.append(f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}")
-    return list(dict.fromkeys(archs))
+def _default_archs() -> list[str]:
+    return sorted({gpu.arch for gpu in survey("hip").gpus if gpu.arch}) or [_DEFAULT_ARCH]
 
 
 def recipes(archs: tuple[str, ...]) -> list[Recipe]:
@@ -75,5 +64,5 @@ def recipes(archs: tuple[str, ...]) -> list[Recipe]:
             {"KP_HIPCC": str(hipcc), "KP_HIPCC_VERSION": version},
             companions=("sim",),
         )
-        for arch in archs or visible_archs() or [_DEFAULT_ARCH]
+        for arch in archs or _default_archs()
     ]

@@ -1,0 +1,32 @@
+# HIP. python/kernelproof/builder/toolchains/hip.py finds hipcc.
+file(REAL_PATH "${KP_HIPCC}" hipcc)
+cmake_path(GET hipcc PARENT_PATH rocm)
+cmake_path(GET rocm PARENT_PATH rocm)
+find_library(KP_GPU_RUNTIME amdhip64 HINTS "${rocm}/lib" "${rocm}/lib64" REQUIRED)
+
+set(KP_COMPILER "${KP_HIPCC_VERSION}")
+set(KP_GPU_COMPILER "${KP_HIPCC}")
+# The line tables let the simulator's findings name their source.
+set(KP_GPU_FLAGS --offload-arch=${KP_ARCH} -fPIC -fvisibility=hidden -Wall
+  -Xarch_device -gline-tables-only -fdebug-compilation-dir=.
+  "-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=" "-ffile-prefix-map=${rocm}=rocm")
+if(KP_ARCH MATCHES "^gfx(942|950)$")
+  list(APPEND KP_GPU_FLAGS -DKP_MATRIX)
+endif()
+include(cmake/gpu.cmake)
+
+kp_compile_for_gpu(main "${PROJECT_SOURCE_DIR}/csrc/programs/hip/main.cu")
+get_target_property(attention xllm_attention SOURCES)
+add_executable(test_hip csrc/programs/protocol.cpp ${main} ${attention})
+add_dependencies(test_hip xllm_attention)  # which compiles the objects that they share
+target_link_libraries(test_hip PRIVATE gpu_launcher)
+target_link_options(test_hip PRIVATE LINKER:--allow-shlib-undefined)
+install(TARGETS test_hip DESTINATION ${KP_STAGE_DIR})
+
+list(APPEND KP_GPU_FLAGS --cuda-device-only --no-gpu-bundle-output)
+kp_compile_for_gpu(code_object "${PROJECT_SOURCE_DIR}/csrc/gpu/hip/fmha_fwd_mfma.cu")
+add_custom_target(fmha ALL DEPENDS ${code_object})
+install(FILES ${code_object} DESTINATION ${KP_STAGE_DIR} RENAME fmha_fwd_mfma.hsaco)
+
+# Writing the manifest loads the modules, and the loader need not know where their runtime is.
+file(REAL_PATH "${KP_GPU_RUNTIME}" KP_HOST_RUNTIME)
