@@ -50,7 +50,8 @@ KP_DEVICE void store_eight(Half* to, float total, const Sums& sum) {
   const float factor = total == 0 ? 0 : 1 / total;
   Pairs<4> pairs;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) pairs.word[i] = Half::pair(sum(2 * i) * factor, sum(2 * i + 1) * factor);
+  for (int i = 0; i < 4; ++i)
+    pairs.word[i] = Half::pair(sum(2 * i) * factor, sum(2 * i + 1) * factor);
   *reinterpret_cast<Pairs<4>*>(to) = pairs;
 }
 
@@ -89,7 +90,8 @@ KP_DEVICE void attend(const Tile& tile) {
     for (int n = 0; n < 4 * kSteps; n += kMfmaWords) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        products[half] = multiply_add<Half>(products[half], keys[half][n / 4] + n % 4, query[n / 4] + n % 4);
+        products[half] =
+            multiply_add<Half>(products[half], keys[half][n / 4] + n % 4, query[n / 4] + n % 4);
       }
     }
     float scores[8], top = state.max;
@@ -124,7 +126,8 @@ KP_DEVICE void attend(const Tile& tile) {
         column[w] = pair_of_halves(values[2 * w][c / 2], values[2 * w + 1][c / 2], c % 2);
       }
 #pragma unroll
-      for (int w = 0; w < 4; w += kMfmaWords) sums[c] = multiply_add<Half>(sums[c], column + w, weights + w);
+      for (int w = 0; w < 4; w += kMfmaWords)
+        sums[c] = multiply_add<Half>(sums[c], column + w, weights + w);
     }
   }
 

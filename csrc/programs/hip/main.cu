@@ -12,9 +12,9 @@ namespace {
 void check(hipError_t status, const std::string& step) {
   if (status == hipSuccess) return;
   const bool has_no_device = status == hipErrorNoDevice;
-  throw std::runtime_error(
-      step + " failed with " + std::to_string(status) + ": " + hipGetErrorString(status) +
-      (has_no_device ? ". Is this user in the render and video groups?" : ""));
+  throw std::runtime_error(step + " failed with " + std::to_string(status) + ": " +
+                           hipGetErrorString(status) +
+                           (has_no_device ? ". Is this user in the render and video groups?" : ""));
 }
 
 struct Free {

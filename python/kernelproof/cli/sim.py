@@ -1,7 +1,8 @@
-"""Run a CUDA program on the simulator, and report what its kernels did wrong.
+"""Run a CUDA or HIP program on the simulator, and report what its kernels did wrong.
 
-Build it with `nvcc -cudart shared --compress-mode=none -arch=sm_80 -lineinfo`. Exits 1 on a
-finding, 2 if the program cannot be simulated, and otherwise as the program did.
+Build it with `nvcc -cudart shared --compress-mode=none -arch=sm_80 -lineinfo`, or with
+`hipcc --offload-arch=gfx950 -g`. Exits 1 on a finding, 2 if the program cannot be simulated, and
+otherwise as the program did.
 """
 
 import argparse
@@ -28,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="F", help="save the findings and the counters")
     add("--devices", type=int, default=2, metavar="N", help="simulated devices (default 2)")
     add("--threads", type=int, metavar="N", help="host threads (default: every core)")
+    about = "the AMD chip (default: one that the program has code for, else gfx950)"
+    add("--arch", choices=("gfx942", "gfx950"), help=about)
     add("--prebuilt", type=Path, metavar="DIR", help="where the simulator is staged")
     add("program", nargs=argparse.REMAINDER, metavar="-- PROGRAM [ARGUMENTS]")
 
@@ -43,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--devices takes 0 to 64, and --threads 1 to 1024")
     if args.json:
         check_writable(args.json)
-    outcome = run_program(command, args.devices, args.threads, args.prebuilt)
+    outcome = run_program(command, args.devices, args.threads, args.prebuilt, args.arch)
     if not outcome.simulated:
         raise UsageError(
             f"{command[0]} never called the simulator, so nothing was checked "
@@ -100,7 +103,7 @@ def _counters(launch: "Launch") -> str:
         f"  written  {written}\n"
         f"  shared   {launch.shared_bytes} bytes, {launch.bank_conflicts} bank conflicts\n"
         f"  ran      {launch.instructions} warp instructions\n"
-        f"  ptxas    {ptxas}"
+        f"  {'code ' if launch.is_amd else 'ptxas'}    {ptxas}"
     )
 
 

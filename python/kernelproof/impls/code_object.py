@@ -95,7 +95,9 @@ class CodeObject(Subject):
             raise DeviceError(f"{self.name} cannot use device {device}: {error}") from error
         try:
             module = runtime.create("ModuleLoad", os.fsencode(self.path))
-            function = runtime.create("ModuleGetFunction", c_void_p(module), os.fsencode(self.kernel))
+            function = runtime.create(
+                "ModuleGetFunction", c_void_p(module), os.fsencode(self.kernel)
+            )
         except GpuError as error:
             raise UsageError(f"cannot load {self.kernel} from {self.path}: {error}") from error
         return Impl(

@@ -104,6 +104,7 @@ def gpu_subjects(
     placement: Placement,
     advice: str,
     simulated: Callable[[Target, Sequence[int]], Subject] = SimulatedModules,
+    real: Callable[[Target, Sequence[int]], Subject] = GpuModules,
 ) -> list[Subject]:
     """Each target that fits a visible device, on those devices; else all on the simulator."""
     visible = visible_gpus(targets[0].manifest.backend, placement, advice)
@@ -118,7 +119,7 @@ def gpu_subjects(
             devices_of[target.name].append(index)
     if not any(devices_of.values()):
         raise none_fits(targets, next(iter(visible.values())))
-    return [GpuModules(t, devices_of[t.name]) for t in targets if devices_of[t.name]]
+    return [real(t, devices_of[t.name]) for t in targets if devices_of[t.name]]
 
 
 def described_devices(backend: str, advice: str) -> list[str]:

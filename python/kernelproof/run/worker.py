@@ -1,10 +1,12 @@
 """A worker process: opens a subject on one device, then answers each case with its row."""
 
 import contextlib
+import functools
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from kernelproof.errors import KernelproofError
+from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.program_subject import ProgramSubject
 from kernelproof.specs import all_specs
 from kernelproof.verify.program_trial import answer_with_program
@@ -22,12 +24,19 @@ def serve(pipe: int, scratch: Path) -> None:
 
 def _answer_cases(parent: Connection, scratch: Path) -> None:
     subject, device, options = parent.recv()
-    impl = subject.open(device)
+
+    @functools.cache
+    def opened(part: Subject) -> tuple[Impl, Site]:
+        impl = part.open(device)
+        return impl, Site(impl.device.name, impl.ran_on, {"device_id": device, **impl.extra})
+
+    _, site = opened(subject)
     all_specs()  # now, so that the imports do not count against the first case's time
-    site = Site(impl.device.name, impl.ran_on, {"device_id": device, **impl.extra})
     parent.send(site)
     while case := parent.recv():
-        if isinstance(subject, ProgramSubject):
-            parent.send(answer_with_program(case, subject, device, site, options, scratch))
+        part = subject.part_for(case)
+        impl, site = opened(part)
+        if isinstance(part, ProgramSubject):
+            parent.send(answer_with_program(case, part, device, site, options, scratch))
         else:
-            parent.send(answer(case, impl, subject, site, options))
+            parent.send(answer(case, impl, part, site, options))

@@ -1,4 +1,4 @@
-"""Launching PTX on numpy arrays."""
+"""Launching kernels on numpy arrays."""
 
 import ctypes
 import operator
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelproof.sim import amd
 from kernelproof.sim.buffers import Buffers
 from kernelproof.sim.records import Launch
 from kernelproof.sim.runtime import KernelFaultError, private_runtime
@@ -53,11 +54,11 @@ def _scalar_bytes(value: object, size: int) -> bytes | None:
 
 
 class Module:
-    """PTX text or a fat binary, read once for any number of launches."""
+    """PTX text, a fat binary or an AMD code object, read once for any number of launches."""
 
     def __init__(self, code: str | bytes) -> None:
         image = code.encode() if isinstance(code, str) else bytes(code)
-        self._runtime = private_runtime()
+        self._runtime = private_runtime(amd.chip_for(image) if amd.is_amd_code(image) else "ptx")
         self._handle = c_void_p()
         with self._session():
             self._runtime.call(

@@ -83,8 +83,15 @@ class Launch:
         """The instructions that ran."""
         return [Site(*row) for row in json.loads(self._sites)]
 
+    @property
+    def is_amd(self) -> bool:
+        """Then there is no PTX, and `ptx` holds what the code object says of its resources."""
+        return self.ptx.startswith('{"registers"')
+
     def resources(self, arch: str = "sm_80") -> Resources | None:
-        """Registers and spills, from running ptxas. None if the host has no ptxas."""
+        """Registers and spills, from an AMD code object or ptxas. None if the host has no ptxas."""
+        if self.is_amd:
+            return Resources(**json.loads(self.ptx))
         return resources_of(self.ptx, self.symbol, arch)
 
 

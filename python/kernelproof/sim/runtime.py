@@ -28,8 +28,8 @@ class KernelFaultError(KernelproofError):
 
 
 class Runtime:
-    def __init__(self) -> None:
-        self._library = ctypes.CDLL(str(library("libkernelproof_ptx.so")))
+    def __init__(self, front_end: str) -> None:
+        self._library = ctypes.CDLL(str(library(f"libkernelproof_{front_end}.so")))
         self._library.cudaGetErrorString.restype = ctypes.c_char_p
         self.control = Control(self._library)
         self.lock = threading.Lock()  # findings belong to whoever takes them next
@@ -46,5 +46,6 @@ class Runtime:
 
 
 @functools.cache
-def private_runtime() -> Runtime:
-    return Runtime()
+def private_runtime(front_end: str = "ptx") -> Runtime:
+    """`front_end` is "ptx", or an AMD chip."""
+    return Runtime(front_end)

@@ -20,7 +20,9 @@ class ForeignKernel(CodeObject):
     def __init__(self, args: argparse.Namespace, image: bytes) -> None:
         placement = Placement(_arguments.place(args), args.devices)
         visible = visible_gpus("hip", placement, hip.ADVICE)
-        super().__init__(args.hsaco.absolute(), args.kernel, "libamdhip64.so" if visible else amd.RUNTIMES[0])
+        super().__init__(
+            args.hsaco.absolute(), args.kernel, "libamdhip64.so" if visible else amd.RUNTIMES[0]
+        )
         self.name = f"{self.path.name}:{self.kernel}"
         self.devices = tuple(visible) or placement.devices or (0,)
         self._is_picked = _picks_cases(args)
@@ -30,11 +32,15 @@ class ForeignKernel(CodeObject):
 
     def _simulate(self, chip: str, prebuilt: Path | None) -> None:
         if chip not in amd.CHIPS:
-            raise DeviceError(f"{chip} needs its device: the simulator runs {' and '.join(amd.CHIPS)}")
+            raise DeviceError(
+                f"{chip} needs its device: the simulator runs {' and '.join(amd.CHIPS)}"
+            )
         if prebuilt and not any(prebuilt.glob("sim-*")) and any(prebuilt.parent.glob("sim-*")):
             prebuilt = prebuilt.parent
         self.notice = f"{self.name} runs on the simulator, not on a GPU."
-        self._environment = preload.environment(self.runtime_name, max(self.devices) + 1, prebuilt=prebuilt)
+        self._environment = preload.environment(
+            self.runtime_name, max(self.devices) + 1, prebuilt=prebuilt
+        )
         self._environment["KERNELPROOF_SIM_ARCH"] = chip
         self._flags = ["--on", "sim", "--arch", chip]
         self._flags += ["--prebuilt", str(prebuilt.absolute())] if prebuilt else []
@@ -52,7 +58,15 @@ class ForeignKernel(CodeObject):
         return [case for case in fitting if kernel_for(case) == self.kernel]
 
     def replay_flags(self) -> list[str]:
-        return ["--backend", "hip", "--hsaco", str(self.path), "--kernel", self.kernel, *self._flags]
+        return [
+            "--backend",
+            "hip",
+            "--hsaco",
+            str(self.path),
+            "--kernel",
+            self.kernel,
+            *self._flags,
+        ]
 
     def worker_environment(self) -> dict[str, str]:
         return self._environment
@@ -87,5 +101,7 @@ def subjects(args: argparse.Namespace) -> list[Subject]:
         raise UsageError("--hsaco runs on the hip back end, and on one --arch")
     image = _read(args.hsaco)
     if not amd.is_amd_code(image):
-        raise UsageError(f"--hsaco {args.hsaco} is not an AMD code object: it is no ELF file and no bundle")
+        raise UsageError(
+            f"--hsaco {args.hsaco} is not an AMD code object: it is no ELF file and no bundle"
+        )
     return [ForeignKernel(args, image)]

@@ -3,7 +3,15 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from kernelproof.specs.attention.cases import layouts, masks, models, numerics, pages, sizes
+from kernelproof.specs.attention.cases import (
+    code_object,
+    layouts,
+    masks,
+    models,
+    numerics,
+    pages,
+    sizes,
+)
 from kernelproof.specs.case import Case
 from kernelproof.specs.spec import Spec
 
@@ -30,6 +38,7 @@ def of_attention(spec: Spec) -> Iterator[Case]:
     )
     yield from sizes.head_sizes(spec, sizes.TUNED_SIZES, every_dtype=True)
     yield from layouts.bad_lengths(spec)
+    yield from code_object.cases(spec)
     yield from models.well_known(spec)
 
 

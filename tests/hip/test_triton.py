@@ -1,0 +1,118 @@
+"""Triton's compiler knows the hardware's layouts, so its kernels must give numpy's answers here.
+
+A finding fails a test too: `launch` raises on one.
+"""
+
+import importlib
+import importlib.util
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from hip.tools import CHIPS
+from kernelproof.sim import Uninitialised
+from needs import need
+
+DTYPES = {
+    "fp64": np.float64,
+    "fp32": np.float32,
+    "fp16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "fp8e4b8": ml_dtypes.float8_e4m3fnuz,
+    "fp8e4nv": ml_dtypes.float8_e4m3fn,
+    "fp8e5": ml_dtypes.float8_e5m2,
+    "i8": np.int8,
+    "i32": np.int32,
+}
+
+
+@pytest.fixture(scope="module")
+def triton(tmp_path_factory):
+    need(importlib.util.find_spec("triton"), "triton")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
+        patch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
+        yield importlib.import_module("hip.triton_kernels")
+
+
+def normal(dtype, *shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(DTYPES[dtype])
+
+
+def softmax(scores):
+    powers = np.exp(scores - scores.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def rounding(dtype):
+    return float(ml_dtypes.finfo(DTYPES[dtype]).eps) / 2
+
+
+def ran(launch, words):
+    return any(words in site.instruction for site in launch.sites)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(("dtype", "width"), [("fp32", 781), ("bf16", 1008)])
+def test_softmax(triton, chip, dtype, width):
+    x = normal(dtype, 7, width) * DTYPES[dtype](4)
+    out = np.empty_like(x)
+    types = f"*{dtype}:16 *{dtype}:16 i32" + ":16" * (width % 16 == 0)
+    kernel = triton.compile_for(chip, triton.softmax, types, dtype == "bf16", BLOCK=1024)
+    launch = kernel.launch(7, Uninitialised(out), x, width)
+    expected = softmax(x.astype(np.float64))
+    np.testing.assert_allclose(out.astype(np.float64), expected, rtol=rounding(dtype) + 4e-6)
+    assert ran(launch, "dpp")
+
+
+@pytest.mark.parametrize(
+    ("chip", "dtype", "total", "side", "instructions"),
+    [
+        ("gfx942", "fp16", "fp32", 32, "f32_32x32x8_f16 buffer_load"),
+        ("gfx942", "bf16", "fp32", 16, "f32_16x16x16_bf16"),
+        ("gfx942", "fp32", "fp32", 32, "f32_32x32x2_f32"),
+        ("gfx942", "fp64", "fp64", 16, "f64_16x16x4_f64"),
+        ("gfx942", "i8", "i32", 16, "i32_16x16x32_i8"),
+        ("gfx942", "fp8e4b8", "fp32", 32, "f32_32x32x16_fp8_fp8"),
+        ("gfx950", "fp16", "fp32", 16, "f32_16x16x32_f16 ds_read_b64_tr_b16 lds"),
+        ("gfx950", "bf16", "fp32", 32, "f32_32x32x16_bf16"),
+        ("gfx950", "i8", "i32", 32, "i32_32x32x32_i8 ds_read_b64_tr_b8"),
+        ("gfx950", "fp8e4nv", "fp32", 32, "f32_32x32x64_f8f6f4"),
+        ("gfx950", "fp8e5", "fp32", 16, "f32_16x16x32_bf8_bf8"),
+    ],
+)
+def test_matmul(triton, chip, dtype, total, side, instructions):
+    # Small whole numbers make every sum exact, so a single misplaced element shows.
+    m, n, k = 100, 144, 176
+    random = np.random.default_rng(0)
+    a, b = random.integers(-3, 4, (m, k)), random.integers(-3, 4, (k, n))
+    c = np.empty((m, n), DTYPES[total])
+    types = f"*{total}:16 *{dtype}:16 *{dtype}:16 i32 i32:16 i32:16"
+    options = {"matrix_instr_nonkdim": side}
+    kernel = triton.compile_for(chip, triton.matmul, types, True, options, TILE=64, DEPTH=64)
+    arrays = (x.astype(DTYPES[dtype]) for x in (a, b))
+    launch = kernel.launch((2, 3), Uninitialised(c), *arrays, m, n, k)
+    np.testing.assert_array_equal(c, a @ b)
+    assert [words for words in instructions.split() if not ran(launch, words)] == []
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(("dtype", "dim", "causal"), [("fp16", 64, False), ("bf16", 128, True)])
+def test_flash_attention(triton, chip, dtype, dim, causal):
+    heads, length, scale = 2, 200, 2 * dim**-0.5
+    q, k, v = (normal(dtype, heads, length, dim, seed=seed) for seed in range(3))
+    out = np.empty_like(q)
+    types = f"*{dtype}:16 " * 4 + "i32 fp32"
+    kernel = triton.compile_for(
+        chip, triton.flash_attention, types, causal, D=dim, TILE=64, CAUSAL=causal
+    )
+    launch = kernel.launch((4, heads), Uninitialised(out), q, k, v, length, scale)
+
+    scores = q.astype(np.float64) @ k.astype(np.float64).transpose(0, 2, 1) * scale
+    weights = softmax(np.where(np.tri(length, dtype=bool) | (not causal), scores, -np.inf))
+    values = v.astype(np.float64)
+    # The weights are rounded to 16 bits, and then the result.
+    bound = 2 * rounding(dtype) * (weights @ np.abs(values)) + 1e-5
+    assert (np.abs(out.astype(np.float64) - weights @ values) <= bound).all()
+    assert ran(launch, "v_mfma")
