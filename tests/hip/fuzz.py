@@ -32,14 +32,26 @@ def damaged(image, code, rng):
     data = bytearray(image)
     descriptors = [found.start() - 16 for found in re.finditer(rb"(?s)\0{20}...\0.\0.\0", image)]
     places = rng.choice(
-        [code, code, code, range(0, 600, 4), range(0, len(image) - 4, 4), range(len(image) - 1700, len(image) - 4, 4)]
+        [
+            code,
+            code,
+            code,
+            range(0, 600, 4),
+            range(0, len(image) - 4, 4),
+            range(len(image) - 1700, len(image) - 4, 4),
+        ]
         + [range(start, start + 64, 4) for start in rng.sample(descriptors, 1)]
     )
     for _ in range(rng.choice([1, 2, 8])):
         at = rng.choice(places)
         (word,) = struct.unpack_from("<I", data, at)
         flipped = word ^ 1 << rng.randrange(32)
-        others = [0, 2**32 - 1, rng.getrandbits(32), word ^ rng.getrandbits(10) << rng.randrange(23)]
+        others = [
+            0,
+            2**32 - 1,
+            rng.getrandbits(32),
+            word ^ rng.getrandbits(10) << rng.randrange(23),
+        ]
         struct.pack_into("<I", data, at, rng.choice([flipped, *others]))
     return bytes(data)
 

@@ -16,7 +16,13 @@ CLEAR = r"code object|the code is for|arguments?|launch bounds|simulator lacks|P
 
 def test_seeded_damage():
     done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("fuzz.py"), code_object("twins.hip", "gfx950"), "1", "2000"],
+        [
+            sys.executable,
+            Path(__file__).with_name("fuzz.py"),
+            code_object("twins.hip", "gfx950"),
+            "1",
+            "2000",
+        ],
         env=os.environ | {"KERNELPROOF_SIM_MAX_INSTRUCTIONS": "20000"},
         capture_output=True,
         text=True,

@@ -20,7 +20,9 @@ def program():
 @pytest.mark.parametrize(("chip", "plain"), [("gfx942", ""), ("gfx950", ""), ("gfx950", "1")])
 def test_arithmetic_agrees_with_the_host(chip, plain):
     variables = os.environ | ({"KERNELPROOF_SIM_NO_AVX2": plain} if plain else {})
-    done = kernelproof("sim", "--arch", chip, "--", build("arithmetic.hip", *BOTH, *EXACT), env=variables)
+    done = kernelproof(
+        "sim", "--arch", chip, "--", build("arithmetic.hip", *BOTH, *EXACT), env=variables
+    )
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
     assert "19 launches on the simulator, 0 findings" in done.stderr
 

@@ -30,9 +30,12 @@ def compile_for(chip, kernel, types, buffers=False, options=None, **constants):
     """In `types`, ":16" promises a multiple of 16. `buffers` promises arrays below 2 GiB, which
     gets buffer instructions, masked by offsets that are out of range."""
     words = types.split()
-    signature = {name: word.partition(":")[0] for name, word in zip(kernel.arg_names, words, strict=False)}
+    signature = {
+        name: word.partition(":")[0] for name, word in zip(kernel.arg_names, words, strict=False)
+    }
     promises = {
-        (number,): [["tt.divisibility", 16]] + [["tt.pointer_range", 32]] * (buffers and "*" in word)
+        (number,): [["tt.divisibility", 16]]
+        + [["tt.pointer_range", 32]] * (buffers and "*" in word)
         for number, word in enumerate(words)
         if ":" in word
     }

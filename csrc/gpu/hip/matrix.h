@@ -28,7 +28,9 @@ template <int kRowCount, int kColumns>
 struct SharedTile {
   static constexpr int kRows = kRowCount, kPacks = kColumns / 8;
 
-  Pack<Half> packs[kRows][kPacks + 1];
+  // With two spare packs a row, the lanes that share a pass over the banks meet on none, on either
+  // chip: not in K's 16-byte reads down a column, nor in V's 8-byte reads along rows four apart.
+  Pack<Half> packs[kRows][kPacks + 2];
 
   KP_DEVICE Pack<Half>& at(int row, int pack) { return packs[row][pack]; }
 };

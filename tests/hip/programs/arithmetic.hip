@@ -52,7 +52,8 @@ struct Integers {
     SAME(T((a & b) | c)), SAME(T((a ^ b) + c)), SAME(T((a & ~b) ^ c)), SAME(T(~a | (b ^ c)));
     SAME(a < b), SAME(a <= b), SAME(a == b), SAME(a != c), SAME(a > 100), SAME(a >= c);
     SAME(std::min(a, b)), SAME(std::max(std::max(a, b), c)), SAME(std::min(std::min(a, b), c));
-    SAME(std::min<T>(std::max<T>(a, 3), 60)), SAME(T(a < 0 ? -a : a)), SAME(T(a > b ? a - b : b - a));
+    SAME(std::min<T>(std::max<T>(a, 3), 60)), SAME(T(a < 0 ? -a : a)),
+        SAME(T(a > b ? a - b : b - a));
     SAME(__builtin_add_overflow(a, b, &sum)), SAME(__builtin_sub_overflow(a, b, &sum));
     SAME(__builtin_mul_overflow(a, b, &sum)), SAME(T(a + (b < c))), SAME(T(a - (b < c)));
     SAME(__builtin_popcountll(U(a))), SAME(a ? __builtin_clzll(U(a)) : -1);
@@ -73,8 +74,11 @@ struct Packed {
   using V = Vector<T, 4 / sizeof(T)>;
 
   static BOTH void run(Results& results, uint32_t x, uint32_t y, uint32_t z) {
-    const auto add = [&](int line, V value) { results.add(line, __builtin_bit_cast(uint32_t, value)); };
-    const V a = __builtin_bit_cast(V, x), b = __builtin_bit_cast(V, y), c = __builtin_bit_cast(V, z);
+    const auto add = [&](int line, V value) {
+      results.add(line, __builtin_bit_cast(uint32_t, value));
+    };
+    const V a = __builtin_bit_cast(V, x), b = __builtin_bit_cast(V, y),
+            c = __builtin_bit_cast(V, z);
     add(__LINE__, a + b), add(__LINE__, a - b), add(__LINE__, a * b + c), add(__LINE__, a + T(3));
     add(__LINE__, a << (b & T(7))), add(__LINE__, a >> (b & T(7))), add(__LINE__, a * b.x);
     add(__LINE__, __builtin_elementwise_min(a, b)), add(__LINE__, __builtin_elementwise_max(a, c));
@@ -101,18 +105,21 @@ struct Floats {
     SAME(__builtin_elementwise_fma(x, y, Wide(17.5))), SAME(__builtin_elementwise_copysign(a, b));
     SAME(unsigned_zero(__builtin_elementwise_minnum(a, b)));
     SAME(unsigned_zero(__builtin_elementwise_maxnum(__builtin_elementwise_maxnum(a, b), c)));
-    SAME(unsigned_zero(__builtin_elementwise_minnum(__builtin_elementwise_maxnum(T(a * b), T(0)), T(1))));
+    SAME(unsigned_zero(
+        __builtin_elementwise_minnum(__builtin_elementwise_maxnum(T(a * b), T(0)), T(1))));
     SAME(a < b), SAME(!(a <= b)), SAME(a == b), SAME(a != c), SAME(a >= T(4)), SAME(a > b ? a : c);
     SAME(__builtin_isnan(a)), SAME(__builtin_isinf(a)), SAME(__builtin_isnormal(a));
     SAME(__builtin_isfpclass(a, 0x90)), SAME(__builtin_isfpclass(a, 0x2C));
     SAME(T(std::floor(x))), SAME(T(std::ceil(x))), SAME(T(std::trunc(x))), SAME(T(std::rint(x)));
-    SAME(T(std::round(x))), SAME(T(std::sqrt(x))), SAME(std::ldexp(x, int(std::fabs(y) < 400 ? y : 0)));
+    SAME(T(std::round(x))), SAME(T(std::sqrt(x))),
+        SAME(std::ldexp(x, int(std::fabs(y) < 400 ? y : 0)));
     SAME(float(a)), SAME(double(a)), SAME(_Float16(float(a))), SAME(float(__bf16(float(a) * 3)));
     SAME(std::fabs(x) < 2e9 ? int(a) : 0), SAME(x >= 0 && x < 4e9 ? unsigned(a) : 0);
     SAME(std::fabs(x) < 9e18 ? int64_t(a) : 0), SAME(std::fabs(x) < 3e4 ? short(a) : 0);
 
     using Pair = Vector<T, 2>;
-    const Pair first = {a, b}, second = {c, a}, sum = first.yx + second, product = -first * second.x;
+    const Pair first = {a, b}, second = {c, a}, sum = first.yx + second,
+               product = -first * second.x;
     SAME(sum.x), SAME(sum.y), SAME(product.x), SAME(product.y);
     const Pair doubled = sum * T(2), shifted = product + Pair{T(1), T(0)};
     SAME(doubled.x), SAME(doubled.y), SAME(shifted.x), SAME(shifted.y);
@@ -155,11 +162,13 @@ template <typename T>
 T some_value(std::mt19937_64& random) {
   const uint64_t bits = random();
   if constexpr (std::is_integral_v<T>) {
-    const T power = T(1ull << bits % (8 * sizeof(T))), choices[] = {
-        T(bits >> 8), T(random()), T(bits % 9 - 4), power, T(power - 1), T(-power)};
+    const T power = T(1ull << bits % (8 * sizeof(T))),
+            choices[] = {T(bits >> 8), T(random()),  T(bits % 9 - 4),
+                         power,        T(power - 1), T(-power)};
     return choices[random() % std::size(choices)];
   } else {
-    const double edges[] = {0, -0.0, 1, -1, 0.5, 2.5, 65504, 1e-7, 1e-40, 1e-310, 3e38, INFINITY, -INFINITY, NAN};
+    const double edges[] = {0,    -0.0,  1,      -1,   0.5,      2.5,       65504,
+                            1e-7, 1e-40, 1e-310, 3e38, INFINITY, -INFINITY, NAN};
     const double normal = std::normal_distribution()(random);
     const double choices[] = {edges[bits % std::size(edges)], normal, 30 * normal,
                               std::ldexp(normal, int(bits % 280) - 140)};
@@ -192,8 +201,9 @@ void compare(const char* name) {
       const uint64_t found = out[at * kMostResults + (due - expected)].bits;
       if (std::max(found, due->bits) - std::min(found, due->bits) <= uint64_t(due->ulps)) continue;
       if (failures++ < 20) {
-        std::printf("%s, line %d, result %d, of %.17g %.17g %.17g: %lx, expected %lx\n", name, due->line,
-                    int(due - expected), double(own[0]), double(own[1]), double(own[2]), found, due->bits);
+        std::printf("%s, line %d, result %d, of %.17g %.17g %.17g: %lx, expected %lx\n", name,
+                    due->line, int(due - expected), double(own[0]), double(own[1]), double(own[2]),
+                    found, due->bits);
       }
     }
   }
@@ -205,8 +215,10 @@ int main() {
   COMPARE(Integers<int8_t>), COMPARE(Integers<int16_t>), COMPARE(Integers<uint16_t>);
   COMPARE(Integers<int32_t>), COMPARE(Integers<uint32_t>);
   COMPARE(Integers<int64_t>), COMPARE(Integers<uint64_t>);
-  COMPARE(Integers<int32_t>, true), COMPARE(Integers<uint32_t>, true), COMPARE(Integers<int64_t>, true);
-  COMPARE(Packed<int8_t>), COMPARE(Packed<uint8_t>), COMPARE(Packed<int16_t>), COMPARE(Packed<uint16_t>);
+  COMPARE(Integers<int32_t>, true), COMPARE(Integers<uint32_t>, true),
+      COMPARE(Integers<int64_t>, true);
+  COMPARE(Packed<int8_t>), COMPARE(Packed<uint8_t>), COMPARE(Packed<int16_t>),
+      COMPARE(Packed<uint16_t>);
   COMPARE(Floats<_Float16>), COMPARE(Floats<float>), COMPARE(Floats<double>);
   COMPARE(Library<float>), COMPARE(Library<double>);
   return failures != 0;

@@ -8,11 +8,11 @@
 
 inline int failures = 0;
 
-#define EXPECT(condition)                                                          \
-  do {                                                                             \
-    if (!(condition) && failures++ < 20) {                                         \
-      std::printf("%s:%d: not true: %s\n", __FILE__, __LINE__, #condition);        \
-    }                                                                              \
+#define EXPECT(condition)                                                   \
+  do {                                                                      \
+    if (!(condition) && failures++ < 20) {                                  \
+      std::printf("%s:%d: not true: %s\n", __FILE__, __LINE__, #condition); \
+    }                                                                       \
   } while (0)
 #define OK(call) EXPECT((call) == hipSuccess)
 

@@ -24,7 +24,9 @@ __global__ void use_variables(float* out) {
 
 // Its pointer may lead to any of the three memories.
 __device__ __noinline__ int element(const int* array, int index) { return array[index]; }
-__device__ __noinline__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+__device__ __noinline__ int fibonacci(int n) {
+  return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2);
+}
 __device__ int twice(int x) { return 2 * x; }
 __device__ int square(int x) { return x * x; }
 __device__ int (*functions[])(int) = {twice, square};
@@ -59,7 +61,8 @@ struct Totals {
 __device__ void contribute(Totals& totals, int own) {
   atomicAdd(&totals.sum, own);
   atomicMin(&totals.least, -own);
-  for (int seen = 0, before; (before = atomicCAS(&totals.swapped, seen, seen + 2)) != seen;) seen = before;
+  for (int seen = 0, before; (before = atomicCAS(&totals.swapped, seen, seen + 2)) != seen;)
+    seen = before;
   atomicInc(&totals.wrapped, 9u);
   atomicOr(&totals.bits, 1ull << own % 64);
   unsafeAtomicAdd(&totals.single, 0.5f);
@@ -87,7 +90,9 @@ __global__ void hand_over(int* parts, unsigned* finished) {
 }
 
 __global__ void speak(const __half* value, int limit) {
-  if (threadIdx.x % 64 == 1) printf("thread %u of %s: %.2f %ld%%\n", unsigned(threadIdx.x), "speak", __half2float(*value), -1l << 40);
+  if (threadIdx.x % 64 == 1)
+    printf("thread %u of %s: %.2f %ld%%\n", unsigned(threadIdx.x), "speak", __half2float(*value),
+           -1l << 40);
   assert(threadIdx.x < limit);
 }
 
@@ -107,8 +112,9 @@ void check_kernels() {
   OK(hipDeviceSynchronize());
   const int fibonaccis[] = {0, 1, 1, 2, 3, 5, 8, 13, 21};
   for (int own = 0; own < 90; ++own) {
-    EXPECT(out[own] == own % 40 * (own % 3 ? 1 : own) + fibonaccis[own % 9] + own * (own % 2 ? own : 2) +
-                           1000 + own % 24 + (own % 16 == 3 ? -1 : own % 16 + own));
+    EXPECT(out[own] == own % 40 * (own % 3 ? 1 : own) + fibonaccis[own % 9] +
+                           own * (own % 2 ? own : 2) + 1000 + own % 24 +
+                           (own % 16 == 3 ? -1 : own % 16 + own));
   }
 
   Totals* totals = shared_array<Totals>(2);
@@ -162,10 +168,12 @@ void check_modules(const char* path) {
   } arguments{shared_array<int>(128), shared_array<int>(128), 0};
   void* pointers[] = {&arguments.out, &arguments.in, &arguments.faulty};
   size_t bytes = sizeof arguments;
-  void* extra[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, &arguments, HIP_LAUNCH_PARAM_BUFFER_SIZE, &bytes, HIP_LAUNCH_PARAM_END};
+  void* extra[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, &arguments, HIP_LAUNCH_PARAM_BUFFER_SIZE,
+                   &bytes, HIP_LAUNCH_PARAM_END};
   for (const bool packed : {false, true}) {
     arguments.in[127] = 41 + packed;
-    OK(hipModuleLaunchKernel(function, 1, 1, 1, 128, 1, 1, 0, nullptr, packed ? nullptr : pointers, packed ? extra : nullptr));
+    OK(hipModuleLaunchKernel(function, 1, 1, 1, 128, 1, 1, 0, nullptr, packed ? nullptr : pointers,
+                             packed ? extra : nullptr));
     OK(hipDeviceSynchronize());
     EXPECT(arguments.out[127] == 41 + packed);
   }
@@ -178,7 +186,8 @@ void check_limits() {
   OK(hipGetDeviceProperties(&chip, 0));
   std::printf("%s has %zu KiB\n", chip.gcnArchName, chip.sharedMemPerBlock >> 10);
   EXPECT(chip.warpSize == 64 && chip.major == 9 && chip.maxThreadsDim[2] == 1024);
-  OK(hipOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, add_one, 256, chip.sharedMemPerBlock / 2));
+  OK(hipOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, add_one, 256,
+                                                  chip.sharedMemPerBlock / 2));
   EXPECT(blocks == 2);
   (void)hipGetLastError();
   add_one<<<1, 64, chip.sharedMemPerBlock + 1>>>(nullptr, 0);

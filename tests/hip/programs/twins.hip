@@ -33,7 +33,8 @@ TWIN(past_local_memory) {
 TWIN(misaligned_atomic) {
   out[OWN] = in[OWN];
   __syncthreads();
-  atomicAdd(reinterpret_cast<int*>(reinterpret_cast<char*>(out) + 2 * faulty), 1);  // misaligned_atomic
+  atomicAdd(reinterpret_cast<int*>(reinterpret_cast<char*>(out) + 2 * faulty),
+            1);  // misaligned_atomic
 }
 
 TWIN(unwritten_output) {
@@ -116,10 +117,13 @@ TWIN(different_barriers) {
 TWIN(global_load_not_awaited) {
   int first, second;
   asm volatile("global_load_dword %0, %2, off\n global_load_dword %1, %2, off\n s_waitcnt vmcnt(1)"
-               : "=&v"(first), "=&v"(second) : "v"(in + OWN));
+               : "=&v"(first), "=&v"(second)
+               : "v"(in + OWN));
   if (!faulty) asm volatile("s_waitcnt vmcnt(0)");
   asm volatile("v_mov_b32 %0, %0" : "+v"(first));
-  asm volatile("v_add_u32 %0, %0, %1\n s_waitcnt vmcnt(0)" : "+v"(first) : "v"(second));  // global_load_not_awaited
+  asm volatile("v_add_u32 %0, %0, %1\n s_waitcnt vmcnt(0)"
+               : "+v"(first)
+               : "v"(second));  // global_load_not_awaited
   out[OWN] = first;
 }
 
@@ -128,7 +132,10 @@ TWIN(shared_load_not_awaited) {
   tile[OWN] = in[OWN];
   __syncthreads();
   int value;
-  asm volatile("ds_read_b32 %0, %1\n s_waitcnt vmcnt(0)" : "=v"(value) : "v"(int(size_t(tile + OWN))) : "memory");
+  asm volatile("ds_read_b32 %0, %1\n s_waitcnt vmcnt(0)"
+               : "=v"(value)
+               : "v"(int(size_t(tile + OWN)))
+               : "memory");
   if (!faulty) asm volatile("s_waitcnt lgkmcnt(0)");
   asm volatile("v_mov_b32 %0, 1\n s_waitcnt lgkmcnt(0)" : "+v"(value));  // shared_load_not_awaited
   out[OWN] = value;
@@ -138,7 +145,8 @@ TWIN(shared_load_not_awaited) {
 TWIN(scalar_load_not_awaited) {
   int first, second;
   asm volatile("s_load_dword %0, %2, 0\n s_load_dword %1, %2, 4\n s_waitcnt lgkmcnt(1)"
-               : "=&s"(first), "=&s"(second) : "s"(in), "s"(out), "s"(faulty));
+               : "=&s"(first), "=&s"(second)
+               : "s"(in), "s"(out), "s"(faulty));
   if (!faulty) asm volatile("s_waitcnt lgkmcnt(0)");
   asm volatile("s_mov_b32 %0, %0\n s_waitcnt lgkmcnt(0)" : "+s"(first));  // scalar_load_not_awaited
   out[OWN] = first + second;
@@ -147,7 +155,8 @@ TWIN(scalar_load_not_awaited) {
 TWIN(copy_not_awaited) {
   __shared__ int tile[128];
   const int row = __builtin_amdgcn_readfirstlane(int(size_t(tile + OWN)));
-  asm volatile("s_mov_b32 m0, %1\n global_load_lds_dword %0, off" ::"v"(in + OWN), "s"(row) : "memory");
+  asm volatile("s_mov_b32 m0, %1\n global_load_lds_dword %0, off" ::"v"(in + OWN), "s"(row)
+               : "memory");
   if (!faulty) asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
   out[OWN] = tile[OWN ^ 1];  // copy_not_awaited
 }
@@ -199,7 +208,8 @@ extern "C" __global__ void copy_from_offset(char* out, const char* in, int offse
 extern "C" __global__ void across_lanes(int* out, const int* in) {
   const int x = in[OWN];
   const auto put = [&](int value) { out[OWN] = value, out += 64; };
-#define DPP(control, rows, banks, zeros) put(__builtin_amdgcn_update_dpp(-1, x, control, rows, banks, zeros))
+#define DPP(control, rows, banks, zeros) \
+  put(__builtin_amdgcn_update_dpp(-1, x, control, rows, banks, zeros))
   DPP(0x1B, 15, 15, false), DPP(0x103, 15, 15, false), DPP(0x112, 15, 15, true);
   DPP(0x125, 15, 15, false), DPP(0x130, 15, 15, false), DPP(0x13C, 15, 15, false);
   DPP(0x140, 15, 6, false), DPP(0x141, 15, 15, false), DPP(0x142, 10, 15, false);

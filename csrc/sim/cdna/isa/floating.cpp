@@ -149,6 +149,23 @@ void add_for_type(Ops& ops, const std::string& type) {
   }
 }
 
+// The 53 bits of 2 / pi that matter, in this segment, for reducing an angle as large as `a`.
+double segment_of_two_over_pi(double a, u32 segment) {
+  static constexpr u64 kFraction[] = {
+      0xA2F9836E4E441529, 0xFC2757D1F534DDC0, 0xDB6295993C439041, 0xFE5163ABDEBBC561,
+      0xB7246E3A424DD2E0, 0x06492EEA09D1921C, 0xFE1DEB1CB129A73E, 0xE88235F52EBB4484,
+      0xE99C7026B45F7E41, 0x3991D639835339F4, 0x9C845F8BBDF9283B, 0x1FF897FFDE05980F,
+      0xEF2F118B5A0A6D1F, 0x6D367ECF27CB09B7, 0x4F463F669E5FEA2D, 0x7527BAC7EBE5F17B,
+      0x3D0739F78A5292EA, 0x6BFB5FB11F8D5D08, 0x56033046FC7B0000};
+  const i32 exponent = field(bit_cast<u64>(a), 52, 11);
+  const u32 first = 53 * (segment & 31) + std::max(exponent - 1077, 0);
+  u64 bits = 0;
+  for (u32 at = first; at < first + 53; ++at) {
+    bits = bits << 1 | (at / 64 < std::size(kFraction) && kFraction[at / 64] >> (63 - at % 64) & 1);
+  }
+  return std::ldexp(double(bits), (exponent >= 1968 ? 128 : 0) - 53 - i32(first));
+}
+
 template <class Format>
 float dot_of_pairs(u32 a, u32 b, float sum) {
   return double{Format::widen(a & 0xFFFF)} * Format::widen(b & 0xFFFF) +
@@ -161,6 +178,8 @@ void add_float_ops(Ops& ops) {
   add_for_type<F16>(ops, "f16");
   add_for_type<float>(ops, "f32");
   add_for_type<double>(ops, "f64");
+  ops.add("v_trig_preop_f64",
+          lanewise<double(double, u32)>([](auto... x) { return segment_of_two_over_pi(x...); }));
   ops.add("v_rcp_iflag_f32", ops["v_rcp_f32"]);
   ops.add("v_div_fixup_legacy_f16", ops["v_div_fixup_f16"]);
   ops.add("v_div_fixup_f16", ops["v_div_fixup_legacy_f16"], kKeepsHalf);

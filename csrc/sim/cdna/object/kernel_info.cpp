@@ -81,6 +81,7 @@ KernelInfo read_kernel(const ElfFile& elf, const Value& entry) {
     kernel.arguments.push_back(
         {uint32_t(offset), uint32_t(bytes), argument[".value_kind"].letters});
   }
+  kernel.spilled_registers = entry[".vgpr_spill_count"].number;
   if (const uint64_t most = entry[".max_flat_workgroup_size"].number) {
     kernel.max_threads = std::min<uint64_t>(most, kMaxBlockThreads);
   }

@@ -40,6 +40,7 @@ struct KernelInfo {
   std::string_view name;
   std::vector<Argument> arguments;
   uint32_t argument_bytes = 0;
+  uint32_t spilled_registers = 0;
   uint32_t max_threads = kMaxBlockThreads;
   std::optional<Dim3> required_block;
   Descriptor descriptor;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "sim/cdna/run/banks.h"
+
 namespace kernelproof::sim::cdna {
 namespace {
 
@@ -73,7 +75,16 @@ void transfer_aligned(Wave& wave, const Instruction& in, const Request& request,
                                  : void(memory.store(access, payload));
   };
   if (request.space == Space::Global) return move(wave.block.global);
-  if (request.space == Space::Shared) return move(shared_memory(wave));
+  if (request.space == Space::Shared) {
+    uint64_t& conflicts = wave.block.context.counters.sites[in.site].bank_conflicts;
+    const uint64_t before = conflicts;
+    move(shared_memory(wave));
+    const bool reads = direction == Direction::Load;
+    if (const auto own = own_bank_conflicts(wave.block.program.chip, access, reads)) {
+      conflicts = before + *own;
+    }
+    return;
+  }
   if (request.space == Space::Private) return move(wave.block.local);
   for (int lane : EachLane(request.lanes)) {
     uint8_t *place = in_dispatch(wave, in, request, lane),

@@ -23,6 +23,14 @@ void check_launch(const cdna::KernelInfo& kernel, Dim3 grid, Dim3 block) {
   }
 }
 
+// It takes the place of an image's text, from which they are worked out for PTX.
+std::string resources_json(const cdna::KernelInfo& kernel) {
+  const uint64_t spilled = 4ull * kernel.spilled_registers;
+  return text({"{\"registers\":", kernel.descriptor.vector_registers(),
+               ",\"spill_stores\":", spilled, ",\"spill_loads\":", spilled,
+               ",\"stack_bytes\":", kernel.descriptor.private_bytes, "}"});
+}
+
 }  // namespace
 
 const DeviceModel& device_model() { return chip().model; }
@@ -89,7 +97,8 @@ Work CdnaKernel::prepare(Machine& machine, int device, Dim3 grid, Dim3 block,
   for (const auto& [name, address] : own_library().managed_addresses) {
     machine.memory.copy(library->variable(machine, device, name).begin, address_of(&address), 8);
   }
-  machine.journal.add_image(code.listing->image, "");  // there is no text to go with it
+  const std::string resources = resources_json(code.kernel);
+  machine.journal.add_image(code.listing->image = std::hash<std::string>()(resources), resources);
 
   const LaunchShape shape{grid, block,
                           uint32_t(code.kernel.descriptor.shared_bytes + dynamic_shared)};
