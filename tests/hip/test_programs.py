@@ -62,7 +62,9 @@ def test_a_program_for_another_chip():
 def test_a_wait_that_never_ends_and_its_twin():
     script = (
         "import sys, numpy as np; from kernelproof.sim import launch\n"
-        "for flag in 0, 1: launch(open(sys.argv[1], 'rb').read(), 'endless_wait', 1, 64, None, np.zeros(1), flag); print('ended')"
+        "code = open(sys.argv[1], 'rb').read()\n"
+        "for flag in 0, 1:\n"
+        "    launch(code, 'endless_wait', 1, 64, None, np.zeros(1), flag); print('ended')"
     )
     done = subprocess.run(
         [sys.executable, "-c", script, code_object("twins.hip", "gfx950")],

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache
 
 from kernelproof.sim.control import Control
 
@@ -20,6 +21,12 @@ class GpuError(RuntimeError):
         self.status = status
 
 
+@cache
+def _control_of(library: str) -> Control:
+    """One for each process, as the simulator describes each image only once."""
+    return Control(ctypes.CDLL(library))
+
+
 class Runtime:
     """`backend` is "cuda" or "hip", which is also how its functions' names begin."""
 
@@ -27,7 +34,7 @@ class Runtime:
         self.backend = backend
         self.library = ctypes.CDLL(library)
         is_simulated = hasattr(self.library, "kernelproof_sim_take_findings")
-        self.simulator = Control(self.library) if is_simulated else None
+        self.simulator = _control_of(library) if is_simulated else None
 
     def call(self, name: str, *arguments: object) -> None:
         if status := getattr(self.library, self.backend + name)(*arguments):
