@@ -129,9 +129,8 @@ py::object export_by_protocol(py::handle object) {
 
 void import_array(const Argument& array, View& view) {
   try {
-    const Library library = library_of(array.object);
+    const auto [library, api] = origin_of(array.object);
     if (library == Library::numpy) return take_numpy(array, view);
-    const dlpack::ExchangeApi* api = exchange_api(array.object);
     if (api && api->view_object && library == Library::torch) {
       // The quickest way, which has no flags and no lease. A torch tensor is never read-only, and
       // the caller's reference keeps it alive.

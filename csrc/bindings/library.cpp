@@ -5,7 +5,9 @@
 #include "bindings/framework.h"
 
 namespace kp {
+namespace {
 
+// Goes by name, so that neither torch nor numpy is imported for a caller who uses the other.
 Library library_of(py::handle array) {
   PyObject* bases = Py_TYPE(array.ptr())->tp_mro;
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(bases); ++i) {
@@ -27,6 +29,22 @@ const dlpack::ExchangeApi* exchange_api(py::handle array) {
   return api;
 }
 
+}  // namespace
+
+// A call's arrays are nearly always of one type, so the last answer is kept, under the GIL. Python
+// gives no two types the same tag, and clears a type's tag when it or a base is changed.
+Origin origin_of(py::handle array) {
+  static unsigned last_tag = 0;
+  static Origin last;
+  const PyTypeObject* type = Py_TYPE(array.ptr());
+  if (last_tag == 0 || type->tp_version_tag != last_tag) {
+    const Library library = library_of(array);
+    last = Origin{library, library == Library::numpy ? nullptr : exchange_api(array)};
+    last_tag = type->tp_version_tag;
+  }
+  return last;
+}
+
 intptr_t declared_stream(py::handle array, int32_t device_type) {
   constexpr intptr_t kLegacyCudaStream = 1;  // as DLPack and the CUDA array interface number it
   const py::object interface = py::getattr(array, "__cuda_array_interface__", py::dict());
@@ -37,11 +55,12 @@ intptr_t declared_stream(py::handle array, int32_t device_type) {
 
 void* current_stream(const Argument& array, dlpack::Device device) {
   void* stream = nullptr;
-  if (const dlpack::ExchangeApi* api = exchange_api(array.object)) {
+  const auto [library, api] = origin_of(array.object);
+  if (api) {
     if (api->current_stream(device.type, device.id, &stream)) throw py::error_already_set();
     return stream;
   }
-  if (library_of(array.object) == Library::torch) {
+  if (library == Library::torch) {
     const py::object cuda = py::module_::import("torch").attr("cuda");
     const py::object handle = cuda.attr("current_stream")(device.id).attr("cuda_stream");
     return reinterpret_cast<void*>(handle.cast<intptr_t>());

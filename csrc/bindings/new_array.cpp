@@ -50,11 +50,9 @@ py::object new_by_torch(py::handle like, const Shape& shape, ElementType type) {
 
 py::object new_array(const Argument& like, const View& view, const Shape& shape, ElementType type) {
   const py::handle object = like.object;
-  const Library kind = library_of(object);
+  const auto [kind, api] = origin_of(object);
   if (kind == Library::torch) return new_by_torch(object, shape, type);
-  if (const dlpack::ExchangeApi* api = kind == Library::numpy ? nullptr : exchange_api(object)) {
-    return new_by_exchange_api(*api, view.device, shape, type);
-  }
+  if (api) return new_by_exchange_api(*api, view.device, shape, type);
   if (kind == Library::other && py::hasattr(object, "__array_namespace__")) {
     const py::object library = object.attr("__array_namespace__")();
     const bool is_same = type == view.type && py::hasattr(object, "dtype");

@@ -45,7 +45,7 @@ def writers(ops, dtype, rows, width):
 # aligned only now and then.
 @pytest.mark.parametrize(
     ("dtype", "width", "shift"),
-    [*((dtype, 1032, 8) for dtype in FLOATS), (BF16, 1032, 1), (BF16, 1031, 0)],
+    [*((dtype, 1032, 8) for dtype in FLOATS), (BF16, 1056, 0), (BF16, 1032, 1), (BF16, 1031, 0)],
     ids=str,
 )
 def test_streaming_stores_give_what_ordinary_ones_do(each_isa, dtype, width, shift):

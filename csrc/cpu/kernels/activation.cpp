@@ -67,13 +67,14 @@ void gate_rows(const ActAndMulParams& p, int64_t begin, int64_t end, Activated a
   for (int64_t row = begin; row < end; ++row) {
     const T *gate = p.input.at<T>(row), *up = gate + width, *next = p.input.at<T>(ahead(row));
     T* out = p.out.at<T>(row);
-    const bool stream = output.streams(out, row_bytes);
     const auto fetch = [&](int64_t i) {
       prefetch(next + i);
       prefetch(next + width + i);
     };
-    for_blocks<T>(width, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
-      store(out + i, activated(gate + i, span) * load(up + i, span), span, stream);
+    output.for_row(out, row_bytes, [&](auto stream) KP_INLINE_LAMBDA {
+      for_blocks<T>(width, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
+        store(out + i, activated(gate + i, span) * load(up + i, span), span, stream);
+      });
     });
   }
 }

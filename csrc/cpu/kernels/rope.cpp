@@ -31,9 +31,11 @@ void read_angles(float* to, const RotaryEmbeddingParams& p, int64_t position, in
 
 template <typename T>
 KP_INLINE void rotate_halves(T* first, T* second, const Angles& angles, int64_t pairs) {
-  for_blocks(pairs, [&](int64_t i, auto span) {
-    prefetch_block(first + i, kPrefetchBytes);
-    prefetch_block(second + i, kPrefetchBytes);
+  const auto fetch = [&](int64_t i) {
+    prefetch(first + i, kPrefetchBytes);
+    prefetch(second + i, kPrefetchBytes);
+  };
+  for_blocks<T>(pairs, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
     const Block x = load(first + i, span), y = load(second + i, span);
     const Block cos = load(angles.cos + i), sin = load(angles.sin + i);
     store(first + i, fma(x, cos, -(y * sin)), span);
@@ -43,8 +45,8 @@ KP_INLINE void rotate_halves(T* first, T* second, const Angles& angles, int64_t 
 
 template <typename T>
 KP_INLINE void rotate_neighbours(T* head, const Angles& angles, int64_t pairs) {
-  for_blocks(2 * pairs, [&](int64_t i, auto span) {
-    prefetch_block(head + i, kPrefetchBytes);
+  const auto fetch = [&](int64_t i) { prefetch(head + i, kPrefetchBytes); };
+  for_blocks<T>(2 * pairs, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
     const Block loaded = load(head + i, span);
     const auto [x, y] = kSplitsEvenOdd<T> ? loaded : split_even_odd(loaded);
     const auto cos = load_vector<Floats>(angles.cos + i / 2);

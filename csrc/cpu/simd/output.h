@@ -1,6 +1,8 @@
 // How a kernel moves memory that will not fit in the cache.
 #pragma once
 
+#include <type_traits>
+
 #include "cpu/simd/vector.h"
 
 namespace kp::cpu::KP_ISA {
@@ -19,6 +21,12 @@ class Output {
   bool streams(const void* row, int64_t row_bytes) const {
     return is_large_ && row_bytes >= 512 &&
            (reinterpret_cast<uintptr_t>(row) | static_cast<uintptr_t>(row_bytes)) % 16 == 0;
+  }
+
+  // Calls write(stream) with that answer as a type, which takes the test out of a tight loop.
+  template <typename Write>
+  KP_INLINE void for_row(const void* row, int64_t row_bytes, const Write& write) const {
+    streams(row, row_bytes) ? write(std::true_type{}) : write(std::false_type{});
   }
 
  private:

@@ -199,6 +199,13 @@ KP_INLINE Halves look_up(const uint16_t* table, const uint16_t* indices) {
 // by finish_streaming().
 template <typename Vector>
 KP_INLINE void stream_vector(void* address, Vector vector) {
+#ifdef __AVX2__
+  if constexpr (sizeof vector == 32) {
+    if (__builtin_expect(reinterpret_cast<uintptr_t>(address) % 32 == 0, true)) {
+      return _mm256_stream_si256(static_cast<__m256i*>(address), bit_cast<__m256i>(vector));
+    }
+  }
+#endif
 #ifdef __x86_64__
   if constexpr (sizeof vector >= 16) {
     struct Pieces {
