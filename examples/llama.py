@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
-from torch.nn.functional import linear
 
 import kernelproof.ops
 
@@ -107,23 +106,34 @@ class Llama:
         ops.rms_norm(x, residual, self.layers[0].attention_norm, self.eps)
         next_norms = [layer.attention_norm for layer in self.layers[1:]] + [self.norm]
 
+        # Every layer uses the same buffers. New ones would each be mapped and faulted in afresh.
+        first, splits = self.layers[0], [self.heads, self.kv_heads, self.kv_heads]
+        widths = (
+            len(first.qkv),
+            first.attention_out.shape[1],
+            len(first.gate_up),
+            first.down.shape[1],
+        )
+        qkv, attended, gate_up, active = (x.new_empty(len(x), width) for width in widths)
+        q, k, v = qkv.view(len(x), -1, self.head_size).split(splits, 1)
+
         for layer, caches, next_norm in zip(self.layers, cache.layers, next_norms, strict=True):
-            heads = linear(x, layer.qkv).view(len(x), -1, self.head_size)
-            q, k, v = heads.split([self.heads, self.kv_heads, self.kv_heads], 1)  # views, no copies
+            torch.mm(x, layer.qkv.T, out=qkv)
             ops.rotary_embedding(positions, q, k, self.cos_sin)
             ops.reshape_paged_cache(slots, k, v, *caches)
             if layer is self.layers[-1]:  # only the last token of a sequence is needed from here
                 q, residual, starts = q[starts[1:] - 1], residual[starts[1:] - 1], None
-            attended = q.new_empty(q.shape)
-            ops.paged_attention(attended, q, *caches, cache.table, cache.lengths, starts)
-            x = linear(attended.flatten(1), layer.attention_out)
+                x, attended, gate_up, active = (b[: len(q)] for b in (x, attended, gate_up, active))
+            ops.paged_attention(
+                attended.view(q.shape), q, *caches, cache.table, cache.lengths, starts
+            )
+            torch.mm(attended, layer.attention_out.T, out=x)
 
             ops.fused_add_rms_norm(x, residual, layer.mlp_norm, self.eps)
-            active = x.new_empty(len(x), layer.down.shape[1])
-            ops.silu_and_mul(active, linear(x, layer.gate_up))
-            x = linear(active, layer.down)
+            ops.silu_and_mul(active, torch.mm(x, layer.gate_up.T, out=gate_up))
+            torch.mm(active, layer.down.T, out=x)
             ops.fused_add_rms_norm(x, residual, next_norm, self.eps)
-        return linear(x, self.head)
+        return x @ self.head.T
 
     def generate(self, prompts: Sequence[Sequence[int]], count: int) -> Iterator[list[int]]:
         """Yields the most likely next token of every sequence, `count` times."""
