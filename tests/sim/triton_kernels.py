@@ -69,8 +69,8 @@ def matmul(c, a, b, M, N, K, TILE: tl.constexpr, DEPTH: tl.constexpr):
     total = tl.zeros((TILE, TILE), c.dtype.element_ty)
     for start in range(0, K, DEPTH):
         k = start + tl.arange(0, DEPTH)
-        left = tl.load(a + rows * K + k[None, :], (rows < M) & (k[None, :] < K), 0)
-        right = tl.load(b + k[:, None] * N + columns, (k[:, None] < K) & (columns < N), 0)
+        left = tl.load(a + rows * K + k[None, :], (rows < M) & (k[None, :] < K), 0.0)
+        right = tl.load(b + k[:, None] * N + columns, (k[:, None] < K) & (columns < N), 0.0)
         total = tl.dot(left, right, total, out_dtype=c.dtype.element_ty)
     tl.store(c + rows * N + columns, total, (rows < M) & (columns < N))
 
