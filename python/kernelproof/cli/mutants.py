@@ -19,7 +19,7 @@ from kernelproof.row import Status
 from kernelproof.run.mutation import campaign
 from kernelproof.run.mutation.common_rules import RULES
 from kernelproof.run.mutation.cuda_bugs import EDITS
-from kernelproof.run.mutation.cuda_build import built_checkout
+from kernelproof.run.mutation.cuda_build import built_checkout, misfits
 from kernelproof.run.mutation.mutant import Finding, Mutant, mutants_of
 from kernelproof.specs import all_specs
 from kernelproof.specs.lookup import specs_in
@@ -46,18 +46,10 @@ def run(args: argparse.Namespace) -> int:
     spec_file = str(args.spec.absolute()) if args.spec else ""
     mutants, seeds = _chosen(args, spec_file), range(args.seed, args.seed + args.seeds)
 
-    findings: list[Finding] = []
-    not_run = ""
-    if in_cuda := [mutant for mutant in mutants if mutant.in_cuda]:
-        try:
-            root = built_checkout()
-        except MissingToolchainError as error:
-            not_run = f"{len(in_cuda)} bugs in the CUDA source were not tried: {error}"
-            if in_cuda == mutants:
-                raise UsageError(not_run) from error
-        else:
-            findings += campaign.on_simulator(in_cuda, seeds, root)
+    findings, not_run = _try_cuda([mutant for mutant in mutants if mutant.in_cuda], seeds)
     findings += campaign.on_numpy([m for m in mutants if not m.in_cuda], seeds, spec_file)
+    if not findings:
+        raise UsageError(not_run)
     findings.sort(key=lambda finding: (mutants.index(finding.mutant), finding.seed))
 
     _show(findings, len(seeds))
@@ -70,6 +62,21 @@ def run(args: argparse.Namespace) -> int:
         ]
         write_whole(args.json, json.dumps(rows, indent=1, default=str) + "\n")
     return int(not all(finding.is_right for finding in findings))
+
+
+def _try_cuda(mutants: Sequence[Mutant], seeds: range) -> tuple[list[Finding], str]:
+    """With a line about any that could not be tried."""
+    if not mutants:
+        return [], ""
+    try:
+        root = built_checkout()
+    except MissingToolchainError as error:
+        return [], f"{len(mutants)} bugs in the CUDA source were not tried: {error}"
+    stale = [edit.mutant for edit in misfits(root) if edit.mutant in mutants]
+    fitting = [mutant for mutant in mutants if mutant not in stale]
+    findings = list(campaign.on_simulator(fitting, seeds, root)) if fitting else []
+    names = ", ".join(map(str, stale))
+    return findings, names and f"Not tried, as the source that they edit has changed: {names}"
 
 
 def _chosen(args: argparse.Namespace, spec_file: str) -> list[Mutant]:

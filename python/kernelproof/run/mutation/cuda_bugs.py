@@ -88,7 +88,13 @@ EDITS = (
         "p.input.at<T>(row);",
         "BUG ? p.input.at<T>(0) + int(p.input.at<T>(row) - p.input.at<T>(0)) : p.input.at<T>(row);",
     ),
-    _either("gelu_and_mul", "√½ to three digits", _GATE, "x * 0.70710678118654752f", "x * 0.707f"),
+    _either(
+        "gelu_and_mul",
+        "a coefficient to three digits",
+        _GATE,
+        "fast_exp2(log_tail)",
+        "fast_exp2(log_tail + 0.00111f * fabsf(x))",
+    ),
     _either(
         *("rotary_embedding", "admits the position past the cache", _ROPE),
         *("position >= p.max_positions", "position > p.max_positions"),
@@ -108,7 +114,7 @@ EDITS = (
     ),
     _either(
         *("block_copy", "ignores the values' alignment", _CACHE),
-        *("key_address | value_address | p.block_bytes", "key_address | p.block_bytes"),
+        *("keys | values | p.block_bytes", "keys | p.block_bytes"),
     ),
     _either(
         "moe_fused_topk",

@@ -75,6 +75,13 @@ def built_checkout() -> Path:
     return root
 
 
+def misfits(root: Path) -> list[Edit]:
+    """Those whose text the source no longer has exactly once, as after a change to a kernel."""
+    files = {edit: root / "csrc/gpu" / edit.file for edit in EDITS}
+    texts = {edit: file.read_text("utf-8") if file.exists() else "" for edit, file in files.items()}
+    return [edit for edit in EDITS if texts[edit].count(edit.right) != 1]
+
+
 def plant(root: Path, edits: Sequence[Edit], folder: Path) -> Path:
     """A copy of csrc/gpu that holds the bugs."""
     without_bf16 = shutil.ignore_patterns("*_bf16.cu")
@@ -112,10 +119,7 @@ def build(root: Path, edits: Sequence[Edit], folder: Path) -> Path:
 def _replace(path: Path, old: str, new: str) -> None:
     text = path.read_text("utf-8")
     if text.count(old) != 1:
-        raise BuildError(
-            f"{path.name} has {old!r} {text.count(old)} times, not once, so its bug cannot be "
-            "planted. Bring run/mutation/cuda_bugs.py up to date with it."
-        )
+        raise BuildError(f"two planted bugs overlap in {path.name}, at {old!r}")
     path.write_text(text.replace(old, new), "utf-8")
 
 
