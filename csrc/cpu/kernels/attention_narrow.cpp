@@ -53,10 +53,13 @@ Loops loops_for(Float dtype, int width) {
   return loops;
 }
 
-// Lists a tile's rows step by step. Keys that fill no whole step come last, and the last repeats.
+// An odd length keeps the runs out of each other's cache sets, where strides allow it.
+int run_length(Tile tile) { return tile.count < kStep ? 0 : (tile.count / kStep - 1) | 1; }
+
+// Lists a tile's rows step by step. The keys after the runs come in order, and the last repeats.
 void list_rows(const AttentionParams& p, const Task& task, const HeadArray& array, Tile tile,
                const char** rows) {
-  const int steps = tile.count / kStep, whole = steps * kStep;
+  const int steps = run_length(tile), whole = steps * kStep;
   for (int run = 0; run < kStep; ++run) {
     locate(p, task, array, {tile.first + run * steps, steps}, rows + run, kStep);
   }
@@ -81,7 +84,7 @@ void mask_scores(const Task& task, const Workspace& w, const Visible* visible, i
     mask.set(lane, visible[std::min<int>(row + lane % w.width, task.rows - 1)], tile);
     lane_keys[lane] = lane / w.width;
   }
-  const int steps = tile.count / kStep, padded = round_up(tile.count, kStep);
+  const int steps = run_length(tile), padded = round_up(tile.count, kStep);
   for (int at = first; at < padded; at += kLanes / w.width) {
     const Ints keys =
         at < steps * kStep ? (at % kStep + lane_keys) * steps + at / kStep : at + lane_keys;
