@@ -2,13 +2,15 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
 from kernelproof.builder.toolchains import toolchain
 from kernelproof.prebuilt.manifest import sha256_of
 
 _SHARED = ("CMakeLists.txt", "cmake/manifest.cmake")
-_SUFFIXES = {".txt", ".cmake", ".map", ".h", ".cpp", ".cu", ".cuh", ".hip", ".inc", ".in", ".def"}
+# Hidden files, and what editors and merges leave behind.
+_NO_SOURCE = re.compile(r"[.#].*|.*(~|\.(bak|orig|rej|swp|tmp))")
 
 
 def source_files(root: Path, backend: str) -> dict[str, str]:
@@ -17,7 +19,7 @@ def source_files(root: Path, backend: str) -> dict[str, str]:
     return {
         path.relative_to(root).as_posix(): sha256_of(path)
         for path in sorted({path for pattern in patterns for path in root.glob(pattern)})
-        if path.suffix in _SUFFIXES and path.is_file()  # not an editor's swap files
+        if path.is_file() and not _NO_SOURCE.fullmatch(path.name)
     }
 
 
