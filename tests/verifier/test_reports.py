@@ -57,6 +57,20 @@ def test_any_text_survives_every_report(tmp_path_factory, text):
     assert json.dumps(read_rows(path)[0].detail) == json.dumps(text)
 
 
+def test_one_cause_of_many_failures_is_told_once():
+    rows = [
+        row(f"{op}/{n}/fp16", Status.LAUNCH_FAIL, detail="no module")
+        for op in "ab"
+        for n in range(9)
+    ]
+    text = failures(rows)
+    assert (text.count("no module"), "8 more of a" in text, "9 more of b" in text) == (
+        1,
+        True,
+        True,
+    )
+
+
 def test_whole_shards_join_and_one_given_twice_counts_once(cli):
     files = shard(1, "a", "b"), shard(2, "c"), shard(3, "d")
     run = cli("report", *files, files[0], "--json", "report.json")

@@ -30,8 +30,11 @@ def describe(row: Row) -> str:
 def failures(rows: Sequence[Row]) -> str:
     paragraphs: list[str] = []
     failed = [row for row in rows if row.failed]
+
+    # One cause, such as a file that cannot be imported, may fail every case in the same words.
+    firsts = {id(own[0]) for own in grouped(failed, lambda r: (target_of(r), r.detail)).values()}
     for (_, op), group in grouped(failed, lambda row: (target_of(row), row.family)).items():
-        shown = _telling(group)
+        shown = _telling([row for row in group if id(row) in firsts])
         paragraphs += map(describe, shown)
         if more := len(group) - len(shown):
             paragraphs.append(printable(f"... and {more} more of {op}, all in the JSON report"))
