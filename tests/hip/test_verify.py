@@ -81,6 +81,13 @@ def test_a_kernel_named_like_ours_needs_no_choice_of_cases(verify):
     assert kernelproof(*done.rows[0]["replay"].split()[1:]).returncode == 0
 
 
+def test_a_program_with_the_protocol_runs_on_the_simulator(verify):
+    program = staged("gfx942").path / "test_hip"
+    flags = "--exe-features", "all", "--only", "fmha_gqa", "--on", "sim"
+    done = verify("--backend", "hip", "--exe", program, *flags)
+    assert [(row["status"], row["ran_on"]) for row in done.rows] == [("GREEN", "simulator")]
+
+
 def test_the_plain_kernels_that_other_chips_get(verify):
     flags = (f"-I{CSRC}", "-DKP_ARCH=gfx942")
     plain = code_object(CSRC / "gpu/hip/fmha_fwd_mfma.cu", "gfx942", *flags)

@@ -39,8 +39,10 @@ def runtime_path() -> dict[str, str]:
     return {"LD_LIBRARY_PATH": ":".join(filter(None, paths))} if folder.is_dir() else {}
 
 
-class _CheckedProgram(Program):
+class CheckedProgram(Program):
     """On the simulator, a finding fails the case whatever the program's status."""
+
+    was_simulated = False
 
     def attend(self, problem: Problem, q: Array, k: Array, v: Array, folder: Path) -> Array:
         log = folder / "simulator.log"
@@ -48,7 +50,10 @@ class _CheckedProgram(Program):
         try:
             return super().attend(problem, q, k, v, folder)
         finally:
-            if log.exists() and (findings := Reader().read(log.read_text(errors="replace"))[0]):
+            reader = Reader()
+            findings, _ = reader.read(log.read_text(errors="replace") if log.exists() else "")
+            self.was_simulated = reader.started
+            if findings:
                 raise ProgramError(Status.FAULT, "; ".join(map(str, findings[:3])))
 
 
@@ -65,7 +70,7 @@ class _TestHip(ProgramSubject):
         return super().open(device)
 
     def program(self, device: int) -> Program:
-        return _CheckedProgram(self.path, device)
+        return CheckedProgram(self.path, device)
 
     def replay_flags(self) -> list[str]:
         return self._flags

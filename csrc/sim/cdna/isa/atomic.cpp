@@ -54,8 +54,8 @@ void add_integer_atomics(Atomics& atomics) {
 template <class T>
 void add_float_atomics(Atomics& atomics) {
   add_atomic<T>(atomics, {"add_f"}, [](T old, T data, T) { return old + data; });
-  add_atomic<T>(atomics, {"min_f"}, [](T old, T data, T) { return ptx::smaller(old, data); });
-  add_atomic<T>(atomics, {"max_f"}, [](T old, T data, T) { return ptx::larger(old, data); });
+  add_atomic<T>(atomics, {"min_f"}, [](T old, T data, T) { return smaller(old, data); });
+  add_atomic<T>(atomics, {"max_f"}, [](T old, T data, T) { return larger(old, data); });
   add_atomic<T>(atomics, {"cmpst_f"},
                 [](T old, T wanted, T data) { return old == wanted ? data : old; });
 }

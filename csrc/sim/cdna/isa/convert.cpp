@@ -132,6 +132,10 @@ void add_conversion_ops(Ops& ops) {
             return u16(saturate<i16>(a)) | u32(saturate<i16>(b)) << 16;
           }));
 
+  ops.add("v_sat_pk_u8_i16", lanewise<u16(u32)>([](u32 a) {
+            return saturate<uint8_t>(i16(a)) | saturate<uint8_t>(i16(a >> 16)) << 8;
+          }));
+
   add_float8<3>(ops, "fp8");
   add_float8<2>(ops, "bf8");
 }

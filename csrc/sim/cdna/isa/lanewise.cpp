@@ -93,7 +93,7 @@ __attribute__((noinline)) void scale_and_clamp(const Instruction& in, uint32_t* 
   const LaneWork work{rows};
   const auto adjusted = [&](auto value) {
     value = std::ldexp(value, in.scale);
-    return in.clamps ? ptx::saturated(value) : value;
+    return in.clamps ? saturated(value) : value;
   };
   for (int lane = 0; lane < kLanes; ++lane) {
     if (in.dst.type == Type::F16) {

@@ -6,15 +6,9 @@
 
 #include "sim/cdna/isa/isa.h"
 #include "sim/cdna/run/wave.h"
-#include "sim/ptx/isa/float_math.h"
+#include "sim/machine/float_math.h"
 
 namespace kernelproof::sim::cdna {
-
-using ptx::Bfloat;
-using ptx::bit_cast;
-using ptx::flushed;
-using ptx::Half;
-using ptx::round_to_odd;
 
 using u16 = uint16_t;
 using i16 = int16_t;

@@ -1,5 +1,5 @@
 // atom and red.
-#include "sim/ptx/isa/float_math.h"
+#include "sim/machine/float_math.h"
 #include "sim/ptx/isa/isa.h"
 #include "sim/ptx/isa/transfer.h"
 

@@ -1,5 +1,5 @@
 // Comparing and selecting.
-#include "sim/ptx/isa/float_math.h"
+#include "sim/machine/float_math.h"
 #include "sim/ptx/isa/isa.h"
 #include "sim/ptx/isa/lanewise.h"
 

@@ -1,7 +1,7 @@
 // cvt.
 #include <algorithm>
 
-#include "sim/ptx/isa/float_math.h"
+#include "sim/machine/float_math.h"
 #include "sim/ptx/isa/isa.h"
 #include "sim/ptx/isa/lanewise.h"
 

@@ -1,7 +1,7 @@
 // Arithmetic on f32 and f64.
 #include <cfenv>
 
-#include "sim/ptx/isa/float_math.h"
+#include "sim/machine/float_math.h"
 #include "sim/ptx/isa/isa.h"
 #include "sim/ptx/isa/lanewise.h"
 

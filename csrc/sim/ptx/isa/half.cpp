@@ -1,5 +1,5 @@
 // Arithmetic on f16 and bf16. A scalar goes through the code for pairs, and ignores the upper half.
-#include "sim/ptx/isa/float_math.h"
+#include "sim/machine/float_math.h"
 #include "sim/ptx/isa/isa.h"
 #include "sim/ptx/isa/lanewise.h"
 

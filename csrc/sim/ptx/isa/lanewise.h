@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "sim/ptx/bit_cast.h"
+#include "sim/machine/bit_cast.h"
 #include "sim/ptx/compile/lowering.h"
 #include "sim/ptx/run/warp.h"
 

@@ -2,7 +2,7 @@
 // `mode` is the number of B's registers, which is half that of A's.
 #include <algorithm>
 
-#include "sim/ptx/isa/float_math.h"
+#include "sim/machine/float_math.h"
 #include "sim/ptx/isa/fragments.h"
 #include "sim/ptx/isa/isa.h"
 #include "sim/ptx/isa/transfer.h"

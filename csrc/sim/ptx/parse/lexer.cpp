@@ -4,9 +4,9 @@
 #include <charconv>
 #include <cstring>
 
+#include "sim/machine/bit_cast.h"
 #include "sim/machine/status.h"
 #include "sim/machine/text.h"
-#include "sim/ptx/bit_cast.h"
 
 namespace kernelproof::sim::ptx {
 namespace {

@@ -7,7 +7,9 @@ from pathlib import Path
 from kernelproof.cli import _arguments
 from kernelproof.errors import UsageError
 from kernelproof.impls import npu
-from kernelproof.impls.base import RanOn, Subject
+from kernelproof.impls.base import Placement, RanOn, Subject
+from kernelproof.impls.hip import CheckedProgram
+from kernelproof.impls.hip_foreign import venue_for
 from kernelproof.impls.program import FEATURES, Program
 from kernelproof.impls.program_subject import ProgramSubject
 
@@ -29,6 +31,24 @@ class Executable(ProgramSubject):
         return ["--backend", self.backend, "--exe", str(self.path), *features]
 
 
+class HipExecutable(Executable):
+    def __init__(self, path: Path, features: tuple[str, ...], args: argparse.Namespace) -> None:
+        placement = Placement(_arguments.place(args), args.devices)
+        self._venue = venue_for(path.read_bytes(), placement, "".join(args.arch[:1]), args.prebuilt)
+        super().__init__(path, features, "hip", self._venue.devices)
+        self.notice = self._venue.notice(self.name)
+
+    def program(self, device: int) -> Program:
+        return CheckedProgram(self.path, device, self._venue.environment)
+
+    def ran_on_after(self, program: Program) -> RanOn:
+        simulated = isinstance(program, CheckedProgram) and program.was_simulated
+        return "simulator" if simulated else "unknown"
+
+    def replay_flags(self) -> list[str]:
+        return super().replay_flags() + self._venue.replay_flags
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "someone else's program, with the protocol of test_aclnn"
     parser.add_argument("--exe", type=_arguments.path, metavar="PATH", help=about)
@@ -47,6 +67,8 @@ def subjects(args: argparse.Namespace) -> list[Subject]:
     if not os.access(path, os.R_OK | os.X_OK):
         raise UsageError(f"--exe {args.exe} cannot be read and run. Try `chmod +rx` on it.")
     features = _features(args.exe_features)
+    if backend == "hip":
+        return [HipExecutable(path, features, args)]
     count = len(npu.visible_devices()) if backend == "npu" and not args.devices else 1
     return [Executable(path, features, backend, args.devices or tuple(range(count or 1)))]
 

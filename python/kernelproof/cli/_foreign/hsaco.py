@@ -4,12 +4,11 @@ import argparse
 from pathlib import Path
 
 from kernelproof.cli import _arguments
-from kernelproof.errors import DeviceError, UsageError
-from kernelproof.impls import hip
+from kernelproof.errors import UsageError
 from kernelproof.impls.base import AnyCase, Placement, Subject
 from kernelproof.impls.code_object import OUR_NAMES, TAG, CodeObject, kernel_for
-from kernelproof.impls.gpu import visible_gpus
-from kernelproof.sim import amd, preload
+from kernelproof.impls.hip_foreign import venue_for
+from kernelproof.sim import amd
 
 _LARGEST_FILE = 1 << 30
 
@@ -19,31 +18,12 @@ class ForeignKernel(CodeObject):
 
     def __init__(self, args: argparse.Namespace, image: bytes) -> None:
         placement = Placement(_arguments.place(args), args.devices)
-        visible = visible_gpus("hip", placement, hip.ADVICE)
-        super().__init__(
-            args.hsaco.absolute(), args.kernel, "libamdhip64.so" if visible else amd.RUNTIMES[0]
-        )
+        self._venue = venue_for(image, placement, "".join(args.arch), args.prebuilt)
+        runtime = amd.RUNTIMES[0] if self._venue.is_simulated else "libamdhip64.so"
+        super().__init__(args.hsaco.absolute(), args.kernel, runtime)
         self.name = f"{self.path.name}:{self.kernel}"
-        self.devices = tuple(visible) or placement.devices or (0,)
+        self.devices, self.notice = self._venue.devices, self._venue.notice(self.name)
         self._is_picked = _picks_cases(args)
-        self._environment, self._flags = hip.runtime_path(), ["--on", "hardware"]
-        if not visible:
-            self._simulate(args.arch[0] if args.arch else amd.chip_for(image), args.prebuilt)
-
-    def _simulate(self, chip: str, prebuilt: Path | None) -> None:
-        if chip not in amd.CHIPS:
-            raise DeviceError(
-                f"{chip} needs its device: the simulator runs {' and '.join(amd.CHIPS)}"
-            )
-        if prebuilt and not any(prebuilt.glob("sim-*")) and any(prebuilt.parent.glob("sim-*")):
-            prebuilt = prebuilt.parent
-        self.notice = f"{self.name} runs on the simulator, not on a GPU."
-        self._environment = preload.environment(
-            self.runtime_name, max(self.devices) + 1, prebuilt=prebuilt
-        )
-        self._environment["KERNELPROOF_SIM_ARCH"] = chip
-        self._flags = ["--on", "sim", "--arch", chip]
-        self._flags += ["--prebuilt", str(prebuilt.absolute())] if prebuilt else []
 
     def own_cases(self, cases: list[AnyCase]) -> list[AnyCase]:
         fitting = super().own_cases(cases)
@@ -58,18 +38,11 @@ class ForeignKernel(CodeObject):
         return [case for case in fitting if kernel_for(case) == self.kernel]
 
     def replay_flags(self) -> list[str]:
-        return [
-            "--backend",
-            "hip",
-            "--hsaco",
-            str(self.path),
-            "--kernel",
-            self.kernel,
-            *self._flags,
-        ]
+        own = ["--backend", "hip", "--hsaco", str(self.path), "--kernel", self.kernel]
+        return own + self._venue.replay_flags
 
     def worker_environment(self) -> dict[str, str]:
-        return self._environment
+        return self._venue.environment
 
 
 def _picks_cases(args: argparse.Namespace) -> bool:

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-namespace kernelproof::sim::ptx {
+namespace kernelproof::sim {
 
 template <class To, class From>
 inline To bit_cast(From from) {
@@ -13,4 +13,4 @@ inline To bit_cast(From from) {
   return to;
 }
 
-}  // namespace kernelproof::sim::ptx
+}  // namespace kernelproof::sim

@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <limits>
 
-#include "sim/ptx/bit_cast.h"
+#include "sim/machine/bit_cast.h"
 
-namespace kernelproof::sim::ptx {
+namespace kernelproof::sim {
 
 // Whatever went in, fp32 arithmetic gives one NaN. Code that rounds by adding to the bits cares.
 inline float canonical(float x) { return x != x ? bit_cast<float>(0x7FFFFFFFu) : x; }
@@ -84,4 +84,4 @@ inline float round_to_odd(float rounded, float rest) {
   return (rest < 0) | (rest > 0) ? bit_cast<float>((bits - shrinks) | 1) : rounded;
 }
 
-}  // namespace kernelproof::sim::ptx
+}  // namespace kernelproof::sim
