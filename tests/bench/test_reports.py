@@ -49,7 +49,7 @@ def test_a_report_is_read_back_and_renews_only_its_part_of_a_page(tmp_path, caps
     assert text.startswith(f"Before.\n{BEGIN}a CPU")
     assert text.endswith(f"{END}After.\n")
     assert "stale" not in text
-    assert "| op/prefill | 8×4 | 0.9 of copy, 1.2× | **0.50, 1.5×** | vllm\\* |" in text
+    assert "| op/prefill | 8×4 | 0.9 of copy, 1.2× | **0.50, 1.50×** | vllm\\* |" in text
     assert "* vllm is DRIFT on op/prefill/bf16: it truncates" in capsys.readouterr().out
 
 
@@ -86,3 +86,12 @@ def test_a_damaged_report_is_refused(tmp_path, capsys, damage, said):
     assert show(tmp_path, "--chart", tmp_path / "c.svg") == 2
     assert said in capsys.readouterr().err
     assert not (tmp_path / "c.svg").exists()
+
+
+def test_the_docs_show_the_published_report(tmp_path):
+    page, chart = tmp_path / "page.md", tmp_path / "chart.svg"
+    page.write_bytes((DOCS / "benchmarks.md").read_bytes())
+    flags = ["--from", DOCS / "benchmarks.json", "--chart", chart, "--markdown", page]
+    assert main(["bench", *map(str, flags)]) == 0
+    assert page.read_bytes() == (DOCS / "benchmarks.md").read_bytes()
+    assert chart.read_bytes() == (DOCS / "images/benchmarks.svg").read_bytes()

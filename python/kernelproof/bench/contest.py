@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from kernelproof.bench.arrays import Placed, extent
-from kernelproof.bench.check import check
+from kernelproof.bench.check import Checker
 from kernelproof.bench.peers import eager
 from kernelproof.bench.results import OLDER, OURS, Entry, Result
 from kernelproof.bench.station import Station
@@ -40,8 +40,9 @@ class Contest:
     def __post_init__(self) -> None:
         workload = self.workload
         self._spec = all_specs()[workload.case.op]
-        self._tile = self._spec.arguments(workload.case, 0)
-        self._arguments = workload.enlarge(self._tile, workload.tiles)
+        tile = self._spec.arguments(workload.case, 0)
+        self._checker = Checker(workload, tile)
+        self._arguments = workload.enlarge(tile, workload.tiles)
         self._copies = [Placed(self.station.device, self._arguments)]
 
     def free(self) -> None:
@@ -132,7 +133,7 @@ class Contest:
         counters = device.take_counters().get("counters", {})
         if findings := device.take_findings():
             return Entry(Status.FAULT.value, findings[0])
-        status, detail = check(self.workload, self._tile, results | placed.read_outputs())
+        status, detail = self._checker.check(results | placed.read_outputs())
         return Entry(status.value, detail, counters=counters)
 
     def _result(self, threads: int, entries: dict[str, Entry]) -> Result:

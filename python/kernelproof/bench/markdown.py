@@ -39,7 +39,7 @@ def _plain(text: object) -> str:
 def _cell(result: Result) -> str:
     share, lead = result.of_limit(), result.over(result.best_peer)
     figures = [f"{share:.2f}" if share else "" if result.cold else duration(result.ours.seconds)]
-    figures.append(f"{lead:.1f}×" if lead else "")
+    figures.append(f"{lead:.{1 + (lead < 3)}f}×" if lead else "")
     text = ", ".join(filter(None, figures)) or duration(result.ours.seconds)
     if result.ours.status != "GREEN":
         return _plain(result.ours.status)
