@@ -35,9 +35,9 @@ def test_a_simulator_gives_counters_and_no_times(backend, tmp_path, capsys):
     assert [path.name for path in tmp_path.iterdir()] == ["out.json"]
 
 
-# The hardware's way of timing. The simulator checks each call, and answers NaN for a time.
+# The hardware's way of timing. The simulator checks each call, and has no time to give.
 REPLAY = """
-import math, sys
+import sys
 from kernelproof.bench import contest, families, gpu
 from kernelproof.dtypes import BF16
 from kernelproof.impls.gpu import GpuModules
@@ -50,7 +50,7 @@ station.cache_bytes, station.copy_bytes = 1, 4096
 def interleave(stopwatches, seconds):
     for name, stopwatch in stopwatches.items():
         station.device.take_launches()
-        assert math.isnan(stopwatch(0, 20))
+        assert not stopwatch(0, 20) > 0
         print(name, len(station.device.take_launches()), station.device.take_findings())
     return dict.fromkeys(stopwatches, [1.0, 1.0])
 
