@@ -54,7 +54,8 @@ void collect(Wave& wave, const Instruction& in, const Operand& from, const Reque
              Payload& payload) {
   const uint32_t size = request.size, dwords = (size + 3) / 4;
   const uint32_t* const rows = wave.words(from.reg);
-  const auto pack = [&](auto* elements, auto count) {
+  const auto pack = [&](auto* elements, auto dword_count) {
+    constexpr int count = dword_count;
 #pragma GCC ivdep
     for (int lane = 0; lane < kLanes; ++lane) {
 #pragma GCC unroll 4
