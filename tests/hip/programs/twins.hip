@@ -33,8 +33,8 @@ TWIN(past_local_memory) {
 TWIN(misaligned_atomic) {
   out[OWN] = in[OWN];
   __syncthreads();
-  atomicAdd(reinterpret_cast<int*>(reinterpret_cast<char*>(out) + 2 * faulty),
-            1);  // misaligned_atomic
+  char* const place = reinterpret_cast<char*>(out) + 2 * faulty;
+  atomicAdd(reinterpret_cast<int*>(place), 1);  // misaligned_atomic
 }
 
 TWIN(unwritten_output) {
@@ -121,9 +121,7 @@ TWIN(global_load_not_awaited) {
                : "v"(in + OWN));
   if (!faulty) asm volatile("s_waitcnt vmcnt(0)");
   asm volatile("v_mov_b32 %0, %0" : "+v"(first));
-  asm volatile("v_add_u32 %0, %0, %1\n s_waitcnt vmcnt(0)"
-               : "+v"(first)
-               : "v"(second));  // global_load_not_awaited
+  asm volatile("v_add_u32 %0, %0, %1" : "+v"(first) : "v"(second));  // global_load_not_awaited
   out[OWN] = first;
 }
 
