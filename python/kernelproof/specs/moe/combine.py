@@ -61,9 +61,10 @@ class MoeCombineResult(Spec):
             weights[0], weights[-2, 0] = 0, np.nan  # 0 · NaN is NaN
         elif data == "range":
             rows = kinds.across_range(rng, rows.shape, case.dtype)
-            weights = kinds.factors(rng, weights.shape) * 4  # some results overflow fp16
+            weights = kinds.factors(rng, weights.shape)
             weights[::5] *= 1e-5
             weights[1::7, :1] = 0
+            weights[-1] = 32  # some results overflow fp16
         elif data == "ties":
             rows, weights = kinds.halfway_terms(rng, rows.shape, case.dtype), weights * 0 + 0.5
         return {

@@ -42,7 +42,7 @@ def _weight(case: Case, rng: np.random.Generator) -> Operand:
     weight = kinds.factors(rng, case.shape[-1:])
     if case.params.get("data") == "range":  # some results overflow fp16, and some are subnormal
         weight *= np.exp2(np.linspace(-16, 14.9, len(weight)))
-        weight[1::16] = 0
+        weight[1::16], weight[-4:] = 0, 60_000
     return read(case.dtype, weight)
 
 
