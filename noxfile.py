@@ -65,6 +65,11 @@ def _need_build_tools(session: nox.Session) -> None:
     _need(session, [*_listed("build"), *programs])
 
 
+def _program(name: str) -> str:
+    """nox itself would look on PATH alone, and this environment need not be activated."""
+    return shutil.which(name, path=ENVIRONMENT["PATH"]) or name
+
+
 def _python(session: nox.Session, *arguments: str) -> None:
     session.run(sys.executable, *arguments, env=ENVIRONMENT, external=True)
 
@@ -149,9 +154,9 @@ def lint(session: nox.Session) -> None:
     _python(session, "-m", "ruff", "check")
     _python(session, "-m", "ruff", "format", "--check")
     _python(session, "-m", "mypy")
-    session.run("lint-imports", "--no-cache", env=ENVIRONMENT, external=True, silent=True)
+    session.run(_program("lint-imports"), "--no-cache", env=ENVIRONMENT, external=True, silent=True)
     session.log("clang-format --dry-run --Werror")
-    session.run("clang-format", "-n", "--Werror", *cxx, env=ENVIRONMENT, external=True, log=False)
+    session.run(_program("clang-format"), "-n", "--Werror", *cxx, external=True, log=False)
 
 
 @nox.session

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelproof.errors import UsageError
+from kernelproof.prebuilt.find import checkout
 
 
 class Resources(NamedTuple):
@@ -22,11 +23,18 @@ class Resources(NamedTuple):
     stack_bytes: int
 
 
+def wheel_folders() -> list[Path]:
+    """Where NVIDIA's wheels have their programs: from `nox -s toolchain`, or in the environment."""
+    packages = [root / ".toolchains/cuda"] if (root := checkout()) else []
+    packages += map(Path, sys.path)
+    return [found for each in packages for found in sorted(each.glob("nvidia/cu*/bin"))[::-1]]
+
+
 def find_ptxas() -> str | None:
     """On PATH, in a toolkit, or from NVIDIA's wheels."""
     roots = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
     folders = [Path(root, "bin") for root in roots if root]
-    folders += [found for entry in sys.path for found in sorted(Path(entry).glob("nvidia/cu*/bin"))]
+    folders += wheel_folders()
     return shutil.which("ptxas") or shutil.which("ptxas", path=os.pathsep.join(map(str, folders)))
 
 
