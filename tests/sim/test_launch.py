@@ -9,13 +9,14 @@ from kernelproof.sim import KernelFaultError, Module, SimulatorError, Uninitiali
 from sim.tools import build, kernels, ptx_kernel
 
 X = np.arange(8, dtype=np.float32)
+CUBIN_HEADER = b"\x7fELF" + bytes(14) + b"\xbe\x00" + bytes(84)
 
 
 def axpy(y, x=X, stride=1, a=2.0, b=-3, grid=1, block=8, **options):
     return kernels("traffic").launch("axpy", grid, block, y, x, stride, a, b, **options)
 
 
-@pytest.mark.parametrize("a", [2.0, np.float32(2), np.float32(2).tobytes()])
+@pytest.mark.parametrize("a", [2.0, 2, np.float32(2), np.float32(2).tobytes()])
 def test_scalars(a):
     axpy(y := np.zeros(8), a=a, b=-(2**20), grid=[1, 1], block=(np.int64(8), 1, 1))
     assert y.tolist() == (2 * X - 2**20).tolist()
@@ -41,9 +42,25 @@ def test_a_view_ends_where_its_elements_do():
         axpy(np.zeros(16)[:7])
 
 
+def test_writes_to_a_read_only_array_are_not_lost_in_silence():
+    axpy(y := np.zeros(8), x=np.frombuffer(X.tobytes(), np.float32))
+    assert y.tolist() == (2 * X - 3).tolist()
+    with pytest.raises(ValueError, match="axpy changed argument 0, a read-only array"):
+        axpy(np.frombuffer(bytes(64)))
+
+
+def test_text_may_begin_with_a_byte_order_mark():
+    assert launch("\ufeff" + ptx_kernel(""), "k", 1, 1).kernel == "k"
+
+
+def test_a_path_is_not_taken_for_code(tmp_path):
+    with pytest.raises(TypeError, match="Path; expected a file's text or bytes"):
+        Module(tmp_path / "k.ptx")
+
+
 def test_a_fat_binary_serves_as_well_as_text():
     image = build("traffic", "-fatbin", "-arch=sm_80", "--compress-mode=none").read_bytes()
-    launch(image, "axpy", 1, 8, y := np.zeros(8), X, 1, 1.0, 0)
+    launch(image, "axpy", 1, 8, y := np.zeros(8), X, 1, 1, 0)
     assert y.tolist() == X.tolist()
 
 
@@ -62,6 +79,7 @@ def test_threads_may_launch_at_once():
     [
         ({"stride": 2**32}, TypeError, "argument 2 is 4294967296; the parameter has 4 bytes"),
         ({"stride": X}, TypeError, "argument 2 is an array"),
+        ({"stride": 1.0}, TypeError, "argument 2 is 1.0; the parameter has 4 bytes, of type int"),
         ({"a": np.float64(1)}, TypeError, "argument 3"),
         ({"x": [1.0]}, TypeError, "argument 1"),
         ({"x": np.array([None])}, ValueError, "Python objects"),
@@ -94,7 +112,12 @@ def test_what_is_lacking_is_named(instruction):
         launch(ptx_kernel(f".reg .b32 r; {instruction};"), "k", 1, 1)
 
 
-@pytest.mark.parametrize("text", ["", "int main() {}", b"\x7fELF" + bytes(100)])
+@pytest.mark.parametrize("text", ["", "int main() {}", CUBIN_HEADER])
 def test_what_is_not_ptx(text):
     with pytest.raises(SimulatorError, match=r"malformed PTX, line 1|holds no PTX"):
         Module(text)
+
+
+def test_an_elf_file_for_no_gpu():
+    with pytest.raises(SimulatorError, match="an ELF file for another processor"):
+        Module(b"\x7fELF" + bytes(100))

@@ -5,6 +5,7 @@ from ctypes import byref, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from kernelproof.sim.runtime import Runtime
@@ -61,6 +62,17 @@ class Buffers:
             if array.flags.writeable:
                 begin, end = _span(array)
                 self._copy(begin, begin + self._shift(array), end - begin)
+
+    def lost_writes(self, array: NDArray[Any]) -> bool:
+        """Whether it is read-only, and differs from its copy after `read_back`."""
+        if array.flags.writeable or not array.size:
+            return False
+        begin, end = _span(array)
+        span = np.empty(end - begin, np.uint8)
+        self._copy(span.ctypes.data, begin + self._shift(array), span.nbytes)
+        offset = array.ctypes.data - begin
+        copy: NDArray[Any] = np.ndarray(array.shape, array.dtype, span.data, offset, array.strides)
+        return copy.tobytes() != array.tobytes()
 
     def _shift(self, array: NDArray[Any]) -> int:
         return next(at.shift for at in self._regions if at.begin <= array.ctypes.data < at.end)

@@ -1,17 +1,18 @@
 """Launching kernels on numpy arrays."""
 
+import codecs
 import ctypes
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import byref, c_double, c_float, c_size_t, c_void_p
+from ctypes import byref, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelproof.sim import amd
+from kernelproof.sim import amd, scalars
 from kernelproof.sim.buffers import Buffers
 from kernelproof.sim.records import Launch
 from kernelproof.sim.runtime import KernelFaultError, private_runtime
@@ -42,22 +43,14 @@ def _dim3(name: str, size: Size) -> _Dim3:
     return _Dim3(*[*sides, 1, 1][:3])
 
 
-def _scalar_bytes(value: object, size: int) -> bytes | None:
-    """None if the value does not fit a parameter of this size."""
-    if isinstance(value, np.generic):
-        value = value.tobytes()
-    elif isinstance(value, float) and size in (4, 8):
-        value = bytes(c_float(value) if size == 4 else c_double(value))
-    elif isinstance(value, int) and -(256**size) // 2 <= value < 256**size:
-        value = value.to_bytes(size, "little", signed=value < 0)
-    return value if isinstance(value, bytes) and len(value) == size else None
-
-
 class Module:
     """PTX text, a fat binary or an AMD code object, read once for any number of launches."""
 
     def __init__(self, code: str | bytes) -> None:
+        if not isinstance(code, str | bytes | bytearray | memoryview):
+            raise TypeError(f"code is a {type(code).__name__}; expected a file's text or bytes")
         image = code.encode() if isinstance(code, str) else bytes(code)
+        image = self._image = image.removeprefix(codecs.BOM_UTF8)
         self._runtime = private_runtime(amd.chip_for(image) if amd.is_amd_code(image) else "ptx")
         self._handle = c_void_p()
         with self._session():
@@ -75,7 +68,8 @@ class Module:
         """Runs a kernel on a fresh device, and returns its counters.
 
         An array becomes a pointer to a copy, which is copied back afterwards. A Python int or float
-        takes the parameter's size, but keeps its kind. A numpy scalar or `bytes` goes as it is.
+        takes the parameter's size, and its kind where the PTX declares one. A numpy scalar or
+        `bytes` goes as it is.
         Raises KernelFaultError on a finding, and SimulatorError if the kernel cannot be launched.
         """
         shape = _dim3("grid", grid), _dim3("block", block)
@@ -89,9 +83,10 @@ class Module:
                 raise TypeError(f"{kernel} takes {len(sizes)} arguments, not {len(arguments)}")
             plain = [it.array if isinstance(it, Uninitialised) else it for it in arguments]
             buffers = Buffers(runtime, (it for it in plain if isinstance(it, np.ndarray)))
+            kinds = scalars.declared_kinds(self._image, kernel, len(sizes))
             values = [
-                self._encode(buffers, number, argument, size)
-                for number, (argument, size) in enumerate(zip(arguments, sizes, strict=True))
+                self._encode(buffers, n, argument, scalars.Parameter(sizes[n], kinds[n]))
+                for n, argument in enumerate(arguments)
             ]
             pointers = (ctypes.c_char_p * len(values))(*values)
             runtime.call("cudaFuncSetAttribute", handle, _MAX_DYNAMIC_SHARED, shared_bytes)
@@ -103,6 +98,9 @@ class Module:
             if findings := runtime.control.take_findings():
                 raise KernelFaultError(findings)
             runtime.check(status)
+            for number, array in enumerate(plain):
+                if isinstance(array, np.ndarray) and buffers.lost_writes(array):
+                    raise ValueError(f"{kernel} changed argument {number}, a read-only array")
             return runtime.control.take_launches()[-1]
 
     @contextmanager
@@ -126,18 +124,23 @@ class Module:
             self._runtime.check(status)
             sizes.append(size.value)
 
-    def _encode(self, buffers: Buffers, number: int, argument: Argument, size: int) -> bytes:
+    def _encode(
+        self, buffers: Buffers, number: int, argument: Argument, parameter: scalars.Parameter
+    ) -> bytes:
         value: object = argument.array if isinstance(argument, Uninitialised) else argument
         if isinstance(value, np.ndarray):
             if isinstance(argument, Uninitialised):
                 buffers.mark_uninitialised(value)
             value = np.uint64(buffers.address_of(value))
-        encoded = _scalar_bytes(np.uint64(0) if value is None else value, size)
+        encoded = scalars.encode(np.uint64(0) if value is None else value, parameter)
         if encoded is None:
             what = (
                 "an array" if isinstance(argument, np.ndarray | Uninitialised) else repr(argument)
             )
-            raise TypeError(f"argument {number} is {what}; the parameter has {size} bytes")
+            of_kind = f", of type {parameter.kind.__name__}" if parameter.kind else ""
+            raise TypeError(
+                f"argument {number} is {what}; the parameter has {parameter.size} bytes{of_kind}"
+            )
         return encoded
 
 
