@@ -68,3 +68,11 @@ def test_wrong_arguments_are_named():
         dsv4_attention(q, k, k.numpy())
     with pytest.raises(ValueError, match=r"v has shape \[1, 2, 9, 16\], expected \[B, Hk, D, N\]"):
         fmha_multihead_decode_raw(q, k, k, 1.0)
+
+
+def test_the_kernels_refusals_quote_the_callers_own_shapes():
+    q, k = randn(4, 2, 8), randn(3, 5, 8)
+    with pytest.raises(ValueError, match=r"^dsv4_attention: .* k \[3, 5, 8\].* divides the 4 of q"):
+        dsv4_attention(q, k, k)
+    with pytest.raises(TypeError, match=r"^fmha_multihead_decode_raw: .* k has dtype bfloat16"):
+        fmha_multihead_decode_raw(q[None], k[None].to(BF16), k[None].mT, 1.0)

@@ -15,6 +15,12 @@ def check_tensor(op: str, name: str, value: object, *shapes: str) -> None:
         )
 
 
+def refusal(op: str, error: Exception, **tensors: torch.Tensor | None) -> Exception:
+    """The kernel's error speaks of views that the caller never saw, so add what the caller gave."""
+    given = ", ".join(f"{name} {list(it.shape)}" for name, it in tensors.items() if it is not None)
+    return type(error)(f"{op}: cannot take {given}. As [B, tokens, heads, size] views, {error}")
+
+
 def attend(
     q: torch.Tensor,
     k: torch.Tensor,

@@ -2,7 +2,7 @@
 
 import torch
 
-from dsv4.kernels.attention._head_major import attend, check_tensor
+from dsv4.kernels.attention._head_major import attend, check_tensor, refusal
 
 _OP = "fmha_multihead_decode_raw"
 
@@ -35,4 +35,8 @@ def fmha_multihead_decode_raw(
         attn_sink = attn_sink.float().masked_fill(attn_sink == 0, -torch.inf)
 
     lse = q.new_empty(q.shape[:-1], dtype=torch.float32)
-    return attend(q, k, v.transpose(2, 3), scale, is_causal, swa_len, n_comp, attn_sink, lse), lse
+    try:
+        out = attend(q, k, v.transpose(2, 3), scale, is_causal, swa_len, n_comp, attn_sink, lse)
+    except (TypeError, ValueError) as error:
+        raise refusal(_OP, error, q=q, k=k, v=v, attn_sink=attn_sink) from None
+    return out, lse

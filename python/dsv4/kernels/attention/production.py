@@ -2,7 +2,7 @@
 
 import torch
 
-from dsv4.kernels.attention._head_major import attend, check_tensor
+from dsv4.kernels.attention._head_major import attend, check_tensor, refusal
 
 _OP = "dsv4_attention"
 
@@ -30,8 +30,11 @@ def dsv4_attention(
         check_tensor(_OP, "sink_bias", sink_bias, "[Hq]", "[B, Hq]")
 
     queries = q if q.dim() == 4 else q[None]
-    k, v = (_with_batch(array, len(queries)) for array in (k, v))
-    out = attend(queries, k, v, scale, is_causal, swa_len, n_comp, sink_bias)
+    keys, values = (_with_batch(array, len(queries)) for array in (k, v))
+    try:
+        out = attend(queries, keys, values, scale, is_causal, swa_len, n_comp, sink_bias)
+    except (TypeError, ValueError) as error:
+        raise refusal(_OP, error, q=q, k=k, v=v, sink_bias=sink_bias) from None
     return out if q.dim() == 4 else out[0]
 
 
