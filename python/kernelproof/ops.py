@@ -106,7 +106,9 @@ def _is_array(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__")
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
+def __getattr__(name: str) -> Any:
+    if name == "__all__":  # else `import *` would give only the ops that were used before it
+        return __dir__()
     if not name.startswith("_"):
         ops = _staged_ops()
         if not ops:
@@ -115,7 +117,7 @@ def __getattr__(name: str) -> Callable[..., Any]:
             register_with_torch()
         if name in ops:
             globals()[name] = _dispatcher(name)
-            return globals()[name]  # type: ignore[no-any-return]
+            return globals()[name]
     raise AttributeError(f"module {__name__!r} has no op {name!r}")
 
 

@@ -70,6 +70,12 @@ SIGNATURES = {
 }
 
 
+def test_a_star_import_gives_every_op_and_nothing_internal(target):
+    script = "from kernelproof.ops import *; print(*(n for n in dir() if n[0] != '_'))"
+    names = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert set(names) == {*target.manifest.ops, "register_with_torch"}
+
+
 def test_the_library_offers_each_op_with_its_signature():
     from kernelproof import ops
 
