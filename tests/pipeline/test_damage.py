@@ -130,6 +130,8 @@ def test_nothing_staged(tmp_path, refusal):
     assert "no build is staged" in refusal(folder=tmp_path / "empty")
     assert "no cuda build is staged" in refusal("--backend", "cuda")
     assert "no build for sm_90 is staged" in refusal("--arch", "sm_90")
+    for flags in ((), ("--backend", "cpu")):
+        assert "`nox -s build -- --arch sm_90`" in refusal(*flags, "--arch", "sm_90")
     assert "is not a folder" in refusal(folder=tmp_path / "absent")
 
 

@@ -18,7 +18,7 @@ def chosen_backends(args: argparse.Namespace) -> list[str]:
         raise nothing_staged("build", args.prebuilt)
     for arch in args.arch:
         if arch not in archs:
-            raise nothing_staged(f"build for {arch}", args.prebuilt)
+            raise nothing_staged(f"build for {arch}", args.prebuilt, arch)
     return [
         backend
         for backend, targets in staged.items()

@@ -78,9 +78,10 @@ def staged_targets(backend: str, prebuilt: Path | None = None) -> list[Target]:
     return []
 
 
-def nothing_staged(what: str, prebuilt: Path | None) -> BuildError:
+def nothing_staged(what: str, prebuilt: Path | None, arch: str | None = None) -> BuildError:
     places = " or ".join(str(folder) for folder in search_folders(prebuilt))
-    return BuildError(f"no {what} is staged in {places}. Run `nox -s build` in a checkout.")
+    command = f"nox -s build -- --arch {arch}" if arch else "nox -s build"
+    return BuildError(f"no {what} is staged in {places}. Run `{command}` in a checkout.")
 
 
 def find_targets(
@@ -93,7 +94,8 @@ def find_targets(
     staged = [target.manifest.arch for target in targets]
     for arch in archs:
         if arch not in staged:
-            raise nothing_staged(f"{backend} build for {arch} (only {', '.join(staged)})", prebuilt)
+            what = f"{backend} build for {arch} (only {', '.join(staged)})"
+            raise nothing_staged(what, prebuilt, arch)
     return [target for target in targets if not archs or target.manifest.arch in archs]
 
 
