@@ -1,10 +1,11 @@
 """From a command's flags to its cases."""
 
 import argparse
+from collections.abc import Sequence
 
 from kernelproof.cli import _arguments
 from kernelproof.impls.base import Subject
-from kernelproof.run.select import SUITES, Selection, Source, every_case, select
+from kernelproof.run.select import SUITES, Selection, Source, every_case, select, select_each
 from kernelproof.specs.case import Case
 
 
@@ -34,9 +35,20 @@ def known_cases(args: argparse.Namespace, subject: Subject | None = None) -> lis
     return subject.own_cases(every_case(subject.settings, source))
 
 
-def chosen_cases(
-    args: argparse.Namespace, subject: Subject | None = None, names: frozenset[str] | None = None
-) -> list[Case]:
-    """With `names`, only those, from any suite."""
-    selection = Selection(args.suite, tuple(args.only), tuple(args.skip), names)
-    return select(known_cases(args, subject), selection)
+def chosen_cases(args: argparse.Namespace) -> list[Case]:
+    return select(known_cases(args), Selection(args.suite, tuple(args.only), tuple(args.skip)))
+
+
+def plans(
+    args: argparse.Namespace, work: Sequence[tuple[Subject, frozenset[str] | None]]
+) -> list[tuple[Subject, list[Case]]]:
+    """Each subject that has a chosen case, with those. Given names, it has only the ones named."""
+    names = frozenset(name for _, own in work for name in own or ())
+    selection = Selection(args.suite, tuple(args.only), tuple(args.skip), names or None)
+    lists = [known_cases(args, subject) for subject, _ in work]
+    chosen = select_each(lists, selection, known_cases(args))
+    narrowed = [
+        (subject, [case for case in cases if own is None or case.name in own])
+        for (subject, own), cases in zip(work, chosen, strict=True)
+    ]
+    return [(subject, cases) for subject, cases in narrowed if cases]

@@ -50,7 +50,8 @@ def _verify(args: argparse.Namespace, cluster: Cluster | None) -> int:
     _reports.check_paths(args, backends)
 
     work = [(s, _last_failures(args, s) if args.failed else None) for s in subjects]
-    plans = [(s, _cases.chosen_cases(args, s, names)) for s, names in work if names != frozenset()]
+    work = [(subject, names) for subject, names in work if names != frozenset()]
+    plans = _cases.plans(args, work) if work else []
     if not plans and not failures:
         raise UsageError("no case is selected: none failed in the last report")
     rows = _running.run_plans(plans, args, cluster) + failures

@@ -40,7 +40,7 @@ def verdict(rows: Sequence[Row]) -> str:
     if exit_status(list(rows)) == 0:
         return f"Passed: {tally(rows)}."
     reason = "" if any(row.failed for row in rows) else ", as nothing was GREEN"
-    return f"Failed{reason}: {tally(rows)}."
+    return f"Failed{reason}: {tally(rows) or 'no rows'}."
 
 
 def shape_text(shape: Sequence[int], named: Mapping[str, int]) -> str:

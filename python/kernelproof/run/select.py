@@ -82,27 +82,41 @@ def in_settings(cases: Iterable[Case], settings: Sequence[str]) -> list[Case]:
 
 
 def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
-    """At least one case. A term that matches nothing is a mistake, even beside one that does."""
+    """At least one case."""
+    return select_each([cases], selection)[0]
+
+
+def select_each(
+    lists: Sequence[Sequence[Case]], selection: Selection, others: Sequence[Case] = ()
+) -> list[list[Case]]:
+    """From each target's cases, and at least one in all. `others` exist, but no target has them."""
+    _check_terms([case for cases in (*lists, others) for case in cases], selection)
+    chosen = [[case for case in cases if _is_selected(case, selection)] for cases in lists]
+    if not any(chosen):
+        among = f"the {selection.suite} suite" if selection.names is None else "those that failed"
+        hint = "`kernelproof list` shows the cases."
+        if any(_is_selected(case, selection) for case in others):
+            hint = "The target cannot run those that match."
+        raise UsageError(f"no case is selected among {among}. {hint}")
+    return chosen
+
+
+def _check_terms(cases: Sequence[Case], selection: Selection) -> None:
+    """A term that matches nothing is a mistake, even beside one that does."""
     for flag, terms in (("--only", selection.only), ("--skip", selection.skip)):
         for term in terms:
             is_harmless = (flag, term) == ("--skip", HARDENING)  # a model's cases have none
             if not is_harmless and not any(_matches(case, term) for case in cases):
                 raise UsageError(f"{flag} {term!r} matches no op, case or tag.{_hint(term, cases)}")
 
-    if selection.names is None:
-        pool = [case for case in cases if selection.suite in case.suites]
-    else:
-        pool = [case for case in cases if case.name in selection.names]
-    chosen = [
-        case
-        for case in pool
-        if (not selection.only or any(_matches(case, term) for term in selection.only))
+
+def _is_selected(case: Case, selection: Selection) -> bool:
+    names = selection.names
+    return (
+        (selection.suite in case.suites if names is None else case.name in names)
+        and (not selection.only or any(_matches(case, term) for term in selection.only))
         and not any(_matches(case, term) for term in selection.skip)
-    ]
-    if not chosen:
-        among = f"the {selection.suite} suite" if selection.names is None else "those that failed"
-        raise UsageError(f"no case is selected among {among}. `kernelproof list` shows the cases.")
-    return chosen
+    )
 
 
 def case_named(name: str, cases: Sequence[Case]) -> Case:
