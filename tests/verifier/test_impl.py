@@ -173,3 +173,9 @@ def test_the_ixformer_adapter_against_a_mock_with_its_signatures(cli, monkeypatc
     )
     assert run.status == 0, run.out
     assert len({row["family"] for row in run.rows if row["status"] == "GREEN"}) == 5
+
+
+def test_a_kernel_that_forks_answers_each_case_once(cli):
+    forking = norm_file("__import__('os').fork()")
+    run = cli.verify("--impl", forking, "--only", "rms_norm/width-7/", "--skip", "fused")
+    assert (run.status, len({row["name"] for row in run.rows})) == (0, 3)

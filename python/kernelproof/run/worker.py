@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from kernelproof.verify.rows import Site, answer
 
 def serve(pipe: int, scratch: Path) -> None:
     parent = Connection(pipe)
+    os.register_at_fork(after_in_child=parent.close)  # or a kernel's fork would answer too
     with contextlib.suppress(EOFError):
         try:
             _answer_cases(parent, scratch)
