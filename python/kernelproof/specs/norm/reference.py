@@ -1,5 +1,7 @@
 """RMS normalisation in float64, with its bound. docs/bounds.md has the derivation."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from kernelproof.dtypes import Array, DType
@@ -40,3 +42,13 @@ def rms_norm(
     error = after_intermediate_rounding(normal, error, dtype) * np.abs(weight)
     bias_scale = where_rounding_dominates(value, np.abs(value) * relative, dtype)
     return Bounded(dtype, value, after_rounding(value, error, dtype), bias_scale)
+
+
+def admitting_overflow(unrounded: Bounded, overflowed: Array, result: Array) -> Bounded:
+    """A sum may be infinite once it is stored, and a kernel may normalise either form of it.
+
+    The stored form can make that element NaN or infinite, and any element of its row 0.
+    """
+    is_stored_form = (result == 0) | (overflowed & ~np.isfinite(result))
+    admitted = overflowed.any(-1, keepdims=True) & is_stored_form
+    return replace(unrounded, value=np.where(admitted, result, unrounded.value))

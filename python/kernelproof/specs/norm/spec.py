@@ -107,6 +107,7 @@ class FusedAddRmsNorm(Spec):
     def cases(self) -> Iterator[Case]:
         yield from _shared_cases(self)
         yield from kinds.layout_cases(self, (3, 4, 72), ["input", "residual"], [])
+        yield self.case("sum-overflows", FP16, (6, 77), "overflow", HARDENING, data="overflow")
 
     def cases_for(self, model: Model) -> Iterator[Case]:
         return kinds.model_row_cases(self, model.name, [model.hidden], eps=model.eps)
@@ -116,9 +117,13 @@ class FusedAddRmsNorm(Spec):
         total, share = _rows(case, rng), rng.uniform(-0.5, 1.5, case.shape).astype(np.float32)
         share = share.round() if case.params.get("data") == "level" else share
         part = np.nan_to_num(total * share, nan=1, posinf=1, neginf=1)
+        rest = total - part
+        if case.params.get("data") == "overflow":  # in a vector and in a tail, beside clean rows
+            part[1::4, :1] = rest[1::4, :1] = 40_000
+            part[3::4, -1:] = rest[3::4, -1:] = -40_000
         return {
             "input": updated(case.dtype, part),
-            "residual": updated(case.dtype, total - part),
+            "residual": updated(case.dtype, rest),
             "weight": _weight(case, rng),
             "epsilon": case.params.get("eps", 1e-5),
         }
@@ -127,10 +132,13 @@ class FusedAddRmsNorm(Spec):
         exact = arguments["input"].values + arguments["residual"].values
         residual, weight = rounded_exactly(exact, case.dtype), arguments["weight"].values
         eps = _eps(arguments, "epsilon")
-        return {
-            "residual": residual,
-            "input": reference.rms_norm(residual.value, weight, eps, case.dtype, exact),
-        }
+        source = residual.value
+        if (overflowed := np.isinf(source) & np.isfinite(exact)).any():
+            source = np.where(overflowed, exact, source)
+        normal = reference.rms_norm(source, weight, eps, case.dtype, exact)
+        if overflowed.any():
+            normal = reference.admitting_overflow(normal, overflowed, results["input"].values)
+        return {"residual": residual, "input": normal}
 
     def mutants(self) -> Mutants:
         return mutants.of_fused_add_rms_norm()

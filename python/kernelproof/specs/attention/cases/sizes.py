@@ -41,6 +41,8 @@ def key_counts(spec: Spec) -> Iterator[Case]:
         yield spec.case(f"prefill-keys-{keys}", dtype, (1, 20, 1, 64), "edges", keys=keys)
     for keys in (4500, 6100, 7300, 10_000, 33_000):  # small heads keep these cheap
         yield spec.case(f"keys-{keys}", FP16, (1, 2, 1, 16), "splits", "decode", keys=keys)
+    causal = partial(spec.case, keys=2500, mask="causal")
+    yield causal("causal-splits", FP16, (1, 4, 1, 64), "splits", "masks", "decode")
     yield spec.case("prefill-splits", BF16, (1, 20, 2, 64), "splits", keys=1100, group=2, lse=True)
 
 
@@ -65,6 +67,7 @@ def ragged(spec: Spec) -> Iterator[Case]:
         shape = (len(lengths), queries, 2 if queries > 4 else 4, 64)
         case = partial(spec.case, keys=max(lengths), kv_lens=lengths, group=shape[2], mask=mask)
         yield case(f"ragged-{label}", next(dtypes), shape, "ragged", "nan", window=window)
+    yield spec.case("batch-of-70", FP16, (70, 1, 1, 16), "ragged", keys=9, kv_lens=(9, 3, 4, 7))
 
 
 def groups(spec: Spec, sizes: Sequence[int]) -> Iterator[Case]:
