@@ -80,6 +80,10 @@ def test_a_driver_tool_rules_the_simulator_out_unless_it_is_asked_for(verify, tm
     assert verify("--on", "sim", **host).returncode == 0
 
 
+def test_an_architecture_may_be_spelled_as_its_folder_is(verify):
+    assert verify("--on", "sim", "--arch", cuda_target().name.split("-")[-1]).returncode == 0
+
+
 def test_a_chip_older_than_the_build_is_named(verify):
     done = verify(MOCK_DEVICES=1, MOCK_ARCH=61)
     assert done.returncode == 2

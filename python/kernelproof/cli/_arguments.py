@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import re
 from pathlib import Path
 
 from kernelproof.errors import UsageError
@@ -16,6 +17,11 @@ def words(text: str) -> list[str]:
     if not found:
         raise argparse.ArgumentTypeError("expected one name or more, with commas between them")
     return found
+
+
+def archs(text: str) -> list[str]:
+    """A target's folder spells sm_80 as sm80, so that is taken too."""
+    return [re.sub(r"^sm(?=\d)", "sm_", word) for word in words(text)]
 
 
 def path(text: str) -> Path:
@@ -47,10 +53,16 @@ def add_list(parser: argparse.ArgumentParser, flag: str, about: str) -> None:
     parser.add_argument(flag, type=words, action="extend", default=[], metavar="A,B", help=about)
 
 
+def add_archs(parser: argparse.ArgumentParser, about: str) -> None:
+    parser.add_argument(
+        "--arch", type=archs, action="extend", default=[], metavar="A,B", help=about
+    )
+
+
 def add_target_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--backend", choices=BACKENDS, help="default: every one that is staged")
-    add_list(parser, "--arch", "only the targets for these architectures")
+    add_archs(parser, "only the targets for these architectures")
     add("--prebuilt", type=path, metavar="DIR", help="a prebuilt folder, or one target in it")
     add(
         "--on",
