@@ -19,7 +19,7 @@ from kernelproof.run.scratch import Scratch
 from kernelproof.specs.case import Case
 from kernelproof.verify.rows import Options, Site
 
-_LEAST_SECONDS_TO_OPEN = 120  # a short --timeout is meant for the cases, not for importing torch
+_LEAST_SECONDS_TO_OPEN = 30  # a short --timeout is meant for the cases, not for importing torch
 _POLL_SECONDS = 0.2
 
 
