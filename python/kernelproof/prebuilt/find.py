@@ -1,6 +1,7 @@
 """Where staged targets are looked for."""
 
 import os
+import sys
 from pathlib import Path
 
 from kernelproof.errors import BuildError
@@ -27,6 +28,13 @@ def checkout() -> Path | None:
         if (root / "csrc/bindings").is_dir() and (root / "python/kernelproof").is_dir():
             return root
     return None
+
+
+def cuda_wheel_folders() -> list[Path]:
+    """Where NVIDIA's wheels have their programs: from `nox -s toolchain`, or in the environment."""
+    packages = [root / ".toolchains/cuda"] if (root := checkout()) else []
+    packages += map(Path, sys.path)
+    return [found for each in packages for found in sorted(each.glob("nvidia/cu*/bin"))[::-1]]
 
 
 def chosen_folder(prebuilt: Path | None = None) -> Path | None:

@@ -5,13 +5,12 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from kernelproof.errors import UsageError
-from kernelproof.prebuilt.find import checkout
+from kernelproof.prebuilt.find import cuda_wheel_folders
 
 
 class Resources(NamedTuple):
@@ -23,18 +22,11 @@ class Resources(NamedTuple):
     stack_bytes: int
 
 
-def wheel_folders() -> list[Path]:
-    """Where NVIDIA's wheels have their programs: from `nox -s toolchain`, or in the environment."""
-    packages = [root / ".toolchains/cuda"] if (root := checkout()) else []
-    packages += map(Path, sys.path)
-    return [found for each in packages for found in sorted(each.glob("nvidia/cu*/bin"))[::-1]]
-
-
 def find_ptxas() -> str | None:
     """On PATH, in a toolkit, or from NVIDIA's wheels."""
     roots = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
     folders = [Path(root, "bin") for root in roots if root]
-    folders += wheel_folders()
+    folders += cuda_wheel_folders()
     return shutil.which("ptxas") or shutil.which("ptxas", path=os.pathsep.join(map(str, folders)))
 
 

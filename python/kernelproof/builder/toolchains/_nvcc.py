@@ -12,7 +12,7 @@ from pathlib import Path
 from kernelproof.builder.recipe import MissingToolchainError, Recipe
 from kernelproof.builder.toolchains._host import version_text
 from kernelproof.errors import BuildError
-from kernelproof.sim.ptxas import wheel_folders
+from kernelproof.prebuilt.find import cuda_wheel_folders
 
 DEFAULT_ARCH = "sm_80"
 SIMULATED = 80  # newer chips get their machine code from the PTX that the simulator runs
@@ -44,7 +44,7 @@ def find_path() -> str | None:
         raise MissingToolchainError(f"CUDACXX is {named!r}, which is not a program. Correct it.")
     homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
     folders = [f"{home}/bin" for home in homes] + os.get_exec_path() + ["/usr/local/cuda/bin"]
-    folders += map(str, wheel_folders())
+    folders += map(str, cuda_wheel_folders())
     found = shutil.which("nvcc", path=os.pathsep.join(folders))
     return found and str(Path(found).absolute())
 
