@@ -102,3 +102,13 @@ def test_finding_reads_as_one_line() -> None:
         r"at \S+twins.cu:\d+, inlined at \S+twins.cu:\d+; in `ld.global.*`",
         str(finding),
     )
+
+
+def test_a_wait_that_ends_is_no_finding_with_more_threads_than_cores(monkeypatch) -> None:
+    monkeypatch.setenv("KERNELPROOF_SIM_MAX_INSTRUCTIONS", "300000")
+    monkeypatch.setenv("KERNELPROOF_SIM_THREADS", "16")
+    program = str(build("faults", *SIMULATED))
+    for _ in range(10):
+        assert run_program([program, "endless_wait", "corrected"]).findings == []
+    (finding,) = run_program([program, "endless_wait", "faulty"]).findings
+    assert finding.kind == "never-ends"

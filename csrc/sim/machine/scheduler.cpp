@@ -4,6 +4,7 @@
 #include <chrono>
 #include <exception>
 #include <list>
+#include <mutex>
 #include <thread>
 
 #include "sim/machine/text.h"
@@ -24,6 +25,36 @@ class DefaultFloatEnvironment {
   std::fenv_t saved_;
 };
 
+// Polling is endless only if every host thread has polled for long since anything last changed.
+// One thread cannot tell: another may hold the awaited block, and be off its core.
+class Deadlock {
+ public:
+  struct Witness {
+    uint64_t era = 0, polled = 0;
+  };
+
+  // `joining` is the change in the number of threads.
+  void note_change(int joining = 0) {
+    const std::lock_guard lock(mutex_);
+    threads_ += joining;
+    convinced_ = 0;
+    ++era_;
+  }
+
+  bool is_certain(Witness& witness, uint64_t polling, uint64_t limit) {
+    const std::lock_guard lock(mutex_);
+    if (witness.era != era_) witness = {era_, 0};
+    convinced_ += witness.polled <= limit && witness.polled + polling > limit;
+    witness.polled += polling;
+    return convinced_ == threads_;
+  }
+
+ private:
+  std::mutex mutex_;
+  uint64_t era_ = 0;
+  int threads_ = 0, convinced_ = 0;
+};
+
 struct Grid {
   Launch& launch;
   const RunnerFactory& make_runner;
@@ -33,6 +64,7 @@ struct Grid {
   std::atomic<uint64_t> next_block{0};
   std::atomic<uint64_t> resident{0};
   std::atomic<uint32_t> productive_workers{0};
+  Deadlock deadlock{};
 };
 
 // One host thread. It holds one block at a time, unless every block in flight is waiting for
@@ -45,6 +77,7 @@ class Worker {
   bool run(uint64_t budget) noexcept {
     const DefaultFloatEnvironment environment;
     bool more = false;
+    grid_.deadlock.note_change(+1);
     try {
       set_productive(true);
       while (!grid_.launch.stopped() && (!active_.empty() || admit())) {
@@ -56,6 +89,7 @@ class Worker {
       grid_.launch.stop(Status::LaunchFailure);
     }
     set_productive(false);
+    grid_.deadlock.note_change(-1);
     return more;
   }
 
@@ -120,19 +154,19 @@ class Worker {
       }
     }
     set_productive(productive);
-    productive ? void(stalled_for_ = 0) : wait_for_others(polling);
+    if (!productive) wait_for_others(polling);
   }
 
   void wait_for_others(uint64_t polling) {
     if (grid_.productive_workers > 0) {
-      stalled_for_ = 0;
       std::this_thread::sleep_for(std::chrono::microseconds(20));
       return;
     }
     // Doubling keeps the rounds few when a whole grid must be resident.
     bool admitted = false;
     for (size_t more = active_.size(); more && admit(); --more) admitted = true;
-    if (!admitted && (stalled_for_ += polling) > grid_.limits.instructions_per_block) {
+    if (admitted) return grid_.deadlock.note_change();
+    if (grid_.deadlock.is_certain(witness_, polling, grid_.limits.instructions_per_block)) {
       give_up(active_.front(), "every resident block is still polling memory");
     }
   }
@@ -146,13 +180,16 @@ class Worker {
   }
 
   void set_productive(bool productive) {
-    if (productive != productive_) grid_.productive_workers += productive ? 1 : -1;
+    if (productive == productive_) return;
+    grid_.deadlock.note_change();
+    grid_.productive_workers += productive ? 1 : -1;
     productive_ = productive;
   }
 
   Grid& grid_;
   std::list<Slot> active_, idle_;
-  uint64_t executed_ = 0, stalled_for_ = 0;
+  uint64_t executed_ = 0;
+  Deadlock::Witness witness_;
   bool productive_ = false;
 };
 
