@@ -2,7 +2,6 @@
 #include "sim/cdna/isa/lanewise.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace kernelproof::sim::cdna {
 namespace {
@@ -151,15 +150,6 @@ inline void commit(Wave& wave, const Operand& dst, LaneMask lanes, uint32_t* res
 }
 
 }  // namespace
-
-#if defined(__x86_64__)
-bool use_avx2() {
-  static const bool usable = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                             __builtin_cpu_supports("bmi2") &&
-                             !std::getenv("KERNELPROOF_SIM_NO_AVX2");
-  return usable;
-}
-#endif
 
 void run_vector(Wave& wave, const Instruction& in) {
   Rows result, flags;

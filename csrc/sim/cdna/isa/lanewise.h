@@ -7,6 +7,7 @@
 #include "sim/cdna/isa/isa.h"
 #include "sim/cdna/run/wave.h"
 #include "sim/machine/float_math.h"
+#include "sim/machine/host_cpu.h"
 
 namespace kernelproof::sim::cdna {
 
@@ -42,8 +43,6 @@ void run_vector(Wave& wave, const Instruction& in);
 void run_packed(Wave& wave, const Instruction& in);
 
 #if defined(__x86_64__)
-bool use_avx2();
-
 // Everything that it calls is inlined here, so no AVX2 code can leak into a shared function.
 template <auto function, class... Arguments>
 __attribute__((target("avx2,fma,bmi,bmi2,popcnt"), flatten)) void with_avx2(Arguments... values) {

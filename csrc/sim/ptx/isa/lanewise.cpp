@@ -1,7 +1,5 @@
 #include "sim/ptx/isa/lanewise.h"
 
-#include <cstdlib>
-
 namespace kernelproof::sim::ptx {
 namespace {
 
@@ -14,15 +12,6 @@ void blend(T* __restrict to, const T* __restrict from, Mask lanes) {
 }
 
 }  // namespace
-
-#if defined(__x86_64__)
-bool use_avx2() {
-  static const bool usable = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                             __builtin_cpu_supports("bmi2") &&
-                             !std::getenv("KERNELPROOF_SIM_NO_AVX2");
-  return usable;
-}
-#endif
 
 void commit(Warp& warp, Reg reg, RegKind kind, Mask lanes) {
   if (kind == RegKind::Wide) {

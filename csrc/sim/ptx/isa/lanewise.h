@@ -6,14 +6,13 @@
 #include <utility>
 
 #include "sim/machine/bit_cast.h"
+#include "sim/machine/host_cpu.h"
 #include "sim/ptx/compile/lowering.h"
 #include "sim/ptx/run/warp.h"
 
 namespace kernelproof::sim::ptx {
 
 #if defined(__x86_64__)
-bool use_avx2();
-
 // Everything that the handler calls is inlined here, so no AVX2 code can leak into a function that
 // the baseline shares.
 template <Handler run>
