@@ -53,6 +53,13 @@ def test_faulty_program(argument, status, words):
     assert words in done.stderr
 
 
+@pytest.mark.parametrize("argument", ["freed", "elsewhere"])
+def test_the_twin_that_launches_first_has_no_finding(argument):
+    done = kernelproof("sim", "--", program(), argument, "corrected")
+    assert done.returncode == 0, done.stderr
+    assert "1 launch on the simulator, 0 findings" in done.stderr
+
+
 def test_a_program_for_another_chip():
     done = kernelproof("sim", "--arch", "gfx950", "--", program(), "freed")
     assert done.returncode == 2

@@ -207,9 +207,13 @@ int main(int, char** arguments) {
   if (!std::strcmp(arguments[1], "freed") || !std::strcmp(arguments[1], "elsewhere")) {
     int* x;
     OK(hipMalloc(&x, 4));
-    OK(arguments[1][0] == 'f' ? hipFree(x) : hipSetDevice(1));
+    OK(hipMemset(x, 0, 4));
+    const bool corrected = arguments[2];
+    const auto lose_access = [&] { return arguments[1][0] == 'f' ? hipFree(x) : hipSetDevice(1); };
+    if (!corrected) OK(lose_access());
     add_one<<<1, 1>>>(x, 1);
-    return hipDeviceSynchronize();
+    const hipError_t status = hipDeviceSynchronize();
+    return corrected && status == hipSuccess ? lose_access() : status;
   }
   check_kernels();
   check_streams_and_graphs();
