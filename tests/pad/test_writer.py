@@ -3,8 +3,10 @@
 import errno
 import json
 import os
+import resource
 import shutil
 import signal
+import time
 import tracemalloc
 
 import numpy as np
@@ -129,6 +131,37 @@ def test_the_chunk_size_changes_no_byte(tmp_path, pad, monkeypatch, chunk):
     monkeypatch.setattr(stream, "CHUNK_BYTES", chunk)
     pad(folder, "--tp", 4, "--out", tmp_path / "b")
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
+def test_a_slow_disk_changes_no_byte(tmp_path, pad, monkeypatch):
+    """The reader is then as far ahead as it may go, and must not refill a buffer that waits."""
+    folder = sample(tmp_path / "m", "mistral", "bf16")
+    pad(folder, "--tp", 3, "--out", tmp_path / "a")
+    original = stream.Stream._write_all
+
+    def slowly(self, data):
+        time.sleep(0.001)
+        return original(self, data)
+
+    monkeypatch.setattr(stream, "CHUNK_BYTES", 2048)
+    monkeypatch.setattr(stream.Stream, "_write_all", slowly)
+    pad(folder, "--tp", 3, "--out", tmp_path / "b")
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
+@pytest.mark.parametrize("missing", [1, 100_000])
+def test_a_write_that_the_system_refuses_leaves_nothing(model, out, pad, refusal, missing):
+    pad(model, "--tp", 3, "--out", out)
+    size = (out / "model.safetensors").stat().st_size
+    shutil.rmtree(out)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size - missing, limits[1]))
+    try:
+        said = refusal(model, "--out", out)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "File too large" in said
+    assert list(model.parent.iterdir()) == [model]
 
 
 def test_memory_does_not_follow_the_tensors(tmp_path, out, pad):

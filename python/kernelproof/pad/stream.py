@@ -1,8 +1,11 @@
 """Copy tensors from one file to another, padding them on the way, a bounded chunk at a time."""
 
+import itertools
 import math
 import struct
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from io import FileIO
 
 import numpy as np
@@ -13,22 +16,38 @@ from kernelproof.pad.header import ITEM_BYTES
 from kernelproof.pad.plan import Growth
 
 # Padding shifts data off its pages. Plain reads and writes of this size then beat copy_file_range.
-CHUNK_BYTES = 4 << 20
+# From 2 MiB on, Linux caches a write in huge pages, which can take three times as long to fill.
+CHUNK_BYTES = 1 << 20
+_BUFFERS = 8  # filled in turn, while all the others may be waiting to be written
 
 
 class Stream:
-    """Appends to `target`, and tells `advance` of every byte."""
+    """Appends to `target`, and tells `advance` of every byte. A thread writes while this one reads.
+
+    Leaving its `with` block waits for the last write.
+    """
 
     def __init__(self, source: FileIO, target: FileIO, advance: Callable[[int], None]) -> None:
         self._source, self._target, self._advance = source, target, advance
-        self._buffer = np.empty(CHUNK_BYTES, np.uint8)
+        self._buffers = itertools.cycle(np.empty((_BUFFERS, CHUNK_BYTES), np.uint8))
+        self._writer = ThreadPoolExecutor(1)
+        self._pending: deque[Future[int]] = deque()
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            if not failure:
+                self._wait(0)
+        finally:
+            self._writer.shutdown(cancel_futures=True)
 
     def write(self, data: bytes | NDArray[np.uint8]) -> None:
-        rest = memoryview(data if isinstance(data, bytes) else data.data).cast("B")
-        while rest:
-            written = self._target.write(rest)
-            rest = rest[written:]
-            self._advance(written)
+        """`data` must stay as it is until _BUFFERS - 1 more writes have been asked for."""
+        view = memoryview(data if isinstance(data, bytes) else data.data).cast("B")
+        self._pending.append(self._writer.submit(self._write_all, view))
+        self._wait(_BUFFERS - 1)
 
     def copy(self, offset: int, size: int) -> None:
         for start in range(0, size, CHUNK_BYTES):
@@ -53,16 +72,27 @@ class Stream:
                 self._fill(item, new - written)
             return
 
-        # Short lines go many at a time, through a buffer whose dummy entries are set once.
+        # Short lines go many at a time, through buffers whose dummy entries are set once.
         batch = min(lines, CHUNK_BYTES // new)
-        padded = np.frombuffer(bytearray(item) * (batch * new // len(item)), np.uint8)
-        padded = padded.reshape(batch, new)
+        dummies = np.frombuffer(item * (batch * new // len(item)), np.uint8).reshape(batch, new)
+        buffers = itertools.cycle(dummies.copy() for _ in range(_BUFFERS))
         for line in range(0, lines, batch):
             count = min(batch, lines - line)
             real = self._read(tensor.offset + line * old, count * old).reshape(count, old)
+            padded = next(buffers)[:count]
             for source, target, length in runs:
-                padded[:count, target : target + length] = real[:, source : source + length]
-            self.write(padded[:count])
+                padded[:, target : target + length] = real[:, source : source + length]
+            self.write(padded)
+
+    def _wait(self, most_pending: int) -> None:
+        while len(self._pending) > most_pending:
+            self._advance(self._pending.popleft().result())
+
+    def _write_all(self, data: memoryview) -> int:
+        rest = data
+        while rest:
+            rest = rest[self._target.write(rest) :]
+        return len(data)
 
     def _fill(self, item: bytes, size: int) -> None:
         chunk = item * (min(size, CHUNK_BYTES) // len(item))
@@ -70,8 +100,8 @@ class Stream:
             self.write(chunk[: size - start])
 
     def _read(self, offset: int, size: int) -> NDArray[np.uint8]:
-        """The result is valid until the next read."""
-        data = self._buffer[:size]
+        """Into the next buffer. That one is free, as every read is followed by a write."""
+        data: NDArray[np.uint8] = next(self._buffers)[:size]
         rest = data.data
         self._source.seek(offset)
         while rest:

@@ -117,8 +117,11 @@ def _index(plan: Plan) -> dict[str, object]:
 
 def _write(file: _File, path: Path, advance: Advance) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileIO(file.source) as source, FileIO(path, "x") as target:
-        stream = Stream(source, target, advance)
+    with (
+        FileIO(file.source) as source,
+        FileIO(path, "x") as target,
+        Stream(source, target, advance) as stream,
+    ):
         stream.write(file.head)
         for part in file.body:
             if isinstance(part, range):
