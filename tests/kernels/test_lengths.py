@@ -64,6 +64,21 @@ def test_nothing_is_read_past_either_end(each_isa, form, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+@pytest.mark.parametrize("width", [1, 17, 47, 1000, 8191, 8192, 8193])
+def test_a_norm_gives_a_row_the_same_bits_alone_as_among_many(each_isa, dtype, width):
+    """Among many, the weights are widened once, up to a width of 8192."""
+    rng = np.random.default_rng(width)
+    x, residual = rng.standard_normal((2, 40, width)).astype(dtype.numpy)
+    weight = rng.standard_normal(width).astype(dtype.numpy)
+    for ops in each_isa:
+        together, alone = (np.stack([x, x, residual]) for _ in range(2))
+        for out, fused, summed in (together, *alone.swapaxes(0, 1)):
+            ops.rms_norm(out, fused, weight)
+            ops.fused_add_rms_norm(fused, summed, weight)
+        assert together.tobytes() == alone.tobytes(), ops.variant
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
 def test_stores_round_to_nearest_even(each_isa, dtype):
     """One times an fp32 weight is stored as that weight, rounded: at, below and above every tie."""
     numbers = dtype.decode(np.arange(1 << 15, dtype=np.uint16))

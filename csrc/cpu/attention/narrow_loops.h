@@ -27,11 +27,17 @@ struct Fold {
   static constexpr int lane(int i) { return (kCrossed ? i ^ kBit : i) + (i & kBit ? kLanes : 0); }
 };
 
+// Two lanes of each four, from the two operands in turn. One instruction on every set.
+template <int kFirst>
+struct Zip {
+  static constexpr int lane(int i) { return i / 4 * 4 + kFirst + i % 4 / 2 + i % 2 * kLanes; }
+};
+
 // Lane i of the result is the sum of the lanes of x[i].
 template <int kCount = kLanes>
 KP_INLINE Floats sum_each(const Floats* x) {
-  if constexpr (kCount == 1) {
-    return x[0];
+  if constexpr (kCount == 2) {
+    return shuffle<Zip<0>>(x[0], x[1]) + shuffle<Zip<2>>(x[0], x[1]);
   } else {
     constexpr int kBit = kCount / 2;
     const Floats a = sum_each<kBit>(x), b = sum_each<kBit>(x + kBit);
@@ -43,7 +49,7 @@ KP_INLINE Floats sum_each(const Floats* x) {
 // [key][row]. Each loop prefetches `ahead` a line at a time: in bursts, prefetches stall.
 template <typename T, int kRows>
 struct NarrowLoops {
-  static void score(float* scores, const float* q, int size, Step keys, Step ahead) {
+  static KP_INLINE void score(float* scores, const float* q, int size, Step keys, Step ahead) {
     constexpr int kKeys = kStep / kRows;
     for (int first = 0; first < kStep; first += kKeys, scores += kStep) {
       Floats sums[kStep] = {};
@@ -62,16 +68,20 @@ struct NarrowLoops {
     }
   }
 
-  static void weigh(float* sums, const float* weights, int size, Step values, Step ahead,
-                    int count) {
+  static KP_INLINE void weigh(float* sums, const float* weights, int size, Step values, Step ahead,
+                              int count) {
     constexpr int kBlocks = 4 / kRows;
     int64_t column = 0;
     if (count == kStep) {
+      // A copy that no store can change, so that it stays in registers.
+      const char* rows[kStep];
+      for (int key = 0; key < kStep; ++key) rows[key] = values.rows[key];
+      const Step held{rows, values.offset};
       for (; column + kBlocks * kBlock <= size; column += kBlocks * kBlock) {
-        add_values<kBlocks>(sums + column * kRows, weights, values, ahead, column);
+        add_values<kBlocks>(sums + column * kRows, weights, held, ahead, column);
       }
       for (; kBlocks > 1 && column + kBlock <= size; column += kBlock) {
-        add_values<1>(sums + column * kRows, weights, values, ahead, column);
+        add_values<1>(sums + column * kRows, weights, held, ahead, column);
       }
     }
     if (column < size) add_rest(sums, weights, size, values, count, column);
@@ -97,7 +107,8 @@ struct NarrowLoops {
     constexpr int kBytes = kBlocks * kBlock * sizeof(T), kTurns = kBytes < 64 ? 64 / kBytes : 1;
     const int turn = static_cast<uint64_t>(column) / (kBlocks * kBlock) % kTurns;
     Block totals[kBlocks * kRows];
-    for (int i = 0; i < kBlocks * kRows; ++i) totals[i] = load(sums + i * kBlock);
+    for (int i = 0; i < kBlocks * kRows; ++i)
+      totals[i] = map(in_register<Floats>, load(sums + i * kBlock));
 #pragma GCC unroll 8
     for (int key = 0; key < kStep; ++key) {
       for (int line = 0; line < kBytes && key % kTurns == 0; line += 64) {

@@ -34,7 +34,7 @@ KP_INLINE Block activate(Block x) {
 template <typename T, Activation kActivation>
 const uint16_t* table_of() {
   struct Table {
-    T active[1 << 16];
+    T active[(1 << 16) + 1] = {};
     Table() {
       for (int bits = 0; bits < 1 << 16; ++bits) active[bits].bits = static_cast<uint16_t>(bits);
       for (int i = 0; i < 1 << 16; i += kBlock) {

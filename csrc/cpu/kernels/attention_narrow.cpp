@@ -37,18 +37,61 @@ struct Workspace {
   float *const q, *const sums, *const scores;
 };
 
+// One tile of a task. `rows` lists its rows of K, its rows of V, then the next tile's of K.
+struct Walk {
+  const AttentionParams& p;
+  const Workspace& w;
+  const char* const* rows;
+  int heads, keys, padded, coming;
+
+  // Calls work(band, key, step, the step to prefetch) over the `padded` rows from `first` on.
+  template <typename Work>
+  KP_INLINE void for_steps(int first, const Work& work) const {
+    const int last = 2 * padded + coming - kStep, bands_per_head = w.bands_per_head;
+    const auto step = [&](int at, int head) {
+      return Step{rows + at, head * (at >= padded && at < 2 * padded ? p.v.head : p.k.head)};
+    };
+    int ahead = first + kStepsAhead / heads * kStep, ahead_head = kStepsAhead % heads;
+    for (int key = 0; key < padded; key += kStep) {
+      const Band* band = w.bands;
+      for (int head = 0; head < heads; ++head) {
+        const Step now = step(first + key, head), later = step(std::min(ahead, last), ahead_head);
+        for (int i = 0; i < bands_per_head; ++i) work(*band++, key, now, later);
+        if (++ahead_head == heads) ahead_head = 0, ahead += kStep;
+      }
+    }
+  }
+};
+
+template <typename T, int kRows>
+void score_tile(const Walk walk) {
+  const int size = walk.p.head_size;
+  walk.for_steps(0, [size](const Band& band, int key, Step now, Step later) KP_INLINE_LAMBDA {
+    NarrowLoops<T, kRows>::score(band.scores + key * kRows, band.q, size, now, later);
+  });
+}
+
+template <typename T, int kRows>
+void weigh_tile(const Walk walk) {
+  const int size = walk.p.value_size;
+  walk.for_steps(
+      walk.padded, [&](const Band& band, int key, Step now, Step later) KP_INLINE_LAMBDA {
+        const int count = std::min(kStep, walk.keys - key);
+        NarrowLoops<T, kRows>::weigh(band.sums, band.scores + key * kRows, size, now, later, count);
+      });
+}
+
 struct Loops {
-  decltype(&NarrowLoops<float, 1>::score) score;
-  decltype(&NarrowLoops<float, 1>::weigh) weigh;
+  void (*score)(Walk), (*weigh)(Walk);
 };
 
 Loops loops_for(Float dtype, int width) {
   Loops loops{};
   with_type(dtype, [&](auto type) {
     using T = decltype(type);
-    if (width == 1) loops = {NarrowLoops<T, 1>::score, NarrowLoops<T, 1>::weigh};
-    if (width == 2) loops = {NarrowLoops<T, 2>::score, NarrowLoops<T, 2>::weigh};
-    if (width == 4) loops = {NarrowLoops<T, 4>::score, NarrowLoops<T, 4>::weigh};
+    if (width == 1) loops = {score_tile<T, 1>, weigh_tile<T, 1>};
+    if (width == 2) loops = {score_tile<T, 2>, weigh_tile<T, 2>};
+    if (width == 4) loops = {score_tile<T, 4>, weigh_tile<T, 4>};
   });
   return loops;
 }
@@ -172,7 +215,6 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
     visible[row] = p.visible(task.sequence, row / p.group());
   start(p, task, w);
 
-  // A tile's rows of K, its rows of V, then the next tile's of K.
   const char* rows[3 * kTileKeys];
   KeySpan span = task.keys;
   Tile tile = span.take(kTileKeys);
@@ -183,35 +225,15 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
     list_rows(p, task, p.v, tile, rows + padded);
     list_rows(p, task, p.k, next, rows + 2 * padded);
 
-    // Calls work(band, key, step, the step to prefetch) over the tile's K or V.
-    const auto for_steps = [&](int first, const auto& work) {
-      const int last = 2 * padded + coming - kStep;
-      const auto step = [&](int at, int head) {
-        return Step{rows + at, head * (at >= padded && at < 2 * padded ? p.v.head : p.k.head)};
-      };
-      int ahead = first + kStepsAhead / heads * kStep, ahead_head = kStepsAhead % heads;
-      for (int key = 0; key < padded; key += kStep) {
-        Band* band = w.bands;
-        for (int head = 0; head < heads; ++head) {
-          const Step now = step(first + key, head), later = step(std::min(ahead, last), ahead_head);
-          for (int i = 0; i < w.bands_per_head; ++i) work(*band++, key, now, later);
-          if (++ahead_head == heads) ahead_head = 0, ahead += kStep;
-        }
-      }
-    };
-    for_steps(0, [&](const Band& band, int key, Step now, Step later) {
-      loops.score(band.scores + key * w.width, band.q, p.head_size, now, later);
-    });
+    const Walk walk{p, w, rows, heads, tile.count, padded, coming};
+    loops.score(walk);
     const int unmasked =
         sees_all(visible[0], visible[task.rows - 1], tile) ? tile.count / kStep * kStep : 0;
     for (int row = 0; unmasked < padded && row < task.rows; row += w.width) {
       mask_scores(task, w, visible, row, tile, unmasked);
     }
     for (int i = 0; i < bands; ++i) soften(w.bands[i], w, padded);
-    for_steps(padded, [&](const Band& band, int key, Step now, Step later) {
-      const int count = std::min(kStep, tile.count - key);
-      loops.weigh(band.sums, band.scores + key * w.width, p.value_size, now, later, count);
-    });
+    loops.weigh(walk);
 
     std::copy_n(rows + 2 * padded, coming, rows);
     tile = next;

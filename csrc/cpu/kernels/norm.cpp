@@ -11,6 +11,7 @@ namespace kp::cpu::KP_ISA {
 namespace {
 
 constexpr int64_t kPrefetchBytes = 3072;
+constexpr int64_t kLeastRowsToWiden = 8, kMostWidened = 8192;
 
 // 1 / sqrt(mean(x²) + eps), where block(i, span) gives the row x.
 template <typename T, typename Fetch, typename Source>
@@ -25,34 +26,37 @@ KP_INLINE float inverse_rms(int64_t width, float eps, const Fetch& fetch, const 
 }
 
 // The second pass over a row, which the first has left in the cache.
-template <typename T, bool kStream>
+template <typename T, typename Weight, bool kStream>
 struct Scaling {
   T* out;
-  const T *x, *weight;
+  const T* x;
+  const Weight* weight;
   float scale;
 
   template <typename Span>
   KP_INLINE void operator()(int64_t i, Span span) const {
     const Block normal = round_approximate_to<T>(load(x + i, span) * splat(scale));
-    store(out + i, normal * load(weight + i, span), span, kStream);
+    const Block w = std::is_same_v<Weight, T> ? load(weight + i, span) : load(weight + i);
+    store(out + i, normal * w, span, kStream);
   }
 };
 
+constexpr auto kNoFetch = [](int64_t) {};
+
 // One loop scales a row and sums the squares of the next, so that memory never rests.
-template <typename T>
-void rms_norm_rows(const RmsNormParams& p, int64_t begin, int64_t end) {
+template <typename T, typename Weight>
+void norm_rows(const RmsNormParams& p, const Weight* weight, int64_t begin, int64_t end) {
   const int64_t width = p.width, row_bytes = width * sizeof(T);
   const Output output(p.output.data == p.input.data ? 0 : p.rows * row_bytes);
-  const auto no_fetch = [](int64_t) {};
-  const T *x = p.input.at<T>(begin), *weight = static_cast<const T*>(p.weight);
-  float scale = inverse_rms<T>(width, p.eps, no_fetch,
+  const T* x = p.input.at<T>(begin);
+  float scale = inverse_rms<T>(width, p.eps, kNoFetch,
                                [&](int64_t i, auto span) { return load(x + i, span); });
   for (int64_t row = begin; row + 1 < end; ++row) {
     T* out = p.output.at<T>(row);
     const T* next = p.input.at<T>(row + 1);
     const auto fetch = [next](int64_t i) { prefetch(next + i, kPrefetchBytes); };
     output.for_row(out, row_bytes, [&](auto stream) KP_INLINE_LAMBDA {
-      const Scaling<T, decltype(stream)::value> scaling{out, x, weight, scale};
+      const Scaling<T, Weight, decltype(stream)::value> scaling{out, x, weight, scale};
       scale = inverse_rms<T>(width, p.eps, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
         const Block ahead = load(next + i, span);
         scaling(i, span);
@@ -61,11 +65,13 @@ void rms_norm_rows(const RmsNormParams& p, int64_t begin, int64_t end) {
     });
     x = next;
   }
-  for_blocks<T>(width, no_fetch, Scaling<T, false>{p.output.at<T>(end - 1), x, weight, scale});
+  T* out = p.output.at<T>(end - 1);
+  for_blocks<T>(width, kNoFetch, Scaling<T, Weight, false>{out, x, weight, scale});
 }
 
-template <typename T>
-void fused_add_rms_norm_rows(const FusedAddRmsNormParams& p, int64_t begin, int64_t end) {
+// Here one loop for both passes is slower.
+template <typename T, typename Weight>
+void norm_rows(const FusedAddRmsNormParams& p, const Weight* weight, int64_t begin, int64_t end) {
   const int64_t width = p.width;
   const RowAhead ahead(2 * width * sizeof(T), end);
   for (int64_t row = begin; row < end; ++row) {
@@ -84,24 +90,37 @@ void fused_add_rms_norm_rows(const FusedAddRmsNormParams& p, int64_t begin, int6
           store(residual + i, load(x + i, span) + load(residual + i, span), span);
           return load(residual + i, span);
         });
-    for_blocks<T>(width, fetch(width / 2),
-                  Scaling<T, false>{x, residual, static_cast<const T*>(p.weight), scale});
+    for_blocks<T>(width, fetch(width / 2), Scaling<T, Weight, false>{x, residual, weight, scale});
   }
+}
+
+// Many rows share one widening of the weights.
+template <typename T, typename Params>
+void norm_range(const Params& p, int64_t begin, int64_t end) {
+  const T* weight = static_cast<const T*>(p.weight);
+  if constexpr (sizeof(T) == 2) {
+    if (end - begin >= kLeastRowsToWiden && p.width <= kMostWidened) {
+      alignas(64) float wide[kMostWidened];  // in whole blocks, in the order that T loads in
+      for_blocks(p.width, [&](int64_t i, auto span) { store(wide + i, load(weight + i, span)); });
+      return norm_rows<T>(p, wide, begin, end);
+    }
+  }
+  norm_rows<T>(p, weight, begin, end);
+}
+
+template <typename Params>
+void norm(const Params& p, int arrays_moved) {
+  parallel_ranges(
+      p.rows, arrays_moved * p.width * size_of(p.dtype), [&](int64_t begin, int64_t end) {
+        with_type(p.dtype, [&](auto type) { norm_range<decltype(type)>(p, begin, end); });
+      });
 }
 
 }  // namespace
 
-void rms_norm(const RmsNormParams& p, const Context&) {
-  parallel_ranges(p.rows, 2 * p.width * size_of(p.dtype), [&](int64_t begin, int64_t end) {
-    with_type(p.dtype, [&](auto type) { rms_norm_rows<decltype(type)>(p, begin, end); });
-  });
-}
+void rms_norm(const RmsNormParams& p, const Context&) { norm(p, 2); }
 
-void fused_add_rms_norm(const FusedAddRmsNormParams& p, const Context&) {
-  parallel_ranges(p.rows, 4 * p.width * size_of(p.dtype), [&](int64_t begin, int64_t end) {
-    with_type(p.dtype, [&](auto type) { fused_add_rms_norm_rows<decltype(type)>(p, begin, end); });
-  });
-}
+void fused_add_rms_norm(const FusedAddRmsNormParams& p, const Context&) { norm(p, 4); }
 
 }  // namespace kp::cpu::KP_ISA
 

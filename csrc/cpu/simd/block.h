@@ -116,17 +116,16 @@ KP_INLINE void store(float* to, Block x, Whole = {}, bool stream = false) {
   put(to + kLanes, x.b, stream);
 }
 KP_INLINE void store(Fp16* to, Block x, Whole = {}, bool stream = false) {
-  put(to, narrow_fp16(x.a), stream);
-  put(to + kLanes, narrow_fp16(x.b), stream);
+  put(to, in_register(narrow_fp16(x.a)), stream);
+  put(to + kLanes, in_register(narrow_fp16(x.b)), stream);
 }
 KP_INLINE void store(Bf16* to, Block x, Whole = {}, bool stream = false) {
-  // As carry_for_bf16, but on both vectors at once: up if what is dropped is over half, or is half
-  // and what is kept is odd.
-  const Words a = bit_cast<Words>(x.a), b = bit_cast<Words>(x.b);
+  // As carry_for_bf16, but on both vectors at once. Adding a half sends ties up, and leaves them
+  // with nothing to drop: those go back down if they came out odd.
+  const Words a = bit_cast<Words>(x.a) + 0x8000, b = bit_cast<Words>(x.b) + 0x8000;
   const auto kept = bit_cast<Halves>(join_halves(a >> 16, b));
   const auto dropped = bit_cast<Halves>(join_halves(a, b << 16));
-  const auto goes_up = bit_cast<SignedHalves>((dropped ^ 0x8000) | (kept & 1)) > 0;
-  put(to, kept - bit_cast<Halves>(goes_up), stream);
+  put(to, kept & ~one_where_zero(dropped), stream);
 }
 template <typename T>
 KP_INLINE void store(T* to, Block x, Part part, bool = false) {

@@ -26,7 +26,6 @@ using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(4 * kLanes)));  // two to a lane
-using SignedHalves = int16_t __attribute__((vector_size(4 * kLanes)));
 
 template <typename To, typename From>
 KP_INLINE To bit_cast(const From& from) {
@@ -50,10 +49,16 @@ KP_INLINE void store_vector(void* address, Vector vector) {
 
 KP_INLINE Floats splat(float value) { return value - Floats{}; }
 
-// Keeps a loaded vector in a register. GCC would rather load it again for each of its uses.
-KP_INLINE Floats in_register(Floats x) {
+// Keeps a value in a register. GCC would rather load it again for each of its uses, or convert it
+// straight into memory, which is slower than converting and then storing.
+template <typename Value>
+KP_INLINE Value in_register(Value x) {
 #if defined(__AVX512F__) || (defined(__AVX2__) && KP_LANES == 8)
-  asm("" : "+v"(x));
+  if constexpr (sizeof x >= 16) {
+    asm("" : "+v"(x));
+  } else {
+    asm("" : "+r"(x));
+  }
 #endif
   return x;
 }
@@ -172,15 +177,35 @@ KP_INLINE uint32_t lanes_set(Ints held) {
 #endif
 }
 
-// table[indices[i]] for each half of a vector. Gather instructions are slower on most cores.
+// 1 in each half that is 0, and 0 in the others.
+KP_INLINE Halves one_where_zero(Halves x) {
+#if defined(__AVX2__) && KP_LANES == 8
+  return Halves(_mm256_subs_epu16(_mm256_set1_epi16(1), __m256i(x)));
+#else
+  return bit_cast<Halves>(x == 0) & 1;
+#endif
+}
+
+// table[indices[i]] for each half of a vector. Gather instructions are slower on most cores. Loads
+// bound it, so one load takes two indices. The table needs a spare entry at its end: a part's first
+// entry comes by a plain load, which is cheaper than an insertion.
 KP_INLINE Halves look_up(const uint16_t* table, const uint16_t* indices) {
   using Eight = uint16_t __attribute__((vector_size(16)));
+  using Four = uint32_t __attribute__((vector_size(16)));
   Eight parts[kLanes / 4];
 #pragma GCC unroll 4
   for (int part = 0; part < kLanes / 4; ++part, indices += 8) {
-    Eight entries{};
-#pragma GCC unroll 8
-    for (int i = 0; i < 8; ++i) entries[i] = table[indices[i]];
+    Eight entries;
+#pragma GCC unroll 4
+    for (int i = 0; i < 8; i += 2) {
+      const uint32_t pair = in_register(load_vector<uint32_t>(indices + i));
+      if (i == 0) {
+        entries = bit_cast<Eight>(Four{load_vector<uint32_t>(table + (pair & 0xffff))});
+      } else {
+        entries[i] = table[pair & 0xffff];
+      }
+      entries[i + 1] = table[pair >> 16];
+    }
     parts[part] = entries;
   }
 #if defined(__AVX512F__)
