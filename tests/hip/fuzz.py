@@ -1,7 +1,4 @@
-"""Feeds the simulator damaged code objects: `fuzz.py FILE SEED ROUNDS`. Prints how each ended.
-
-It is a program of its own so that a crash fails one test, and names the round.
-"""
+"""Feeds the simulator damaged code objects: `python -m hip.fuzz FILE SEED ROUNDS`."""
 
 import random
 import re
@@ -11,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelproof.sim import KernelFaultError, Module, SimulatorError
+from sim.fuzzing import outcome
 
 
 def kernel_code(image):
@@ -56,23 +53,14 @@ def damaged(image, code, rng):
     return bytes(data)
 
 
-def outcome(code, kernel):
-    try:
-        Module(code).launch(kernel, 2, 128, np.zeros(4096, "i4"), np.zeros(4096, "i4"), 0)
-    except KernelFaultError:
-        return "finding"
-    except (SimulatorError, TypeError) as error:
-        return f"refused {str(error)!a}"
-    return "ran"
-
-
 def main(path, seed, rounds):
     image = Path(path).read_bytes()
     code = kernel_code(image)
     for number in range(int(rounds)):
         rng = random.Random(f"{seed} {number}")
         kernel = rng.choice(sorted(code))
-        print(number, outcome(damaged(image, code[kernel], rng), kernel), flush=True)
+        launch = kernel, 2, 128, np.zeros(4096, "i4"), np.zeros(4096, "i4"), 0
+        print(number, outcome(damaged(image, code[kernel], rng), *launch), flush=True)
 
 
 if __name__ == "__main__":

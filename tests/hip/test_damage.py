@@ -1,8 +1,5 @@
 """Damaged code, or code for another chip, is a clear error: never a crash, and never a hang."""
 
-import os
-import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,30 +7,15 @@ import pytest
 
 from hip.tools import build, code_object
 from kernelproof.sim import Module, SimulatorError
+from sim.fuzzing import outcomes
 
 CLEAR = r"code object|the code is for|arguments?|launch bounds|simulator lacks|PTX"
 
 
 def test_seeded_damage():
-    done = subprocess.run(
-        [
-            sys.executable,
-            Path(__file__).with_name("fuzz.py"),
-            code_object("twins.hip", "gfx950"),
-            "1",
-            "2000",
-        ],
-        env=os.environ | {"KERNELPROOF_SIM_MAX_INSTRUCTIONS": "20000"},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    lines = done.stdout.splitlines()
-    assert done.returncode == 0, f"after {lines[-1:]}: {done.stderr}"
-    refusals = [line for line in lines if " refused " in line]
-    assert len(refusals) > 100  # the loader was tried
-    assert sum(line.endswith("finding") for line in lines) > 100  # and so was the interpreter
-    assert [line for line in refusals if not re.search(CLEAR, line)] == []
+    ended = outcomes("hip.fuzz", code_object("twins.hip", "gfx950"), 2000, 20_000, CLEAR)
+    assert ended.count("refused") > 100  # the loader was tried
+    assert ended.count("finding") > 100  # and so was the interpreter
 
 
 def test_every_truncation():

@@ -3,54 +3,14 @@
 A finding fails a test too: `launch` raises on one.
 """
 
-import importlib
-import importlib.util
-
-import ml_dtypes
 import numpy as np
 import pytest
 
 from hip.tools import CHIPS
 from kernelproof.sim import Uninitialised
-from needs import need
+from sim.referee import DTYPES, assert_attention, assert_softmax, normal, ran, triton_fixture
 
-DTYPES = {
-    "fp64": np.float64,
-    "fp32": np.float32,
-    "fp16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "fp8e4b8": ml_dtypes.float8_e4m3fnuz,
-    "fp8e4nv": ml_dtypes.float8_e4m3fn,
-    "fp8e5": ml_dtypes.float8_e5m2,
-    "i8": np.int8,
-    "i32": np.int32,
-}
-
-
-@pytest.fixture(scope="module")
-def triton(tmp_path_factory):
-    need(importlib.util.find_spec("triton"), "triton")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
-        patch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
-        yield importlib.import_module("hip.triton_kernels")
-
-
-def normal(dtype, *shape, seed=0):
-    return np.random.default_rng(seed).normal(size=shape).astype(DTYPES[dtype])
-
-
-def softmax(scores):
-    powers = np.exp(scores - scores.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
-
-
-def rounding(dtype):
-    return float(ml_dtypes.finfo(DTYPES[dtype]).eps) / 2
-
-
-def ran(launch, words):
-    return any(words in site.instruction for site in launch.sites)
+triton = triton_fixture("hip.triton_kernels")
 
 
 @pytest.mark.parametrize("chip", CHIPS)
@@ -61,8 +21,7 @@ def test_softmax(triton, chip, dtype, width):
     types = f"*{dtype}:16 *{dtype}:16 i32" + ":16" * (width % 16 == 0)
     kernel = triton.compile_for(chip, triton.softmax, types, dtype == "bf16", BLOCK=1024)
     launch = kernel.launch(7, Uninitialised(out), x, width)
-    expected = softmax(x.astype(np.float64))
-    np.testing.assert_allclose(out.astype(np.float64), expected, rtol=rounding(dtype) + 4e-6)
+    assert_softmax(dtype, out, x)
     assert ran(launch, "dpp")
 
 
@@ -109,13 +68,7 @@ def test_flash_attention(triton, chip, dtype, dim, causal):
         chip, triton.flash_attention, types, causal, D=dim, TILE=64, CAUSAL=causal
     )
     launch = kernel.launch((4, heads), Uninitialised(out), q, k, v, length, scale)
-
-    scores = q.astype(np.float64) @ k.astype(np.float64).transpose(0, 2, 1) * scale
-    weights = softmax(np.where(np.tri(length, dtype=bool) | (not causal), scores, -np.inf))
-    values = v.astype(np.float64)
-    # The weights are rounded to 16 bits, and then the result.
-    bound = 2 * rounding(dtype) * (weights @ np.abs(values)) + 1e-5
-    assert (np.abs(out.astype(np.float64) - weights @ values) <= bound).all()
+    assert_attention(dtype, out, q, k, v, scale, causal)
     assert ran(launch, "v_mfma")
 
 

@@ -1,7 +1,4 @@
-"""Feeds the simulator damaged code: `fuzz.py FILE SEED ROUNDS`. Prints how each round ended.
-
-It is a program of its own so that a crash fails one test, and names the round.
-"""
+"""Feeds the simulator damaged code: `python -m sim.fuzz FILE SEED ROUNDS`."""
 
 import random
 import re
@@ -11,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelproof.sim import KernelFaultError, Module, SimulatorError
+from sim.fuzzing import outcome
 
 ODD_TOKENS = ["0", "-1", "4294967296", "99999999999999999999", "{", "}", "[", '"', "/*", "_", "\0"]
 
@@ -40,16 +37,6 @@ def damaged_binary(image: bytes, rng: random.Random) -> bytes:
     return bytes(data)
 
 
-def outcome(code: bytes, kernel: str) -> str:
-    try:
-        Module(code).launch(kernel, 2, 64, np.zeros(4096, np.int32), np.arange(4096, dtype="i4"))
-    except KernelFaultError:
-        return "finding"
-    except (SimulatorError, TypeError) as error:
-        return f"refused {str(error)!a}"
-    return "ran"
-
-
 def main(path: str, seed: str, rounds: str) -> None:
     image = Path(path).read_bytes()
     text = image.decode(errors="replace")
@@ -62,7 +49,8 @@ def main(path: str, seed: str, rounds: str) -> None:
         else:  # the other kernels' text would only dilute the damage
             alone = re.sub(rf"\.visible \.entry (?!{kernel}\().*?\n}}\n", "", text, flags=re.S)
             code = damaged_text(re.sub(r"//.*", "", alone), rng)
-        print(number, outcome(code, kernel), flush=True)
+        launch = kernel, 2, 64, np.zeros(4096, "i4"), np.arange(4096, dtype="i4")
+        print(number, outcome(code, *launch), flush=True)
 
 
 if __name__ == "__main__":

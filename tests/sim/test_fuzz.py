@@ -1,14 +1,11 @@
 """Damaged code is a clear error: never a crash, and never a hang."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from kernelproof.sim import Module, SimulatorError
+from sim.fuzzing import outcomes
 from sim.tools import SIMULATED, build, kernelproof_sim
 
 PTX, FATBIN = (
@@ -22,18 +19,8 @@ CLEAR = r"PTX,? line \d+|fat binary|has no kernel|arguments?|launch bounds|do no
     ("name", "flags"), [("twins", PTX), ("correct", PTX), ("traffic", FATBIN)], ids=str
 )
 def test_damage(name, flags):
-    done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("fuzz.py"), build(name, *flags), "1", "500"],
-        env=os.environ | {"KERNELPROOF_SIM_MAX_INSTRUCTIONS": "50000"},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    lines = done.stdout.splitlines()
-    assert done.returncode == 0, f"after {lines[-1:]}: {done.stderr}"
-    refusals = [line for line in lines if " refused " in line]
-    assert 50 < len(refusals) < len(lines) - 50  # both the parser and the interpreter were tried
-    assert [line for line in refusals if not re.search(CLEAR, line)] == []
+    ended = outcomes("sim.fuzz", build(name, *flags), 500, 50_000, CLEAR)
+    assert 50 < ended.count("refused") < 450  # both the parser and the interpreter were tried
 
 
 def test_every_truncation_of_a_fat_binary():

@@ -3,44 +3,23 @@
 A finding fails a test too: `launch` raises on one.
 """
 
-import importlib
-from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import pytest
-from ml_dtypes import finfo
-from numpy.typing import NDArray
 
-from kernelproof.sim import KernelFaultError, Launch, Uninitialised
-from sim.tools import DTYPES, need_module
+from kernelproof.sim import KernelFaultError, Uninitialised
+from sim.referee import (
+    DTYPES,
+    assert_attention,
+    assert_softmax,
+    normal,
+    ran,
+    rounding,
+    triton_fixture,
+)
 
-
-@pytest.fixture(scope="module")
-def triton(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ModuleType]:
-    need_module("triton")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
-        patch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
-        yield importlib.import_module("sim.triton_kernels")
-
-
-def normal(dtype: str, *shape: int, seed: int = 0) -> NDArray[Any]:
-    return np.random.default_rng(seed).normal(size=shape).astype(DTYPES[dtype])
-
-
-def softmax(scores: NDArray[np.float64]) -> NDArray[np.float64]:
-    powers = np.exp(scores - scores.max(-1, keepdims=True))
-    return np.asarray(powers / powers.sum(-1, keepdims=True))
-
-
-def rounding(dtype: str) -> float:
-    return float(finfo(DTYPES[dtype]).eps) / 2
-
-
-def ran(launch: Launch, opcode: str) -> bool:
-    return any(opcode in site.instruction for site in launch.sites)
+triton = triton_fixture("sim.triton_kernels")
 
 
 @pytest.mark.parametrize(("dtype", "width"), [("fp32", 781), ("bf16", 1024)])
@@ -51,8 +30,7 @@ def test_softmax(triton: ModuleType, dtype: str, width: int) -> None:
     triton.compile_for_sm80(triton.softmax, types, BLOCK=1024).launch(
         7, Uninitialised(out), x, width
     )
-    expected = softmax(x.astype(np.float64))
-    np.testing.assert_allclose(out.astype(np.float64), expected, rtol=rounding(dtype) + 4e-6)
+    assert_softmax(dtype, out, x)
 
 
 @pytest.mark.parametrize(("dtype", "width"), [("fp32", 1001), ("fp16", 2000)])
@@ -104,13 +82,7 @@ def test_flash_attention(triton: ModuleType, dtype: str, dim: int, causal: bool)
         triton.flash_attention, f"*{dtype}:16 " * 4 + "i32 fp32", D=dim, TILE=64, CAUSAL=causal
     )
     launch = kernel.launch((4, heads), Uninitialised(out), q, k, v, length, scale)
-
-    scores = q.astype(np.float64) @ k.astype(np.float64).transpose(0, 2, 1) * scale
-    weights = softmax(np.where(np.tri(length, dtype=bool) | (not causal), scores, -np.inf))
-    values = v.astype(np.float64)
-    # The weights are rounded to 16 bits, and then the result.
-    bound = 2 * rounding(dtype) * (weights @ np.abs(values)) + 1e-5
-    assert (np.abs(out.astype(np.float64) - weights @ values) <= bound).all()
+    assert_attention(dtype, out, q, k, v, scale, causal)
     assert ran(launch, "cp.async")
     assert ran(launch, ".trans")
 

@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -23,10 +22,6 @@ DTYPES = {"fp64": np.float64, "fp32": np.float32, "fp16": np.float16, "bf16": bf
 DTYPES |= {"i8": np.int8, "i32": np.int32, "i64": np.int64}
 ROOT = Path(__file__).parents[2]
 _BUILT = ROOT / "build" / "test-programs"
-
-
-def need_module(name: str) -> None:
-    need(importlib.util.find_spec(name), name)
 
 
 def nvcc() -> str:
