@@ -7,8 +7,12 @@
 
 namespace kp::cpu::KP_ISA {
 
-// Keys in a step, and accumulators in each loop: enough to keep two multipliers busy.
-constexpr int kStep = kLanes < 8 ? 8 : kLanes;
+// Keys in a step, and the fewest accumulators in a loop: enough to keep two multipliers busy. More
+// keys, each from a stream of its own, would exceed the ways of a cache.
+constexpr int kStep = 8;
+
+// A tile is padded to whole steps, and to whole vectors of scores.
+constexpr int kPaddedKeys = std::max(kStep, kLanes);
 
 // kStep keys of one head, in K or in V.
 struct Step {
@@ -33,7 +37,7 @@ struct Zip {
   static constexpr int lane(int i) { return i / 4 * 4 + kFirst + i % 4 / 2 + i % 2 * kLanes; }
 };
 
-// Lane i of the result is the sum of the lanes of x[i].
+// The lanes of the result whose index is i modulo kCount add up to the sum of the lanes of x[i].
 template <int kCount = kLanes>
 KP_INLINE Floats sum_each(const Floats* x) {
   if constexpr (kCount == 2) {
@@ -45,16 +49,28 @@ KP_INLINE Floats sum_each(const Floats* x) {
   }
 }
 
+template <int kCount>
+KP_INLINE void store_sum_of_each(float* to, const Floats* x) {
+  if constexpr (2 * kCount == kLanes) {
+    const Floats halves = sum_each<kCount>(x);
+    const Floats sums = halves + shuffle<Across<kCount>>(halves, halves);
+    std::memcpy(to, &sums, kCount * sizeof(float));
+  } else {
+    static_assert(kCount % kLanes == 0);
+    for (int i = 0; i < kCount; i += kLanes) store_vector(to + i, sum_each(x + i));
+  }
+}
+
 // q and sums are [block][row], each block in the order that T loads in. Scores and weights are
 // [key][row]. Each loop prefetches `ahead` a line at a time: in bursts, prefetches stall.
 template <typename T, int kRows>
 struct NarrowLoops {
   static KP_INLINE void score(float* scores, const float* q, int size, Step keys, Step ahead) {
-    constexpr int kKeys = kStep / kRows;
-    for (int first = 0; first < kStep; first += kKeys, scores += kStep) {
-      Floats sums[kStep] = {};
+    constexpr int kSums = std::min(kStep * kRows, kPaddedKeys), kKeys = kSums / kRows;
+    for (int first = 0; first < kStep; first += kKeys, scores += kSums) {
+      Floats sums[kSums] = {};
       const auto fetch = [&](int64_t column) {
-        for (int key = first; key < first + kKeys; ++key) prefetch(ahead.at<T>(key, column));
+        for (int key = first; key < first + kKeys; ++key) prefetch<kL2>(ahead.at<T>(key, column));
       };
       for_blocks<T>(size, fetch, [&](int64_t column, auto span) __attribute__((always_inline)) {
 #pragma GCC unroll 8
@@ -64,7 +80,7 @@ struct NarrowLoops {
                        load(keys.at<T>(first + key + 1, column), span));
         }
       });
-      for (int i = 0; i < kStep; i += kLanes) store_vector(scores + i, sum_each(sums + i));
+      store_sum_of_each<kSums>(scores, sums);
     }
   }
 
@@ -112,7 +128,7 @@ struct NarrowLoops {
 #pragma GCC unroll 8
     for (int key = 0; key < kStep; ++key) {
       for (int line = 0; line < kBytes && key % kTurns == 0; line += 64) {
-        prefetch(ahead.at<T>(key + turn, column), line);
+        prefetch<kL2>(ahead.at<T>(key + turn, column), line);
       }
       for (int block = 0; block < kBlocks; ++block) {
         const Block v = load(values.at<T>(key, column + block * kBlock));

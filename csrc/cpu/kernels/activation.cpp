@@ -68,8 +68,8 @@ void gate_rows(const ActAndMulParams& p, int64_t begin, int64_t end, Activated a
     const T *gate = p.input.at<T>(row), *up = gate + width, *next = p.input.at<T>(ahead(row));
     T* out = p.out.at<T>(row);
     const auto fetch = [&](int64_t i) {
-      prefetch(next + i);
-      prefetch(next + width + i);
+      prefetch<kL2>(next + i);
+      prefetch<kL2>(next + width + i);
     };
     output.for_row(out, row_bytes, [&](auto stream) KP_INLINE_LAMBDA {
       for_blocks<T>(width, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {

@@ -9,7 +9,7 @@ namespace kp::cpu::KP_ISA {
 namespace {
 
 constexpr int kTileKeys = 512;
-constexpr int kStepsAhead = 2;
+constexpr int kStepsAhead = 8;
 
 // Up to four rows of one KV head. Lane i belongs to row i % width.
 struct Band {
@@ -23,7 +23,7 @@ struct Workspace {
         bands_per_head(ceil_div(rows, width)),
         q_floats(width * round_up(p.head_size, kBlock)),
         sum_floats(width * round_up(p.value_size, kBlock)),
-        score_floats(width * round_up(std::min<int64_t>(p.max_keys, kTileKeys), kStep) + 16),
+        score_floats(width * round_up(std::min<int64_t>(p.max_keys, kTileKeys), kPaddedKeys) + 16),
         bands(arena.take<Band>(kv_heads * bands_per_head)),
         q(arena.take(kv_heads * bands_per_head * q_floats)),
         sums(arena.take(kv_heads * bands_per_head * sum_floats)),
@@ -107,7 +107,7 @@ void list_rows(const AttentionParams& p, const Task& task, const HeadArray& arra
     locate(p, task, array, {tile.first + run * steps, steps}, rows + run, kStep);
   }
   locate(p, task, array, {tile.first + whole, tile.count - whole}, rows + whole);
-  for (int i = tile.count; i % kStep; ++i) rows[i] = rows[i - 1];
+  for (int i = tile.count; i % kPaddedKeys; ++i) rows[i] = rows[i - 1];
 }
 
 // Combines the lanes of each row.
@@ -118,7 +118,7 @@ KP_INLINE Floats across_keys(Floats x, int width, Combine combine) {
   return x;
 }
 
-// Hides keys from one band of every head, from the step that begins at `first` on.
+// Hides keys from one band of every head, from the `first` of the listed rows on.
 void mask_scores(const Task& task, const Workspace& w, const Visible* visible, int row, Tile tile,
                  int first) {
   LaneMask mask;
@@ -127,10 +127,10 @@ void mask_scores(const Task& task, const Workspace& w, const Visible* visible, i
     mask.set(lane, visible[std::min<int>(row + lane % w.width, task.rows - 1)], tile);
     lane_keys[lane] = lane / w.width;
   }
-  const int steps = run_length(tile), padded = round_up(tile.count, kStep);
+  const int steps = run_length(tile), padded = round_up(tile.count, kPaddedKeys);
   for (int at = first; at < padded; at += kLanes / w.width) {
-    const Ints keys =
-        at < steps * kStep ? (at % kStep + lane_keys) * steps + at / kStep : at + lane_keys;
+    const Ints listed = at + lane_keys;
+    const Ints keys = listed < steps * kStep ? listed % kStep * steps + listed / kStep : listed;
     for (int head = 0; head < task.kv_heads; ++head) {
       float* scores = w.band(head, row).scores + at * w.width;
       store_vector(scores, mask.apply(load_vector<Floats>(scores), keys));
@@ -221,14 +221,16 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
   list_rows(p, task, p.k, tile, rows);
   while (tile.count > 0) {
     const Tile next = span.take(kTileKeys);
-    const int padded = round_up(tile.count, kStep), coming = round_up(next.count, kStep);
+    const int padded = round_up(tile.count, kPaddedKeys),
+              coming = round_up(next.count, kPaddedKeys);
     list_rows(p, task, p.v, tile, rows + padded);
     list_rows(p, task, p.k, next, rows + 2 * padded);
 
     const Walk walk{p, w, rows, heads, tile.count, padded, coming};
     loops.score(walk);
-    const int unmasked =
-        sees_all(visible[0], visible[task.rows - 1], tile) ? tile.count / kStep * kStep : 0;
+    const int unmasked = sees_all(visible[0], visible[task.rows - 1], tile)
+                             ? tile.count / kPaddedKeys * kPaddedKeys
+                             : 0;
     for (int row = 0; unmasked < padded && row < task.rows; row += w.width) {
       mask_scores(task, w, visible, row, tile, unmasked);
     }

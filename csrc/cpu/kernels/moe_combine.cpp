@@ -12,8 +12,7 @@ namespace {
 // A token's rows are summed in registers, a group at a time. Where there are several groups, their
 // running sums pass through a strip on the stack.
 constexpr int64_t kGroupRows = 16, kStripWidth = 2048;
-constexpr int64_t kPrefetchBytes = 512;
-constexpr int kBlocksAtOnce = 4;
+constexpr int kBlocksAtOnce = kLanes == 16 ? 2 : 4;
 
 template <typename T>
 struct Group {
@@ -38,7 +37,7 @@ struct Group {
     for (int64_t j = 0; j < count; ++j) {
       const T* row = rows[j] + column;
       for (size_t line = 0; line < kBlocks * kBlock * sizeof(T); line += 64)
-        prefetch(row, ahead + line);
+        prefetch<kL2>(row, ahead + line);
 #pragma GCC unroll 4
       for (int b = 0; b < kBlocks; ++b)
         sums[b] = fma(load(row + b * kBlock, span), weights[j], sums[b]);
@@ -52,7 +51,7 @@ struct Strip {
   Block running[kStripWidth / kBlock];
   T* out;
   int64_t start, stop;
-  int64_t wrap_column, wrap_bytes;  // from here on, prefetches go to the next token's rows
+  int64_t bytes_ahead;  // to the same place in a later token, which is prefetched
   bool stream;
 
   void add(const Group<T>& group, bool is_first, bool is_last) {
@@ -72,7 +71,7 @@ struct Strip {
     Block sums[kBlocks];
 #pragma GCC unroll 4
     for (int b = 0; b < kBlocks; ++b) sums[b] = is_first ? Block{} : kept[b];
-    group.add_to(sums, column, kPrefetchBytes + (column < wrap_column ? 0 : wrap_bytes), span);
+    group.add_to(sums, column, bytes_ahead, span);
 #pragma GCC unroll 4
     for (int b = 0; b < kBlocks; ++b) {
       if (is_last) {
@@ -88,11 +87,10 @@ template <typename T>
 void combine_tokens(const MoeCombineResultParams& p, int64_t begin, int64_t end) {
   const int64_t row_bytes = p.width * sizeof(T);
   const Output output(p.tokens * row_bytes);
+  const RowAhead ahead(p.topk * row_bytes, end);
   Strip<T> strip;
-  strip.wrap_column = p.width - kPrefetchBytes / int64_t{sizeof(T)};
-  strip.wrap_bytes =
-      p.tokens > 1 && p.topk > 0 ? p.gemm2.at<char>(p.topk) - p.gemm2.data - row_bytes : 0;
   for (int64_t token = begin; token < end; ++token) {
+    strip.bytes_ahead = p.gemm2.at<char>(ahead(token) * p.topk) - p.gemm2.at<char>(token * p.topk);
     strip.out = p.out.at<T>(token);
     strip.stream = output.streams(strip.out, row_bytes);
     for (strip.start = 0; strip.start < p.width; strip.start = strip.stop) {

@@ -54,7 +54,7 @@ void norm_rows(const RmsNormParams& p, const Weight* weight, int64_t begin, int6
   for (int64_t row = begin; row + 1 < end; ++row) {
     T* out = p.output.at<T>(row);
     const T* next = p.input.at<T>(row + 1);
-    const auto fetch = [next](int64_t i) { prefetch(next + i, kPrefetchBytes); };
+    const auto fetch = [next](int64_t i) { prefetch<kL2>(next + i, kPrefetchBytes); };
     output.for_row(out, row_bytes, [&](auto stream) KP_INLINE_LAMBDA {
       const Scaling<T, Weight, decltype(stream)::value> scaling{out, x, weight, scale};
       scale = inverse_rms<T>(width, p.eps, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
@@ -81,8 +81,8 @@ void norm_rows(const FusedAddRmsNormParams& p, const Weight* weight, int64_t beg
     // Each pass fetches half of the next two rows, so that memory never rests.
     const auto fetch = [&](int64_t start) {
       return [=](int64_t i) {
-        prefetch(next_x + start + (i >> 1));
-        prefetch(next_residual + start + (i >> 1));
+        prefetch<kL2>(next_x + start + (i >> 1));
+        prefetch<kL2>(next_residual + start + (i >> 1));
       };
     };
     const float scale =

@@ -34,10 +34,15 @@ class Output {
   const bool is_large_;
 };
 
+// Where a prefetch puts its line. L2 suits a kernel whose L1 is full of a table or of weights, and
+// one that reads many rows at once: a multiple of 4 KiB apart, they would share a set of L1.
+enum Cache { kL1 = 3, kL2 = 2 };
+
 // Hardware prefetchers stop at each page, and rest while a kernel computes. Any address is safe.
+template <Cache kCache = kL1>
 KP_INLINE void prefetch(const void* address, int64_t bytes_ahead = 0) {
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes_ahead));
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(address) + bytes_ahead;
+  __builtin_prefetch(reinterpret_cast<const void*>(ahead), /*write=*/0, kCache);
   asm volatile("");  // or GCC deletes a call to a function that only prefetches
 }
 
@@ -52,12 +57,5 @@ class RowAhead {
   static constexpr int64_t kLeastBytes = 4096;
   const int64_t rows_, last_;
 };
-
-// Prefetches what lies `bytes_ahead` of a block of two vectors' elements.
-template <typename T>
-KP_INLINE void prefetch_block(const T* block, int64_t bytes_ahead = 0) {
-  for (size_t line = 0; line < 2 * kLanes * sizeof(T); line += 64)
-    prefetch(block, bytes_ahead + line);
-}
 
 }  // namespace kp::cpu::KP_ISA

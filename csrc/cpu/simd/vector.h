@@ -224,6 +224,13 @@ KP_INLINE Halves look_up(const uint16_t* table, const uint16_t* indices) {
 // by finish_streaming().
 template <typename Vector>
 KP_INLINE void stream_vector(void* address, Vector vector) {
+#ifdef __AVX512F__
+  if constexpr (sizeof vector == 64) {
+    if (__builtin_expect(reinterpret_cast<uintptr_t>(address) % 64 == 0, true)) {
+      return _mm512_stream_si512(static_cast<__m512i*>(address), bit_cast<__m512i>(vector));
+    }
+  }
+#endif
 #ifdef __AVX2__
   if constexpr (sizeof vector == 32) {
     if (__builtin_expect(reinterpret_cast<uintptr_t>(address) % 32 == 0, true)) {
