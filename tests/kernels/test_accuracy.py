@@ -7,6 +7,7 @@ from .compiler import compile_program, plain_environment
 FLAGS = {
     "baseline": ["-DKP_LANES=4", "-DKP_BASELINE"],
     "avx2": ["-DKP_LANES=8", "-mavx2", "-mfma", "-mf16c"],
+    "avx512": ["-DKP_LANES=16", "-mfma", *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl"))],
     "neon": ["-DKP_LANES=4"],
 }
 

@@ -12,8 +12,8 @@ from .calls import FORMS, Call, Shifted, as_bytes
 
 LENGTHS = range(1, 34)
 
-# Around each place where a loop changes its step: a cache line, or four blocks in combine.
-LONGER = (47, 48, 63, 64, 65, 97, 127, 128, 129, 161)
+# Around each place where a loop changes its step: a cache line, or several blocks at once.
+LONGER = (47, 48, 63, 64, 65, 95, 96, 97, 127, 128, 129, 161)
 
 
 def shifts_for(n):
@@ -76,6 +76,19 @@ def test_a_norm_gives_a_row_the_same_bits_alone_as_among_many(each_isa, dtype, w
             ops.rms_norm(out, fused, weight)
             ops.fused_add_rms_norm(fused, summed, weight)
         assert together.tobytes() == alone.tobytes(), ops.variant
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+@pytest.mark.parametrize("op", ["silu_and_mul", "gelu_and_mul", "gelu_tanh_and_mul"])
+def test_every_gate_gives_the_same_bits_in_a_long_row_as_alone(each_isa, op, dtype):
+    """A long row may compute what a short one reads from a table."""
+    gates = np.resize(np.arange(1 << 16, dtype=np.uint16), 96 << 10).view(dtype.numpy)
+    pairs = np.stack([gates, np.ones_like(gates)])
+    for ops in each_isa:
+        together, alone = np.empty((2, len(gates)), dtype.numpy)
+        getattr(ops, op)(together, pairs.ravel())
+        getattr(ops, op)(alone[:, None], pairs.T.copy())
+        assert np.array_equal(together.view(np.uint16), alone.view(np.uint16)), ops.variant
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)

@@ -90,6 +90,16 @@ KP_INLINE Floats widen_fp16(Shorts bits) {
 KP_INLINE Shorts narrow_fp16(Floats x) {
   return bit_cast<Shorts>(_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
 }
+KP_INLINE Floats beyond_nearest_integer(Floats x) {
+  return _mm512_maskz_reduce_ps(0xffff, x, _MM_FROUND_TO_NEAREST_INT);
+}
+KP_INLINE Floats times_two_to(Floats x, Floats n) { return _mm512_maskz_scalef_ps(0xffff, x, n); }
+
+// Has the compiler compute such values in the order that they are written in.
+KP_INLINE Floats in_order(Floats x) {
+  asm volatile("" : "+v"(x));
+  return x;
+}
 #elif defined(__AVX2__)
 // Applies an 8-lane instruction to each 8 lanes of the operands.
 template <typename Result, typename Instruction, typename... Operands>
