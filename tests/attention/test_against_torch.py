@@ -84,3 +84,11 @@ def test_paged_reads_what_the_cache_op_wrote(block_size, dtype):
         exact_out, exact_lse = attend(q[tokens], k, v, sink=sink[b], mask="causal")
         assert_rounds_from(out[tokens], exact_out)
         assert_rounds_from(lse[tokens], exact_lse)
+
+
+@pytest.mark.parametrize("group", [1, 2, 4])
+def test_decode_at_every_remainder_of_the_keys(group):
+    """A tile of 512 keys is padded to steps of 8 and to vectors of up to 16."""
+    for keys in (*range(1, 41), *range(503, 530)):
+        for window in (0, 11):
+            check(1, keys, group, 1, 8, 8, torch.float32, mask="causal", window=window)
