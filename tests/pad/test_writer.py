@@ -214,14 +214,24 @@ def disk_fills(_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
+@pytest.fixture
+def hangups_heeded():
+    """The tests may run under nohup."""
+    previous = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, previous)
+
+
 @pytest.mark.parametrize(
     ("accident", "status", "expected"),
     [
         (disk_fills, 2, "No space left"),
         (lambda model: os.truncate(model / "model.safetensors", 9000), 2, "became shorter"),
         (lambda _: signal.raise_signal(signal.SIGTERM), 130, "interrupted"),
+        (lambda _: signal.raise_signal(signal.SIGHUP), 130, "interrupted"),
     ],
 )
+@pytest.mark.usefixtures("hangups_heeded")
 def test_a_write_that_stops_leaves_nothing(
     model, out, pad, monkeypatch, accident, status, expected
 ):
@@ -235,6 +245,30 @@ def test_a_write_that_stops_leaves_nothing(
     monkeypatch.setattr(stream.Stream, "pad", pad_after_accident)
     assert expected in pad(model, "--tp", 3, "--out", out, status=status).err
     assert list(model.parent.iterdir()) == [model]
+
+
+def test_a_second_signal_does_not_stop_the_clean_up(model, out, pad, monkeypatch):
+    rmtree = shutil.rmtree
+
+    def disturbed(*args, **kwargs):
+        signal.raise_signal(signal.SIGTERM)
+        rmtree(*args, **kwargs)
+
+    monkeypatch.setattr(stream.Stream, "pad", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(shutil, "rmtree", disturbed)
+    pad(model, "--tp", 3, "--out", out, status=130)
+    monkeypatch.undo()
+    assert list(model.parent.iterdir()) == [model]
+
+
+def test_under_nohup_a_hangup_stops_nothing(model, out, pad, monkeypatch, hangups_heeded):
+    original = stream.Stream.pad
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    monkeypatch.setattr(
+        stream.Stream, "pad", lambda *args: signal.raise_signal(signal.SIGHUP) or original(*args)
+    )
+    pad(model, "--tp", 3, "--out", out)
+    assert (out / "config.json").is_file()
 
 
 def test_sync_flushes_every_file_before_the_folder_appears(model, out, pad, monkeypatch):

@@ -4,9 +4,9 @@ Plans from config.json and the safetensors headers; with --out, writes the padde
 """
 
 import argparse
-import signal
 
 from kernelproof.cli._arguments import path
+from kernelproof.cli._signals import interrupted_once
 from kernelproof.errors import UsageError
 from kernelproof.files import check_writable, real_path, write_whole
 from kernelproof.report.text import printable
@@ -73,12 +73,8 @@ def _pad(args: argparse.Namespace) -> None:
     if args.out and job.needs_padding:
         from kernelproof.pad.writer import DRAFTER_FOLDER, write_job
 
-        # Stopped by a scheduler, clean up as after Ctrl-C.
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
+        with interrupted_once():
             left_out = write_job(job, args.out, display.progress, args.sync)
-        finally:
-            signal.signal(signal.SIGTERM, previous)
         for file in left_out:
             print(printable(f"Left out, as it may hold or describe unpadded weights: {file}"))
         print(f"Wrote {args.out}" + (f" and {args.out / DRAFTER_FOLDER}" if job.drafter else ""))
