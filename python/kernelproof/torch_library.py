@@ -103,6 +103,7 @@ def _define(schema: str, kernel: Kernel, fake: Kernel = _fake_nothing) -> None:
     _LIBRARY.define(schema)
     _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
     _LIBRARY.impl(name, fake, "Meta")
+    _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")  # no gradient is recorded
 
 
 def register(kernel_of: Callable[[str], Kernel]) -> None:

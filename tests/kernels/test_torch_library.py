@@ -56,6 +56,18 @@ def test_opcheck(name, args):
     assert set(results.values()) == {"SUCCESS"}
 
 
+@pytest.mark.filterwarnings("error:.*autograd kernel")
+def test_no_gradient_is_recorded():
+    logits = torch.randn(4, 8, requires_grad=True)
+
+    def route(x):
+        return ops.moe_fused_topk(x, 2)[0]
+
+    compiled = torch.compile(route, fullgraph=True, backend="aot_eager")
+    direct = torch.ops.kernelproof.moe_combine_result(logits, torch.ones(2, 2), 2, 2)
+    assert not any(each.requires_grad for each in (route(logits), compiled(logits), direct))
+
+
 def layer(x, residual, weight, positions, cos_sin, caches, table, lengths):
     ops.fused_add_rms_norm(x, residual, weight, epsilon=1e-5)
     q, k, v = (x * 2).view(len(x), 4, 8).split([2, 1, 1], 1)
