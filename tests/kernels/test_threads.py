@@ -78,6 +78,20 @@ def test_callers_threads_do_not_disturb_each_other(ops, ops_for):
         assert all(results == expected for results in pool.map(run_all, calls))
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_a_stack_of_64_kib_is_enough(each_isa, form):
+    call = parallel_call(form, BF16)
+    least = max(64 << 10, os.sysconf("SC_THREAD_STACK_MIN"))
+    previous = threading.stack_size(least)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            results = list(pool.map(call.run, each_isa))
+    finally:
+        threading.stack_size(previous)
+    for result in results:
+        call.assert_right(result)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_can_use_threads(ops, set_threads):
     set_threads(2)
