@@ -25,6 +25,8 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 def folder_of(model: str) -> Path:
     """A local folder as it is; any other name is downloaded from Hugging Face."""
     if Path(model).is_dir():
+        if not (Path(model) / "config.json").is_file():
+            raise SystemExit(f"{model} is not a model's folder: it has no config.json")
         return Path(model)
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
 

@@ -19,6 +19,13 @@ def folder():
         pytest.skip(f"the model cannot be downloaded: {error}")
 
 
+def test_a_folder_without_a_model_is_named(tmp_path):
+    from generate import folder_of
+
+    with pytest.raises(SystemExit, match=r"it has no config\.json"):
+        folder_of(str(tmp_path))
+
+
 def test_a_batch_gives_transformers_greedy_tokens(folder):
     from generate import PROMPTS, encode
     from llama import Llama
