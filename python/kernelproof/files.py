@@ -54,6 +54,8 @@ def write_whole(path: Path, content: str | bytes) -> None:
         with hidden_beside(path) as (partial, place):
             partial.write_bytes(data)
             flush_to_disk(partial)
+            with suppress(OSError):  # a new file, or a file system without modes
+                shutil.copymode(place, partial)
             partial.replace(place)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error

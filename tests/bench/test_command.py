@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kernelproof.bench.results import Report
 from kernelproof.cli import main
 from kernelproof.prebuilt.find import find_target
 
@@ -74,6 +75,7 @@ def test_against_an_older_build(bench, tmp_path):
         (["--only", "rms_norm,layer_norm"], "--only 'layer_norm' is in no workload's name"),
         (["--only", "rms_norm", "--skip", "norm"], "no workload is selected"),
         (["--dtype", "fp8"], "--dtype is 'fp8', expected some of fp16, bf16, fp32"),
+        (["--arch", "gfx950"], "gfx950"),
         (["--peers", "jax"], "--peers is 'jax'"),
         (["--threads", "0"], "--threads expects counts from 1"),
         (["--scale", "1000"], "--scale is 1000, expected at most 16"),
@@ -89,7 +91,18 @@ def test_wrong_usage_is_refused_before_any_work(bench, tmp_path, flags, said):
     assert said in error
 
 
-def test_an_interrupt_keeps_what_was_measured_and_torch_is_not_needed(tmp_path):
+@pytest.mark.parametrize(
+    ("stop", "earlier", "kept"),
+    [
+        (signal.SIGINT, ["out.svg"], "out.json"),
+        (signal.SIGTERM, ["out.json", "out.svg"], "out.partial.json"),
+    ],
+)
+def test_an_interrupt_keeps_what_was_measured_and_torch_is_not_needed(
+    tmp_path, stop, earlier, kept
+):
+    for name in earlier:
+        (tmp_path / name).write_text("whole")
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
     paths = os.pathsep.join([str(tmp_path), *sys.path])
     command = [sys.executable, "-m", "kernelproof", "bench", "--json", tmp_path / "out.json"]
@@ -101,8 +114,12 @@ def test_an_interrupt_keeps_what_was_measured_and_torch_is_not_needed(tmp_path):
         text=True,
     ) as process:
         first = process.stdout.readline()
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         rest = process.stdout.read()
     assert process.returncode == 130
-    assert first.startswith(f"{results_in(tmp_path)[0]['name']}: GREEN")
+    report = Report.read(tmp_path / kept)
+    assert report.is_partial
+    assert first.startswith(f"{report.results[0].name}: GREEN")
+    assert {(tmp_path / name).read_text() for name in earlier} == {"whole"}
+    assert "The run stopped early." in rest
     assert "torch is SKIPPED: torch is not installed" in rest

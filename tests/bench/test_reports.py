@@ -53,6 +53,22 @@ def test_a_report_is_read_back_and_renews_only_its_part_of_a_page(tmp_path, caps
     assert "* vllm is DRIFT on op/prefill/bf16: it truncates" in capsys.readouterr().out
 
 
+def test_a_page_keeps_its_line_endings_and_its_mode(tmp_path):
+    report().write(tmp_path / "in.json")
+    page = tmp_path / "page.md"
+    page.write_text(f"Before.\n{BEGIN}{END}", newline="\r\n")
+    page.chmod(0o600)
+    assert show(tmp_path, "--markdown", page) == 0
+    assert page.read_bytes().count(b"\n") == page.read_bytes().count(b"\r\n") > 3
+    assert page.stat().st_mode & 0o777 == 0o600
+
+
+def test_from_names_the_flags_that_it_ignores(tmp_path, capsys):
+    report().write(tmp_path / "in.json")
+    assert show(tmp_path, "--only", "op", "--seconds", "1") == 0
+    assert capsys.readouterr().err == "kernelproof bench: --from ignores --only, --seconds\n"
+
+
 def test_a_wrong_kernel_of_ours_fails_the_run(tmp_path):
     report(status="DRIFT").write(tmp_path / "in.json")
     assert show(tmp_path) == 1

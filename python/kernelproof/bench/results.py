@@ -93,6 +93,7 @@ class Result:
 class Report:
     machine: dict[str, Any]
     results: list[Result]
+    is_partial: bool = False  # the run was interrupted, or crashed
 
     @property
     def is_timed(self) -> bool:
@@ -105,7 +106,7 @@ class Report:
             for best in [result.best_peer]
         ]
         lines = ",\n".join(json.dumps(row) for row in rows)
-        head = json.dumps({"schema": SCHEMA, "machine": self.machine})
+        head = json.dumps({"schema": SCHEMA, "machine": self.machine, "partial": self.is_partial})
         write_whole(path, f'{head[:-1]}, "results": [\n{lines}\n]}}\n')
 
     @classmethod
@@ -120,7 +121,8 @@ class Report:
                 raise UsageError(
                     f"{path} has schema {data['schema']!r}, and this kernelproof reads {SCHEMA}"
                 )
-            return cls(dict(data["machine"]), [_result(row) for row in data["results"]])
+            results = [_result(row) for row in data["results"]]
+            return cls(dict(data["machine"]), results, bool(data.get("partial")))
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from error
         except (

@@ -62,6 +62,7 @@ def summary(report: Report) -> str:
     header = list(dict.fromkeys(column for line in lines for column in line))
     cells = [[line.get(column, "-") for column in header] for line in lines]
     title = f"{machine.get('target')} on {machine.get('device')}, {machine.get('ran_on')}"
+    title += ". The run stopped early." * report.is_partial
     return "\n".join([printable(title), table(header, cells, left=2), *_remarks(report)])
 
 

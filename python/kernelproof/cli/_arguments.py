@@ -59,9 +59,11 @@ def add_archs(parser: argparse.ArgumentParser, about: str) -> None:
     )
 
 
-def add_target_flags(parser: argparse.ArgumentParser) -> None:
+def add_target_flags(
+    parser: argparse.ArgumentParser, default: str = "every one that is staged"
+) -> None:
     add = parser.add_argument
-    add("--backend", choices=BACKENDS, help="default: every one that is staged")
+    add("--backend", choices=BACKENDS, help=f"default: {default}")
     add_archs(parser, "only the targets for these architectures")
     add("--prebuilt", type=path, metavar="DIR", help="a prebuilt folder, or one target in it")
     add(

@@ -5,6 +5,7 @@ missed is shown, and is no failure. On a simulator it gives counters and no time
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 from kernelproof.bench import peers
@@ -15,6 +16,7 @@ from kernelproof.bench.results import Report, Result
 from kernelproof.bench.session import Plan, run_plan
 from kernelproof.bench.table import duration, summary
 from kernelproof.cli import _arguments
+from kernelproof.cli._signals import interrupted_once
 from kernelproof.cli._subjects import subjects_of
 from kernelproof.dtypes import FLOATS
 from kernelproof.errors import UsageError
@@ -23,17 +25,24 @@ from kernelproof.impls.staged import StagedModules
 
 _DTYPES = {dtype.name: dtype for dtype in FLOATS}
 _MOST_SCALE, _MOST_THREADS = 16, 1024
+_FOR_MEASURING = (
+    *("backend", "arch", "prebuilt", "on", "devices", "only", "skip", "dtype", "peers"),
+    *("threads", "scale", "seconds", "against", "json"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, path, positive = parser.add_argument, _arguments.path, _arguments.positive
-    _arguments.add_target_flags(parser)
-    _arguments.add_filter_flags(parser)
+    _arguments.add_target_flags(parser, default="cpu")
+    _arguments.add_list(
+        parser, "--only", "substrings of a workload's name, such as rms_norm/prefill"
+    )
+    _arguments.add_list(parser, "--skip", "the same, to leave out")
     _arguments.add_list(parser, "--dtype", "default: bf16,fp16")
     _arguments.add_list(parser, "--peers", f"none, or some of {','.join(peers.NAMES)} (default)")
     add("--threads", type=_arguments.naturals, default=(), metavar="1,8", help="default: 1 and all")
     add("--scale", type=positive, metavar="X", help="multiply the large sizes (1; simulated, 0.01)")
-    add("--seconds", type=positive, default=0.2, metavar="S", help="for each contender (0.2)")
+    add("--seconds", type=positive, metavar="S", help="for each contender (0.2)")
     add("--against", type=path, metavar="DIR", help="an older staged build to compare with")
     add("--json", type=path, metavar="F", help="default: reports/bench-<backend>.json")
     add("--chart", type=path, metavar="F", help="an SVG (default: beside the JSON)")
@@ -43,6 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.source:
+        if unused := [f"--{name}" for name in _FOR_MEASURING if getattr(args, name)]:
+            print(f"kernelproof bench: --from ignores {', '.join(unused)}", file=sys.stderr)
         _check_paths(args.source, args.chart, args.markdown)
         report = Report.read(args.source)
         _show(report, args.chart, args.markdown)
@@ -58,21 +69,34 @@ def _measure(args: argparse.Namespace) -> Report:
     chart = args.chart or (json_path.with_suffix(".svg") if json_path.suffix == ".json" else None)
     check_writable(json_path)
     _check_paths(json_path, chart, args.markdown)
-    try:
-        for answer in run_plan(plan):
-            if isinstance(answer, Result):
-                report.results.append(answer)
-                took = f" {duration(answer.ours.seconds)}" if answer.ours.seconds else ""
-                print(f"{answer.name}: {answer.ours.status}{took}", flush=True)
-            else:
-                report.machine = answer
-    finally:  # what was measured before a crash or an interrupt is kept
-        if report.results:
-            report.write(json_path)
-            print()
-            _show(report, chart, args.markdown)
-            print(f"Wrote {json_path}")
+    with interrupted_once():
+        try:
+            for answer in run_plan(plan):
+                if isinstance(answer, Result):
+                    report.results.append(answer)
+                    took = f" {duration(answer.ours.seconds)}" if answer.ours.seconds else ""
+                    print(f"{answer.name}: {answer.ours.status}{took}", flush=True)
+                else:
+                    report.machine = answer
+        except BaseException:
+            # What was measured is kept, but never in the place of a whole report.
+            report.is_partial = True
+            if json_path.is_file():
+                json_path = json_path.with_suffix(f".partial{json_path.suffix}")
+            _save(report, json_path, None, None)
+            raise
+        _save(report, json_path, chart, args.markdown)
     return report
+
+
+def _save(report: Report, json_path: Path, chart: Path | None, markdown: Path | None) -> None:
+    if report.results:
+        try:
+            report.write(json_path)
+        finally:
+            print()
+            _show(report, chart, markdown)
+        print(f"Wrote {json_path}")
 
 
 def _check_paths(json_path: Path, chart: Path | None, markdown: Path | None) -> None:
@@ -94,7 +118,8 @@ def _show(report: Report, chart: Path | None, markdown: Path | None) -> None:
         print("No chart: it shows the large workloads that ran beside a limit or a peer.")
     if markdown and report.is_timed:
         before, after = page_around(markdown)
-        write_whole(markdown, before + tables(report) + after)
+        newline = "\r\n" if before.endswith("\r\n") else "\n"
+        write_whole(markdown, before + tables(report).replace("\n", newline) + after)
         print(f"Wrote {markdown}")
     if not report.is_timed:
         print("A simulator gives counts and no times, so there is no chart and no Markdown.")
@@ -109,7 +134,8 @@ def _among(flag: str, given: list[str], known: list[str]) -> list[str]:
 
 def _subject(args: argparse.Namespace, prebuilt: Path | None) -> StagedModules:
     backend = args.backend or "cpu"
-    subjects = subjects_of(backend, argparse.Namespace(**vars(args) | {"prebuilt": prebuilt}))
+    flags = vars(args) | {"backend": backend, "prebuilt": prebuilt}
+    subjects = subjects_of(backend, argparse.Namespace(**flags))
     if len(subjects) > 1:
         names = ", ".join(subject.name for subject in subjects)
         raise UsageError(f"several targets fit ({names}). Choose one with --arch.")
@@ -139,4 +165,4 @@ def _plan(args: argparse.Namespace) -> Plan:
     subject = _subject(args, args.prebuilt)
     older = _subject(args, args.against) if args.against else None
     threads = sorted(args.threads)
-    return Plan(subject, older, names, dtypes, args.scale, peer_names, threads, args.seconds)
+    return Plan(subject, older, names, dtypes, args.scale, peer_names, threads, args.seconds or 0.2)
