@@ -81,8 +81,10 @@ def add_trial_flags(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=positive, default=180.0, metavar="S", help="for a case (default: 180)")
 
 
-def add_filter_flags(parser: argparse.ArgumentParser) -> None:
-    add_list(parser, "--only", "substrings of an op, a case name or a tag")
+def add_filter_flags(
+    parser: argparse.ArgumentParser, matched: str = "an op, a case name or a tag"
+) -> None:
+    add_list(parser, "--only", f"substrings of {matched}")
     add_list(parser, "--skip", "the same, to leave out")
 
 

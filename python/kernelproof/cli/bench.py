@@ -34,10 +34,7 @@ _FOR_MEASURING = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, path, positive = parser.add_argument, _arguments.path, _arguments.positive
     _arguments.add_target_flags(parser, default="cpu")
-    _arguments.add_list(
-        parser, "--only", "substrings of a workload's name, such as rms_norm/prefill"
-    )
-    _arguments.add_list(parser, "--skip", "the same, to leave out")
+    _arguments.add_filter_flags(parser, "a workload's name, such as rms_norm/prefill")
     _arguments.add_list(parser, "--dtype", "default: bf16,fp16")
     _arguments.add_list(parser, "--peers", f"none, or some of {','.join(peers.NAMES)} (default)")
     add("--threads", type=_arguments.naturals, default=(), metavar="1,8", help="default: 1 and all")
