@@ -4,6 +4,8 @@ set(flags_neon -DKP_LANES=4)
 set(flags_avx2 -DKP_LANES=8 -mavx2 -mfma -mf16c)
 set(flags_avx2x16 -DKP_LANES=16 -mavx2 -mfma -mf16c -Wno-psabi)
 set(flags_avx512 -DKP_LANES=16 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+set(flags_avx512bf16 ${flags_avx512} -mavx512bf16)
+set(families_avx512bf16 attention)  # the others have no use for it
 
 # Only an explicit fma() fuses, so that a loop's body and its tail give the same bits.
 set(kernel_flags -ffp-contract=off -fno-math-errno)

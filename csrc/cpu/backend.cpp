@@ -42,7 +42,18 @@ bool is_usable(const std::string& isa) {
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   }
 #endif
+#ifdef KP_BUILT_avx512bf16
+  if (isa == "avx512bf16") return is_usable("avx512") && __builtin_cpu_supports("avx512bf16");
+#endif
   return isa == "baseline";
+}
+
+// The bf16 dot product has been found faster only on AMD's cores.
+bool is_default([[maybe_unused]] const std::string& isa) {
+#ifdef KP_BUILT_avx512bf16
+  if (isa == "avx512bf16") return __builtin_cpu_is("amd");
+#endif
+  return true;
 }
 
 int choose_isa() {
@@ -51,7 +62,7 @@ int choose_isa() {
   std::string usable;
   for (int isa = static_cast<int>(std::size(kNames)) - 1; isa >= 0; --isa) {
     if (!is_usable(kNames[isa])) continue;
-    if (forced.empty() || forced == kNames[isa]) return isa;
+    if (forced.empty() ? is_default(kNames[isa]) : forced == kNames[isa]) return isa;
     usable += (usable.empty() ? "" : ", ") + std::string(kNames[isa]);
   }
   throw std::runtime_error("KERNELPROOF_CPU_ISA is '" + forced +

@@ -7,11 +7,12 @@
   X(neon, __VA_ARGS__)          \
   X(avx2, __VA_ARGS__)          \
   X(avx2x16, __VA_ARGS__)       \
-  X(avx512, __VA_ARGS__)
+  X(avx512, __VA_ARGS__)        \
+  X(avx512bf16, __VA_ARGS__)
 
 namespace kp::cpu {
 
-// The position in that list of KERNELPROOF_CPU_ISA, or else of the newest set that this host runs.
+// The position in that list of KERNELPROOF_CPU_ISA, or else of the best set for this host.
 int active_isa();
 
 }  // namespace kp::cpu

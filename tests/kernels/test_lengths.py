@@ -1,14 +1,12 @@
 """Every length up to two of the widest vectors, at every alignment, in every instruction set."""
 
-import ctypes
-import mmap
-
 import numpy as np
 import pytest
 
 from kernelproof.dtypes import BF16, FLOATS, FP32
 
 from .calls import FORMS, Call, Shifted, as_bytes
+from .guarded import BesideForbiddenPages
 
 LENGTHS = range(1, 34)
 
@@ -19,21 +17,6 @@ LONGER = (47, 48, 63, 64, 65, 95, 96, 97, 127, 128, 129, 161)
 def shifts_for(n):
     """Every misalignment within a vector of 16 lanes; the lengths past two vectors get one each."""
     return range(1, 16) if n in LENGTHS else [n % 15 + 1]
-
-
-class BesideForbiddenPages:
-    """Memory that ends at, or starts after, a page that may not be touched."""
-
-    def __init__(self, count):
-        self.pages = np.frombuffer(mmap.mmap(-1, (2 * count + 1) * mmap.PAGESIZE), np.uint8)
-        self.pages = self.pages.reshape(-1, mmap.PAGESIZE)
-        for page in self.pages[::2]:
-            where = ctypes.c_void_p(page.ctypes.data), ctypes.c_size_t(mmap.PAGESIZE)
-            assert ctypes.CDLL(None).mprotect(*where, 0) == 0
-
-    def flush_with(self, end):
-        usable = iter(self.pages[1::2])
-        return lambda size, itemsize: next(usable)[-size:] if end else next(usable)[:size]
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

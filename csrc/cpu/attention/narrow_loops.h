@@ -2,28 +2,14 @@
 // are, in their own type. The rows of a band, 1, 2 or 4 of them, share each load.
 #pragma once
 
+#include "cpu/attention/narrow_walk.h"
 #include "cpu/attention/softmax.h"
-#include "cpu/simd/output.h"
 
 namespace kp::cpu::KP_ISA {
 
-// Keys in a step, and the fewest accumulators in a loop: enough to keep two multipliers busy. More
-// keys, each from a stream of its own, would exceed the ways of a cache.
-constexpr int kStep = 8;
-
-// A tile is padded to whole steps, and to whole vectors of scores.
-constexpr int kPaddedKeys = std::max(kStep, kLanes);
-
-// kStep keys of one head, in K or in V.
-struct Step {
-  const char* const* rows;
-  int64_t offset;  // of the head, in bytes
-
-  template <typename T>
-  KP_INLINE const T* at(int key, int64_t column) const {
-    return reinterpret_cast<const T*>(rows[key] + (offset + column * int64_t{sizeof(T)}));
-  }
-};
+// Steps for which the weighted sums stay in registers, since storing them takes the multipliers'
+// time. With more, or on other sets, reading memory out of its order costs more than that saves.
+constexpr int steps_at_once(int rows) { return rows == 4 && kLanes == 16 ? 2 : 1; }
 
 // Lanes with bit kBit clear come from the first operand, and the others from the second.
 template <int kBit, bool kCrossed>
@@ -49,62 +35,80 @@ KP_INLINE Floats sum_each(const Floats* x) {
   }
 }
 
-template <int kCount>
-KP_INLINE void store_sum_of_each(float* to, const Floats* x) {
+template <int kCount, typename Finish>
+KP_INLINE void store_sum_of_each(float* to, const Floats* x, const Finish& finish) {
   if constexpr (2 * kCount == kLanes) {
     const Floats halves = sum_each<kCount>(x);
-    const Floats sums = halves + shuffle<Across<kCount>>(halves, halves);
+    const Floats sums = finish(halves + shuffle<Across<kCount>>(halves, halves));
     std::memcpy(to, &sums, kCount * sizeof(float));
   } else {
     static_assert(kCount % kLanes == 0);
-    for (int i = 0; i < kCount; i += kLanes) store_vector(to + i, sum_each(x + i));
+    for (int i = 0; i < kCount; i += kLanes) store_vector(to + i, finish(sum_each(x + i)));
   }
 }
+
+// With fewer rows, memory is the bound either way.
+template <typename T, int kRows = 4>
+constexpr bool kMultipliesPairs = kHasDotPairs && std::is_same_v<T, Bf16> && kRows == 4;
 
 // q and sums are [block][row], each block in the order that T loads in. Scores and weights are
 // [key][row]. Each loop prefetches `ahead` a line at a time: in bursts, prefetches stall.
 template <typename T, int kRows>
 struct NarrowLoops {
   static KP_INLINE void score(float* scores, const float* q, int size, Step keys, Step ahead) {
+    score_by(
+        scores, q, size, keys, ahead, [](Floats sums) { return sums; },
+        [](Floats* sums, const float* q, const T* first, const T* second, auto span)
+            KP_INLINE_LAMBDA { add_products(sums, q, load(first, span), load(second, span)); });
+  }
+
+  // The same where each block of q starts with its elements as bf16, for dot_pairs.
+  static KP_INLINE void score_pairs(float* scores, const float* q, float scale, int size, Step keys,
+                                    Step ahead) {
+    score_by(
+        scores, q, size, keys, ahead, [scale](Floats sums) { return sums * scale; },
+        [](Floats* sums, const float* q, const T* first, const T* second, auto span)
+            KP_INLINE_LAMBDA {
+              add_pairs(sums, q, load_pairs(first, span), load_pairs(second, span));
+            });
+  }
+
+  // Takes `count` keys, of up to steps_at_once(kRows) steps. Each step has one to prefetch.
+  static KP_INLINE void weigh(float* sums, const float* weights, int size, Step values,
+                              const Step* ahead, int count) {
+    constexpr int kBlocks = kRows == 1 ? 4 : kRows == 2 || kLanes == 16 ? 2 : 1;
+    const int steps = count / kStep, whole = steps * kStep;
+    int64_t column = add_columns<kBlocks>(sums, weights, values, ahead, steps, 0, size);
+    if (kBlocks > 1) column = add_columns<1>(sums, weights, values, ahead, steps, column, size);
+    if (column < size) add_rest(sums, weights, size, values, whole, column);
+    if (whole < count) {
+      const Step last{values.rows + whole, values.offset};
+      add_rest(sums, weights + whole * kRows, size, last, count - whole, 0);
+    }
+  }
+
+ private:
+  // add(sums, q, first, second, span) takes one block of two keys.
+  template <typename Finish, typename Add>
+  static KP_INLINE void score_by(float* scores, const float* q, int size, Step keys, Step ahead,
+                                 const Finish& finish, const Add& add) {
     constexpr int kSums = std::min(kStep * kRows, kPaddedKeys), kKeys = kSums / kRows;
     for (int first = 0; first < kStep; first += kKeys, scores += kSums) {
       Floats sums[kSums] = {};
       const auto fetch = [&](int64_t column) {
         for (int key = first; key < first + kKeys; ++key) prefetch<kL2>(ahead.at<T>(key, column));
       };
-      for_blocks<T>(size, fetch, [&](int64_t column, auto span) __attribute__((always_inline)) {
+      for_blocks<T>(size, fetch, [&](int64_t column, auto span) KP_INLINE_LAMBDA {
 #pragma GCC unroll 8
         for (int key = 0; key < kKeys; key += 2) {
-          add_products(sums + key * kRows, q + column * kRows,
-                       load(keys.at<T>(first + key, column), span),
-                       load(keys.at<T>(first + key + 1, column), span));
+          add(sums + key * kRows, q + column * kRows, keys.at<T>(first + key, column),
+              keys.at<T>(first + key + 1, column), span);
         }
       });
-      store_sum_of_each<kSums>(scores, sums);
+      store_sum_of_each<kSums>(scores, sums, finish);
     }
   }
 
-  static KP_INLINE void weigh(float* sums, const float* weights, int size, Step values, Step ahead,
-                              int count) {
-    constexpr int kBlocks = 4 / kRows;
-    int64_t column = 0;
-    if (count == kStep) {
-      // A copy that no store can change, so that it stays in registers.
-      const char* rows[kStep];
-      for (int key = 0; key < kStep; ++key) rows[key] = values.rows[key];
-      const Step held{rows, values.offset};
-      for (; column + kBlocks * kBlock <= size; column += kBlocks * kBlock) {
-        add_values<kBlocks>(sums + column * kRows, weights, held, ahead, column);
-      }
-      for (; kBlocks > 1 && column + kBlock <= size; column += kBlock) {
-        add_values<1>(sums + column * kRows, weights, held, ahead, column);
-      }
-    }
-    if (column < size) add_rest(sums, weights, size, values, count, column);
-  }
-
- private:
-  // One block of two keys.
   static KP_INLINE void add_products(Floats* sums, const float* q, Block first, Block second) {
 #pragma GCC unroll 8
     for (int i = 0; i < 2 * kRows; ++i) {
@@ -115,30 +119,61 @@ struct NarrowLoops {
     }
   }
 
-  // kBlocks blocks of every key.
+  static KP_INLINE void add_pairs(Floats* sums, const float* q, Words first, Words second) {
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) {
+      const Words x = in_register(load_vector<Words>(q + row * kBlock));
+      sums[row] = dot_pairs(first, x, sums[row]);
+      sums[kRows + row] = dot_pairs(second, x, sums[kRows + row]);
+    }
+  }
+
+  // Takes the columns from `first` on, kBlocks blocks at a time, and says where it stopped. It
+  // prefetches one step after another all the same, as any other order upsets the hardware's own.
   template <int kBlocks>
-  static KP_INLINE void add_values(float* sums, const float* weights, Step values, Step ahead,
-                                   int64_t column) {
-    // Where that is less than a cache line, the keys take turns to be prefetched.
+  static KP_INLINE int64_t add_columns(float* sums, const float* weights, Step values,
+                                       const Step* ahead, int steps, int64_t first, int size) {
+    constexpr int kColumns = kBlocks * kBlock;
+    int64_t column = first, column_ahead = first;
+    for (; column + kColumns <= size; column += kColumns) {
+      float* const kept = sums + column * kRows;
+      Block totals[kBlocks * kRows];
+#pragma GCC unroll 8
+      for (int i = 0; i < kBlocks * kRows; ++i)
+        totals[i] = map(in_register<Floats>, load(kept + i * kBlock));
+#pragma GCC unroll 1
+      for (int key = 0; key < steps * kStep; key += kStep) {
+        const Step now{values.rows + key, values.offset};
+        add_step<kBlocks>(totals, weights + key * kRows, now, column, *ahead, column_ahead);
+        if ((column_ahead += kColumns) + kColumns > size) column_ahead = first, ++ahead;
+      }
+#pragma GCC unroll 8
+      for (int i = 0; i < kBlocks * kRows; ++i) store(kept + i * kBlock, totals[i]);
+    }
+    return column;
+  }
+
+  template <int kBlocks>
+  static KP_INLINE void add_step(Block* totals, const float* weights, Step values, int64_t column,
+                                 Step ahead, int64_t column_ahead) {
+    // Where the blocks are less than a cache line, the keys take turns to be prefetched.
     constexpr int kBytes = kBlocks * kBlock * sizeof(T), kTurns = kBytes < 64 ? 64 / kBytes : 1;
-    const int turn = static_cast<uint64_t>(column) / (kBlocks * kBlock) % kTurns;
-    Block totals[kBlocks * kRows];
-    for (int i = 0; i < kBlocks * kRows; ++i)
-      totals[i] = map(in_register<Floats>, load(sums + i * kBlock));
+    const int turn = static_cast<uint64_t>(column_ahead) / (kBlocks * kBlock) % kTurns;
 #pragma GCC unroll 8
     for (int key = 0; key < kStep; ++key) {
       for (int line = 0; line < kBytes && key % kTurns == 0; line += 64) {
-        prefetch<kL2>(ahead.at<T>(key + turn, column), line);
+        prefetch<kL2>(ahead.at<T>(key + turn, column_ahead), line);
       }
+#pragma GCC unroll 4
       for (int block = 0; block < kBlocks; ++block) {
         const Block v = load(values.at<T>(key, column + block * kBlock));
+#pragma GCC unroll 4
         for (int row = 0; row < kRows; ++row) {
           Block& total = totals[block * kRows + row];
           total = fma(v, splat(weights[key * kRows + row]), total);
         }
       }
     }
-    for (int i = 0; i < kBlocks * kRows; ++i) store(sums + i * kBlock, totals[i]);
   }
 
   // The columns from `first` on, of a step that may lack keys.

@@ -1,20 +1,16 @@
 // Attention for a few rows, bound by memory: decode and speculative decode.
-//
-// A tile's keys are cut into kStep runs, and each step takes the next key of every run, for one
-// head after another. Whether or not heads are interleaved, memory is then read as kStep long
-// streams, which hardware prefetchers serve faster than one.
 #include "cpu/attention/narrow_loops.h"
 
 namespace kp::cpu::KP_ISA {
 namespace {
 
 constexpr int kTileKeys = 512;
-constexpr int kStepsAhead = 8;
 
 // Up to four rows of one KV head. Lane i belongs to row i % width.
 struct Band {
   Floats top, total;
   float *q, *sums, *scores;
+  float pair_scale;  // 0 unless q holds pairs of bf16
 };
 
 struct Workspace {
@@ -37,52 +33,45 @@ struct Workspace {
   float *const q, *const sums, *const scores;
 };
 
-// One tile of a task. `rows` lists its rows of K, its rows of V, then the next tile's of K.
-struct Walk {
-  const AttentionParams& p;
-  const Workspace& w;
-  const char* const* rows;
-  int heads, keys, padded, coming;
-
-  // Calls work(band, key, step, the step to prefetch) over the `padded` rows from `first` on.
-  template <typename Work>
-  KP_INLINE void for_steps(int first, const Work& work) const {
-    const int last = 2 * padded + coming - kStep, bands_per_head = w.bands_per_head;
-    const auto step = [&](int at, int head) {
-      return Step{rows + at, head * (at >= padded && at < 2 * padded ? p.v.head : p.k.head)};
-    };
-    int ahead = first + kStepsAhead / heads * kStep, ahead_head = kStepsAhead % heads;
-    for (int key = 0; key < padded; key += kStep) {
-      const Band* band = w.bands;
-      for (int head = 0; head < heads; ++head) {
-        const Step now = step(first + key, head), later = step(std::min(ahead, last), ahead_head);
-        for (int i = 0; i < bands_per_head; ++i) work(*band++, key, now, later);
-        if (++ahead_head == heads) ahead_head = 0, ahead += kStep;
-      }
-    }
-  }
-};
-
-template <typename T, int kRows>
-void score_tile(const Walk walk) {
-  const int size = walk.p.head_size;
-  walk.for_steps(0, [size](const Band& band, int key, Step now, Step later) KP_INLINE_LAMBDA {
-    NarrowLoops<T, kRows>::score(band.scores + key * kRows, band.q, size, now, later);
+// Calls work(band, key, step, the steps to prefetch) for each band of each head.
+template <int kSteps, typename Work>
+KP_INLINE void for_bands(const Workspace& w, const Walk& walk, int first, const Work& work) {
+  const Band* const bands = w.bands;
+  const int per_head = w.bands_per_head;
+  walk.for_steps<kSteps>(first, [&](int head, int key, Step now, Step* later) KP_INLINE_LAMBDA {
+    for (int i = 0; i < per_head; ++i) work(bands[head * per_head + i], key, now, later);
   });
 }
 
 template <typename T, int kRows>
-void weigh_tile(const Walk walk) {
+void score_tile(const Workspace& w, const Walk walk) {
+  const int size = walk.p.head_size;
+  for_bands<1>(w, walk, 0,
+               [size](const Band& band, int key, Step now, Step* later) KP_INLINE_LAMBDA {
+                 float* scores = band.scores + key * kRows;
+                 if constexpr (kMultipliesPairs<T, kRows>) {
+                   if (band.pair_scale != 0) {
+                     return NarrowLoops<T, kRows>::score_pairs(scores, band.q, band.pair_scale,
+                                                               size, now, *later);
+                   }
+                 }
+                 NarrowLoops<T, kRows>::score(scores, band.q, size, now, *later);
+               });
+}
+
+template <typename T, int kRows>
+void weigh_tile(const Workspace& w, const Walk walk) {
+  constexpr int kSteps = steps_at_once(kRows);
   const int size = walk.p.value_size;
-  walk.for_steps(
-      walk.padded, [&](const Band& band, int key, Step now, Step later) KP_INLINE_LAMBDA {
-        const int count = std::min(kStep, walk.keys - key);
+  for_bands<kSteps>(
+      w, walk, walk.padded, [&](const Band& band, int key, Step now, Step* later) KP_INLINE_LAMBDA {
+        const int count = std::clamp(walk.keys - key, 0, kSteps * kStep);
         NarrowLoops<T, kRows>::weigh(band.sums, band.scores + key * kRows, size, now, later, count);
       });
 }
 
 struct Loops {
-  void (*score)(Walk), (*weigh)(Walk);
+  void (*score)(const Workspace&, Walk), (*weigh)(const Workspace&, Walk);
 };
 
 Loops loops_for(Float dtype, int width) {
@@ -94,20 +83,6 @@ Loops loops_for(Float dtype, int width) {
     if (width == 4) loops = {score_tile<T, 4>, weigh_tile<T, 4>};
   });
   return loops;
-}
-
-// An odd length keeps the runs out of each other's cache sets, where strides allow it.
-int run_length(Tile tile) { return tile.count < kStep ? 0 : (tile.count / kStep - 1) | 1; }
-
-// Lists a tile's rows step by step. The keys after the runs come in order, and the last repeats.
-void list_rows(const AttentionParams& p, const Task& task, const HeadArray& array, Tile tile,
-               const char** rows) {
-  const int steps = run_length(tile), whole = steps * kStep;
-  for (int run = 0; run < kStep; ++run) {
-    locate(p, task, array, {tile.first + run * steps, steps}, rows + run, kStep);
-  }
-  locate(p, task, array, {tile.first + whole, tile.count - whole}, rows + whole);
-  for (int i = tile.count; i % kPaddedKeys; ++i) rows[i] = rows[i - 1];
 }
 
 // Combines the lanes of each row.
@@ -157,23 +132,60 @@ void soften(Band& band, const Workspace& w, int keys) {
   }
 }
 
-void start(const AttentionParams& p, const Task& task, const Workspace& w) {
-  const int bands = task.kv_heads * w.bands_per_head;
-  std::fill_n(w.q, bands * w.q_floats, 0.0f);
-  std::fill_n(w.sums, bands * w.sum_floats, 0.0f);
-  for (int i = 0; i < bands; ++i) {
-    w.bands[i] = {splat(kMinusInfinity), Floats{}, w.q + i * w.q_floats, w.sums + i * w.sum_floats,
-                  w.scores + i * w.score_floats};
+// Fills the q of a band of four for dot_pairs: with bf16, times the scale's power of two, which is
+// exact. Returns the rest of the scale, or 0 if a subnormal in q or k could change a score.
+template <typename T>
+float pair_rows(float* q, const T* const* rows, int count, int size, float scale) {
+  int exponent;
+  const float rest = 2 * std::frexp(scale, &exponent);
+  Ints is_extreme{};
+  for (int row = 0; row < count; ++row) {
+    for_blocks(size, [&](int64_t column, auto span) {
+      const Block x = load(rows[row] + column, span), scaled = x * splat(scale / rest);
+      for (const auto& [given, held] : {Block{x.a, abs(scaled.a)}, Block{x.b, abs(scaled.b)}}) {
+        is_extreme |= given != 0 && !(held >= 0x1p-126f && held <= 0x1p64f);
+      }
+      store(reinterpret_cast<T*>(q + column * 4 + row * kBlock), scaled);
+    });
   }
-  const Floats scale = splat(p.scale * kLog2E);
+  return lanes_set(is_extreme) ? 0 : rest;
+}
+
+template <typename T>
+void start_band(const AttentionParams& p, const Task& task, const Workspace& w, int head,
+                int first_row) {
+  Band& band = w.band(head, first_row);
+  const int index = &band - w.bands, count = std::min<int>(w.width, task.rows - first_row);
+  band = {splat(kMinusInfinity),
+          Floats{},
+          w.q + index * w.q_floats,
+          w.sums + index * w.sum_floats,
+          w.scores + index * w.score_floats,
+          0};
+  std::fill_n(band.sums, w.sum_floats, 0.0f);
+  if (count < w.width) std::fill_n(band.q, w.q_floats, 0.0f);
+
+  const T* rows[4];
+  for (int row = 0; row < count; ++row) {
+    rows[row] = at<const T>(p.q, place_of(p, task, head, first_row + row));
+  }
+  const float scale = p.scale * kLog2E;
+  if constexpr (kMultipliesPairs<T>) {
+    if (w.width == 4) band.pair_scale = pair_rows(band.q, rows, count, p.head_size, scale);
+  }
+  for (int row = 0; band.pair_scale == 0 && row < count; ++row) {
+    for_blocks(p.head_size, [&](int64_t column, auto span) {
+      store(band.q + column * w.width + row * kBlock,
+            load(rows[row] + column, span) * splat(scale));
+    });
+  }
+}
+
+void start(const AttentionParams& p, const Task& task, const Workspace& w) {
   with_type(p.dtype, [&](auto type) {
     for (int head = 0; head < task.kv_heads; ++head) {
-      for (int row = 0; row < task.rows; ++row) {
-        const auto* from = at<const decltype(type)>(p.q, place_of(p, task, head, row));
-        float* to = w.band(head, row).q + row % w.width * kBlock;
-        for_blocks(p.head_size, [&](int64_t column, auto span) {
-          store(to + column * w.width, load(from + column, span) * scale);
-        });
+      for (int row = 0; row < task.rows; row += w.width) {
+        start_band<decltype(type)>(p, task, w, head, row);
       }
     }
   });
@@ -226,8 +238,10 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
     list_rows(p, task, p.v, tile, rows + padded);
     list_rows(p, task, p.k, next, rows + 2 * padded);
 
-    const Walk walk{p, w, rows, heads, tile.count, padded, coming};
-    loops.score(walk);
+    const Walk walk{p, rows, heads, tile.count, padded, coming, steps_at_once(w.width)};
+    open_pages(p, p.k, rows, padded, heads);
+    loops.score(w, walk);
+    open_pages(p, p.v, rows + padded, padded, heads);
     const int unmasked = sees_all(visible[0], visible[task.rows - 1], tile)
                              ? tile.count / kPaddedKeys * kPaddedKeys
                              : 0;
@@ -235,7 +249,7 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
       mask_scores(task, w, visible, row, tile, unmasked);
     }
     for (int i = 0; i < bands; ++i) soften(w.bands[i], w, padded);
-    loops.weigh(walk);
+    loops.weigh(w, walk);
 
     std::copy_n(rows + 2 * padded, coming, rows);
     tile = next;

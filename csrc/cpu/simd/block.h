@@ -97,7 +97,13 @@ KP_INLINE Block load(const Fp16* from, Whole = {}) {
 KP_INLINE Block widen_bf16(Words pairs) {
   return {bit_cast<Floats>(pairs << 16), bit_cast<Floats>(pairs & 0xffff0000)};
 }
-KP_INLINE Block load(const Bf16* from, Whole = {}) { return widen_bf16(load_vector<Words>(from)); }
+KP_INLINE Words load_pairs(const Bf16* from, Whole) { return load_vector<Words>(from); }
+KP_INLINE Words load_pairs(const Bf16* from, Part part) {
+  Words padded{};
+  std::memcpy(&padded, from, part.count * sizeof(Bf16));
+  return padded;
+}
+KP_INLINE Block load(const Bf16* from, Whole = {}) { return widen_bf16(load_pairs(from, Whole{})); }
 template <typename T>
 KP_INLINE Block load(const T* from, Part part) {
   T padded[kBlock] = {};

@@ -34,6 +34,8 @@ class Output {
   const bool is_large_;
 };
 
+constexpr int64_t kPageBytes = 4096;  // the smallest
+
 // Where a prefetch puts its line. L2 suits a kernel whose L1 is full of a table or of weights, and
 // one that reads many rows at once: a multiple of 4 KiB apart, they would share a set of L1.
 enum Cache { kL1 = 3, kL2 = 2 };

@@ -165,6 +165,17 @@ KP_INLINE Shorts narrow_fp16(Floats x) {
 }
 #endif
 
+// Adds to each lane the products of its two bf16 in a and in b. Subnormals count as 0.
+#ifdef __AVX512BF16__
+constexpr bool kHasDotPairs = true;
+KP_INLINE Floats dot_pairs(Words a, Words b, Floats sums) {
+  return _mm512_dpbf16_ps(sums, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));
+}
+#else
+constexpr bool kHasDotPairs = false;
+Floats dot_pairs(Words a, Words b, Floats sums);  // only named, in code that is discarded
+#endif
+
 // In each lane, the low half of `low` and the high half of `high`.
 KP_INLINE Words join_halves(Words low, Words high) {
 #if defined(__AVX2__) && KP_LANES == 8

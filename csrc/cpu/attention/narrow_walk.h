@@ -1,0 +1,99 @@
+// The order in which the narrow kernel reads memory.
+//
+// A tile's keys are cut into kStep runs, and each step takes the next key of every run, for one
+// head after another. Whether or not heads are interleaved, memory is then read as kStep long
+// streams, which hardware prefetchers serve faster than one.
+#pragma once
+
+#include <cstdlib>
+
+#include "cpu/attention/task.h"
+#include "cpu/simd/output.h"
+
+namespace kp::cpu::KP_ISA {
+
+// Keys in a step, and the fewest accumulators in a loop: enough to keep two multipliers busy. More
+// keys, each from a stream of its own, would exceed the ways of a cache.
+constexpr int kStep = 8;
+
+// A tile is padded to whole steps, and to whole vectors of scores.
+constexpr int kPaddedKeys = std::max(kStep, kLanes);
+
+// kStep keys of one head, in K or in V.
+struct Step {
+  const char* const* rows;
+  int64_t offset;  // of the head, in bytes
+
+  template <typename T>
+  KP_INLINE const T* at(int key, int64_t column) const {
+    return reinterpret_cast<const T*>(rows[key] + (offset + column * int64_t{sizeof(T)}));
+  }
+};
+
+// An odd length keeps the runs out of each other's cache sets, where strides allow it.
+inline int run_length(Tile tile) { return tile.count < kStep ? 0 : (tile.count / kStep - 1) | 1; }
+
+// Lists a tile's rows step by step. The keys after the runs come in order, and the last repeats.
+inline void list_rows(const AttentionParams& p, const Task& task, const HeadArray& array, Tile tile,
+                      const char** rows) {
+  const int steps = run_length(tile), whole = steps * kStep;
+  for (int run = 0; run < kStep; ++run) {
+    locate(p, task, array, {tile.first + run * steps, steps}, rows + run, kStep);
+  }
+  locate(p, task, array, {tile.first + whole, tile.count - whole}, rows + whole);
+  for (int i = tile.count; i % kPaddedKeys; ++i) rows[i] = rows[i - 1];
+}
+
+// Prefetches a line of each page of the listed rows, so that their addresses are translated
+// together. One at a time, each would stall the arithmetic. More than a TLB holds are of no use.
+inline void open_pages(const AttentionParams& p, const HeadArray& array, const char* const* rows,
+                       int padded, int heads) {
+  constexpr int kMostPages = 1024;
+  const auto per_page = [](int64_t stride) {
+    return static_cast<int>(
+        std::max<int64_t>(kPageBytes / std::max<int64_t>(std::abs(stride), 1), 1));
+  };
+  const int steps_per_page = per_page(array.token), heads_per_page = per_page(array.head);
+  if (!p.is_paged() && steps_per_page >= 16) return;  // too few pages to matter
+  for (int at = 0, pages = 0; at < padded && pages < kMostPages; at += steps_per_page * kStep) {
+    for (int head = 0; head < heads; head += heads_per_page, pages += kStep) {
+      for (int run = 0; run < kStep; ++run) {  // each at another head, and so in another cache set
+        prefetch<kL2>(rows[at + run], std::min(head + run, heads - 1) * array.head);
+      }
+    }
+  }
+}
+
+// One tile of a task. `rows` lists its rows of K, its rows of V, then the next tile's of K.
+struct Walk {
+  static constexpr int kStepsAhead = 6;
+
+  const AttentionParams& p;
+  const char* const* rows;
+  int heads, keys, padded, coming;
+  int most_steps;  // that either pass takes at a time
+
+  // Calls work(head, key, step, the steps to prefetch) over the `padded` rows from `first` on,
+  // kSteps steps at a time. Prefetching goes step by step even so.
+  template <int kSteps, typename Work>
+  KP_INLINE void for_steps(int first, const Work& work) const {
+    const int last = 2 * padded + coming - kStep;
+    const auto step = [&](int at, int head) {
+      return Step{rows + at, head * (at >= padded && at < 2 * padded ? p.v.head : p.k.head)};
+    };
+    int ahead = first + (most_steps - 1 + kStepsAhead / heads) * kStep;
+    int ahead_head = kStepsAhead % heads;
+    for (int key = 0; key < padded; key += kSteps * kStep) {
+      for (int head = 0; head < heads; ++head) {
+        Step later[kSteps];
+        for (Step& each : later) {
+          each = step(std::min(ahead, last), ahead_head);
+          if (++ahead_head == heads) ahead_head = 0, ahead += kStep;
+        }
+        work(head, key, step(first + key, head), later);
+      }
+    }
+  }
+};
+
+}  // namespace kp::cpu::KP_ISA
