@@ -1,4 +1,4 @@
-"""The errors that csrc/cpu/simd/math.h states, with a fused multiply-add and without."""
+"""The errors that csrc/cpu/simd states, with a fused multiply-add and without."""
 
 import subprocess
 
@@ -17,7 +17,9 @@ def test_exp2_and_the_normal_distribution(each_isa, tmp_path):
         flags = [f"-DKP_ISA={isa}", *FLAGS[isa], "-O1", "-ffp-contract=off"]
         compile_program("accuracy.cpp", *flags, "-o", tmp_path / isa)
         printed = subprocess.check_output([tmp_path / isa], env=plain_environment())
-        exp2_error, cdf_error, wrong_ends = map(float, printed.split())
-        assert 0.5 < exp2_error <= 4, isa
-        assert 0.5 < cdf_error <= 3, isa
-        assert wrong_ends == 0, isa
+        cdf_limits = [3, 5] if isa == "avx512" else [3]
+        for line, cdf_limit in zip(printed.splitlines(), cdf_limits, strict=True):
+            exp2_error, cdf_error, wrong_ends = map(float, line.split())
+            assert 0.5 < exp2_error <= 4, isa
+            assert 0.5 < cdf_error <= cdf_limit, isa
+            assert wrong_ends == 0, isa

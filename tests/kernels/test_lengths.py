@@ -64,7 +64,7 @@ def test_a_norm_gives_a_row_the_same_bits_alone_as_among_many(each_isa, dtype, w
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
 @pytest.mark.parametrize("op", ["silu_and_mul", "gelu_and_mul", "gelu_tanh_and_mul"])
 def test_every_gate_gives_the_same_bits_in_a_long_row_as_alone(each_isa, op, dtype):
-    """A long row may compute what a short one reads from a table."""
+    """A long row goes through another loop than a short one."""
     gates = np.resize(np.arange(1 << 16, dtype=np.uint16), 96 << 10).view(dtype.numpy)
     pairs = np.stack([gates, np.ones_like(gates)])
     for ops in each_isa:
@@ -101,3 +101,18 @@ def test_topk_is_a_stable_sort_however_many_tie(each_isa, levels):
         for topk in {min(k, experts) for k in (1, 2, 8, 9, 16, 17, 32, 33)}:
             for ops in each_isa:
                 assert np.array_equal(ops.moe_fused_topk(logits, topk)[1], order[:, :topk])
+
+
+def test_a_subnormal_intermediate_is_rounded_as_fp16_would_hold_it(each_isa):
+    """Its bound admits any rounding, but the formula does not. A large factor shows every bit."""
+    small = np.arange(1, 1025, dtype=np.uint16).view(np.float16)
+    large = np.full(1024, 1024, np.float16)
+    gates = np.linspace(-20, -13, 1024).astype(np.float16)
+    exact_silu = gates.astype(float) / (1 + np.exp(-gates.astype(float)))
+    for ops in each_isa:
+        rows = np.tile(small, (20, 1))
+        normed, gated = np.empty_like(rows), np.empty_like(gates)
+        ops.rms_norm(normed, rows, large, 9.0)
+        ops.silu_and_mul(gated, np.concatenate([gates, large]))
+        assert (normed == (small.astype(float) / 3).astype(np.float16) * large).all(), ops.variant
+        assert (gated == exact_silu.astype(np.float16) * large).all(), ops.variant

@@ -1,115 +1,52 @@
 #include "core/activation.h"
 
-#include <algorithm>
-
+#include "cpu/activation/ways.h"
 #include "cpu/dispatch.h"
-#include "cpu/simd/block.h"
-#include "cpu/simd/logistic.h"
-#include "cpu/simd/math.h"
 #include "cpu/simd/output.h"
 #include "cpu/threads.h"
 
 namespace kp::cpu::KP_ISA {
 namespace {
 
-// silu and the tanh GELU are both x / (1 + 2^exponent(x)), as (1 + tanh z) / 2 = 1 / (1 + e^-2z).
-// That form neither cancels nor divides infinities.
-template <Activation kActivation>
-KP_INLINE Floats exponent(Floats x) {
-  if constexpr (kActivation == Activation::silu) return x * -kLog2E;
-  constexpr double kLinear = -2 * 0.7978845608028654 * 1.4426950408889634;
-  return x * polynomial(x * x, float{kLinear}, float{kLinear * 0.044715});
-}
-
-template <Activation kActivation>
-KP_INLINE Floats activate(Floats x) {
-  if constexpr (kActivation == Activation::gelu) return x * normal_cdf(x);
-  return x / (1.0f + exp2(exponent<kActivation>(x)));
-}
-
-template <Activation kActivation>
-KP_INLINE Block activate(Block x) {
-  return {activate<kActivation>(x.a), activate<kActivation>(x.b)};
-}
-
-// A 16-bit gate has only 65,536 values, and reading its activation takes about half as long as
-// computing it. The table is a constant, filled on first use in a fraction of a millisecond.
-template <typename T, Activation kActivation>
-const uint16_t* table_of() {
-  struct Table {
-    T active[(1 << 16) + 1] = {};
-    Table() {
-      for (int bits = 0; bits < 1 << 16; ++bits) active[bits].bits = static_cast<uint16_t>(bits);
-      for (int i = 0; i < 1 << 16; i += kBlock) {
-        store(active + i, activate<kActivation>(load(active + i)));
-      }
+// Does a row's leading elements, and says how many. The chain of dependent instructions is longer
+// than a core can overlap by itself, so each turn begins some blocks before it stores the last.
+template <typename T, typename Stages, typename Fetch>
+KP_INLINE int64_t gate_in_stages(T* out, const T* gate, int64_t width, const Stages& stages,
+                                 const Fetch& fetch, bool stream) {
+  constexpr int kBlocks = 2, kTurn = kBlocks * kBlock;
+  Block active[kBlocks];
+  const auto store_turn = [&](int64_t first) KP_INLINE_LAMBDA {
+#pragma GCC unroll 4
+    for (int b = 0; b < kBlocks; ++b) {
+      const int64_t i = first + b * kBlock;
+      store(out + i, round_approximate_to<T>(active[b]) * load(gate + width + i), Whole{}, stream);
     }
   };
-  static const Table table;
-  return &table.active->bits;
-}
-
-template <typename T>
-KP_INLINE Block look_up(const uint16_t* table, const T* gate, Whole) {
-  const Halves active = KP_ISA::look_up(table, &gate->bits);
-  return load(reinterpret_cast<const T*>(&active));
-}
-template <typename T>
-KP_INLINE Block look_up(const uint16_t* table, const T* gate, Part part) {
-  T padded[kBlock] = {};
-  std::memcpy(padded, gate, part.count * sizeof(T));
-  return look_up(table, padded, Whole{});
-}
-
-// Does a row's leading elements in a faster way, if there is one, and says how many.
-struct NoShortcut {
-  template <typename... Arguments>
-  static KP_INLINE int64_t lead(const Arguments&...) {
-    return 0;
-  }
-};
-
-#ifdef __AVX512F__
-// The fp16 gates of ordinary data spread over more of their table than L1 holds. This gives the
-// table's bits sooner.
-template <Activation kActivation>
-struct Computed {
-  template <typename Fetch>
-  static KP_INLINE int64_t lead(Fp16* out, const Fp16* gate, int64_t width, const Fetch& fetch,
-                                bool stream) {
-    constexpr int kBlocks = 3;
-    int64_t done = 0;
-    for (; done + kBlocks * kBlock <= width; done += kBlocks * kBlock) {
-      Floats x[2 * kBlocks];
+  const auto turn = [&](int64_t first, bool is_first) KP_INLINE_LAMBDA {
+    Block x[kBlocks];
+    decltype(stages.begin(Floats{})) begun[kBlocks][2];
 #pragma GCC unroll 4
-      for (int b = 0; b < kBlocks; ++b) {
-        fetch(done + b * kBlock);
-        const Block gates = load(gate + done + b * kBlock);
-        x[2 * b] = gates.a, x[2 * b + 1] = gates.b;
-      }
-      times_logistic(x, exponent<kActivation>);
-#pragma GCC unroll 4
-      for (int b = 0; b < kBlocks; ++b) {
-        const int64_t i = done + b * kBlock;
-        const Block active = round_to<Fp16>({x[2 * b], x[2 * b + 1]});
-        store(out + i, active * load(gate + width + i), Whole{}, stream);
-      }
+    for (int b = 0; b < kBlocks; ++b) {
+      fetch(first + b * kBlock);
+      x[b] = load(gate + first + b * kBlock);
+      begun[b][0] = stages.begin(x[b].a), begun[b][1] = stages.begin(x[b].b);
     }
-    return done;
-  }
-};
+    if (!is_first) store_turn(first - kTurn);
+#pragma GCC unroll 4
+    for (int b = 0; b < kBlocks; ++b) {
+      active[b] = {stages.finish(x[b].a, begun[b][0]), stages.finish(x[b].b, begun[b][1])};
+    }
+  };
+  const int64_t done = width / kTurn * kTurn;
+  if (done == 0) return 0;
+  turn(0, true);
+  for (int64_t first = kTurn; first < done; first += kTurn) turn(first, false);
+  store_turn(done - kTurn);
+  return done;
+}
 
-template <typename T, Activation kActivation>
-using ShortcutFor = std::conditional_t<std::is_same_v<T, Fp16> && kActivation != Activation::gelu,
-                                       Computed<kActivation>, NoShortcut>;
-#else
-template <typename T, Activation>
-using ShortcutFor = NoShortcut;
-#endif
-
-// activated(gate, span) gives rnd(act(gate)) of a block.
-template <typename T, typename Shortcut = NoShortcut, typename Activated>
-void gate_rows(const ActAndMulParams& p, int64_t begin, int64_t end, Activated activated) {
+template <typename T, typename Way>
+void gate_rows(const ActAndMulParams& p, int64_t begin, int64_t end, const Way activated) {
   const int64_t width = p.width, row_bytes = width * sizeof(T);
   const Output output(p.rows * row_bytes);
   const RowAhead ahead(2 * row_bytes, end);
@@ -121,7 +58,8 @@ void gate_rows(const ActAndMulParams& p, int64_t begin, int64_t end, Activated a
       prefetch<kL2>(next + width + i);
     };
     output.for_row(out, row_bytes, [&](auto stream) KP_INLINE_LAMBDA {
-      const int64_t done = Shortcut::lead(out, gate, width, fetch, stream);
+      int64_t done = 0;
+      if constexpr (Way::kStaged) done = gate_in_stages(out, gate, width, activated, fetch, stream);
       for_blocks<T>(
           width - done, [&](int64_t i) { fetch(done + i); },
           [&](int64_t i, auto span) KP_INLINE_LAMBDA {
@@ -132,22 +70,9 @@ void gate_rows(const ActAndMulParams& p, int64_t begin, int64_t end, Activated a
   }
 }
 
-template <typename T, typename Shortcut>
-void gate_by_table(const ActAndMulParams& p, int64_t begin, int64_t end, const uint16_t* table) {
-  gate_rows<T, Shortcut>(p, begin, end, [table](const T* gate, auto span) KP_INLINE_LAMBDA {
-    return look_up(table, gate, span);
-  });
-}
-
 template <typename T, Activation kActivation>
 void gate_range(const ActAndMulParams& p, int64_t begin, int64_t end) {
-  if constexpr (sizeof(T) == 2) {
-    gate_by_table<T, ShortcutFor<T, kActivation>>(p, begin, end, table_of<T, kActivation>());
-  } else {
-    gate_rows<T>(p, begin, end, [](const T* gate, auto span) KP_INLINE_LAMBDA {
-      return activate<kActivation>(load(gate, span));
-    });
-  }
+  gate_rows<T>(p, begin, end, fastest_way<T, kActivation>());
 }
 
 }  // namespace

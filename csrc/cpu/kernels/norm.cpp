@@ -10,7 +10,7 @@
 namespace kp::cpu::KP_ISA {
 namespace {
 
-constexpr int64_t kPrefetchBytes = 3072;
+constexpr int64_t kPrefetchBytes = 5120;
 constexpr int64_t kLeastRowsToWiden = 8, kMostWidened = 8192;
 
 // 1 / sqrt(mean(x²) + eps), where block(i, span) gives the row x.
@@ -25,8 +25,21 @@ KP_INLINE float inverse_rms(int64_t width, float eps, const Fetch& fetch, const 
   return 1 / __builtin_sqrtf(sum_of_lanes(sum.a + sum.b) / static_cast<float>(width) + eps);
 }
 
+// Rounds normalised values, which never overflow. On x86, converting to fp16 and back is slow, and
+// is needed only for subnormals. Testing for them pays where this pass shares a loop with another.
+template <typename T, bool kTests>
+KP_INLINE Block round_normalised(Block x) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<T, Fp16>) {
+    if (kTests && __builtin_expect(!any_smaller(x.a, x.b, 0x1p-14f), true)) return round_off<13>(x);
+    x = map([](Floats v) { return bit_cast<Floats>(bit_cast<Words>(v) | 1); }, x);  // ties go alike
+  }
+#endif
+  return round_approximate_to<T>(x);
+}
+
 // The second pass over a row, which the first has left in the cache.
-template <typename T, typename Weight, bool kStream>
+template <typename T, typename Weight, bool kStream, bool kSharesLoop = false>
 struct Scaling {
   T* out;
   const T* x;
@@ -35,7 +48,7 @@ struct Scaling {
 
   template <typename Span>
   KP_INLINE void operator()(int64_t i, Span span) const {
-    const Block normal = round_approximate_to<T>(load(x + i, span) * splat(scale));
+    const Block normal = round_normalised<T, kSharesLoop>(load(x + i, span) * splat(scale));
     const Block w = std::is_same_v<Weight, T> ? load(weight + i, span) : load(weight + i);
     store(out + i, normal * w, span, kStream);
   }
@@ -56,7 +69,7 @@ void norm_rows(const RmsNormParams& p, const Weight* weight, int64_t begin, int6
     const T* next = p.input.at<T>(row + 1);
     const auto fetch = [next](int64_t i) { prefetch<kL2>(next + i, kPrefetchBytes); };
     output.for_row(out, row_bytes, [&](auto stream) KP_INLINE_LAMBDA {
-      const Scaling<T, Weight, decltype(stream)::value> scaling{out, x, weight, scale};
+      const Scaling<T, Weight, decltype(stream)::value, true> scaling{out, x, weight, scale};
       scale = inverse_rms<T>(width, p.eps, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
         const Block ahead = load(next + i, span);
         scaling(i, span);

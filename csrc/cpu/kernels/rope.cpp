@@ -12,7 +12,7 @@ namespace kp::cpu::KP_ISA {
 namespace {
 
 constexpr int64_t kChunkPairs = 256;
-constexpr int64_t kPrefetchBytes = 2048;
+constexpr int64_t kPrefetchBytes = 7168;
 
 // Part of one position's cache row as floats. It is converted once and serves every head.
 struct Angles {
@@ -32,8 +32,8 @@ void read_angles(float* to, const RotaryEmbeddingParams& p, int64_t position, in
 template <typename T>
 KP_INLINE void rotate_halves(T* first, T* second, const Angles& angles, int64_t pairs) {
   const auto fetch = [&](int64_t i) {
-    prefetch(first + i, kPrefetchBytes);
-    prefetch(second + i, kPrefetchBytes);
+    prefetch<kL2>(first + i, kPrefetchBytes);
+    prefetch<kL2>(second + i, kPrefetchBytes);
   };
   for_blocks<T>(pairs, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
     const Block x = load(first + i, span), y = load(second + i, span);
@@ -45,7 +45,7 @@ KP_INLINE void rotate_halves(T* first, T* second, const Angles& angles, int64_t 
 
 template <typename T>
 KP_INLINE void rotate_neighbours(T* head, const Angles& angles, int64_t pairs) {
-  const auto fetch = [&](int64_t i) { prefetch(head + i, kPrefetchBytes); };
+  const auto fetch = [&](int64_t i) { prefetch<kL2>(head + i, kPrefetchBytes); };
   for_blocks<T>(2 * pairs, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
     const Block loaded = load(head + i, span);
     const auto [x, y] = kSplitsEvenOdd<T> ? loaded : split_even_odd(loaded);

@@ -78,14 +78,8 @@ KP_INLINE void for_blocks(int64_t count, const Fetch& fetch, const Work& work) {
   if (i < count) work(i, Part{count - i});
 }
 
-// Adds what carries into the top half exactly when rounding to nearest, ties to even, goes up. A
-// NaN survives if its low half is clear, as in any NaN that came from a bf16 or from arithmetic on
-// numbers. Pass fp32 operands through plain_nan() first.
-KP_INLINE Words carry_for_bf16(Floats x) {
-  const Words bits = bit_cast<Words>(x);
-  return bits + 0x7fff + (bits >> 16 & 1);
-}
-
+// Rounding to bf16 keeps a NaN whose low half is clear, as in any NaN that came from a bf16 or from
+// arithmetic on numbers. Pass fp32 operands through this first.
 KP_INLINE Floats plain_nan(Floats x) { return x == x ? x : splat(__builtin_nanf("")); }
 
 KP_INLINE Block load(const float* from, Whole = {}) {
@@ -126,12 +120,7 @@ KP_INLINE void store(Fp16* to, Block x, Whole = {}, bool stream = false) {
   put(to + kLanes, in_register(narrow_fp16(x.b)), stream);
 }
 KP_INLINE void store(Bf16* to, Block x, Whole = {}, bool stream = false) {
-  // As carry_for_bf16, but on both vectors at once. Adding a half sends ties up, and leaves them
-  // with nothing to drop: those go back down if they came out odd.
-  const Words a = bit_cast<Words>(x.a) + 0x8000, b = bit_cast<Words>(x.b) + 0x8000;
-  const auto kept = bit_cast<Halves>(join_halves(a >> 16, b));
-  const auto dropped = bit_cast<Halves>(join_halves(a, b << 16));
-  put(to, kept & ~one_where_zero(dropped), stream);
+  put(to, narrow_bf16(x.a, x.b), stream);
 }
 template <typename T>
 KP_INLINE void store(T* to, Block x, Part part, bool = false) {
@@ -140,25 +129,25 @@ KP_INLINE void store(T* to, Block x, Part part, bool = false) {
   std::memcpy(to, padded, part.count * sizeof(T));
 }
 
-// The values that a store and a load would give.
+// Rounds off the last kDropped bits, in two instructions a vector. Ties go away from zero.
+template <int kDropped>
+KP_INLINE Block round_off(Block x) {
+  constexpr uint32_t kUnit = 1u << kDropped;
+  return map([](Floats v) { return bit_cast<Floats>((bit_cast<Words>(v) + kUnit / 2) & -kUnit); },
+             x);
+}
+
+// The values that a store and a load would give, for a value that only approximates a root or an
+// exponential. A tie in it is an accident of fp32, so it may go either way.
 template <typename T>
-KP_INLINE Block round_to(Block x) {
+KP_INLINE Block round_approximate_to(Block x) {
   if constexpr (std::is_same_v<T, Bf16>) {
-    return map([](Floats v) { return bit_cast<Floats>(carry_for_bf16(v) & 0xffff0000); }, x);
+    return round_off<16>(x);
   } else if constexpr (std::is_same_v<T, Fp16>) {
     return map([](Floats v) { return widen_fp16(narrow_fp16(v)); }, x);
   } else {
     return x;
   }
-}
-
-// The same for a value that only approximates a root or an exponential, so that a tie in it is an
-// accident of fp32. Sending those away from zero takes two instructions for a bf16, and not five.
-template <typename T>
-KP_INLINE Block round_approximate_to(Block x) {
-  if constexpr (!std::is_same_v<T, Bf16>) return round_to<T>(x);
-  return map([](Floats v) { return bit_cast<Floats>((bit_cast<Words>(v) + 0x8000) & 0xffff0000); },
-             x);
 }
 
 template <int kFirst>

@@ -16,12 +16,6 @@ KP_INLINE Floats polynomial([[maybe_unused]] Floats x, float first, Rest... rest
   }
 }
 
-KP_INLINE Floats abs(Floats x) { return bit_cast<Floats>(bit_cast<Words>(x) & 0x7fffffff); }
-
-// Of the minimax polynomial for 2^x on [-1/2, 1/2].
-constexpr float kExp2Terms[] = {1.0f,          0.693147004f,   0.240222424f,
-                                0.0555073358f, 0.00967151672f, 0.0013264739f};
-
 // 2^x for x <= 128, within 4 · 2^-24 of it. Exactly 0 below -126.5 and infinite above 127.5.
 KP_INLINE Floats exp2_bounded(Floats x) {
   x = max(splat(-127), x);
@@ -31,8 +25,8 @@ KP_INLINE Floats exp2_bounded(Floats x) {
   const Floats shifted = x + kRounder;
   const Floats fraction = x - (shifted - kRounder);
   return bit_cast<Floats>(bit_cast<Words>(shifted) << 23) *
-         polynomial(fraction, kExp2Terms[0], kExp2Terms[1], kExp2Terms[2], kExp2Terms[3],
-                    kExp2Terms[4], kExp2Terms[5]);
+         polynomial(fraction, 1.0f, 0.693147004f, 0.240222424f, 0.0555073358f, 0.00967151672f,
+                    0.0013264739f);  // minimax
 }
 
 KP_INLINE Floats exp2(Floats x) { return exp2_bounded(min(splat(128), x)); }

@@ -49,6 +49,8 @@ KP_INLINE void store_vector(void* address, Vector vector) {
 
 KP_INLINE Floats splat(float value) { return value - Floats{}; }
 
+KP_INLINE Floats abs(Floats x) { return bit_cast<Floats>(bit_cast<Words>(x) & 0x7fffffff); }
+
 // Keeps a value in a register. GCC would rather load it again for each of its uses, or convert it
 // straight into memory, which is slower than converting and then storing.
 template <typename Value>
@@ -90,15 +92,21 @@ KP_INLINE Floats widen_fp16(Shorts bits) {
 KP_INLINE Shorts narrow_fp16(Floats x) {
   return bit_cast<Shorts>(_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
 }
-KP_INLINE Floats beyond_nearest_integer(Floats x) {
-  return _mm512_maskz_reduce_ps(0xffff, x, _MM_FROUND_TO_NEAREST_INT);
-}
-KP_INLINE Floats times_two_to(Floats x, Floats n) { return _mm512_maskz_scalef_ps(0xffff, x, n); }
 
-// Has the compiler compute such values in the order that they are written in.
-KP_INLINE Floats in_order(Floats x) {
-  asm volatile("" : "+v"(x));
-  return x;
+// x less the nearest multiple of 2^-kBits, and 0 if x is infinite.
+template <int kBits>
+KP_INLINE Floats beyond_nearest(Floats x) {
+  return _mm512_maskz_reduce_ps(0xffff, x, kBits << 4 | _MM_FROUND_TO_NEAREST_INT);
+}
+KP_INLINE Floats times_two_to_floor_of(Floats x, Floats n) {
+  return _mm512_maskz_scalef_ps(0xffff, x, n);
+}
+KP_INLINE Floats min_abs(Floats a, Floats b) { return _mm512_maskz_range_ps(0xffff, a, b, 0b1010); }
+
+// The entries of a table of 32 that the low bits of `indices` name.
+KP_INLINE Floats pick(const float* table, Words indices) {
+  return _mm512_permutex2var_ps(load_vector<Floats>(table), bit_cast<__m512i>(indices),
+                                load_vector<Floats>(table + kLanes));
 }
 #elif defined(__AVX2__)
 // Applies an 8-lane instruction to each 8 lanes of the operands.
@@ -176,15 +184,6 @@ constexpr bool kHasDotPairs = false;
 Floats dot_pairs(Words a, Words b, Floats sums);  // only named, in code that is discarded
 #endif
 
-// In each lane, the low half of `low` and the high half of `high`.
-KP_INLINE Words join_halves(Words low, Words high) {
-#if defined(__AVX2__) && KP_LANES == 8
-  return bit_cast<Words>(_mm256_blend_epi16(bit_cast<__m256i>(low), bit_cast<__m256i>(high), 0xaa));
-#else
-  return (low & 0xffff) | (high & 0xffff0000);
-#endif
-}
-
 // Bit i says whether a comparison held in lane i.
 KP_INLINE uint32_t lanes_set(Ints held) {
 #if defined(__AVX512F__)
@@ -198,12 +197,55 @@ KP_INLINE uint32_t lanes_set(Ints held) {
 #endif
 }
 
+// Whether any lane of a or b is smaller in magnitude than `limit`. A NaN may hide its partner.
+KP_INLINE bool any_smaller(Floats a, Floats b, float limit) {
+#ifdef __AVX512F__
+  return _mm512_cmp_ps_mask(min_abs(a, b), splat(limit), _CMP_LT_OQ);
+#else
+  return lanes_set(min(abs(a), abs(b)) < limit);
+#endif
+}
+
+#ifndef __AVX512F__
+// In each lane, the low half of `low` and the high half of `high`.
+KP_INLINE Words join_halves(Words low, Words high) {
+#if defined(__AVX2__) && KP_LANES == 8
+  return bit_cast<Words>(_mm256_blend_epi16(bit_cast<__m256i>(low), bit_cast<__m256i>(high), 0xaa));
+#else
+  return (low & 0xffff) | (high & 0xffff0000);
+#endif
+}
+
 // 1 in each half that is 0, and 0 in the others.
 KP_INLINE Halves one_where_zero(Halves x) {
 #if defined(__AVX2__) && KP_LANES == 8
   return Halves(_mm256_subs_epu16(_mm256_set1_epi16(1), __m256i(x)));
 #else
   return bit_cast<Halves>(x == 0) & 1;
+#endif
+}
+#endif
+
+// Rounds to bf16, to nearest with ties to even: `even` into each lane's low half, and `odd` into
+// its high one. A NaN survives if its low half is clear.
+KP_INLINE Halves narrow_bf16(Floats even, Floats odd) {
+#ifdef __AVX512F__
+  const auto a = bit_cast<__m512i>(even), b = bit_cast<__m512i>(odd);
+  const __m512i swap = _mm512_set4_epi32(0x0d0c0f0e, 0x09080b0a, 0x05040706, 0x01000302);
+  const __m512i kept = _mm512_mask_shuffle_epi8(b, 0x3333333333333333, a, swap);
+  const __m512i dropped = _mm512_mask_shuffle_epi8(a, 0xcccccccccccccccc, b, swap);
+
+  // An odd bit that is kept tips a tie over the half.
+  const __m512i one = _mm512_set1_epi16(1), half = _mm512_set1_epi16(-0x8000);
+  const __mmask32 rounds_up = _mm512_cmpgt_epu16_mask(dropped | (kept & one), half);
+  return bit_cast<Halves>(_mm512_mask_add_epi16(kept, rounds_up, kept, one));
+#else
+  // Adding a half sends ties up, and leaves them with nothing to drop: those go back down if they
+  // came out odd.
+  const Words a = bit_cast<Words>(even) + 0x8000, b = bit_cast<Words>(odd) + 0x8000;
+  const auto kept = bit_cast<Halves>(join_halves(a >> 16, b));
+  const auto dropped = bit_cast<Halves>(join_halves(a, b << 16));
+  return kept & ~one_where_zero(dropped);
 #endif
 }
 
@@ -229,12 +271,7 @@ KP_INLINE Halves look_up(const uint16_t* table, const uint16_t* indices) {
     }
     parts[part] = entries;
   }
-#if defined(__AVX512F__)
-  const auto two = [&](int i) {
-    return _mm256_set_m128i(__m128i(parts[i + 1]), __m128i(parts[i]));
-  };
-  return Halves(_mm512_maskz_inserti64x4(0xff, _mm512_castsi256_si512(two(0)), two(2), 1));
-#elif defined(__AVX2__) && KP_LANES == 8
+#if defined(__AVX2__) && KP_LANES == 8
   return Halves(_mm256_set_m128i(__m128i(parts[1]), __m128i(parts[0])));
 #else
   return bit_cast<Halves>(parts);
