@@ -31,6 +31,17 @@ def test_same_bits_at_any_thread_count(ops, set_threads, form, dtype):
         assert as_bytes(call.run(ops)) == as_bytes(alone), threads
 
 
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_threads_that_help_each_other_do_each_row_once(ops, set_threads, threads):
+    """The call is large enough to be cut into pieces, and adds to the residual in place."""
+    set_threads(threads)
+    x, residual = np.ones((2, 4099, 1024), np.float32)
+    for total in range(2, 12):
+        x[:] = 1
+        ops.fused_add_rms_norm(x, residual, np.ones(1024, np.float32))
+        assert (residual == total).all()
+
+
 def other_thread_runs_during(function, attempts):
     """With no switch interval, the other thread runs only if this one lets go of the GIL."""
     go, ran = threading.Event(), []
