@@ -91,19 +91,15 @@ void norm_rows(const FusedAddRmsNormParams& p, const Weight* weight, int64_t beg
     T *x = p.input.at<T>(row), *residual = p.residual.at<T>(row);
     const T *next_x = p.input.at<T>(ahead(row)), *next_residual = p.residual.at<T>(ahead(row));
 
-    // Each pass fetches half of the next two rows, so that memory never rests.
-    const auto fetch = [&](int64_t start) {
-      return [=](int64_t i) {
-        prefetch<kL2>(next_x + start + (i >> 1));
-        prefetch<kL2>(next_residual + start + (i >> 1));
-      };
-    };
+    // Each pass fetches one of the next two rows, so that memory never rests.
+    const auto fetch = [](const T* next) { return [next](int64_t i) { prefetch<kL2>(next + i); }; };
     const float scale =
-        inverse_rms<T>(width, p.eps, fetch(0), [&](int64_t i, auto span) KP_INLINE_LAMBDA {
+        inverse_rms<T>(width, p.eps, fetch(next_x), [&](int64_t i, auto span) KP_INLINE_LAMBDA {
           store(residual + i, load(x + i, span) + load(residual + i, span), span);
           return load(residual + i, span);
         });
-    for_blocks<T>(width, fetch(width / 2), Scaling<T, Weight, false>{x, residual, weight, scale});
+    for_blocks<T>(width, fetch(next_residual),
+                  Scaling<T, Weight, false>{x, residual, weight, scale});
   }
 }
 
