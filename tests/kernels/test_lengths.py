@@ -116,3 +116,17 @@ def test_a_subnormal_intermediate_is_rounded_as_fp16_would_hold_it(each_isa):
         ops.silu_and_mul(gated, np.concatenate([gates, large]))
         assert (normed == (small.astype(float) / 3).astype(np.float16) * large).all(), ops.variant
         assert (gated == exact_silu.astype(np.float16) * large).all(), ops.variant
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+def test_a_norm_rounds_before_the_weight_at_every_magnitude(each_isa, dtype):
+    """Only a value that is within fp32's error of a tie may come out otherwise."""
+    rng, weight = np.random.default_rng(0), np.full(4096, 1.75, dtype.numpy)
+    x = (rng.choice([-1, 1], (32, 4096)) * 2 ** rng.uniform(-22, 6, (32, 4096))).astype(dtype.numpy)
+    exact = x.astype(float) / np.sqrt((x.astype(float) ** 2).mean(1, keepdims=True) + 1e-6)
+    rounded = [(exact * (1 + error)).astype(dtype.numpy) for error in (-(2**-20), 2**-20)]
+    low, high = ((each.astype(float) * 1.75).astype(dtype.numpy) for each in rounded)
+    for ops in each_isa:
+        out = np.empty_like(x)
+        ops.rms_norm(out, x, weight, 1e-6)
+        assert ((out == low) | (out == high)).all(), ops.variant

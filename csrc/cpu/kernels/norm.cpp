@@ -25,21 +25,25 @@ KP_INLINE float inverse_rms(int64_t width, float eps, const Fetch& fetch, const 
   return 1 / __builtin_sqrtf(sum_of_lanes(sum.a + sum.b) / static_cast<float>(width) + eps);
 }
 
-// Rounds normalised values, which never overflow. On x86, converting to fp16 and back is slow, and
-// is needed only for subnormals. Testing for them pays where this pass shares a loop with another.
-template <typename T, bool kTests>
-KP_INLINE Block round_normalised(Block x) {
-#ifdef __AVX2__
+// rnd(x · scale), which never overflows.
+template <typename T>
+KP_INLINE Block normalise(Block x, float scale) {
+#ifdef __AVX512F__
+  // Converting to fp16 and back is slow. Veltkamp's splitting leaves 11 bits instead: beside 2^13
+  // times a value, a float's last place is that value's in fp16. Beside 0.75 it is a subnormal's.
   if constexpr (std::is_same_v<T, Fp16>) {
-    if (kTests && __builtin_expect(!any_smaller(x.a, x.b, 0x1p-14f), true)) return round_off<13>(x);
-    x = map([](Floats v) { return bit_cast<Floats>(bit_cast<Words>(v) | 1); }, x);  // ties go alike
+    const auto split = [scale](Floats v) {
+      const Floats large = at_least_as_large(v * (scale * 8193), splat(0.75f));
+      return fma(v, splat(scale), -large) + large;
+    };
+    return map(split, x);
   }
 #endif
-  return round_approximate_to<T>(x);
+  return round_approximate_to<T>(x * splat(scale));
 }
 
 // The second pass over a row, which the first has left in the cache.
-template <typename T, typename Weight, bool kStream, bool kSharesLoop = false>
+template <typename T, typename Weight, bool kStream>
 struct Scaling {
   T* out;
   const T* x;
@@ -48,7 +52,7 @@ struct Scaling {
 
   template <typename Span>
   KP_INLINE void operator()(int64_t i, Span span) const {
-    const Block normal = round_normalised<T, kSharesLoop>(load(x + i, span) * splat(scale));
+    const Block normal = normalise<T>(load(x + i, span), scale);
     const Block w = std::is_same_v<Weight, T> ? load(weight + i, span) : load(weight + i);
     store(out + i, normal * w, span, kStream);
   }
@@ -69,7 +73,7 @@ void norm_rows(const RmsNormParams& p, const Weight* weight, int64_t begin, int6
     const T* next = p.input.at<T>(row + 1);
     const auto fetch = [next](int64_t i) { prefetch<kL2>(next + i, kPrefetchBytes); };
     output.for_row(out, row_bytes, [&](auto stream) KP_INLINE_LAMBDA {
-      const Scaling<T, Weight, decltype(stream)::value, true> scaling{out, x, weight, scale};
+      const Scaling<T, Weight, decltype(stream)::value> scaling{out, x, weight, scale};
       scale = inverse_rms<T>(width, p.eps, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
         const Block ahead = load(next + i, span);
         scaling(i, span);

@@ -102,6 +102,10 @@ KP_INLINE Floats times_two_to_floor_of(Floats x, Floats n) {
   return _mm512_maskz_scalef_ps(0xffff, x, n);
 }
 KP_INLINE Floats min_abs(Floats a, Floats b) { return _mm512_maskz_range_ps(0xffff, a, b, 0b1010); }
+// The larger magnitude, with the sign of x.
+KP_INLINE Floats at_least_as_large(Floats x, Floats least) {
+  return _mm512_maskz_range_ps(0xffff, x, least, 0b0011);
+}
 
 // The entries of a table of 32 that the low bits of `indices` name.
 KP_INLINE Floats pick(const float* table, Words indices) {
@@ -194,15 +198,6 @@ KP_INLINE uint32_t lanes_set(Ints held) {
   uint32_t bits = 0;
   for (int lane = 0; lane < kLanes; ++lane) bits |= held[lane] & 1 << lane;
   return bits;
-#endif
-}
-
-// Whether any lane of a or b is smaller in magnitude than `limit`. A NaN may hide its partner.
-KP_INLINE bool any_smaller(Floats a, Floats b, float limit) {
-#ifdef __AVX512F__
-  return _mm512_cmp_ps_mask(min_abs(a, b), splat(limit), _CMP_LT_OQ);
-#else
-  return lanes_set(min(abs(a), abs(b)) < limit);
 #endif
 }
 
