@@ -46,6 +46,12 @@ KP_EXPORT uint64_t kp_read(const uint64_t* from, int64_t words) {
   return folded;
 }
 
+// Each thread issues `count` instructions that wait for nothing, and so run at the core's own pace.
+KP_EXPORT void kp_idle(int64_t count) {
+#pragma omp parallel
+  for (int64_t i = 0; i < count; i += 64) asm volatile(".rept 64\n nop\n .endr");
+}
+
 KP_EXPORT int kp_threads() { return omp_get_max_threads(); }
 
 KP_EXPORT void kp_set_threads(int threads) { omp_set_num_threads(threads); }

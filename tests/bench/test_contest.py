@@ -9,6 +9,7 @@ from kernelproof.bench import peers
 from kernelproof.bench.contest import Contest
 from kernelproof.bench.families import all_workloads
 from kernelproof.bench.host import HostStation
+from kernelproof.bench.station import IDLE_INSTRUCTIONS, Yardstick
 from kernelproof.bench.timing import interleave
 from kernelproof.dtypes import BF16
 from kernelproof.impls.cpu import CpuModules
@@ -21,7 +22,7 @@ class NumpyStation(HostStation):
     def __init__(self, impl):
         self.device, self.cache_bytes, self.thread_counts = impl.device, 1 << 20, [1]
 
-    use_threads = yardstick = staticmethod(lambda *args: None)
+    use_threads = yardstick = metronome = staticmethod(lambda *args: None)
     for_us = for_peers = staticmethod(lambda value: value)
 
 
@@ -82,6 +83,20 @@ def test_cold_arrays_come_round_only_after_four_caches(impl):
     assert len(addresses) == 1
 
 
+def test_a_change_of_pace_does_not_change_a_ratio(impl, monkeypatch):
+    """The machine slows to half after the slow peer has stopped."""
+    paces = [1.0] * 5 + [2.0] * 16
+    costs = {"kernelproof": (1, 21), "peer": (3, 5), "limit": (4, 9), "pace": (1, 21)}
+    samples = {name: [cost * pace for pace in paces[:n]] for name, (cost, n) in costs.items()}
+    monkeypatch.setattr("kernelproof.bench.contest.interleave", lambda *args: samples)
+    monkeypatch.setattr(NumpyStation, "yardstick", lambda *args: Yardstick("copy", None, 1 << 25))
+    monkeypatch.setattr(NumpyStation, "metronome", lambda self: object())
+    result = contest(impl, "rms_norm/prefill/bf16", 1 / 16, peer=impl.functions["rms_norm"])
+    assert (result.work, result.ours.seconds, result.entries["peer"].seconds) == (1 << 23, 2, 3)
+    assert (result.over("peer"), result.of_limit(), result.of_limit("peer")) == (3, 1, 1 / 3)
+    assert result.pace == IDLE_INSTRUCTIONS / 2
+
+
 def test_contenders_take_turns_and_a_slow_one_stops_early():
     log = []
 
@@ -90,8 +105,8 @@ def test_contenders_take_turns_and_a_slow_one_stops_early():
 
     costs = {"quick": 2**-17, "middling": 2**-8, "slow": 1.0}
     samples = interleave({name: stopwatch(name, cost) for name, cost in costs.items()}, 0.1)
-    assert samples == {"quick": [2**-17] * 21, "middling": [2**-8] * 21, "slow": [1.0] * 3}
-    timed = log[-45:]
+    assert samples == {"quick": [2**-17] * 21, "middling": [2**-8] * 21, "slow": [1.0] * 5}
+    timed = log[-47:]
     assert {name for name, _, _ in timed[:3]} == set(costs)
     assert len({timed[3 * round][0] for round in range(3)}) == 3  # each goes first once
     assert {count for name, _, count in timed if name == "quick"} == {132}

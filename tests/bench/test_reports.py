@@ -1,6 +1,7 @@
 """The JSON, and the tables and chart that are made from it."""
 
 import json
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -51,6 +52,29 @@ def test_a_report_is_read_back_and_renews_only_its_part_of_a_page(tmp_path, caps
     assert "stale" not in text
     assert "| op/prefill | 8×4 | 0.9 of copy, 1.2× | **0.50, 1.50×** | vllm\\* |" in text
     assert "* vllm is DRIFT on op/prefill/bf16: it truncates" in capsys.readouterr().out
+
+
+def test_a_miss_is_shown_with_its_pace(tmp_path, capsys):
+    (slow,), (fast,) = report().results, report().results
+    slow.pace, slow.share, slow.entries["vllm"].over_ours = 6e9, 0.6, 1.3
+    fast.pace, fast.share, fast.name = 10e9, 0.95, "other/prefill/bf16"
+    paced = Report(report().machine, [slow, fast])
+    paced.write(tmp_path / "in.json")
+    assert Report.read(tmp_path / "in.json") == paced
+    assert show(tmp_path, "--markdown", tmp_path / "page.md") == 0
+    text = (tmp_path / "page.md").read_text()
+    assert "| **0.60, 1.30×** at pace 0.60 |" in text
+    assert "| 0.95, 1.50× |" in text
+    assert "pace" in capsys.readouterr().out
+
+
+def test_a_report_without_ratios_by_round_is_read(tmp_path):
+    path = tmp_path / "in.json"
+    report().write(path)
+    older = re.sub(r', "(over_ours|share|pace)": null', "", path.read_text())
+    assert "pace" not in older
+    path.write_text(older)
+    assert Report.read(path) == report()
 
 
 def test_a_page_keeps_its_line_endings_and_its_mode(tmp_path):

@@ -10,8 +10,8 @@ from kernelproof.bench.arrays import Placed, extent
 from kernelproof.bench.check import Checker
 from kernelproof.bench.peers import eager
 from kernelproof.bench.results import OLDER, OURS, Entry, Result
-from kernelproof.bench.station import Station
-from kernelproof.bench.timing import COLD_CACHES, interleave
+from kernelproof.bench.station import IDLE_INSTRUCTIONS, Station
+from kernelproof.bench.timing import COLD_CACHES, interleave, times_as_long
 from kernelproof.bench.workload import Call, Goal, Peer, Workload
 from kernelproof.impls.base import Impl
 from kernelproof.row import Status
@@ -19,7 +19,7 @@ from kernelproof.specs import all_specs
 from kernelproof.specs.operand import operands_of
 
 _MOST_COPIES = 64
-_YARDSTICK = "limit"
+_YARDSTICK, _METRONOME = "limit", "pace"
 _RAN = (Status.GREEN, Status.DRIFT, Status.BAD_SHAPE)
 
 
@@ -85,14 +85,21 @@ class Contest:
         )
         if yardstick:
             stopwatches[_YARDSTICK] = yardstick.stopwatch
+        if metronome := station.metronome():
+            stopwatches[_METRONOME] = metronome
         samples = interleave(stopwatches, seconds)
-        timed = {name: entries[name].timed(samples[name]) for name in entries if name in samples}
+        ours = samples.get(OURS)
+        timed = {n: entries[n].timed(samples[n], ours) for n in entries if n in samples}
         result = self._result(threads, entries | timed)
         if workload.case.dtype.name != "fp32":
             result.goal = station.goal(workload)
         if yardstick:
             result.limit = yardstick.limit
             result.limit_rate = yardstick.work / statistics.median(samples[_YARDSTICK])
+        if yardstick and ours:
+            result.share = times_as_long(samples[_YARDSTICK], ours) * result.work / yardstick.work
+        if metronome and ours:
+            result.pace = IDLE_INSTRUCTIONS / statistics.median(samples[_METRONOME][: len(ours)])
         return result
 
     def _builds(self) -> dict[str, Peer]:

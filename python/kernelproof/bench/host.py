@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.bench.station import Station, Stopwatch, Yardstick
+from kernelproof.bench.station import IDLE_INSTRUCTIONS, Station, Stopwatch, Yardstick
 from kernelproof.bench.timing import COLD_CACHES
 from kernelproof.bench.workload import Call, Goal, Limit, Workload
 from kernelproof.device.base import Device
@@ -82,6 +82,10 @@ class HostStation(Station):
         else:
             return None
         return Yardstick(limit, self.stopwatch([call], False), work)
+
+    def metronome(self) -> Stopwatch | None:
+        idle = getattr(self._limits, "kp_idle", None)  # an older build lacks it
+        return idle and self.stopwatch([partial(idle, ctypes.c_int64(IDLE_INSTRUCTIONS))], False)
 
     def stopwatch(self, calls: Sequence[Call], is_peer: bool) -> Stopwatch:
         def seconds(first: int, count: int) -> float:

@@ -36,14 +36,16 @@ def _plain(text: object) -> str:
     return re.sub(r"([\\`*|<>\[\]&~]|\b_|_\b)", r"\\\1", printable(str(text)))
 
 
-def _cell(result: Result) -> str:
+def _cell(result: Result, pace: float | None) -> str:
     share, lead = result.of_limit(), result.over(result.best_peer)
     figures = [f"{share:.2f}" if share else "" if result.cold else duration(result.ours.seconds)]
     figures.append(f"{lead:.{1 + (lead < 3)}f}×" if lead else "")
     text = ", ".join(filter(None, figures)) or duration(result.ours.seconds)
     if result.ours.status != "GREEN":
         return _plain(result.ours.status)
-    return f"**{text}**" if result.missed() else text
+    if not result.missed():
+        return text
+    return f"**{text}**" + (f" at pace {pace:.2f}" if pace else "")
 
 
 def _goal(result: Result) -> str:
@@ -60,7 +62,7 @@ def _column(dtype: str, threads: int, with_threads: bool) -> str:
     return _plain(dtype) + f", {threads} thread{'s' * (threads > 1)}" * with_threads
 
 
-def _table(results: Sequence[Result]) -> list[str]:
+def _table(report: Report, results: Sequence[Result]) -> list[str]:
     dtypes = list(dict.fromkeys(r.dtype for r in results if r.dtype != "int32")) or ["int32"]
     thread_counts = sorted({result.threads for result in results})
     columns = [(dtype, threads) for dtype in dtypes for threads in thread_counts]
@@ -68,7 +70,10 @@ def _table(results: Sequence[Result]) -> list[str]:
     lines = [["Workload", "Shape", "Goal", *names, "Fastest peer"], ["---"] * (len(names) + 4)]
     for label in dict.fromkeys(result.label for result in results):
         own = [result for result in results if result.label == label]
-        cells = {(r.dtype.replace("int32", dtypes[0]), r.threads): _cell(r) for r in own}
+        cells = {
+            (r.dtype.replace("int32", dtypes[0]), r.threads): _cell(r, report.pace_of(r))
+            for r in own
+        }
         peers = ", ".join(sorted({result.marked_peer for result in own}))
         start = [_plain(label), "×".join(map(str, own[0].shape)), _goal(own[0])]
         lines.append([*start, *(cells.get(column, "") for column in columns), _plain(peers)])
@@ -101,5 +106,5 @@ def tables(report: Report) -> str:
         (False, "From the cache: the time of a call, and the speed over the fastest peer."),
     ):
         if results := [result for result in report.results if result.cold == is_cold]:
-            lines += ["", about, "", *_table(results)]
+            lines += ["", about, "", *_table(report, results)]
     return "\n".join([*lines, "", "Bold misses its goal. A peer with \\* fails verification.", ""])

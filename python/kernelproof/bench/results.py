@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kernelproof.bench.timing import times_as_long
 from kernelproof.bench.workload import Goal
 from kernelproof.errors import UsageError
 from kernelproof.files import write_whole
@@ -25,10 +26,13 @@ class Entry:
     spread: float = 0  # the interquartile range, as a share of the median
     samples: int = 0
     counters: dict[str, Any] = field(default_factory=dict)  # on a simulator
+    over_ours: float | None = None  # its time over ours, round by round
 
-    def timed(self, samples: list[float]) -> "Entry":
+    def timed(self, samples: list[float], ours: list[float] | None = None) -> "Entry":
         low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
-        return Entry(self.status, self.detail, median, (high - low) / median, len(samples))
+        timing = median, (high - low) / median, len(samples)
+        ratio = times_as_long(samples, ours) if ours else None
+        return Entry(self.status, self.detail, *timing, over_ours=ratio)
 
 
 @dataclass
@@ -42,6 +46,8 @@ class Result:
     entries: dict[str, Entry]
     cold: bool  # whether its arrays were kept out of the cache
     limit_rate: float | None = None  # work a second, measured in turns with the entries
+    share: float | None = None  # our rate over the limit's, round by round
+    pace: float | None = None  # idle instructions a second on each thread, in the same rounds
 
     @property
     def label(self) -> str:
@@ -56,18 +62,24 @@ class Result:
         return self.entries[OURS]
 
     def of_limit(self, contender: str = OURS) -> float | None:
+        if self.share and (ratio := self.over(contender)):
+            return self.share / ratio
         seconds = self.entries[contender].seconds
         return self.work / seconds / self.limit_rate if seconds and self.limit_rate else None
 
     def over(self, contender: str | None) -> float | None:
         """How many times as fast as the contender we are."""
-        theirs = self.entries[contender].seconds if contender in self.entries else None
-        return theirs / self.ours.seconds if theirs and self.ours.seconds else None
+        theirs = self.entries[contender] if contender in self.entries else Entry()
+        if not (theirs.seconds and self.ours.seconds):
+            return None
+        return theirs.over_ours or theirs.seconds / self.ours.seconds
 
     @property
     def best_peer(self) -> str | None:
         """The fastest, whether or not its values were right."""
-        timed = [(e.seconds, name) for name, e in self.entries.items() if e.seconds]
+        timed = [
+            (self.over(name) or e.seconds, name) for name, e in self.entries.items() if e.seconds
+        ]
         return min(((s, n) for s, n in timed if n not in (OURS, OLDER)), default=(0, None))[1]
 
     @property
@@ -98,6 +110,10 @@ class Report:
     @property
     def is_timed(self) -> bool:
         return self.machine.get("ran_on") == "hardware"
+
+    def pace_of(self, result: Result) -> float | None:
+        """As a share of the best pace in this report."""
+        return result.pace and result.pace / max(each.pace or 0 for each in self.results)
 
     def write(self, path: Path) -> None:
         rows = [
@@ -148,6 +164,7 @@ def _result(row: dict[str, Any]) -> Result:
         name: Entry(
             *(str(entry["status"]), str(entry["detail"]), _positive(entry["seconds"])),
             *(float(entry["spread"]), int(entry["samples"]), dict(entry["counters"])),
+            _positive(entry.get("over_ours")),
         )
         for name, entry in row["entries"].items()
     }
@@ -159,5 +176,5 @@ def _result(row: dict[str, Any]) -> Result:
         Goal(**{name: float(value) for name, value in row["goal"].items()}),
         entries,
         bool(row["cold"]),
-        _positive(row["limit_rate"]),
+        *(_positive(row["limit_rate"]), _positive(row.get("share")), _positive(row.get("pace"))),
     )

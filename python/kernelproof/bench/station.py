@@ -10,6 +10,8 @@ from kernelproof.device.base import Device
 from kernelproof.dtypes import DType
 from kernelproof.specs.operand import Operand
 
+IDLE_INSTRUCTIONS = 1 << 24
+
 # Makes so many calls in turn, from the one at a given index, and returns the seconds they took.
 Stopwatch = Callable[[int, int], float]
 
@@ -37,6 +39,10 @@ class Station(ABC):
     @abstractmethod
     def yardstick(self, limit: Limit, dtype: DType) -> Yardstick | None:
         """None if what is installed cannot measure this limit."""
+
+    def metronome(self) -> Stopwatch | None:
+        """Times IDLE_INSTRUCTIONS on each thread, to show when something else slowed the cores."""
+        return None
 
     @abstractmethod
     def stopwatch(self, calls: Sequence[Call], is_peer: bool) -> Stopwatch: ...

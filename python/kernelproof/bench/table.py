@@ -21,7 +21,7 @@ def _times(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.2f}x"
 
 
-def _timed_line(result: Result) -> dict[str, str]:
+def _timed_line(result: Result, pace: float | None) -> dict[str, str]:
     share, ours, missed = result.of_limit(), result.ours, result.missed()
     line = {
         "threads": str(result.threads or "-"),
@@ -34,6 +34,8 @@ def _timed_line(result: Result) -> dict[str, str]:
         "best peer": result.marked_peer,
         "over it": _times(result.over(result.best_peer)),
     }
+    if pace:
+        line["pace"] = f"{pace:.2f}"
     if OLDER in result.entries:
         line["over --against"] = _times(result.over(OLDER))
     return line | {"goal missed": ", ".join(missed)}
@@ -56,7 +58,11 @@ def summary(report: Report) -> str:
     machine = report.machine
     lines = [
         {"workload": result.name, "shape": "x".join(map(str, result.shape))}
-        | (_timed_line(result) if report.is_timed else _counted_line(result))
+        | (
+            _timed_line(result, report.pace_of(result))
+            if report.is_timed
+            else _counted_line(result)
+        )
         for result in report.results
     ]
     header = list(dict.fromkeys(column for line in lines for column in line))

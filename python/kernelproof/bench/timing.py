@@ -2,15 +2,21 @@
 
 import gc
 import math
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 
 from kernelproof.bench.station import Stopwatch
 
 COLD_CACHES = 4  # a cold array is next used after this many times the cache's size has passed
 
-_LEAST_SAMPLES, _MOST_SAMPLES = 3, 21
+_LEAST_SAMPLES, _MOST_SAMPLES = 5, 21
 _SAMPLE_SECONDS = 1e-3
 _MOST_CALLS = 10_000
+
+
+def times_as_long(theirs: Sequence[float], ours: Sequence[float]) -> float:
+    """The median over the rounds that both took part in: the pace may change after one stops."""
+    return statistics.median(a / b for a, b in zip(theirs, ours, strict=False))
 
 
 def interleave(stopwatches: Mapping[str, Stopwatch], seconds: float) -> dict[str, list[float]]:
