@@ -1,5 +1,7 @@
 #include "core/backend.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <stdexcept>
 #include <string>
@@ -74,6 +76,17 @@ int choose_isa() {
 int active_isa() {
   static const int chosen = choose_isa();
   return chosen;
+}
+
+// Rows a multiple of 4 KiB apart share a set of L1. Zen 5's 12 ways hold them, and Zen 4's 8 do
+// not. No other maker's cores have been timed.
+bool l1_holds_many_rows() {
+#if defined(__x86_64__) && defined(_SC_LEVEL1_DCACHE_ASSOC)
+  static const bool holds = __builtin_cpu_is("amd") && sysconf(_SC_LEVEL1_DCACHE_ASSOC) >= 12;
+  return holds;
+#else
+  return false;
+#endif
 }
 
 }  // namespace cpu

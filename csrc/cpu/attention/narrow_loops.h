@@ -7,10 +7,6 @@
 
 namespace kp::cpu::KP_ISA {
 
-// Steps for which the weighted sums stay in registers, since storing them takes the multipliers'
-// time. With more, or on other sets, reading memory out of its order costs more than that saves.
-constexpr int steps_at_once(int rows) { return rows == 4 && kLanes == 16 ? 2 : 1; }
-
 // Lanes with bit kBit clear come from the first operand, and the others from the second.
 template <int kBit, bool kCrossed>
 struct Fold {
@@ -53,7 +49,7 @@ constexpr bool kMultipliesPairs = kHasDotPairs && std::is_same_v<T, Bf16> && kRo
 
 // q and sums are [block][row], each block in the order that T loads in. Scores and weights are
 // [key][row]. Each loop prefetches `ahead` a line at a time: in bursts, prefetches stall.
-template <typename T, int kRows>
+template <typename T, int kRows, Cache kCache>
 struct NarrowLoops {
   static KP_INLINE void score(float* scores, const float* q, int size, Step keys, Step ahead) {
     score_by(
@@ -73,18 +69,23 @@ struct NarrowLoops {
             });
   }
 
-  // Takes `count` keys, of up to steps_at_once(kRows) steps. Each step has one to prefetch.
-  static KP_INLINE void weigh(float* sums, const float* weights, int size, Step values,
-                              const Step* ahead, int count) {
-    constexpr int kBlocks = kRows == 1 ? 4 : kRows == 2 || kLanes == 16 ? 2 : 1;
-    const int steps = count / kStep, whole = steps * kStep;
-    int64_t column = add_columns<kBlocks>(sums, weights, values, ahead, steps, 0, size);
-    if (kBlocks > 1) column = add_columns<1>(sums, weights, values, ahead, steps, column, size);
-    if (column < size) add_rest(sums, weights, size, values, whole, column);
-    if (whole < count) {
-      const Step last{values.rows + whole, values.offset};
-      add_rest(sums, weights + whole * kRows, size, last, count - whole, 0);
+  static KP_INLINE void weigh(float* sums, const float* weights, int size, Step values, Step ahead,
+                              int count) {
+    constexpr int kBlocks = kCache == kL1 ? 1 : 4 / kRows;
+    int64_t column = 0;
+    if (count == kStep) {
+      // A copy that no store can change, so that it stays in registers.
+      const char* rows[kStep];
+      for (int key = 0; key < kStep; ++key) rows[key] = values.rows[key];
+      const Step held{rows, values.offset};
+      for (; column + kBlocks * kBlock <= size; column += kBlocks * kBlock) {
+        add_values<kBlocks>(sums + column * kRows, weights, held, ahead, column);
+      }
+      for (; kBlocks > 1 && column + kBlock <= size; column += kBlock) {
+        add_values<1>(sums + column * kRows, weights, held, ahead, column);
+      }
     }
+    if (column < size) add_rest(sums, weights, size, values, count, column);
   }
 
  private:
@@ -96,7 +97,8 @@ struct NarrowLoops {
     for (int first = 0; first < kStep; first += kKeys, scores += kSums) {
       Floats sums[kSums] = {};
       const auto fetch = [&](int64_t column) {
-        for (int key = first; key < first + kKeys; ++key) prefetch<kL2>(ahead.at<T>(key, column));
+        for (int key = first; key < first + kKeys; ++key)
+          prefetch<kCache>(ahead.at<T>(key, column));
       };
       for_blocks<T>(size, fetch, [&](int64_t column, auto span) KP_INLINE_LAMBDA {
 #pragma GCC unroll 8
@@ -128,41 +130,21 @@ struct NarrowLoops {
     }
   }
 
-  // Takes the columns from `first` on, kBlocks blocks at a time, and says where it stopped. It
-  // prefetches one step after another all the same, as any other order upsets the hardware's own.
+  // kBlocks blocks of every key.
   template <int kBlocks>
-  static KP_INLINE int64_t add_columns(float* sums, const float* weights, Step values,
-                                       const Step* ahead, int steps, int64_t first, int size) {
-    constexpr int kColumns = kBlocks * kBlock;
-    int64_t column = first, column_ahead = first;
-    for (; column + kColumns <= size; column += kColumns) {
-      float* const kept = sums + column * kRows;
-      Block totals[kBlocks * kRows];
+  static KP_INLINE void add_values(float* sums, const float* weights, Step values, Step ahead,
+                                   int64_t column) {
+    Block totals[kBlocks * kRows];
 #pragma GCC unroll 8
-      for (int i = 0; i < kBlocks * kRows; ++i)
-        totals[i] = map(in_register<Floats>, load(kept + i * kBlock));
-#pragma GCC unroll 1
-      for (int key = 0; key < steps * kStep; key += kStep) {
-        const Step now{values.rows + key, values.offset};
-        add_step<kBlocks>(totals, weights + key * kRows, now, column, *ahead, column_ahead);
-        if ((column_ahead += kColumns) + kColumns > size) column_ahead = first, ++ahead;
-      }
-#pragma GCC unroll 8
-      for (int i = 0; i < kBlocks * kRows; ++i) store(kept + i * kBlock, totals[i]);
-    }
-    return column;
-  }
+    for (int i = 0; i < kBlocks * kRows; ++i) totals[i] = load(sums + i * kBlock);
 
-  template <int kBlocks>
-  static KP_INLINE void add_step(Block* totals, const float* weights, Step values, int64_t column,
-                                 Step ahead, int64_t column_ahead) {
     // Where the blocks are less than a cache line, the keys take turns to be prefetched.
     constexpr int kBytes = kBlocks * kBlock * sizeof(T), kTurns = kBytes < 64 ? 64 / kBytes : 1;
-    const int turn = static_cast<uint64_t>(column_ahead) / (kBlocks * kBlock) % kTurns;
+    const int turn = static_cast<uint64_t>(column) / (kBlocks * kBlock) % kTurns;
 #pragma GCC unroll 8
     for (int key = 0; key < kStep; ++key) {
       for (int line = 0; line < kBytes && key % kTurns == 0; line += 64) {
-        prefetch<kL2>(ahead.at<T>(key + turn, column_ahead), line);
+        prefetch<kCache>(ahead.at<T>(key + turn, column), line);
       }
 #pragma GCC unroll 4
       for (int block = 0; block < kBlocks; ++block) {
@@ -174,6 +156,8 @@ struct NarrowLoops {
         }
       }
     }
+#pragma GCC unroll 8
+    for (int i = 0; i < kBlocks * kRows; ++i) store(sums + i * kBlock, totals[i]);
   }
 
   // The columns from `first` on, of a step that may lack keys.

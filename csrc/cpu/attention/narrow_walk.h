@@ -66,31 +66,23 @@ inline void open_pages(const AttentionParams& p, const HeadArray& array, const c
 
 // One tile of a task. `rows` lists its rows of K, its rows of V, then the next tile's of K.
 struct Walk {
-  static constexpr int kStepsAhead = 6;
-
   const AttentionParams& p;
   const char* const* rows;
   int heads, keys, padded, coming;
-  int most_steps;  // that either pass takes at a time
 
-  // Calls work(head, key, step, the steps to prefetch) over the `padded` rows from `first` on,
-  // kSteps steps at a time. Prefetching goes step by step even so.
-  template <int kSteps, typename Work>
+  // Calls work(head, key, step, the step to prefetch) over the `padded` rows from `first` on.
+  template <Cache kCache, typename Work>
   KP_INLINE void for_steps(int first, const Work& work) const {
+    constexpr int kStepsAhead = kCache == kL1 ? 4 : 6;
     const int last = 2 * padded + coming - kStep;
     const auto step = [&](int at, int head) {
       return Step{rows + at, head * (at >= padded && at < 2 * padded ? p.v.head : p.k.head)};
     };
-    int ahead = first + (most_steps - 1 + kStepsAhead / heads) * kStep;
-    int ahead_head = kStepsAhead % heads;
-    for (int key = 0; key < padded; key += kSteps * kStep) {
+    int ahead = first + kStepsAhead / heads * kStep, ahead_head = kStepsAhead % heads;
+    for (int key = 0; key < padded; key += kStep) {
       for (int head = 0; head < heads; ++head) {
-        Step later[kSteps];
-        for (Step& each : later) {
-          each = step(std::min(ahead, last), ahead_head);
-          if (++ahead_head == heads) ahead_head = 0, ahead += kStep;
-        }
-        work(head, key, step(first + key, head), later);
+        work(head, key, step(first + key, head), step(std::min(ahead, last), ahead_head));
+        if (++ahead_head == heads) ahead_head = 0, ahead += kStep;
       }
     }
   }

@@ -33,41 +33,41 @@ struct Workspace {
   float *const q, *const sums, *const scores;
 };
 
-// Calls work(band, key, step, the steps to prefetch) for each band of each head.
-template <int kSteps, typename Work>
+// Calls work(band, key, step, the step to prefetch) for each band of each head.
+template <Cache kCache, typename Work>
 KP_INLINE void for_bands(const Workspace& w, const Walk& walk, int first, const Work& work) {
   const Band* const bands = w.bands;
   const int per_head = w.bands_per_head;
-  walk.for_steps<kSteps>(first, [&](int head, int key, Step now, Step* later) KP_INLINE_LAMBDA {
+  walk.for_steps<kCache>(first, [&](int head, int key, Step now, Step later) KP_INLINE_LAMBDA {
     for (int i = 0; i < per_head; ++i) work(bands[head * per_head + i], key, now, later);
   });
 }
 
-template <typename T, int kRows>
+template <typename T, int kRows, Cache kCache>
 void score_tile(const Workspace& w, const Walk walk) {
+  using Loop = NarrowLoops<T, kRows, kCache>;
   const int size = walk.p.head_size;
-  for_bands<1>(w, walk, 0,
-               [size](const Band& band, int key, Step now, Step* later) KP_INLINE_LAMBDA {
-                 float* scores = band.scores + key * kRows;
-                 if constexpr (kMultipliesPairs<T, kRows>) {
-                   if (band.pair_scale != 0) {
-                     return NarrowLoops<T, kRows>::score_pairs(scores, band.q, band.pair_scale,
-                                                               size, now, *later);
-                   }
-                 }
-                 NarrowLoops<T, kRows>::score(scores, band.q, size, now, *later);
-               });
+  const auto score = [size](const Band& band, int key, Step now, Step later) KP_INLINE_LAMBDA {
+    float* scores = band.scores + key * kRows;
+    if constexpr (kMultipliesPairs<T, kRows>) {
+      if (band.pair_scale != 0) {
+        return Loop::score_pairs(scores, band.q, band.pair_scale, size, now, later);
+      }
+    }
+    Loop::score(scores, band.q, size, now, later);
+  };
+  for_bands<kCache>(w, walk, 0, score);
 }
 
-template <typename T, int kRows>
+template <typename T, int kRows, Cache kCache>
 void weigh_tile(const Workspace& w, const Walk walk) {
-  constexpr int kSteps = steps_at_once(kRows);
+  using Loop = NarrowLoops<T, kRows, kCache>;
   const int size = walk.p.value_size;
-  for_bands<kSteps>(
-      w, walk, walk.padded, [&](const Band& band, int key, Step now, Step* later) KP_INLINE_LAMBDA {
-        const int count = std::clamp(walk.keys - key, 0, kSteps * kStep);
-        NarrowLoops<T, kRows>::weigh(band.sums, band.scores + key * kRows, size, now, later, count);
-      });
+  const auto weigh = [&](const Band& band, int key, Step now, Step later) KP_INLINE_LAMBDA {
+    const int count = std::min(kStep, walk.keys - key);
+    Loop::weigh(band.sums, band.scores + key * kRows, size, now, later, count);
+  };
+  for_bands<kCache>(w, walk, walk.padded, weigh);
 }
 
 struct Loops {
@@ -77,10 +77,13 @@ struct Loops {
 Loops loops_for(Float dtype, int width) {
   Loops loops{};
   with_type(dtype, [&](auto type) {
-    using T = decltype(type);
-    if (width == 1) loops = {score_tile<T, 1>, weigh_tile<T, 1>};
-    if (width == 2) loops = {score_tile<T, 2>, weigh_tile<T, 2>};
-    if (width == 4) loops = {score_tile<T, 4>, weigh_tile<T, 4>};
+    with_cache_for_rows([&](auto cache) {
+      using T = decltype(type);
+      constexpr Cache kCache = decltype(cache)::value;
+      if (width == 1) loops = {score_tile<T, 1, kCache>, weigh_tile<T, 1, kCache>};
+      if (width == 2) loops = {score_tile<T, 2, kCache>, weigh_tile<T, 2, kCache>};
+      if (width == 4) loops = {score_tile<T, 4, kCache>, weigh_tile<T, 4, kCache>};
+    });
   });
   return loops;
 }
@@ -226,6 +229,7 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
   for (int row = 0; row < task.rows; ++row)
     visible[row] = p.visible(task.sequence, row / p.group());
   start(p, task, w);
+  const bool opens_pages = w.width > 1 || p.is_paged();  // one row leaves the core time to spare
 
   const char* rows[3 * kTileKeys];
   KeySpan span = task.keys;
@@ -238,10 +242,10 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
     list_rows(p, task, p.v, tile, rows + padded);
     list_rows(p, task, p.k, next, rows + 2 * padded);
 
-    const Walk walk{p, rows, heads, tile.count, padded, coming, steps_at_once(w.width)};
-    open_pages(p, p.k, rows, padded, heads);
+    const Walk walk{p, rows, heads, tile.count, padded, coming};
+    if (opens_pages) open_pages(p, p.k, rows, padded, heads);
     loops.score(w, walk);
-    open_pages(p, p.v, rows + padded, padded, heads);
+    if (opens_pages) open_pages(p, p.v, rows + padded, padded, heads);
     const int unmasked = sees_all(visible[0], visible[task.rows - 1], tile)
                              ? tile.count / kPaddedKeys * kPaddedKeys
                              : 0;

@@ -3,6 +3,7 @@
 
 #include <type_traits>
 
+#include "cpu/isa.h"
 #include "cpu/simd/vector.h"
 
 namespace kp::cpu::KP_ISA {
@@ -36,9 +37,20 @@ class Output {
 
 constexpr int64_t kPageBytes = 4096;  // the smallest
 
-// Where a prefetch puts its line. L2 suits a kernel whose L1 is full of a table or of weights, and
-// one that reads many rows at once: a multiple of 4 KiB apart, they would share a set of L1.
+// Where a prefetch puts its line. L2 suits a kernel whose L1 is full of a table or of weights.
 enum Cache { kL1 = 3, kL2 = 2 };
+
+// Calls work(cache), with the cache for many rows at once as a type. Every core that prefers L1 has
+// AVX-512. The tests' avx2x16 always takes L1, so that any host tries that case.
+template <typename Work>
+KP_INLINE void with_cache_for_rows(const Work& work) {
+#ifdef __AVX512F__
+  if (l1_holds_many_rows()) return work(std::integral_constant<Cache, kL1>{});
+  work(std::integral_constant<Cache, kL2>{});
+#else
+  work(std::integral_constant<Cache, kLanes == 16 ? kL1 : kL2>{});
+#endif
+}
 
 // Hardware prefetchers stop at each page, and rest while a kernel computes. Any address is safe.
 template <Cache kCache = kL1>
