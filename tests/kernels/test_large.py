@@ -60,16 +60,23 @@ def test_streaming_stores_give_what_ordinary_ones_do(each_isa, dtype, width, shi
             assert memory.is_intact()
 
 
-def test_a_large_block_copy(each_isa):
-    blocks, numel = 260, 16_392
-    indices = [np.array(each, np.int32) for each in ([0], range(1, blocks), [blocks - 1])]
+# Blocks that end in part of a line, are shorter than a prefetch runs ahead, or cannot stream.
+@pytest.mark.parametrize("numel", [16_392, 264, 16_391])
+def test_a_large_block_copy(each_isa, numel):
+    rng, layers = np.random.default_rng(0), 3
+    copies = LARGE // (layers * 4 * numel) + 1
+    order = rng.permutation(copies + 9).astype(np.int32)
+    sources, destinations = order[:3], order[3 : copies + 3].copy()
+    destinations[0] = sources[0]
+    cum_sum = np.array([5, 5, copies], np.int32)
+    before = rng.integers(0, 1 << 16, (2, layers, len(order), numel), np.uint16)
+    expected = before.copy()
+    expected[:, :, destinations] = before[:, :, np.repeat(sources, np.diff(cum_sum, prepend=0))]
     for ops in each_isa:
-        caches = np.zeros((2, blocks, numel), np.float16)
-        caches[:, 0] = np.random.default_rng(0).random((2, numel))
-        addresses = [np.array([cache.ctypes.data]) for cache in caches]
-        ops.block_copy(*addresses, *indices, numel, np.float16)
-        assert caches.any()
-        assert (caches.view(np.uint16) == caches.view(np.uint16)[:, :1]).all()
+        caches = before.copy()
+        addresses = [np.array([cache.ctypes.data for cache in kind]) for kind in caches]
+        ops.block_copy(*addresses, sources, destinations, cum_sum, numel, np.float16)
+        assert np.array_equal(caches, expected), ops.variant
 
 
 def kilobytes(field):
