@@ -33,9 +33,11 @@ KP_INLINE Floats sum_each(const Floats* x) {
 
 template <int kCount, typename Finish>
 KP_INLINE void store_sum_of_each(float* to, const Floats* x, const Finish& finish) {
-  if constexpr (2 * kCount == kLanes) {
-    const Floats halves = sum_each<kCount>(x);
-    const Floats sums = finish(halves + shuffle<Across<kCount>>(halves, halves));
+  if constexpr (kCount < kLanes) {
+    static_assert(4 * kCount >= kLanes);
+    Floats sums = sum_each<kCount>(x);
+    if constexpr (4 * kCount == kLanes) sums += shuffle<Across<2 * kCount>>(sums, sums);
+    sums = finish(sums + shuffle<Across<kCount>>(sums, sums));
     std::memcpy(to, &sums, kCount * sizeof(float));
   } else {
     static_assert(kCount % kLanes == 0);
@@ -51,6 +53,8 @@ constexpr bool kMultipliesPairs = kHasDotPairs && std::is_same_v<T, Bf16> && kRo
 // [key][row]. Each loop prefetches `ahead` a line at a time: in bursts, prefetches stall.
 template <typename T, int kRows, Cache kCache>
 struct NarrowLoops {
+  static constexpr int kStep = keys_per_step(kRows, kCache);
+
   static KP_INLINE void score(float* scores, const float* q, int size, Step keys, Step ahead) {
     score_by(
         scores, q, size, keys, ahead, [](Floats sums) { return sums; },

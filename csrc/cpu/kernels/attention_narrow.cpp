@@ -34,13 +34,15 @@ struct Workspace {
 };
 
 // Calls work(band, key, step, the step to prefetch) for each band of each head.
-template <Cache kCache, typename Work>
+template <int kRows, Cache kCache, typename Work>
 KP_INLINE void for_bands(const Workspace& w, const Walk& walk, int first, const Work& work) {
   const Band* const bands = w.bands;
   const int per_head = w.bands_per_head;
-  walk.for_steps<kCache>(first, [&](int head, int key, Step now, Step later) KP_INLINE_LAMBDA {
-    for (int i = 0; i < per_head; ++i) work(bands[head * per_head + i], key, now, later);
-  });
+  walk.for_steps<kRows, kCache>(first,
+                                [&](int head, int key, Step now, Step later) KP_INLINE_LAMBDA {
+                                  for (int i = 0; i < per_head; ++i)
+                                    work(bands[head * per_head + i], key, now, later);
+                                });
 }
 
 template <typename T, int kRows, Cache kCache>
@@ -56,7 +58,7 @@ void score_tile(const Workspace& w, const Walk walk) {
     }
     Loop::score(scores, band.q, size, now, later);
   };
-  for_bands<kCache>(w, walk, 0, score);
+  for_bands<kRows, kCache>(w, walk, 0, score);
 }
 
 template <typename T, int kRows, Cache kCache>
@@ -64,14 +66,21 @@ void weigh_tile(const Workspace& w, const Walk walk) {
   using Loop = NarrowLoops<T, kRows, kCache>;
   const int size = walk.p.value_size;
   const auto weigh = [&](const Band& band, int key, Step now, Step later) KP_INLINE_LAMBDA {
-    const int count = std::min(kStep, walk.keys - key);
+    const int count = std::min(Loop::kStep, walk.keys - key);
     Loop::weigh(band.sums, band.scores + key * kRows, size, now, later, count);
   };
-  for_bands<kCache>(w, walk, walk.padded, weigh);
+  for_bands<kRows, kCache>(w, walk, walk.padded, weigh);
 }
 
 struct Loops {
   void (*score)(const Workspace&, Walk), (*weigh)(const Workspace&, Walk);
+  int runs;
+
+  template <typename T, int kRows, Cache kCache>
+  static Loops of() {
+    return {score_tile<T, kRows, kCache>, weigh_tile<T, kRows, kCache>,
+            keys_per_step(kRows, kCache)};
+  }
 };
 
 Loops loops_for(Float dtype, int width) {
@@ -80,9 +89,9 @@ Loops loops_for(Float dtype, int width) {
     with_cache_for_rows([&](auto cache) {
       using T = decltype(type);
       constexpr Cache kCache = decltype(cache)::value;
-      if (width == 1) loops = {score_tile<T, 1, kCache>, weigh_tile<T, 1, kCache>};
-      if (width == 2) loops = {score_tile<T, 2, kCache>, weigh_tile<T, 2, kCache>};
-      if (width == 4) loops = {score_tile<T, 4, kCache>, weigh_tile<T, 4, kCache>};
+      if (width == 1) loops = Loops::of<T, 1, kCache>();
+      if (width == 2) loops = Loops::of<T, 2, kCache>();
+      if (width == 4) loops = Loops::of<T, 4, kCache>();
     });
   });
   return loops;
@@ -98,17 +107,19 @@ KP_INLINE Floats across_keys(Floats x, int width, Combine combine) {
 
 // Hides keys from one band of every head, from the `first` of the listed rows on.
 void mask_scores(const Task& task, const Workspace& w, const Visible* visible, int row, Tile tile,
-                 int first) {
+                 int runs, int first) {
   LaneMask mask;
   Ints lane_keys{};
   for (int lane = 0; lane < kLanes; ++lane) {
     mask.set(lane, visible[std::min<int>(row + lane % w.width, task.rows - 1)], tile);
     lane_keys[lane] = lane / w.width;
   }
-  const int steps = run_length(tile), padded = round_up(tile.count, kPaddedKeys);
+  const int steps = run_length(tile, runs), padded = round_up(tile.count, kPaddedKeys);
   for (int at = first; at < padded; at += kLanes / w.width) {
     const Ints listed = at + lane_keys;
-    const Ints keys = listed < steps * kStep ? listed % kStep * steps + listed / kStep : listed;
+    const Ints keys = listed < steps * runs
+                          ? (listed & (runs - 1)) * steps + (listed >> __builtin_ctz(runs))
+                          : listed;
     for (int head = 0; head < task.kv_heads; ++head) {
       float* scores = w.band(head, row).scores + at * w.width;
       store_vector(scores, mask.apply(load_vector<Floats>(scores), keys));
@@ -224,7 +235,7 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
                    Arena arena) {
   const Workspace w(p, task.kv_heads, task.rows, arena);
   const Loops loops = loops_for(p.dtype, w.width);
-  const int heads = task.kv_heads, bands = heads * w.bands_per_head;
+  const int heads = task.kv_heads, bands = heads * w.bands_per_head, runs = loops.runs;
   Visible visible[kNarrowRows];
   for (int row = 0; row < task.rows; ++row)
     visible[row] = p.visible(task.sequence, row / p.group());
@@ -234,23 +245,23 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
   const char* rows[3 * kTileKeys];
   KeySpan span = task.keys;
   Tile tile = span.take(kTileKeys);
-  list_rows(p, task, p.k, tile, rows);
+  list_rows(p, task, p.k, tile, runs, rows);
   while (tile.count > 0) {
     const Tile next = span.take(kTileKeys);
     const int padded = round_up(tile.count, kPaddedKeys),
               coming = round_up(next.count, kPaddedKeys);
-    list_rows(p, task, p.v, tile, rows + padded);
-    list_rows(p, task, p.k, next, rows + 2 * padded);
+    list_rows(p, task, p.v, tile, runs, rows + padded);
+    list_rows(p, task, p.k, next, runs, rows + 2 * padded);
 
     const Walk walk{p, rows, heads, tile.count, padded, coming};
-    if (opens_pages) open_pages(p, p.k, rows, padded, heads);
+    if (opens_pages) open_pages(p, p.k, rows, padded, runs, heads);
     loops.score(w, walk);
-    if (opens_pages) open_pages(p, p.v, rows + padded, padded, heads);
+    if (opens_pages) open_pages(p, p.v, rows + padded, padded, runs, heads);
     const int unmasked = sees_all(visible[0], visible[task.rows - 1], tile)
                              ? tile.count / kPaddedKeys * kPaddedKeys
                              : 0;
     for (int row = 0; unmasked < padded && row < task.rows; row += w.width) {
-      mask_scores(task, w, visible, row, tile, unmasked);
+      mask_scores(task, w, visible, row, tile, runs, unmasked);
     }
     for (int i = 0; i < bands; ++i) soften(w.bands[i], w, padded);
     loops.weigh(w, walk);
