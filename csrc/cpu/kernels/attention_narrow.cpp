@@ -6,6 +6,10 @@ namespace {
 
 constexpr int kTileKeys = 512;
 
+// The loops stride from one band's scores to the next, and the hardware prefetches that far beyond
+// the last. Were the next thread's workspace there, it would keep losing its lines.
+constexpr int kSpareBands = 16;
+
 // Up to four rows of one KV head. Lane i belongs to row i % width.
 struct Band {
   Floats top, total;
@@ -23,7 +27,7 @@ struct Workspace {
         bands(arena.take<Band>(kv_heads * bands_per_head)),
         q(arena.take(kv_heads * bands_per_head * q_floats)),
         sums(arena.take(kv_heads * bands_per_head * sum_floats)),
-        scores(arena.take(kv_heads * bands_per_head * score_floats)) {}
+        scores(arena.take((kv_heads * bands_per_head + kSpareBands) * score_floats)) {}
 
   Band& band(int head, int row) const { return bands[head * bands_per_head + row / width]; }
 
