@@ -68,6 +68,17 @@ def test_a_miss_is_shown_with_its_pace(tmp_path, capsys):
     assert "pace" in capsys.readouterr().out
 
 
+def test_a_near_miss_is_not_rounded_to_its_goal(tmp_path, capsys):
+    (large,), (small,) = report().results, report().results
+    large.share, large.entries["vllm"].over_ours = 0.896, 1.1996
+    small.limit_rate, small.cold, small.goal = None, False, Goal(seconds=3e-6)
+    small.entries = {"kernelproof": Entry(seconds=3.02e-6)}
+    Report(report().machine, [large, small]).write(tmp_path / "in.json")
+    assert show(tmp_path, "--markdown", tmp_path / "page.md") == 0
+    for text in ((tmp_path / "page.md").read_text(), capsys.readouterr().out):
+        assert all(figure in text for figure in ("0.896", "1.1996", "3.02 us"))
+
+
 def test_a_report_without_ratios_by_round_is_read(tmp_path):
     path = tmp_path / "in.json"
     report().write(path)
@@ -114,8 +125,10 @@ def test_names_stay_text(tmp_path, capsys):
         (lambda text: "[]", "is not a report of kernelproof bench"),
         (lambda text: text.replace('"schema": 1', '"schema": 2'), "has schema 2"),
         (lambda text: text.replace('"entries"', '"others"'), "it has no 'entries'"),
-        (lambda text: text.replace("0.008", "-1"), "-1 is not a time or a rate"),
-        (lambda text: text.replace("0.008", "NaN"), "nan is not a time or a rate"),
+        (lambda text: text.replace("0.008", "-1"), "'seconds' is -1, expected a positive number"),
+        (lambda text: text.replace("0.008", "NaN"), "'seconds' is nan"),
+        (lambda text: text.replace('"pace": null', '"pace": "x"'), "'pace' is 'x'"),
+        (lambda text: json.dumps(json.loads(text) | {"results": []}), "it has no results"),
     ],
 )
 def test_a_damaged_report_is_refused(tmp_path, capsys, damage, said):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelproof.bench.results import Report, Result
-from kernelproof.bench.table import duration, rate
+from kernelproof.bench.table import duration, figure, rate
 from kernelproof.errors import UsageError
 from kernelproof.report.text import printable
 
@@ -38,9 +38,10 @@ def _plain(text: object) -> str:
 
 def _cell(result: Result, pace: float | None) -> str:
     share, lead = result.of_limit(), result.over(result.best_peer)
-    figures = [f"{share:.2f}" if share else "" if result.cold else duration(result.ours.seconds)]
-    figures.append(f"{lead:.{1 + (lead < 3)}f}×" if lead else "")
-    text = ", ".join(filter(None, figures)) or duration(result.ours.seconds)
+    took = duration(result.ours.seconds, result.goal.seconds)
+    figures = [figure(share, 2, result.goal.of_limit) if share else "" if result.cold else took]
+    figures.append(f"{figure(lead, 1 + (lead < 3), result.goal.over_peers)}×" if lead else "")
+    text = ", ".join(filter(None, figures)) or took
     if result.ours.status != "GREEN":
         return _plain(result.ours.status)
     if not result.missed():

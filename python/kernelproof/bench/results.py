@@ -138,6 +138,8 @@ class Report:
                     f"{path} has schema {data['schema']!r}, and this kernelproof reads {SCHEMA}"
                 )
             results = [_result(row) for row in data["results"]]
+            if not results:
+                raise ValueError("it has no results")
             return cls(dict(data["machine"]), results, bool(data.get("partial")))
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from error
@@ -153,18 +155,19 @@ class Report:
             raise UsageError(f"{path} is not a report of kernelproof bench: {cause}") from error
 
 
-def _positive(value: Any) -> float | None:
-    if value is not None and not 1e-30 < value < 1e30:
-        raise ValueError(f"{value!r} is not a time or a rate")
+def _positive(row: dict[str, Any], key: str, is_optional: bool = False) -> float | None:
+    value = row.get(key) if is_optional else row[key]
+    if value is not None and not (isinstance(value, int | float) and 1e-30 < value < 1e30):
+        raise ValueError(f"{key!r} is {value!r}, expected a positive number")
     return value and float(value)
 
 
 def _result(row: dict[str, Any]) -> Result:
     entries = {
         name: Entry(
-            *(str(entry["status"]), str(entry["detail"]), _positive(entry["seconds"])),
+            *(str(entry["status"]), str(entry["detail"]), _positive(entry, "seconds")),
             *(float(entry["spread"]), int(entry["samples"]), dict(entry["counters"])),
-            _positive(entry.get("over_ours")),
+            _positive(entry, "over_ours", is_optional=True),
         )
         for name, entry in row["entries"].items()
     }
@@ -172,9 +175,10 @@ def _result(row: dict[str, Any]) -> Result:
         raise KeyError(OURS)
     return Result(
         *(str(row["name"]), [int(size) for size in row["shape"]], int(row["threads"])),
-        *(int(_positive(row["work"]) or 0), row["limit"] and str(row["limit"])),
+        *(int(_positive(row, "work") or 0), row["limit"] and str(row["limit"])),
         Goal(**{name: float(value) for name, value in row["goal"].items()}),
         entries,
         bool(row["cold"]),
-        *(_positive(row["limit_rate"]), _positive(row.get("share")), _positive(row.get("pace"))),
+        _positive(row, "limit_rate"),
+        *(_positive(row, key, is_optional=True) for key in ("share", "pace")),
     )

@@ -7,32 +7,41 @@ from kernelproof.sim.records import SECTOR_BYTES
 _COUNTERS = ("launches", "instructions", "bank_conflicts")
 
 
-def duration(seconds: float | None) -> str:
+def figure(value: float, digits: int, least: float = 0, most: float = 0) -> str:
+    """With more digits where a miss would otherwise be rounded to its goal."""
+    while value < least <= round(value, digits) or (most and round(value, digits) <= most < value):
+        digits += 1
+    return f"{value:.{digits}f}"
+
+
+def duration(seconds: float | None, goal: float = 0) -> str:
     if seconds is None:
         return "-"
-    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+    if seconds < 1e-3:
+        return f"{figure(seconds * 1e6, 1, most=goal * 1e6)} us"
+    return f"{figure(seconds * 1e3, 2, most=goal * 1e3)} ms"
 
 
 def rate(work_per_second: float, limit: str | None) -> str:
     return f"{work_per_second / 1e9:.1f} {'GFLOP/s' if limit == 'matmul' else 'GB/s'}"
 
 
-def _times(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{ratio:.2f}x"
+def _times(ratio: float | None, goal: float = 0) -> str:
+    return "-" if ratio is None else f"{figure(ratio, 2, goal)}x"
 
 
 def _timed_line(result: Result, pace: float | None) -> dict[str, str]:
     share, ours, missed = result.of_limit(), result.ours, result.missed()
     line = {
         "threads": str(result.threads or "-"),
-        "time": duration(ours.seconds),
+        "time": duration(ours.seconds, result.goal.seconds),
         "spread": f"{ours.spread:.0%}",
         "limit": f"{result.limit} {rate(result.limit_rate, result.limit)}"
         if result.limit_rate
         else "-",
-        "of limit": "-" if share is None else f"{share:.2f}",
+        "of limit": "-" if share is None else figure(share, 2, result.goal.of_limit),
         "best peer": result.marked_peer,
-        "over it": _times(result.over(result.best_peer)),
+        "over it": _times(result.over(result.best_peer), result.goal.over_peers),
     }
     if pace:
         line["pace"] = f"{pace:.2f}"
