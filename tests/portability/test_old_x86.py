@@ -1,11 +1,14 @@
 """The staged files themselves on emulated CPUs: a newer instruction in the wrong place is fatal."""
 
+import os
 import sys
+import sysconfig
 
 import pytest
 
 from kernelproof.prebuilt.find import find_target
-from portability.hosts import program, verify_sample, x86_only
+from needs import need
+from portability.hosts import installed_by_ci, program, verify_sample, x86_only
 from programs import run
 
 pytestmark = x86_only
@@ -15,10 +18,23 @@ def emulated(model):
     return [program("qemu-x86_64"), "-cpu", model, sys.executable]
 
 
+def numpy_for_any_cpu():
+    """A host may tie OpenBLAS to kernels that need AVX2. Debian's numpy has the reference BLAS."""
+    if "OPENBLAS_CORETYPE" not in os.environ:
+        return {}
+    root = installed_by_ci("plain-numpy") / "usr/lib"
+    packages, libraries = root / "python3/dist-packages", root / "x86_64-linux-gnu"
+    fits = any(packages.glob(f"numpy/*/*{sysconfig.get_config_var('EXT_SUFFIX')}"))
+    need(fits, "a numpy without OpenBLAS for this Python, as OPENBLAS_CORETYPE is set")
+    return {
+        "PYTHONPATH": packages,
+        "LD_LIBRARY_PATH": f"{libraries}/blas:{libraries}/lapack:{libraries}",
+    }
+
+
 def test_the_baseline_runs_without_avx():
-    ran = verify_sample(
-        emulated("Nehalem"), find_target("cpu").path, 12, 4096, KERNELPROOF_CPU_ISA=None
-    )
+    variables = {"KERNELPROOF_CPU_ISA": None, **numpy_for_any_cpu()}
+    ran = verify_sample(emulated("Nehalem"), find_target("cpu").path, 12, 4096, **variables)
     assert ran == ("x86_64", "baseline")
 
 
