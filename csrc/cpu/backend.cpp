@@ -78,12 +78,11 @@ int active_isa() {
   return chosen;
 }
 
-// Rows a multiple of 4 KiB apart share a set of L1. Zen 5's 12 ways hold them, and Zen 4's 8 do
-// not. No other maker's cores have been timed.
-bool l1_holds_many_rows() {
+// Zen 5's L1 has 12 ways, and Zen 4's has 8. No other maker's cores have been timed.
+bool is_like_zen5() {
 #if defined(__x86_64__) && defined(_SC_LEVEL1_DCACHE_ASSOC)
-  static const bool holds = __builtin_cpu_is("amd") && sysconf(_SC_LEVEL1_DCACHE_ASSOC) >= 12;
-  return holds;
+  static const bool is_like = __builtin_cpu_is("amd") && sysconf(_SC_LEVEL1_DCACHE_ASSOC) >= 12;
+  return is_like;
 #else
   return false;
 #endif

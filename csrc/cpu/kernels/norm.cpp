@@ -10,7 +10,6 @@
 namespace kp::cpu::KP_ISA {
 namespace {
 
-constexpr int64_t kPrefetchBytes = 5120;
 constexpr int64_t kLeastRowsToWiden = 8, kMostWidened = 8192;
 
 // 1 / sqrt(mean(x²) + eps), where block(i, span) gives the row x.
@@ -61,8 +60,9 @@ struct Scaling {
 constexpr auto kNoFetch = [](int64_t) {};
 
 // One loop scales a row and sums the squares of the next, so that memory never rests.
-template <typename T, typename Weight>
+template <typename T, bool kIsZen5, typename Weight>
 void norm_rows(const RmsNormParams& p, const Weight* weight, int64_t begin, int64_t end) {
+  constexpr int64_t kPrefetchBytes = kIsZen5 ? 5120 : 3072;
   const int64_t width = p.width, row_bytes = width * sizeof(T);
   const Output output(p.output.data == p.input.data ? 0 : p.rows * row_bytes);
   const T* x = p.input.at<T>(begin);
@@ -86,47 +86,70 @@ void norm_rows(const RmsNormParams& p, const Weight* weight, int64_t begin, int6
   for_blocks<T>(width, kNoFetch, Scaling<T, Weight, false>{out, x, weight, scale});
 }
 
-// Here one loop for both passes is slower.
-template <typename T, typename Weight>
+template <typename T>
+struct RowPair {
+  T *x, *residual;
+
+  // A line of each row for every two that a pass reads, from element `first` on.
+  KP_INLINE void fetch_half(int64_t first, int64_t i) const {
+    prefetch<kL2>(x + first + (i >> 1));
+    prefetch<kL2>(residual + first + (i >> 1));
+  }
+};
+
+// Here one loop for both passes is slower. Each pass prefetches, so that memory never rests: on
+// Zen 5 one of the next two rows, and elsewhere half of both, since two streams come faster there.
+template <typename T, bool kIsZen5, typename Weight>
 void norm_rows(const FusedAddRmsNormParams& p, const Weight* weight, int64_t begin, int64_t end) {
   const int64_t width = p.width;
   const RowAhead ahead(2 * width * sizeof(T), end);
+  const auto pair_at = [&p](int64_t row) {
+    return RowPair<T>{p.input.at<T>(row), p.residual.at<T>(row)};
+  };
+  RowPair<T> half_fetched = pair_at(begin);
   for (int64_t row = begin; row < end; ++row) {
-    T *x = p.input.at<T>(row), *residual = p.residual.at<T>(row);
-    const T *next_x = p.input.at<T>(ahead(row)), *next_residual = p.residual.at<T>(ahead(row));
-
-    // Each pass fetches one of the next two rows, so that memory never rests.
-    const auto fetch = [](const T* next) { return [next](int64_t i) { prefetch<kL2>(next + i); }; };
-    const float scale =
-        inverse_rms<T>(width, p.eps, fetch(next_x), [&](int64_t i, auto span) KP_INLINE_LAMBDA {
-          store(residual + i, load(x + i, span) + load(residual + i, span), span);
-          return load(residual + i, span);
+    const RowPair<T> now = pair_at(row), next = pair_at(ahead(row));
+    const auto fetch_while_adding = [=](int64_t i) {
+      kIsZen5 ? prefetch<kL2>(next.x + i) : half_fetched.fetch_half(width / 2, i);
+    };
+    const auto fetch_while_scaling = [=](int64_t i) {
+      kIsZen5 ? prefetch<kL2>(next.residual + i) : next.fetch_half(0, i);
+    };
+    const float scale = inverse_rms<T>(
+        width, p.eps, fetch_while_adding, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
+          store(now.residual + i, load(now.x + i, span) + load(now.residual + i, span), span);
+          return load(now.residual + i, span);
         });
-    for_blocks<T>(width, fetch(next_residual),
-                  Scaling<T, Weight, false>{x, residual, weight, scale});
+    for_blocks<T>(width, fetch_while_scaling,
+                  Scaling<T, Weight, false>{now.x, now.residual, weight, scale});
+    half_fetched = next;
   }
 }
 
 // Many rows share one widening of the weights.
-template <typename T, typename Params>
+template <typename T, bool kIsZen5, typename Params>
 void norm_range(const Params& p, int64_t begin, int64_t end) {
   const T* weight = static_cast<const T*>(p.weight);
   if constexpr (sizeof(T) == 2) {
     if (end - begin >= kLeastRowsToWiden && p.width <= kMostWidened) {
       alignas(64) float wide[kMostWidened];  // in whole blocks, in the order that T loads in
       for_blocks(p.width, [&](int64_t i, auto span) { store(wide + i, load(weight + i, span)); });
-      return norm_rows<T>(p, wide, begin, end);
+      return norm_rows<T, kIsZen5>(p, wide, begin, end);
     }
   }
-  norm_rows<T>(p, weight, begin, end);
+  norm_rows<T, kIsZen5>(p, weight, begin, end);
 }
 
 template <typename Params>
 void norm(const Params& p, int arrays_moved) {
-  parallel_ranges(
-      p.rows, arrays_moved * p.width * size_of(p.dtype), [&](int64_t begin, int64_t end) {
-        with_type(p.dtype, [&](auto type) { norm_range<decltype(type)>(p, begin, end); });
-      });
+  parallel_ranges(p.rows, arrays_moved * p.width * size_of(p.dtype),
+                  [&](int64_t begin, int64_t end) {
+                    with_type(p.dtype, [&](auto type) {
+                      with_tuning([&](auto is_zen5) {
+                        norm_range<decltype(type), decltype(is_zen5)::value>(p, begin, end);
+                      });
+                    });
+                  });
 }
 
 }  // namespace

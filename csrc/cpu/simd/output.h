@@ -40,16 +40,24 @@ constexpr int64_t kPageBytes = 4096;  // the smallest
 // Where a prefetch puts its line. L2 suits a kernel whose L1 is full of a table or of weights.
 enum Cache { kL1 = 3, kL2 = 2 };
 
-// Calls work(cache), with the cache for many rows at once as a type. Every core that prefers L1 has
-// AVX-512. The tests' avx2x16 always takes L1, so that any host tries that case.
+// Calls work(is_like_zen5()), with the answer as a type. Every such core has AVX-512. The tests'
+// avx2x16 always takes that way, so that any host tries it.
+template <typename Work>
+KP_INLINE void with_tuning(const Work& work) {
+#ifdef __AVX512F__
+  is_like_zen5() ? work(std::true_type{}) : work(std::false_type{});
+#else
+  work(std::bool_constant<kLanes == 16>{});
+#endif
+}
+
+// Calls work(cache), with the cache for many rows at once as a type. Rows a multiple of 4 KiB apart
+// share a set of L1, and only Zen 5's has the ways to hold them.
 template <typename Work>
 KP_INLINE void with_cache_for_rows(const Work& work) {
-#ifdef __AVX512F__
-  if (l1_holds_many_rows()) return work(std::integral_constant<Cache, kL1>{});
-  work(std::integral_constant<Cache, kL2>{});
-#else
-  work(std::integral_constant<Cache, kLanes == 16 ? kL1 : kL2>{});
-#endif
+  with_tuning([&](auto is_zen5) KP_INLINE_LAMBDA {
+    work(std::integral_constant<Cache, decltype(is_zen5)::value ? kL1 : kL2>{});
+  });
 }
 
 // Hardware prefetchers stop at each page, and rest while a kernel computes. Any address is safe.
