@@ -15,7 +15,7 @@ namespace kp::cpu {
 // The position in that list of KERNELPROOF_CPU_ISA, or else of the best set for this host.
 int active_isa();
 
-// Whether to prefetch as suits Zen 5. The other way suits Zen 3 and Zen 4. No result depends on it.
+// Whether to prefetch as suits Zen 5, or as suits older cores. No result depends on it.
 bool is_like_zen5();
 
 }  // namespace kp::cpu

@@ -98,7 +98,7 @@ struct RowPair {
 };
 
 // Here one loop for both passes is slower. Each pass prefetches, so that memory never rests: on
-// Zen 5 one of the next two rows, and elsewhere half of both, since two streams come faster there.
+// Zen 5 one of the next two rows, and elsewhere half of both: Zen 3 reads two streams faster.
 template <typename T, bool kIsZen5, typename Weight>
 void norm_rows(const FusedAddRmsNormParams& p, const Weight* weight, int64_t begin, int64_t end) {
   const int64_t width = p.width;
