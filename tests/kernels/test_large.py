@@ -1,13 +1,10 @@
 """Outputs past 16 MiB, which take streaming stores, and what a large call allocates."""
 
-import ctypes
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from kernelproof.dtypes import BF16, FLOATS
+from resident import with_growth
 
 from .calls import Shifted
 
@@ -79,17 +76,9 @@ def test_a_large_block_copy(each_isa, numel):
         assert np.array_equal(caches, expected), ops.variant
 
 
-def kilobytes(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-
 def growth_during(function):
     """The most that the resident memory grew, less what the function returned."""
-    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # or memory that was freed would hide it
-    Path("/proc/self/clear_refs").write_text("5")
-    before = kilobytes("VmRSS")
-    returned = function()
-    growth = (kilobytes("VmHWM") - before) << 10
+    returned, growth = with_growth(function)
     return growth - sum(array.nbytes for array in returned if isinstance(array, np.ndarray))
 
 

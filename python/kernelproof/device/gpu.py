@@ -12,7 +12,9 @@ import numpy as np
 from kernelproof.device.array import ElementType, ExchangingArray, GpuArray, calling_from
 from kernelproof.device.base import Allocation, Device, UnsupportedError
 from kernelproof.device.dlpack import DEVICE_TYPES
+from kernelproof.device.host import strided_view
 from kernelproof.device.runtime import OUT_OF_MEMORY, TO_DEVICE, TO_HOST, GpuError, Runtime
+from kernelproof.device.spans import axes_of, merged, scratch_for_spans, spans_of
 from kernelproof.dtypes import Array, DType
 from kernelproof.sim.records import Launch
 
@@ -115,14 +117,15 @@ class Gpu(Device):
             raise TypeError(f"a {type(array).__name__}, expected an array on the arguments' device")
         size, bits = array.element.itemsize, np.empty(array.shape, array.element.raw)
         if bits.size:
-            reaches = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
-            below = -sum(reach for reach in reaches if reach < 0)
-            span = np.empty(sum(map(abs, reaches)) + 1, bits.dtype)
+            spans = merged(spans_of(array.address, axes_of(array.shape, array.strides, size), size))
+            lowest = spans[0][0]
+            mirror = scratch_for_spans(spans[-1][1] - lowest)
             with self.runtime.on_device(self.index):
-                start = array.address - below * size
-                self.runtime.copy(span.ctypes.data, start, span.nbytes, TO_HOST, self.stream)
-            steps = [step * size for step in array.strides]
-            bits[...] = np.ndarray(array.shape, bits.dtype, span.data, below * size, steps)
+                for start, end in spans:
+                    to = mirror.ctypes.data + start - lowest
+                    self.runtime.copy(to, start, end - start, TO_HOST, self.stream)
+            first = array.address - lowest
+            bits[...] = strided_view(mirror, first, bits.dtype, array.shape, array.strides)
         return array.element, bits
 
     def dtype_argument(self, dtype: DType) -> ElementType:

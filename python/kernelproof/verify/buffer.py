@@ -7,49 +7,18 @@ from typing import Any
 import numpy as np
 
 from kernelproof.device.base import Device
-from kernelproof.device.host import lazy_bytes, strided_view
+from kernelproof.device.host import strided_view
+from kernelproof.device.spans import Axis, Span, axes_of, merged, scratch_for_spans, spans_of
 from kernelproof.dtypes import Array
 from kernelproof.specs.operand import Operand, Role
 
 _LEAST_GUARD, _MOST_GUARD = 4 << 10, 256 << 10
 _ALIGNMENT = 256
 _PIECE = 4 << 20
-_FAR = 16 << 20  # a gap this wide is guarded only at its ends
-
-Span = tuple[int, int]
 
 
-def _axes(operand: Operand) -> list[tuple[int, int]]:
-    """Each axis's stride in bytes and its size, the widest first."""
-    strides = (step * operand.dtype.itemsize for step in operand.steps)
-    axes = [axis for axis in zip(strides, operand.shape, strict=True) if axis[1] > 1]
-    return sorted(axes, key=lambda axis: -abs(axis[0]))
-
-
-def _spans(start: int, axes: list[tuple[int, int]], itemsize: int) -> Iterator[Span]:
-    """Byte ranges that cover a view, leaving out its far gaps."""
-    reaches = [stride * (size - 1) for stride, size in axes]
-    if axes and abs(axes[0][0]) - sum(map(abs, reaches[1:])) > _FAR:
-        for index in range(axes[0][1]):
-            yield from _spans(start + index * axes[0][0], axes[1:], itemsize)
-    else:
-        below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
-        yield start + below, start + above + itemsize
-
-
-def _scratch(size: int) -> Array:
-    """Only its windows are ever used. Fresh pages would take longer than a small case's call."""
-    return np.empty(size, np.uint8) if size < _FAR else lazy_bytes(size)
-
-
-def _merged(spans: list[Span]) -> list[Span]:
-    merged: list[Span] = []
-    for start, end in sorted(spans):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(merged[-1][1], end))
-        else:
-            merged.append((start, end))
-    return merged
+def _axes(operand: Operand) -> list[Axis]:
+    return axes_of(operand.shape, operand.steps, operand.dtype.itemsize)
 
 
 @dataclass
@@ -67,15 +36,15 @@ class Buffer:
         guard = min(max([_LEAST_GUARD, *strides]), _MOST_GUARD)
         self.guard = -(-guard // _ALIGNMENT) * _ALIGNMENT
 
-        self.spans = _merged([span for o in operands.values() for span in self._spans_of(o)])
-        self.windows = _merged(
+        self.spans = merged([span for o in operands.values() for span in self._spans_of(o)])
+        self.windows = merged(
             [
                 ((start - self.guard) // 8 * 8, (end + self.guard) // 8 * 8)
                 for start, end in self.spans
             ]
         )
         self.size = self.windows[-1][1]
-        self.before = _scratch(self.size)
+        self.before = scratch_for_spans(self.size)
         self.allocation = device.allocate(self.size)
         if all(operand.bits.size for operand in operands.values()):
             self.allocation.forbid(0, self.spans[0][0])
@@ -85,7 +54,7 @@ class Buffer:
         return self.guard + operand.offset * operand.dtype.itemsize
 
     def _spans_of(self, operand: Operand) -> Iterator[Span]:
-        return _spans(self._start(operand), _axes(operand), operand.dtype.itemsize)
+        return spans_of(self._start(operand), _axes(operand), operand.dtype.itemsize)
 
     def _view(self, memory: Array, operand: Operand) -> Array:
         return strided_view(
@@ -127,7 +96,7 @@ class Buffer:
     def inspect(self) -> Aftermath:
         if all(o.role is Role.READ for o in self.operands.values()) and self._is_unchanged():
             return Aftermath({}, "")
-        after = _scratch(self.size)
+        after = scratch_for_spans(self.size)
         for start, end in self.windows:
             self.allocation.read(start, after[start:end])
 
