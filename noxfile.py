@@ -70,8 +70,8 @@ def _program(name: str) -> str:
     return shutil.which(name, path=ENVIRONMENT["PATH"]) or name
 
 
-def _python(session: nox.Session, *arguments: str) -> None:
-    session.run(sys.executable, *arguments, env=ENVIRONMENT, external=True)
+def _python(session: nox.Session, *arguments: str, **variables: str) -> None:
+    session.run(sys.executable, *arguments, env=ENVIRONMENT | variables, external=True)
 
 
 def _kernelproof(session: nox.Session, *arguments: str) -> None:
@@ -166,4 +166,6 @@ def tests(session: nox.Session) -> None:
     # A file's tests share its builds. Left to itself, xdist would start last the files with the
     # fewest tests, which take the longest.
     spread = ["-n", "auto", "--maxprocesses=8", "--dist=loadfile", "--no-loadscope-reorder"]
-    _python(session, "-m", "pytest", *(session.posargs or [*spread, "--durations=20"]))
+    # The workers share the cores, so one's idle threads must not spin.
+    no_spin = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
+    _python(session, "-m", "pytest", *(session.posargs or [*spread, "--durations=20"]), **no_spin)
