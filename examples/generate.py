@@ -28,7 +28,13 @@ def folder_of(model: str) -> Path:
         if not (Path(model) / "config.json").is_file():
             raise SystemExit(f"{model} is not a model's folder: it has no config.json")
         return Path(model)
-    return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+    try:
+        return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+    except (OSError, ValueError) as error:  # the hub's failures, and a name that it cannot have
+        raise SystemExit(
+            f"{model} is not a folder, and cannot be downloaded: {error}\n"
+            "Give --model a folder that holds the model."
+        ) from None
 
 
 def encode(tokenizer: Any, prompt: str) -> list[int]:
