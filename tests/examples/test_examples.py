@@ -1,4 +1,4 @@
-"""The examples, on the real SmolLM2 and against transformers."""
+"""The examples, against transformers, on SmolLM2 and on a stand-in of its shape."""
 
 import pytest
 
@@ -7,16 +7,31 @@ from needs import need
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
+smollm2 = pytest.importorskip("smollm2")
 
 
-@pytest.fixture(scope="module")
-def folder():
+@pytest.fixture(scope="module", params=smollm2.SOURCES)
+def folder(request, tmp_path_factory):
+    return smollm2.folder_from(request.param, tmp_path_factory)
+
+
+def test_the_default_model_is_downloaded_by_name(monkeypatch, tmp_path):
     import generate
 
-    try:
-        return generate.folder_of(generate.MODEL)
-    except OSError as error:
-        pytest.skip(f"the model cannot be downloaded: {error}")
+    hub = {smollm2.NAME: str(tmp_path)}
+    monkeypatch.setattr(generate, "snapshot_download", lambda name, allow_patterns: hub[name])
+    assert generate.folder_of(generate.MODEL) == tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("an/absent-model", "outgoing traffic"), ("./no/such/folder", "Repo id")]
+)
+def test_a_failed_download_is_explained(monkeypatch, name, cause):
+    from generate import folder_of
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(SystemExit, match=f"(?s){name} is not a folder.*{cause}.*--model"):
+        folder_of(name)
 
 
 def test_a_folder_without_a_model_is_named(tmp_path):
@@ -41,14 +56,28 @@ def test_a_batch_gives_transformers_greedy_tokens(folder):
     batch = tokenizer.pad({"input_ids": prompts}, return_tensors="pt")
     theirs = model.generate(**batch, max_new_tokens=count, do_sample=False)[:, -count:]
     assert ours.tolist() == theirs.tolist()
+    assert len(theirs.unique()) > count  # a model stuck on a token would agree with anything
+
+
+def test_smollm2_knows_the_capital_of_france(tmp_path_factory, capsys):
+    import generate
+
+    smollm2.folder_from("downloaded", tmp_path_factory)  # skips where the hub lacks it
+    generate.main(["What is the capital of France?", "--tokens", "9"])
+    assert "\nThe capital of France is Paris.\n" in capsys.readouterr().out
 
 
 def test_the_commands_run(folder, capsys):
     import generate
     import long_context
 
-    generate.main(["What is the capital of France?", "--model", str(folder), "--tokens", "9"])
-    assert "\nThe capital of France is Paris.\n" in capsys.readouterr().out
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    question = "What is the capital of France?"
+    prompt = torch.tensor([generate.encode(tokenizer, question)])
+    answer = model.generate(prompt, max_new_tokens=5, do_sample=False)[0, prompt.shape[1] :]
+    generate.main([question, "--model", str(folder), "--tokens", "5"])
+    assert capsys.readouterr().out == f"> {question}\n{tokenizer.decode(answer)}\n\n"
     assert long_context.main(["--model", str(folder), "--context", "95", "--tokens", "3"]) == 0
     assert "95 tokens of context" in capsys.readouterr().out
 

@@ -2,14 +2,13 @@
 
 import shutil
 
-import huggingface_hub
 import numpy as np
 import pytest
 import torch
 import transformers
 
+import smollm2
 from kernelproof.pad.proof.engine import TOKENS, Engine
-from needs import need
 from pad.checkpoints import edit_json, sample
 
 TINY = {
@@ -86,14 +85,9 @@ def test_llamas_limit_is_real(tmp_path):
         transformers.AutoConfig.from_pretrained(folder)
 
 
-def test_smollm2(tmp_path, pad, refusal):
-    try:
-        snapshot = huggingface_hub.snapshot_download(
-            "HuggingFaceTB/SmolLM2-135M-Instruct",
-            allow_patterns=["*.json", "*.txt", "*.safetensors"],
-        )
-    except OSError as error:
-        need(False, f"SmolLM2 ({error})")
+@pytest.mark.parametrize("source", smollm2.SOURCES)
+def test_smollm2(source, tmp_path_factory, tmp_path, pad, refusal):
+    snapshot = smollm2.folder_from(source, tmp_path_factory)
 
     def tokens(folder):
         return transformers.AutoTokenizer.from_pretrained(folder).encode("Zero heads add nothing.")
