@@ -3,46 +3,20 @@
 import importlib.machinery
 import importlib.util
 import os
-import secrets
-import shutil
 import sys
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
+from kernelproof.access import keep_access
 from kernelproof.errors import UsageError
+from kernelproof.partial import flush_names, flush_to_disk, hidden_beside
 
 _USERS_MODULE = "_kernelproof_file_"
 
 
 def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))  # unlike Path.resolve, it tolerates a loop of links
-
-
-@contextmanager
-def hidden_beside(path: Path) -> Iterator[tuple[Path, Path]]:
-    """An unused name on `path`'s file system, and the place that `path` leads to.
-
-    Whatever has the name at the end is removed.
-    """
-    place = real_path(path)
-    place.parent.mkdir(parents=True, exist_ok=True)
-    partial = place.with_name(f".{place.name[:40]}.partial-{secrets.token_hex(4)}")
-    try:
-        yield partial, place
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-        with suppress(OSError):
-            partial.unlink()
-
-
-def flush_to_disk(path: Path) -> None:
-    """Before a rename, so that a power cut cannot leave the final name on empty files."""
-    for file in filter(Path.is_file, [path, *path.rglob("*")]):
-        with file.open("rb") as opened:
-            os.fsync(opened.fileno())
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
@@ -53,10 +27,10 @@ def write_whole(path: Path, content: str | bytes) -> None:
             return
         with hidden_beside(path) as (partial, place):
             partial.write_bytes(data)
+            keep_access(place, partial)
             flush_to_disk(partial)
-            with suppress(OSError):  # a new file, or a file system without modes
-                shutil.copymode(place, partial)
             partial.replace(place)
+            flush_names(place.parent)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
 

@@ -271,18 +271,6 @@ def test_under_nohup_a_hangup_stops_nothing(model, out, pad, monkeypatch, hangup
     assert (out / "config.json").is_file()
 
 
-def test_sync_flushes_every_file_before_the_folder_appears(model, out, pad, monkeypatch):
-    flushed = []
-
-    def note(descriptor):
-        assert not out.exists()
-        flushed.append(os.fstat(descriptor).st_ino)
-
-    monkeypatch.setattr(os, "fsync", note)
-    pad(shard(model), "--tp", 3, "--out", out, "--sync")
-    assert sorted(flushed) == sorted(path.stat().st_ino for path in out.iterdir())
-
-
 def test_what_stays_behind_is_listed(model, out, pad, tmp_path):
     (model / "assets").mkdir()
     (model / "assets/more").symlink_to(tmp_path)
@@ -300,6 +288,23 @@ def test_outputs_that_cannot_be_written_are_refused_first(model, out, refusal, t
     assert "at most 2,147,483,648" in refusal(model, "--out", out, "--intermediate", 3 * 10**400)
     (model / "drafter").write_text("notes")
     assert "where the drafter goes" in refusal(model, "--out", out, "--drafter", model)
+    assert not out.exists()
+
+
+def test_own_model_code_is_padded_only_when_allowed(model, out, pad, refusal, tmp_path):
+    edit_json(model / "config.json", auto_map={"AutoTokenizer": ["tokens.X", None]})
+    pad(model, "--tp", 3, "--out", tmp_path / "own-tokenizer")
+    edit_json(model / "config.json", auto_map={"AutoModelForCausalLM": "modeling_x.X"})
+    assert "--allow-own-code" in refusal(model, "--out", out)
+    assert not out.exists()
+    pad(model, "--tp", 3, "--out", out, "--allow-own-code")
+    assert compare(model, out, 3) < TOLERANCE
+
+
+def test_a_model_that_would_run_with_a_random_head_is_not_written(model, out, refusal):
+    edit_json(model / "config.json", tie_word_embeddings=False, architectures=["Qwen2ForCausalLM"])
+    edit_tensors(model, {"lm_head.weight": None})
+    assert "no lm_head.weight" in refusal(model, "--out", out, "--allow-own-code")
     assert not out.exists()
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from disk import inodes, mode, umask, watch_flushes
 from kernelproof.builder import stage as staging
 from kernelproof.builder.stage import stage
 from kernelproof.errors import BuildError
@@ -107,3 +108,37 @@ def test_a_link_to_a_target_stays_a_link(wheel, folder, tmp_path):
     stage(wheel("new"), folder)
     assert folder.is_symlink()
     assert_holds(real, "new")
+
+
+def test_files_and_folder_are_flushed_before_the_swap_and_the_parent_after(
+    wheel, folder, monkeypatch
+):
+    stage(wheel("old"), folder)
+    before, after = watch_flushes(monkeypatch, (folder / "new").exists)
+    stage(wheel("new"), folder)
+    assert inodes(folder, *folder.iterdir()) <= before
+    assert inodes(folder.parent) <= after
+
+
+def test_a_private_folder_stays_private(wheel, folder):
+    with umask(0o022):
+        stage(wheel("old"), folder)
+        folder.chmod(0o700)
+        stage(wheel("new"), folder)
+    assert mode(folder) == 0o700
+
+
+def test_ctrl_c_between_two_renames_leaves_the_last_good_folder(wheel, folder, monkeypatch):
+    stage(wheel("old"), folder)
+    rename = Path.rename
+
+    def interrupt(source, destination):
+        if (source / "new").exists():
+            raise KeyboardInterrupt
+        return rename(source, destination)
+
+    monkeypatch.setattr(staging, "_exchange", lambda *_: False)
+    monkeypatch.setattr(Path, "rename", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        stage(wheel("new"), folder)
+    assert_holds(folder, "old")

@@ -5,8 +5,9 @@ import os
 import zipfile
 from pathlib import Path, PurePosixPath
 
+from kernelproof.access import keep_access
 from kernelproof.errors import BuildError
-from kernelproof.files import flush_to_disk, hidden_beside
+from kernelproof.partial import flush_names, flush_to_disk, hidden_beside
 from kernelproof.prebuilt.manifest import FILE_NAME
 from kernelproof.prebuilt.target import Target
 
@@ -20,8 +21,10 @@ def stage(wheel: Path, folder: Path) -> None:
         _extract(wheel, inside, fresh)
         Target.at(fresh).check_files()
         _check_replaceable(place, fresh)
+        keep_access(place, fresh)
         flush_to_disk(fresh)
         _swap_in(fresh, place)
+        flush_names(place.parent)
 
 
 def _check_replaceable(folder: Path, fresh: Path) -> None:
@@ -45,19 +48,18 @@ def _extract(wheel: Path, inside: PurePosixPath, folder: Path) -> None:
 
 
 def _swap_in(fresh: Path, folder: Path) -> None:
-    """Leaves the old folder, if there was one, at `fresh`."""
+    """Leaves the old folder, if there was one, at `fresh` or beside it."""
     if not folder.exists():
         fresh.rename(folder)
     elif not _exchange(fresh, folder):
         # Some network file systems cannot exchange, so the folder is absent for an instant.
         aside = fresh.with_name(f"{fresh.name}.old")
-        folder.rename(aside)
         try:
+            folder.rename(aside)
             fresh.rename(folder)
-        except OSError:
-            aside.rename(folder)
-            raise
-        aside.rename(fresh)
+        finally:
+            if not folder.exists():
+                aside.rename(folder)
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -9,6 +9,7 @@ from kernelproof.cli._arguments import path
 from kernelproof.cli._signals import interrupted_once
 from kernelproof.errors import UsageError
 from kernelproof.files import check_writable, real_path, write_whole
+from kernelproof.partial import clear_abandoned
 from kernelproof.report.text import printable
 
 
@@ -17,7 +18,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", nargs="?", type=path, metavar="MODEL_DIR", help="the folder with config.json")
     add("--tp", type=int, metavar="N", help="the number of ranks")
     add("--out", type=path, metavar="DIR", help="write the padded checkpoint to this new folder")
-    add("--sync", action="store_true", help="wait for the disk before --out takes its name")
+    add(
+        "--sync",
+        action=argparse.BooleanOptionalAction,
+        help="whether --out waits for the disk before it takes its name. It does by default",
+    )
+    add(
+        "--allow-own-code",
+        action="store_true",
+        help="write --out though config.json names model code of its own in auto_map",
+    )
     add("--json", type=path, metavar="F", help="save the plan")
     add(
         "--drafter",
@@ -38,22 +48,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.self_check:
-        if any(
-            [args.model, args.out, args.json, args.drafter, args.keep_group_size, args.sync]
-        ) or (args.intermediate is not None):
+        values = (args.model, args.out, args.json, args.drafter, args.intermediate, args.sync)
+        if args.keep_group_size or args.allow_own_code or any(v is not None for v in values):
             raise UsageError("--self-check takes only --tp: name checkpoints in SNAP and DRAFTER")
         return _self_check(args.tp)
     if args.model is None or args.tp is None:
         raise UsageError("give MODEL_DIR and --tp N, or --self-check")
-    if args.sync and not args.out:
-        raise UsageError("--sync concerns what --out writes: give both")
+    if args.sync is not None and not args.out:
+        flag = "--sync" if args.sync else "--no-sync"
+        raise UsageError(f"{flag} concerns what --out writes: give both")
     _pad(args)
     return 0
 
 
 def _pad(args: argparse.Namespace) -> None:
     # Imported here, so that `kernelproof --help` works without numpy, ml_dtypes and rich.
-    from kernelproof.pad import destination, display
+    from kernelproof.pad import advice, destination, display
     from kernelproof.pad.files import dump_json
     from kernelproof.pad.plan import make_job
     from kernelproof.pad.record import job_record
@@ -73,10 +83,13 @@ def _pad(args: argparse.Namespace) -> None:
     if args.out and job.needs_padding:
         from kernelproof.pad.writer import DRAFTER_FOLDER, write_job
 
+        advice.refuse_unproven(job, args.allow_own_code)
+        for other in clear_abandoned(real_path(args.out).parent):
+            print(printable(f"Left alone, as another run may be writing it: {other}"))
         with interrupted_once():
-            left_out = write_job(job, args.out, display.progress, args.sync)
-        for file in left_out:
-            print(printable(f"Left out, as it may hold or describe unpadded weights: {file}"))
+            left_out = write_job(job, args.out, display.progress, args.sync is not False)
+        for file, reason in left_out.items():
+            print(printable(f"Left out, as {reason}: {file}"))
         print(f"Wrote {args.out}" + (f" and {args.out / DRAFTER_FOLDER}" if job.drafter else ""))
     elif args.out:
         print(f"Nothing was written to {args.out}: serve {args.model} as it is.")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from fractions import Fraction
 
+from kernelproof.errors import UsageError
 from kernelproof.pad.geometry import Axis, round_up
 from kernelproof.pad.model import MARKER
 from kernelproof.pad.plan import Job, Plan
@@ -17,6 +18,13 @@ def warnings(job: Job, plan: Plan) -> list[str]:
     if plan is job.drafter:
         found += _shared_kv_heads(job.model, plan)
     return found
+
+
+def refuse_unproven(job: Job, allow_own_code: bool) -> None:
+    """These checkpoints could load without a complaint, and compute something else."""
+    for plan in job.plans:
+        for cause in (*_absent_head(plan), *(() if allow_own_code else _own_code(plan))):
+            raise UsageError(f"{plan.checkpoint.folder}: {cause}")
 
 
 def _head_dim(plan: Plan) -> Iterator[str]:
@@ -64,21 +72,30 @@ def _vision_tower(plan: Plan) -> Iterator[str]:
 
 
 def _own_code(plan: Plan) -> Iterator[str]:
-    if plan.growths and plan.checkpoint.config.get("auto_map"):
+    named = plan.checkpoint.config.get("auto_map")
+    only_for_inputs = isinstance(named, dict) and all(
+        name.endswith(("Tokenizer", "Processor", "FeatureExtractor")) for name in named
+    )
+    if plan.growths and named and not only_for_inputs:
         yield (
-            f"config.json names its own code in auto_map. The plan follows the stock "
-            f"{plan.model.family.name}, so check that this code reads head_dim."
+            "config.json names its own code in auto_map, and padding is proven only for the stock "
+            f"{plan.model.family.name}. If that code reads head_dim and derives nothing else from "
+            "the head counts or the MLP width, or your engine does not run it, --out writes the "
+            "checkpoint with --allow-own-code."
         )
 
 
 def _absent_head(plan: Plan) -> Iterator[str]:
     config = plan.checkpoint.config
-    generates = any("For" in name for name in config.get("architectures") or [])
+    names = config.get("architectures") or []
+    generates = any(name.endswith(("ForCausalLM", "ForConditionalGeneration")) for name in names)
     untied = config.get("tie_word_embeddings") is False
-    if generates and untied and "lm_head.weight" not in plan.checkpoint.tensors:
+    expected = generates and untied and plan.model.family.has_vocabulary  # a drafter borrows one
+    if expected and "lm_head.weight" not in plan.checkpoint.tensors:
         yield (
             "tie_word_embeddings is false, and there is no lm_head.weight. An engine will refuse "
-            "this checkpoint, or run it with a random head, padded or not."
+            "this checkpoint, or run it with a random head, so --out does not write it. Get the "
+            "missing tensor."
         )
 
 

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kernelproof.errors import UsageError
-from kernelproof.files import flush_to_disk, hidden_beside, real_path
+from kernelproof.files import real_path
+from kernelproof.partial import clear_abandoned, flush_names, flush_to_disk, hidden_beside
 
 
 def is_inside(path: Path, folder: Path) -> bool:
@@ -27,11 +28,12 @@ def check_new(path: Path) -> None:
 
 
 @contextmanager
-def new_folder(path: Path, size: int, sync: bool = False) -> Iterator[Path]:
+def new_folder(path: Path, size: int, sync: bool) -> Iterator[Path]:
     """A folder to fill with `size` bytes. It takes its name on success, and vanishes otherwise."""
     check_new(path)
     try:
         nearest = next(parent for parent in path.absolute().parents if parent.exists())
+        clear_abandoned(real_path(path).parent)  # first, as it may hold the room that this needs
         if (free := shutil.disk_usage(nearest).free) < size:
             raise UsageError(
                 f"not enough disk space for {path}: it needs {size:,} bytes, and {free:,} are free"
@@ -43,5 +45,7 @@ def new_folder(path: Path, size: int, sync: bool = False) -> Iterator[Path]:
                 flush_to_disk(partial)
             check_new(place)
             partial.rename(place)
+            if sync:
+                flush_names(place.parent)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error}") from error

@@ -1,5 +1,6 @@
 """Pick the files that travel with the weights: the tokenizer, templates, licence and the like."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,24 +16,44 @@ _UNPADDED = (
 
 @dataclass(frozen=True)
 class SideFiles:
-    copied: list[Path]  # both within the checkpoint's folder
-    left_out: list[Path]
+    copied: list[Path]  # relative to the checkpoint's folder
+    left_out: dict[Path, str]  # each with the reason
 
 
 def side_files(checkpoint: Checkpoint) -> SideFiles:
     folder = checkpoint.folder
-    rewritten = {Path(name).parts[0] for name in (CONFIG, INDEX, *checkpoint.shards)}
-    copied, left_out = [], []
-    for entry in sorted(folder.iterdir()):
-        if entry.name in rewritten or entry.name.startswith("."):
-            continue
-        inside = sorted(entry.rglob("*")) if entry.is_dir() else [entry]
-        files = [path for path in inside if path.is_symlink() or not path.is_dir()]
+    rewritten = {folder / name for name in (CONFIG, INDEX, *checkpoint.shards)}
+    with_shards = {parent for path in rewritten for parent in path.parents}
+    found = SideFiles([], {})
+
+    def sort_out(entry: Path) -> None:
+        if entry in with_shards:
+            for each in sorted(set(entry.iterdir()) - rewritten):
+                sort_out(each)
+            return
+        hidden = [path for path in _leaves(entry) if _is_hidden(path)]
+        files = [path for path in _leaves(entry) if not _is_hidden(path)]
         # A link to a folder could lead anywhere, even back here.
         if any(path.name.endswith(_UNPADDED) or path.is_dir() for path in files):
-            left_out.append(entry.relative_to(folder))
-            continue
+            found.left_out[entry] = "it may hold or describe unpadded weights"
+            return
+        found.left_out.update(dict.fromkeys(hidden, "it is hidden"))
         for path in files:
             with open_source(path):  # a missing tokenizer should stop us before the weights do
-                copied.append(path.relative_to(folder))
-    return SideFiles(copied, left_out)
+                found.copied.append(path.relative_to(folder))
+
+    sort_out(folder)
+    return found
+
+
+def _is_hidden(path: Path) -> bool:
+    return path.name.startswith(".")
+
+
+def _leaves(path: Path) -> Iterator[Path]:
+    """Files, links and hidden folders. Unlike rglob, it raises for a folder that it cannot read."""
+    if _is_hidden(path) or path.is_symlink() or not path.is_dir():
+        yield path
+    else:
+        for entry in sorted(path.iterdir()):
+            yield from _leaves(entry)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 
+from kernelproof.access import limit_access
 from kernelproof.errors import UsageError
 from kernelproof.pad.checkpoint import CONFIG, INDEX, SINGLE_FILE
 from kernelproof.pad.destination import check_outside, new_folder
@@ -45,14 +46,15 @@ def write_job(
     job: Job,
     out: Path,
     progress: Progress = lambda _: nullcontext(lambda _: None),
-    sync: bool = False,
-) -> list[Path]:
-    """Write `out`, and return the source's files that it leaves out."""
+    sync: bool = True,
+) -> dict[Path, str]:
+    """Write `out`, and return the source's files that it leaves out, each with the reason."""
     check_outside(out, [plan.checkpoint.folder for plan in job.plans])
     files: list[_File] = []
-    left_out: list[Path] = []
+    left_out: dict[Path, str] = {}
+    sources: dict[Path, Path] = {}  # of every file and folder that is written
     for plan, place in zip(job.plans, (Path(), Path(DRAFTER_FOLDER)), strict=False):
-        folder = plan.checkpoint.folder
+        folder, first = plan.checkpoint.folder, len(files)
         try:
             side = side_files(plan.checkpoint)
             for name in side.copied:
@@ -61,7 +63,10 @@ def write_job(
         except OSError as error:
             raise UsageError(f"cannot read {folder}: {error}") from error
         files += _rewritten_files(plan, place)
-        left_out += [folder / name for name in side.left_out]
+        left_out |= side.left_out
+        for file in files[first:]:
+            sources |= {place / up: folder / up for up in file.name.relative_to(place).parents}
+            sources[file.name] = file.source
 
     taken = job.model.checkpoint.folder / DRAFTER_FOLDER
     if job.drafter and taken.exists() and taken not in left_out:
@@ -72,6 +77,8 @@ def write_job(
     with new_folder(out, size, sync) as partial, progress(total) as advance:
         for file in files:
             _write(file, partial / file.name, advance)
+        for name, source in sources.items():
+            limit_access(source, partial / name)
     return left_out
 
 
@@ -81,7 +88,8 @@ def _rewritten_files(plan: Plan, place: Path) -> Iterator[_File]:
     if checkpoint.index or list(checkpoint.shards) != [SINGLE_FILE]:
         documents[INDEX] = _index(plan)
     for name, document in documents.items():
-        yield _File(place / name, checkpoint.folder / CONFIG, dump_json(document).encode())
+        source = checkpoint.folder / (name if checkpoint.index else CONFIG)
+        yield _File(place / name, source, dump_json(document).encode())
 
     for name, header in checkpoint.shards.items():
         # Widest entries first, so that every tensor stays aligned whatever precedes it.
@@ -117,9 +125,10 @@ def _index(plan: Plan) -> dict[str, object]:
 
 def _write(file: _File, path: Path, advance: Advance) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(0o666 | file.source.stat().st_mode & 0o111, exist_ok=False)  # a script stays one
     with (
         FileIO(file.source) as source,
-        FileIO(path, "x") as target,
+        FileIO(path, "w") as target,
         Stream(source, target, advance) as stream,
     ):
         stream.write(file.head)

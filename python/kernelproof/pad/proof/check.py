@@ -46,7 +46,7 @@ def compare(original: Path, padded: Path, ranks: int) -> float:
 def prove(original: Path, ranks: int) -> float:
     padded = original.with_name(f"{original.name}-tp{ranks}")
     try:
-        write_job(make_job(original, ranks), padded)
+        write_job(make_job(original, ranks), padded, sync=False)
         return compare(original, padded, ranks)
     finally:
         shutil.rmtree(padded, ignore_errors=True)
