@@ -12,7 +12,10 @@ extern "C" {
 int cuInit(unsigned) { return number("MOCK_CRASH") ? (abort(), 0) : number("MOCK_STATUS"); }
 int cuDeviceGetCount(int* count) { return *count = number("MOCK_DEVICES"), 0; }
 int cuDeviceGet(int* device, int index) { return *device = index, 0; }
-int cuDeviceGetName(char* name, int size, int) { return snprintf(name, size, "Mock GPU"), 0; }
+int cuDriverGetVersion(int* version) { return *version = number("MOCK_DRIVER"), 0; }
+int cuDeviceGetName(char* name, int size, int) {
+  return snprintf(name, size, "%s", getenv("MOCK_NAME") ? getenv("MOCK_NAME") : "Mock GPU"), 0;
+}
 int cuDeviceGetAttribute(int* value, int attribute, int) {
   return *value = attribute == 75 ? number("MOCK_ARCH") / 10 : number("MOCK_ARCH") % 10, 0;
 }

@@ -91,7 +91,8 @@ def failures_on_the_simulator(folder):
 
 def test_corex_is_detected_staged_and_its_source_path_is_right(tmp_path):
     """The mock notes its command line, and has nvcc compile for a chip without sm_80's features."""
-    nvcc = _nvcc.examine(need(_nvcc.find_path(), "nvcc"))
+    need(_nvcc.find_paths(), "nvcc")
+    nvcc = _nvcc.find("sm_75", None)
     root, log = tmp_path / "corex-3.2.3", tmp_path / "commands"
     mock_driver.script(
         root / "bin/clang++",

@@ -105,6 +105,5 @@ def _torch_has_gpu() -> bool:
 
 def _find_sanitizer() -> str | None:
     folders = os.get_exec_path()
-    if nvcc := _nvcc.find_path():
-        folders.append(str(Path(nvcc).resolve().parent))
+    folders += [str(Path(nvcc).resolve().parent) for nvcc in _nvcc.find_paths()]
     return shutil.which("compute-sanitizer", path=os.pathsep.join(folders))

@@ -4,7 +4,7 @@ import re
 
 from kernelproof.errors import BuildError
 from kernelproof.prebuilt.find import find_targets
-from kernelproof.prebuilt.gpus import Gpu, survey_here
+from kernelproof.prebuilt.gpus import Gpu, driver_lacks, survey_here
 from kernelproof.prebuilt.target import Target
 
 
@@ -14,19 +14,30 @@ def _capability(arch: str) -> int:
     return int(found[1]) if found else 0
 
 
-def fitting(targets: list[Target], gpu: Gpu) -> list[Target]:
-    """Those of the best architecture that can run on it."""
+def runs_on(arch: str, gpu: Gpu) -> bool:
     if own := _capability(gpu.arch):  # the driver compiles the PTX of an older one
-        usable = [t for t in targets if 0 < _capability(t.manifest.arch) <= own]
-        best = max((_capability(t.manifest.arch) for t in usable), default=0)
-        return [t for t in usable if _capability(t.manifest.arch) == best]
-    if not gpu.arch:
-        return [t for t in targets if not _capability(t.manifest.arch)]
-    return [t for t in targets if t.manifest.arch == gpu.arch]
+        return 0 < _capability(arch) <= own
+    return arch == gpu.arch if gpu.arch else not _capability(arch)
+
+
+def _driver_lacks(target: Target, gpu: Gpu) -> str:
+    found = gpu.driver and re.match(r"nvcc (\d+)\.(\d+)", target.manifest.compiler)
+    if not found:
+        return ""
+    as_ptx = _capability(target.manifest.arch) // 10 != _capability(gpu.arch) // 10
+    return driver_lacks(gpu.driver, (int(found[1]), int(found[2])), as_ptx)
+
+
+def fitting(targets: list[Target], gpu: Gpu) -> list[Target]:
+    """Those of the best architecture that can run on it, with its driver."""
+    usable = [t for t in targets if runs_on(t.manifest.arch, gpu) and not _driver_lacks(t, gpu)]
+    best = max((_capability(t.manifest.arch) for t in usable), default=0)
+    return [t for t in usable if _capability(t.manifest.arch) == best]
 
 
 def none_fits(targets: list[Target], gpu: Gpu) -> BuildError:
-    names = ", ".join(target.name for target in targets)
+    causes = {t.name: runs_on(t.manifest.arch, gpu) and _driver_lacks(t, gpu) for t in targets}
+    names = ", ".join(f"{name} ({cause})" if cause else name for name, cause in causes.items())
     return BuildError(
         f"no staged target has code for the {gpu.name} ({gpu.arch or 'CoreX'}): there is {names}. "
         f"Run `nox -s build` on this host{gpu.arch and f', or with --arch {gpu.arch}'}."

@@ -7,23 +7,29 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 _NO_DEVICE, _STUB_LIBRARY = 100, 34
 _CAPABILITY_ATTRIBUTES = (75, 76)  # major, minor
 _PROBE_SECONDS = 120
+_COREX_ARCHS = {"70": "ivcore10", "71": "ivcore11", "80": "ivcore20", "81": "ivcore30"}
+_FIRST_DRIVERS = {12: 525, 13: 580}
 
 # What a host has if it is meant to have that vendor's device.
 _NODES = {"cuda": ("nvidiactl", "nvidia[0-9]*", "iluvatar[0-9]*"), "hip": ("kfd",)}
 _TOOLS = {"cuda": ("nvidia-smi", "ixsmi"), "hip": ("amd-smi", "rocm-smi")}
 
+Release = tuple[int, int]  # of CUDA
+
 
 @dataclass(frozen=True)
 class Gpu:
     name: str
-    arch: str  # sm_90, gfx942; "" where the driver does not say, as on CoreX
+    arch: str  # sm_90, gfx942, ivcore11; "" for a chip that is not known
+    driver: Release | None = None  # the newest that NVIDIA's driver knows
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,20 @@ class Survey:
     gpus: list[Gpu] = field(default_factory=list)
     cause: str = ""  # why there are none
     is_broken: bool = False  # a driver is there, and it does not work
+    driver: Release | None = None  # as for a Gpu, and known even if none is visible
+
+
+def named(release: Release) -> str:
+    return f"CUDA {release[0]}.{release[1]}"
+
+
+def driver_lacks(driver: Release | None, release: Release, as_ptx: bool = False) -> str:
+    """Why the driver cannot run that release's machine code, or its PTX; "" if it can."""
+    if driver is None or release <= driver or (release[0] == driver[0] and not as_ptx):
+        return ""
+    first = release[0] > driver[0] and _FIRST_DRIVERS.get(release[0])
+    needed = f"driver {first} or later" if first else "a newer driver"
+    return f"it needs {needed}, and this host's is for {named(driver)}"
 
 
 class _DriverError(Exception):
@@ -67,7 +87,7 @@ def _cuda_gpus() -> list[Gpu]:
     number, text = ctypes.c_int(), ctypes.create_string_buffer(256)
     _call(driver, "cuInit", 0)
     _call(driver, "cuDeviceGetCount", ctypes.byref(number))
-    gpus = []
+    gpus, release = [], _release_of(driver)
     for index in range(number.value):
         device, capability = ctypes.c_int(), ""
         _call(driver, "cuDeviceGet", ctypes.byref(device), index)
@@ -76,8 +96,18 @@ def _cuda_gpus() -> list[Gpu]:
             _call(driver, "cuDeviceGetAttribute", ctypes.byref(number), attribute, device)
             capability += str(number.value)
         name = text.value.decode(errors="replace")
-        gpus.append(Gpu(name, "" if "iluvatar" in name.lower() else f"sm_{capability}"))
+        if "iluvatar" in name.lower():
+            gpus.append(Gpu(name, _COREX_ARCHS.get(capability, "")))
+        else:
+            gpus.append(Gpu(name, f"sm_{capability}", release))
     return gpus
+
+
+def _release_of(driver: ctypes.CDLL) -> Release | None:
+    version = ctypes.c_int()
+    if hasattr(driver, "cuDriverGetVersion"):
+        driver.cuDriverGetVersion(ctypes.byref(version))
+    return (version.value // 1000, version.value % 1000 // 10) if version.value else None
 
 
 def _hip_gpus() -> list[Gpu]:
@@ -102,6 +132,14 @@ def _hip_gpus() -> list[Gpu]:
 
 def survey_here(backend: str) -> Survey:
     """Starts the driver in this process, which is right where the process uses the GPU anyway."""
+    found = _list_gpus(backend)
+    with suppress(_DriverError):
+        if backend == "cuda":
+            return replace(found, driver=_release_of(_load("libcuda.so.1")))
+    return found
+
+
+def _list_gpus(backend: str) -> Survey:
     try:
         gpus = _cuda_gpus() if backend == "cuda" else _hip_gpus()
     except _DriverError as error:
@@ -122,7 +160,9 @@ def survey(backend: str) -> Survey:
         return Survey([], f"the driver did not answer in {_PROBE_SECONDS} s", True)
     except (IndexError, ValueError):
         return Survey([], f"the driver crashed as it started (status {done.returncode})", True)
-    return Survey([Gpu(**gpu) for gpu in found["gpus"]], found["cause"], found["is_broken"])
+    driver = (found["driver"][0], found["driver"][1]) if found["driver"] else None
+    gpus = [Gpu(each["name"], each["arch"], each["driver"] and driver) for each in found["gpus"]]
+    return Survey(gpus, found["cause"], found["is_broken"], driver)
 
 
 def signs_of_device(backend: str) -> list[str]:

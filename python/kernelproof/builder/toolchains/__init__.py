@@ -4,7 +4,7 @@
 - `recipes(archs)`, one Recipe an architecture (the default one if `archs` is empty). It raises
   MissingToolchainError if this host cannot build for the back end;
 - `builds_for(arch)`, whether an architecture's name is one of its own;
-- `install(folder)`, if its compiler can be installed, to where `recipes` then finds it.
+- `install(folder, archs)`, if its compiler can be installed, to where `recipes` then finds it.
 """
 
 import importlib

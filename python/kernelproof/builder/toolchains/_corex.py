@@ -42,6 +42,8 @@ def recipe(root: Path, arch: str) -> Recipe:
         raise MissingToolchainError(f"the CoreX toolchain in {root} has no lib64/libcudart.so.")
     version = _version(root, banner)
     flags = [f"--cuda-gpu-arch={arch}", f"--cuda-path={root}", "--no-cuda-version-check"]
+    if re.match(r"[4-9]\.|\d\d", version):  # from CoreX 4 on, the language is to be named
+        flags += ["-x", "ivcore"]
     defines = {
         "KP_GPU_COMPILER": str(compiler),
         "KP_GPU_COMPILER_NAME": f"CoreX {version}",

@@ -5,29 +5,24 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelproof.builder.recipe import MissingToolchainError, Recipe
+from kernelproof.builder.toolchains._cuda_releases import objection
 from kernelproof.builder.toolchains._host import version_text
-from kernelproof.errors import BuildError
-from kernelproof.prebuilt.find import cuda_wheel_folders
+from kernelproof.prebuilt.find import checkout, cuda_wheel_folders
+from kernelproof.prebuilt.gpus import Release
 
 DEFAULT_ARCH = "sm_80"
 SIMULATED = 80  # newer chips get their machine code from the PTX that the simulator runs
-
-# The parts must be of one release: ptxas refuses the PTX of a newer nvvm.
-_WHEELS = [
-    f"nvidia-{part}==13.0.*"
-    for part in ("cuda-nvcc", "cuda-runtime", "cuda-crt", "cuda-cccl", "nvvm")
-]
+_TOOLKITS = Path("/usr/local")
 
 
 @dataclass(frozen=True)
 class Nvcc:
     path: str
-    release: tuple[int, int]
+    release: Release
     version: str
     runtime: Path
 
@@ -36,17 +31,48 @@ def builds_for(arch: str) -> bool:
     return bool(re.fullmatch(r"sm_\d{2,3}", arch))
 
 
-def find_path() -> str | None:
-    """CUDACXX, CUDA_HOME, PATH, the usual folder, then wheels."""
+def program_folders() -> list[str]:
+    """CUDA_HOME, PATH, the usual folder, wheels, what `toolchain` installed, other toolkits."""
+    homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
+    folders = [*(f"{home}/bin" for home in homes), *os.get_exec_path(), f"{_TOOLKITS}/cuda/bin"]
+    found = cuda_wheel_folders()
+    if root := checkout():
+        found += _newest_first(root / ".toolchains")
+    return [*folders, *map(str, found + _newest_first(_TOOLKITS))]
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    found = folder.glob("cuda-[0-9]*/bin")
+    return sorted(found, key=lambda p: [*map(int, re.findall(r"\d+", p.parent.name))], reverse=True)
+
+
+def find_paths() -> list[str]:
+    """Every nvcc of this host, or only the one that CUDACXX names."""
     if named := os.environ.get("CUDACXX"):
         if path := shutil.which(named):
-            return str(Path(path).absolute())
+            return [str(Path(path).absolute())]
         raise MissingToolchainError(f"CUDACXX is {named!r}, which is not a program. Correct it.")
-    homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
-    folders = [f"{home}/bin" for home in homes] + os.get_exec_path() + ["/usr/local/cuda/bin"]
-    folders += map(str, cuda_wheel_folders())
-    found = shutil.which("nvcc", path=os.pathsep.join(folders))
-    return found and str(Path(found).absolute())
+    paths: dict[Path, str] = {}
+    for folder in program_folders():
+        if path := shutil.which("nvcc", path=folder or os.curdir):
+            paths.setdefault(Path(path).resolve(), str(Path(path).absolute()))
+    return [*paths.values()]
+
+
+def find(arch: str, driver: Release | None) -> Nvcc:
+    """The first that builds for this chip, and whose code this driver runs."""
+    causes = []
+    for path in find_paths():
+        try:
+            return _examine(path, arch, driver)
+        except MissingToolchainError as error:
+            causes.append(str(error))
+    if os.environ.get("CUDACXX"):
+        advice = "Correct CUDACXX, or unset it and run"
+    else:
+        advice = "Set CUDA_HOME to a toolkit that suits, or run"
+    command = f"`nox -s toolchain -- --backend cuda --arch {arch}`."
+    raise MissingToolchainError(" ".join([*(causes or ["there is no nvcc."]), advice, command]))
 
 
 def _runtime(path: str, major: int) -> Path:
@@ -62,15 +88,13 @@ def _runtime(path: str, major: int) -> Path:
     raise MissingToolchainError(f"{path} has no {name} beside it. Install the CUDA runtime.")
 
 
-def examine(path: str) -> Nvcc:
+def _examine(path: str, arch: str, driver: Release | None) -> Nvcc:
     found = re.search(r"release (\d+)\.(\d+), V([\d.]+)", version_text(path))
     if not found:
         raise MissingToolchainError(f"{path} does not say which CUDA release it is.")
     release = int(found[1]), int(found[2])
-    if release < (12, 0):
-        raise MissingToolchainError(
-            f"{path} is of CUDA {found[3]}, and 12.0 is the oldest that builds. Set CUDACXX."
-        )
+    if cause := objection(release, arch, driver):
+        raise MissingToolchainError(f"{path} is of CUDA {found[3]}: {cause}.")
     return Nvcc(path, release, found[3], _runtime(path, release[0]))
 
 
@@ -93,17 +117,3 @@ def recipe(nvcc: Nvcc, arch: str) -> Recipe:
     }
     target = f"cuda-{nvcc.release[0]}.{nvcc.release[1]}-{arch.replace('_', '')}"
     return Recipe("cuda", target, arch, f"{nvcc.path}: {nvcc.version}", defines, ("sim",))
-
-
-def install(folder: Path) -> None:
-    partial = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--disable-pip-version-check"]
-    if subprocess.run([*pip, "--no-deps", "--target", partial, *_WHEELS], check=False).returncode:
-        shutil.rmtree(partial, ignore_errors=True)
-        raise BuildError("pip could not install NVIDIA's compiler wheels. Its message is above.")
-    for runtime in partial.glob("nvidia/cu*/lib/libcudart.so.*"):  # a wheel cannot hold links
-        runtime.with_name("libcudart.so").symlink_to(runtime.name)
-        runtime.parent.with_name("lib64").symlink_to("lib")
-    shutil.rmtree(folder, ignore_errors=True)
-    partial.rename(folder)

@@ -111,7 +111,8 @@ def _lay_out_as_rocm(folder: Path) -> None:
     hipcc.chmod(0o755)
 
 
-def install(folder: Path) -> None:
+def install(folder: Path, archs: tuple[str, ...]) -> None:
+    """One compiler serves every architecture."""
     conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if conda is None or not shutil.which("apt-get"):
         raise MissingToolchainError(
