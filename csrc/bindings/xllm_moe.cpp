@@ -5,16 +5,6 @@
 namespace kp::bindings {
 namespace {
 
-void warn_once_of_ignored_bias() {
-  static bool warned = false;  // under the GIL
-  if (std::exchange(warned, true)) return;
-  if (PyErr_WarnEx(PyExc_UserWarning,
-                   "moe_fused_topk: correction_bias is ignored when scoring_func is 'softmax'",
-                   1)) {
-    throw py::error_already_set();
-  }
-}
-
 py::tuple moe_fused_topk(py::handle gating_output, py::handle topk, py::handle renormalize,
                          py::handle correction_bias, py::handle scoring_func) {
   constexpr const char* op = "moe_fused_topk";
@@ -32,9 +22,7 @@ py::tuple moe_fused_topk(py::handle gating_output, py::handle topk, py::handle r
   params.logits = logits.rows();
 
   std::optional<Array> bias;
-  if (!correction_bias.is_none() && params.scoring == Scoring::softmax) {
-    warn_once_of_ignored_bias();
-  } else if (!correction_bias.is_none()) {
+  if (!correction_bias.is_none()) {
     bias.emplace(Argument{op, "correction_bias", correction_bias});
     params.bias_dtype = bias->float_type();
     bias->expect_shape({params.experts});

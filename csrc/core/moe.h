@@ -10,8 +10,9 @@ constexpr int kMaxExperts = 1024;
 
 enum class Scoring : int32_t { softmax, sigmoid };
 
-// Each token's best experts, best first: by logit, or by sigmoid(logit) + bias. NaN ranks last,
-// and of equals the lower id ranks first.
+// Each token's best experts, best first: by logit, or by score + bias. NaN ranks last, and of
+// equals the lower id ranks first. The softmax that ranks leaves NaN logits out, and logits equal
+// to an infinite maximum share it; the weights of such a token are NaN.
 struct MoeFusedTopkParams {
   Float dtype, bias_dtype;
   Scoring scoring;
@@ -19,7 +20,7 @@ struct MoeFusedTopkParams {
   int64_t tokens;
   int32_t experts, topk;  // 1 <= topk <= experts <= kMaxExperts
   Rows logits;
-  const void* bias;  // null unless scoring is sigmoid
+  const void* bias;  // may be null
   float* weights;    // [tokens, topk]
   int32_t* ids;      // [tokens, topk]
 };

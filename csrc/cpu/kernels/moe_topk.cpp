@@ -22,18 +22,45 @@ struct Router {
 
   void choose(const MoeFusedTopkParams& p, int32_t* ids) {
     const int padded = (p.experts + kBlock - 1) / kBlock * kBlock;
-    for (int i = 0; i < padded; i += kLanes) {
-      const auto logit = load_vector<Floats>(logits + i);
-      store_vector(ranks + i,
-                   rank_of(p.bias ? sigmoid(logit) + load_vector<Floats>(bias + i) : logit));
+    std::fill(logits + p.experts, logits + padded, -kInfinity);  // whose scores are both 0
+    if (p.bias && p.scoring == Scoring::softmax) {
+      rank_by_softmax(p.experts, padded);
+    } else {
+      for (int i = 0; i < padded; i += kLanes) {
+        const auto logit = load_vector<Floats>(logits + i);
+        store_vector(ranks + i,
+                     rank_of(p.bias ? sigmoid(logit) + load_vector<Floats>(bias + i) : logit));
+      }
     }
     std::fill(ranks + p.experts, ranks + padded, kTaken);
     select_best(ranks, padded, p.topk, ids);
     for (int k = 0; k < p.topk; ++k) chosen[k] = logits[ids[k]];
-
-    // Both scores of -infinity are 0.
-    std::fill(logits + p.experts, logits + padded, -kInfinity);
     std::fill(chosen + p.topk, chosen + (p.topk + kLanes - 1) / kLanes * kLanes, -kInfinity);
+  }
+
+  // The scores wait in `chosen`, which is not yet in use.
+  void rank_by_softmax(int experts, int padded) {
+    const float top = greatest(logits, experts);
+    Floats sum{};
+    for (int i = 0; i < padded; i += kLanes) {
+      const auto x = load_vector<Floats>(logits + i);
+      const Floats score = exp(x == top ? Floats{} : x - top);
+      store_vector(chosen + i, score);
+      sum += (x == x) & (lane_numbers() + i < experts) ? score : Floats{};
+    }
+    const float total = sum_of_lanes(sum);
+    for (int i = 0; i < padded; i += kLanes) {
+      store_vector(ranks + i, rank_of(load_vector<Floats>(chosen + i) / total +
+                                      load_vector<Floats>(bias + i)));
+    }
+  }
+
+  // Of those that are not NaN.
+  static float greatest(const float* values, int count) {
+    const auto greater = [](Floats a, Floats b) { return b > a ? b : a; };
+    Floats top = splat(-kInfinity);
+    for (int i = 0; i < count; i += kLanes) top = greater(top, load_vector<Floats>(values + i));
+    return reduce(top, greater)[0];
   }
 
   // Replaces each of `count` values by its score, and returns their sum.
@@ -50,12 +77,17 @@ struct Router {
 
   // These two turn `chosen` into weights, and return what to divide them by.
   float softmax_weights(const MoeFusedTopkParams& p) {
-    const auto score = [top = chosen[0]](Floats x) { return exp(x - top); };
+    // A bias may choose experts far below the best. The greatest term of the divisor is made 1.
+    const float top = !p.bias         ? chosen[0]
+                      : p.renormalize ? greatest(chosen, p.topk)
+                                      : greatest(logits, p.experts);
+    const auto score = [top](Floats x) { return exp(x - top); };
     const float chosen_sum = apply(chosen, p.topk, score);
     if (!p.renormalize) return apply(logits, p.experts, score);
 
     // The sum over all experts cancels, unless it is NaN.
-    const float nans = apply(logits, p.experts, [](Floats x) { return x == x ? Floats{} : x; });
+    const float nans =
+        apply(logits, p.experts, [](Floats x) { return x < kInfinity ? Floats{} : x - x; });
     return chosen_sum + nans;
   }
 

@@ -49,17 +49,34 @@ struct Router {
     return team_reduce(total, combine, lanes);
   }
 
-  // Returns whether a score is NaN.
+  KP_DEVICE float greatest_logit() const {
+    return over(p.experts, Max{}, -kInfinity, [&](int expert, int) { return logit(expert); });
+  }
+
+  // Returns whether the softmax's sum over all experts is NaN.
   KP_DEVICE bool choose() const {
+    const bool ranks_by_softmax = p.bias && p.scoring == Scoring::softmax;
+    const float peak = ranks_by_softmax ? greatest_logit() : 0;
+    const auto term = [peak](float x) { return x == peak ? 1 : expf(x - peak); };
+    float total = 1;
+    if (ranks_by_softmax) {
+      total = over(p.experts, Sum{}, 0, [&](int expert, int) {
+        return fmaxf(term(logit(expert)), 0);  // which drops a NaN
+      });
+    }
+
     Candidate best;
     int has_nan = 0;
 #pragma unroll 4
     for (int expert = lane, own = 0; expert < p.experts; expert += lanes, own += kRouterThreads) {
       const float x = logit(expert);
-      const int rank =
-          rank_of(p.bias ? sigmoid(x) + read_element(p.bias_dtype, p.bias, expert) : x);
-      has_nan |= rank == kNanRank;
-      best.meet(ranks[own] = rank, expert);
+      float merit = x;
+      if (p.bias) {
+        merit = (ranks_by_softmax ? term(x) / total : sigmoid(x)) +
+                read_element(p.bias_dtype, p.bias, expert);
+      }
+      has_nan |= !(x < kInfinity);
+      best.meet(ranks[own] = rank_of(merit), expert);
     }
 
     const int lane_bits = __popc(lanes - 1);
@@ -82,7 +99,9 @@ struct Router {
     // Scores are scaled so that they can neither overflow nor all underflow.
     const bool is_softmax = p.scoring == Scoring::softmax;
     const float top =
-        over(p.topk, Max{}, -kInfinity, [&](int, int own) { return logit(choices[own]); });
+        is_softmax && p.bias && !p.renormalize
+            ? greatest_logit()
+            : over(p.topk, Max{}, -kInfinity, [&](int, int own) { return logit(choices[own]); });
     const auto score = [&](int expert) {
       const float x = logit(expert);
       if (is_softmax) return expf(x - top);

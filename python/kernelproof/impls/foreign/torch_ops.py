@@ -86,7 +86,7 @@ def moe_fused_topk(
 ) -> tuple[Tensor, Tensor]:
     ranks = gating_output.float()
     scores = ranks.softmax(-1) if scoring_func == "softmax" else ranks.sigmoid()
-    if scoring_func == "sigmoid" and correction_bias is not None:
+    if correction_bias is not None:
         ranks = scores + correction_bias
     ids = (-ranks).argsort(dim=-1, stable=True)[..., :topk]  # topk has no order for ties
     weights = scores.gather(-1, ids)

@@ -100,7 +100,7 @@ class MoeFusedTopk(Spec):
         yield self.case("1024-of-1024", FP32, (3, 1024), "edges", topk=1024)
         yield self.case("saturated", FP32, (9, 64), "ties", HARDENING, data="saturated", **sigmoid)
         yield self.case("16-bit-bias", BF16, (9, 64), "forms", bias=BF16, **sigmoid)
-        yield self.case("ignored-bias", FP32, (9, 64), "forms", HARDENING, bias=FP32)
+        yield self.case("softmax-bias", FP32, (9, 64), "forms", HARDENING, bias=FP32)
         yield self.case("batched", BF16, (2, 5, 64), "forms", HARDENING)
         yield self.case("no-tokens", BF16, (0, 256), "empty")
         yield self.case("many-tokens", FP16, (kinds.GRID_LIMIT + 1, 4), "grid", topk=1)
@@ -133,13 +133,11 @@ class MoeFusedTopk(Spec):
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         is_softmax = case.params.get("scoring", "softmax") == "softmax"
-        bias = arguments["correction_bias"]
-        routing = Routing(
-            kinds.as_rows(arguments["gating_output"].values),
-            arguments["topk"],
-            is_softmax,
-            None if is_softmax or bias is OMITTED else bias.values,
-        )
+        logits = kinds.as_rows(arguments["gating_output"].values)
+        bias = getattr(arguments["correction_bias"], "values", None)
+        if is_softmax and bias is not None:  # Routing's scores are not yet divided by their sum
+            bias = bias * np.exp(logits - logits.max(-1, keepdims=True)).sum(-1, keepdims=True)
+        routing = Routing(logits, arguments["topk"], is_softmax, bias)
         ids, shape = routing.best_ids(), (*case.shape[:-1], routing.topk)
 
         # Near a tie there is more than one right order, and the weights follow the one given.

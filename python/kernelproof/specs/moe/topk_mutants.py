@@ -24,7 +24,7 @@ class Topk:
     renormalizes: Callable[[bool], bool] = lambda asked: asked
     round_scores: Rounding = unrounded
     ranks_by_score: bool = False
-    bias_counts: tuple[str, ...] = ("sigmoid",)
+    bias_counts: tuple[str, ...] = ("sigmoid", "softmax")
     weighs_the_bias: bool = False
     id_type: type = np.int32
 
@@ -95,7 +95,7 @@ def of_moe_fused_topk() -> Mutants:
         "reuses the arrays that it returned": faults.reusing_results(Topk()),
         "sorts the chosen by id": Topk(arrange=lambda ids: np.sort(ids, -1)),
         "ignores the bias": Topk(bias_counts=()),
-        "uses the bias with softmax": Topk(bias_counts=("sigmoid", "softmax")),
+        "ignores the bias with softmax": Topk(bias_counts=("sigmoid",)),
         "weighs the bias": Topk(weighs_the_bias=True),
         "returns int64 ids": Topk(id_type=np.int64),
         "ignores strides": faults.assuming_contiguous(Topk(), 0),
