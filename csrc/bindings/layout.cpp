@@ -55,20 +55,6 @@ class BoundedSum {
   int64_t budget_ = 1 << 22;
 };
 
-struct Extent {
-  intptr_t first, last;  // bytes, inclusive
-};
-
-Extent extent(const Layout& layout) {
-  const auto origin = reinterpret_cast<intptr_t>(layout.data);
-  Extent bytes{origin, origin + layout.element_bytes - 1};
-  for (int axis = 0; axis < layout.ndim; ++axis) {
-    const int64_t span = layout.strides[axis] * (layout.shape[axis] - 1);
-    (span < 0 ? bytes.first : bytes.last) += span;
-  }
-  return bytes;
-}
-
 // True if each axis steps over all that the later ones span, as in any slice of a row-major array.
 bool is_nested(const Layout& layout) {
   int64_t span = layout.element_bytes;
@@ -81,6 +67,16 @@ bool is_nested(const Layout& layout) {
 }
 
 }  // namespace
+
+Extent extent(const Layout& layout) {
+  const auto origin = reinterpret_cast<intptr_t>(layout.data);
+  Extent bytes{origin, origin + layout.element_bytes - 1};
+  for (int axis = 0; axis < layout.ndim; ++axis) {
+    const int64_t span = layout.strides[axis] * (layout.shape[axis] - 1);
+    (span < 0 ? bytes.first : bytes.last) += span;
+  }
+  return bytes;
+}
 
 bool overlap(const Layout& a, const Layout& b) {
   const Extent in_a = extent(a), in_b = extent(b);

@@ -23,6 +23,11 @@ struct Layout {
   int64_t count() const { return count(ndim); }
 };
 
+struct Extent {
+  intptr_t first, last;  // bytes, inclusive
+};
+Extent extent(const Layout& layout);
+
 // These are exact, so interleaved views such as q and k of one fused projection are disjoint. The
 // question is NP-hard: a layout that needs millions of steps counts as overlapping.
 bool overlap(const Layout& a, const Layout& b);

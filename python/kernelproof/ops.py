@@ -12,6 +12,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+from kernelproof import xllm_forms
 from kernelproof.errors import BuildError
 from kernelproof.prebuilt.choose import target_for_device
 from kernelproof.prebuilt.find import BACKENDS, nothing_staged, staged_targets
@@ -56,13 +57,22 @@ def _staged_ops() -> set[str]:
 
 def _kernel_for(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
     array = args[0] if args else next(filter(_is_array, kwargs.values()), None)
+    if op == "block_copy":  # which starts with lists, and ends with an array
+        array = kwargs.get("cum_sum", args[-1] if args else None)
     if getattr(array, "is_cpu", False):  # torch's own answer takes twenty times as long
         return _kernel(op, _HOST)
     return _kernel(op, _device_of(array))
 
 
 def _on_its_device(op: str) -> Callable[..., Any]:
-    return lambda *args, **kwargs: _kernel_for(op, args, kwargs)(*args, **kwargs)
+    refuse = xllm_forms.REFUSALS.get(op)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if refuse is not None:
+            refuse(*args, **kwargs)
+        return _kernel_for(op, args, kwargs)(*args, **kwargs)
+
+    return call
 
 
 @cache
@@ -83,7 +93,11 @@ register_with_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _dispatcher(op: str) -> Callable[..., Any]:
+    refuse = xllm_forms.REFUSALS.get(op)
+
     def call(*args: Any, **kwargs: Any) -> Any:
+        if refuse is not None:
+            refuse(*args, **kwargs)
         compiler = sys.modules.get("torch.compiler")
         if compiler is not None and hasattr(compiler, "is_compiling") and compiler.is_compiling():
             register_with_torch()

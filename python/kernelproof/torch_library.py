@@ -27,6 +27,10 @@ _IN_PLACE = {
     "reshape_paged_cache": (
         "Tensor slot_ids, Tensor keys, Tensor values, Tensor(a!) key_cache, Tensor(b!) value_cache"
     ),
+    "block_copy": (
+        "Tensor(a!)[] key_caches, Tensor(b!)[] value_caches, Tensor src_block_indices, "
+        "Tensor dst_block_indices, Tensor cum_sum"
+    ),
     "attention": (
         "Tensor(a!) out, Tensor q, Tensor k, Tensor v, float? scale=None, str mask='none', "
         f"{_MASKING}, Tensor? kv_lens=None"
@@ -42,12 +46,6 @@ _TOPK = (
 )
 _INDEX = "moe_compute_index(Tensor expert_id, SymInt num_experts) -> (Tensor, Tensor, Tensor)"
 _COMBINE = "Tensor gemm2, Tensor reduce_weight, SymInt N, SymInt topk"
-
-# torch cannot follow an address, so here block_copy takes the caches themselves.
-_BLOCK_COPY = (
-    "block_copy(Tensor(a!)[] key_caches, Tensor(b!)[] value_caches, Tensor src_block_indices, "
-    "Tensor dst_block_indices, Tensor cum_sum) -> ()"
-)
 
 _LIBRARY = torch.library.Library("kernelproof", "DEF")
 
@@ -70,34 +68,6 @@ def _fake_combine(gemm2: Tensor, reduce_weight: Tensor, tokens: int, topk: int) 
     return gemm2.new_empty((tokens, gemm2.shape[-1]))
 
 
-def _on_caches(block_copy: Kernel) -> Kernel:
-    def copy(key_caches: list[Tensor], value_caches: list[Tensor], *indices: Tensor) -> None:
-        caches = [*key_caches, *value_caches]
-        if not caches:
-            return
-        first = caches[0]
-        expected = first.dtype, first.shape, first.device
-        for cache in caches:
-            came = cache.dtype, cache.shape, cache.device
-            if came != expected or not cache.is_contiguous() or cache.dim() == 0:
-                raise ValueError(
-                    f"block_copy: a cache is {came} with strides {cache.stride()}, expected each "
-                    f"to be contiguous [blocks, ...] and like the first, {expected}"
-                )
-        for name, blocks in zip(("src", "dst"), indices, strict=False):
-            if blocks.is_cpu and blocks.numel() and (last := int(blocks.max())) >= len(first):
-                raise IndexError(
-                    f"block_copy: {name}_block_indices holds {last}, expected 0 to {len(first) - 1}"
-                )
-        addresses = (
-            torch.tensor([c.data_ptr() for c in each], dtype=torch.int64, device=first.device)
-            for each in (key_caches, value_caches)
-        )
-        block_copy(*addresses, *indices, first.shape[1:].numel(), first.dtype)
-
-    return copy
-
-
 def _define(schema: str, kernel: Kernel, fake: Kernel = _fake_nothing) -> None:
     name = schema.partition("(")[0]
     _LIBRARY.define(schema)
@@ -112,7 +82,6 @@ def register(kernel_of: Callable[[str], Kernel]) -> None:
         _define(f"{op}({parameters}) -> ()", kernel_of(op))
     _define(_TOPK, kernel_of("moe_fused_topk"), _fake_topk)
     _define(_INDEX, kernel_of("moe_compute_index"), _fake_index)
-    _define(_BLOCK_COPY, _on_caches(kernel_of("block_copy")))
 
     # An op that returned its own argument could not be made functional, so `out` is an overload.
     combine = kernel_of("moe_combine_result")
@@ -126,11 +95,6 @@ def register(kernel_of: Callable[[str], Kernel]) -> None:
 
 def traced(op: str, *args: Any, **kwargs: Any) -> Any:
     """What `kernelproof.ops` calls while torch is tracing."""
-    if op == "block_copy":
-        raise NotImplementedError(
-            "block_copy writes through addresses, which torch cannot trace. Pass the caches "
-            "themselves to torch.ops.kernelproof.block_copy."
-        )
     if op == "moe_combine_result":
         return _traced_combine(*args, **kwargs)
     return getattr(torch.ops.kernelproof, op)(*args, **kwargs)

@@ -16,7 +16,7 @@ from kernelproof.dtypes import BF16, FP32
 from kernelproof.prebuilt.target import load_module
 
 BY_PATH_ALONE = """
-import importlib.util, sys, warnings
+import importlib.util, sys
 sys.modules["kernelproof"] = sys.modules["torch"] = None
 
 def load(name):
@@ -28,12 +28,9 @@ def load(name):
 modules = [load("xllm_moe"), load("xllm_moe")]
 assert modules[0] is not modules[1] and "numpy" not in sys.modules
 import numpy as np
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    for module in modules:
-        _, ids = module.moe_fused_topk(np.float32([1, 3, 2]), 2, True, np.float32([9, 0, 0]))
-        print(module.__backend__, ids.tolist())
-print(*(warning.message for warning in caught), sep="|")
+for module in modules:
+    _, ids = module.moe_fused_topk(np.float32([1, 3, 2]), 2, True, np.float32([9, 0, 0]))
+    print(module.__backend__, ids.tolist())
 """
 
 
@@ -41,10 +38,7 @@ def test_a_copied_module_loads_twice_by_its_path_alone(target, tmp_path):
     shutil.copy(target.path / "xllm_moe.so", tmp_path)
     command = [sys.executable, "-c", BY_PATH_ALONE, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert done.stdout.splitlines() == [
-        *["cpu [1, 2]"] * 2,
-        "moe_fused_topk: correction_bias is ignored when scoring_func is 'softmax'",
-    ], done.stderr
+    assert (done.stdout.splitlines(), done.stderr) == (["cpu [0, 1]"] * 2, "")
 
 
 def test_a_second_file_of_the_same_name_is_its_own_module(each_isa, target):
@@ -64,8 +58,7 @@ SIGNATURES = {
     "act_and_mul": "(out, input, act_mode)",
     "rotary_embedding": "(positions, query, key, cos_sin_cache, is_neox=True, head_size=None)",
     "reshape_paged_cache": "(slot_ids, keys, values, key_cache, value_cache)",
-    "block_copy": "(key_cache_ptrs, value_cache_ptrs, src_block_indices, dst_block_indices, "
-    "cum_sum, numel_per_block, cache_dtype)",
+    "block_copy": "(key_caches, value_caches, src_block_indices, dst_block_indices, cum_sum)",
     "moe_fused_topk": "(gating_output, topk, renormalize=True, correction_bias=None, "
     "scoring_func='softmax')",
     "moe_compute_index": "(expert_id, num_experts)",

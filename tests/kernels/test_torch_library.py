@@ -101,12 +101,25 @@ def test_a_layer_compiles_whole_and_gives_the_same_bits():
 def test_block_copy_takes_the_caches_and_checks_them():
     keys, values = torch.arange(24.0).view(2, 3, 4)
     copy = torch.ops.kernelproof.block_copy
-    with pytest.raises(IndexError, match="dst_block_indices holds 3, expected 0 to 2"):
+    with pytest.raises(IndexError, match=r"dst_block_indices\[0\] is 3, expected 0 to 2"):
         copy([keys], [values], i32(1), i32(3), i32(1))
-    with pytest.raises(ValueError, match="like the first"):
+    with pytest.raises(ValueError, match=r"expected the 3 blocks of key_caches\[0\]"):
         copy([keys], [values[:2]], i32(1), i32(0), i32(1))
     copy([keys], [values], i32(1), i32(0), i32(1))
     assert (keys[:, 0].tolist(), values[:, 0].tolist()) == ([4, 4, 8], [16, 16, 20])
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_block_copy_compiles_whole(backend):
+    def copy(keys, values, *indices):
+        ops.block_copy(keys, values, *indices)
+        return keys[1] + values[0]
+
+    caches = [torch.arange(12.0).view(3, 4) + layer for layer in range(4)]
+    due = [cache[[1, 1, 2]] for cache in caches]
+    compiled = torch.compile(copy, fullgraph=True, backend=backend)
+    total = compiled(caches[:2], tuple(caches[2:]), i32(1), i32(0), i32(1))
+    torch.testing.assert_close([total, *caches], [due[1] + due[2], *due], rtol=0, atol=0)
 
 
 BEFORE_TORCH = """

@@ -34,19 +34,20 @@ KP_INLINE void write_token(const CacheWrite& write, int64_t token, int64_t slot,
   }
 }
 
-// The caches' sizes are unknown, so only negative blocks and a bad cum_sum can be refused.
 void check_block_lists(const BlockCopyParams& p) {
   constexpr const char* op = "block_copy";
+  const auto check = [&](const char* name, const int32_t* blocks, int64_t i) {
+    if (blocks[i] < 0 || blocks[i] >= p.blocks)
+      index_error(op, name, i, blocks[i], 0, p.blocks - 1);
+  };
   int32_t used = 0;
   for (int64_t s = 0; s < p.sources; used = p.cum_sum[s++]) {
-    if (p.src[s] < 0) index_error(op, "src_block_indices", s, p.src[s], 0, INT32_MAX);
+    check("src_block_indices", p.src, s);
     if (p.cum_sum[s] < used || p.cum_sum[s] > p.destinations) {
       index_error(op, "cum_sum", s, p.cum_sum[s], used, p.destinations);
     }
   }
-  for (int64_t d = 0; d < used; ++d) {
-    if (p.dst[d] < 0) index_error(op, "dst_block_indices", d, p.dst[d], 0, INT32_MAX);
-  }
+  for (int64_t d = 0; d < used; ++d) check("dst_block_indices", p.dst, d);
 }
 
 // One block of one layer's keys, and of its values.
@@ -59,7 +60,7 @@ struct BlockMove {
     const int64_t source = p.src[std::upper_bound(p.cum_sum, p.cum_sum + p.sources, d) - p.cum_sum];
     for (int i = 0; i < 2; ++i) {
       char* cache = reinterpret_cast<char*>((i ? p.value_caches : p.key_caches)[layer]);
-      from[i] = cache + source * p.block_bytes, to[i] = cache + p.dst[d] * p.block_bytes;
+      from[i] = cache + source * p.block_stride, to[i] = cache + p.dst[d] * p.block_stride;
     }
   }
 };

@@ -64,34 +64,53 @@ KP_DEVICE void copy_source(const BlockCopyParams& p, int64_t key_address, int64_
                            int64_t source) {
   Unit* keys = reinterpret_cast<Unit*>(key_address);
   Unit* values = reinterpret_cast<Unit*>(value_address);
-  const int64_t units = p.block_bytes / sizeof(Unit), from = p.src[source] * units;
+  constexpr int64_t kUnitBytes = sizeof(Unit);
+  const int64_t units = p.block_bytes / kUnitBytes, step = p.block_stride / kUnitBytes;
+  const int from = p.src[source];
   const int first = source ? most(p.cum_sum[source - 1], 0) : 0;
   const int end = least<int64_t>(p.cum_sum[source], p.destinations);
-  if (from < 0 || first >= end) return;
+  if (from < 0 || from >= p.blocks || first >= end) return;
 #pragma unroll 1
   for (const int64_t unit : along_x(units)) {
-    const Unit key = fetch(keys[from + unit]), value = fetch(values[from + unit]);
+    const Unit key = fetch(keys[from * step + unit]), value = fetch(values[from * step + unit]);
 #pragma unroll 1
     for (int copy = first; copy < end; ++copy) {
-      const int64_t to = p.dst[copy] * units;
-      if (to < 0) continue;
-      keys[to + unit] = key;
-      values[to + unit] = value;
+      const int to = p.dst[copy];
+      if (to < 0 || to >= p.blocks) continue;
+      keys[to * step + unit] = key;
+      values[to * step + unit] = value;
     }
   }
 }
 
-// The caches' addresses are in device memory, so only the kernel can tell if they are aligned.
+// The addresses may be in device memory, so only the kernel can tell if they are aligned.
+KP_DEVICE void copy_layer(const BlockCopyParams& p, int64_t keys, int64_t values) {
+  for (const int64_t source : along_y(p.sources)) {
+    if (((keys | values | p.block_bytes) | p.block_stride) % kPackBytes == 0) {
+      copy_source<uint4>(p, keys, values, source);
+    } else {
+      copy_source<char>(p, keys, values, source);
+    }
+  }
+}
+
 __global__ __launch_bounds__(kSweepThreads) void copy_blocks(const BlockCopyParams p) {
   for (const int64_t layer : along_z(p.layers)) {
-    const int64_t keys = p.key_caches[layer], values = p.value_caches[layer];
-    for (const int64_t source : along_y(p.sources)) {
-      if ((keys | values | p.block_bytes) % kPackBytes == 0) {
-        copy_source<uint4>(p, keys, values, source);
-      } else {
-        copy_source<char>(p, keys, values, source);
-      }
-    }
+    copy_layer(p, p.key_caches[layer], p.value_caches[layer]);
+  }
+}
+
+// Addresses from the host travel in the kernel's parameters, which a graph captures by value.
+struct ListedLayers {
+  static constexpr int64_t kMost = 128;  // half of the 4 KiB that parameters may take
+
+  BlockCopyParams copy;
+  int64_t keys[kMost], values[kMost];
+};
+
+__global__ __launch_bounds__(kSweepThreads) void copy_listed_blocks(const ListedLayers p) {
+  for (const int64_t layer : along_z(p.copy.layers)) {
+    copy_layer(p.copy, p.keys[layer], p.values[layer]);
   }
 }
 
@@ -108,6 +127,17 @@ void kp::reshape_paged_cache(const ReshapePagedCacheParams& p, const Context& co
 
 void kp::block_copy(const BlockCopyParams& p, const Context& context) {
   using namespace gpu;
+  if (p.blocks == 0) return;
   const Launcher launch("block_copy", context);
-  launch(copy_blocks, sweep(divide_up(p.block_bytes, kPackBytes), p.sources, p.layers), p);
+  const int64_t packs = divide_up(p.block_bytes, kPackBytes);
+  if (!p.addresses_on_host) return launch(copy_blocks, sweep(packs, p.sources, p.layers), p);
+
+  ListedLayers listed{p, {}, {}};
+  for (int64_t first = 0; first < p.layers; first += ListedLayers::kMost) {
+    listed.copy.layers = least(p.layers - first, ListedLayers::kMost);
+    for (int64_t i = 0; i < listed.copy.layers; ++i) {
+      listed.keys[i] = p.key_caches[first + i], listed.values[i] = p.value_caches[first + i];
+    }
+    launch(copy_listed_blocks, sweep(packs, p.sources, listed.copy.layers), listed);
+  }
 }
