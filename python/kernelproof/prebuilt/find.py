@@ -1,6 +1,7 @@
 """Where staged targets are looked for."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -31,10 +32,17 @@ def checkout() -> Path | None:
 
 
 def cuda_wheel_folders() -> list[Path]:
-    """Where NVIDIA's wheels have their programs: from `nox -s toolchain`, or in the environment."""
+    """Where `nox -s toolchain` and NVIDIA's wheels put their programs. The newest come first."""
     packages = [root / ".toolchains/cuda"] if (root := checkout()) else []
     packages += map(Path, sys.path)
-    return [found for each in packages for found in sorted(each.glob("nvidia/cu*/bin"))[::-1]]
+    wheels = [found for each in packages for found in sorted(each.glob("nvidia/cu*/bin"))[::-1]]
+    return wheels + (cuda_toolkits(root / ".toolchains") if root else [])
+
+
+def cuda_toolkits(folder: Path) -> list[Path]:
+    """The programs' folder of each `cuda-<release>` in it. The newest come first."""
+    found = folder.glob("cuda-[0-9]*/bin")
+    return sorted(found, key=lambda p: [*map(int, re.findall(r"\d+", p.parent.name))], reverse=True)
 
 
 def chosen_folder(prebuilt: Path | None = None) -> Path | None:

@@ -62,7 +62,8 @@ def _from_conda(folder: Path, version: str) -> None:
         )
     platform = "linux-64" if host.cpu() == "x86_64" else f"linux-{host.cpu()}"
     parts = ["nvcc-impl", "nvcc-tools", "nvvm-impl", "nvvm-tools", "crt-tools"]
-    parts += [f"{p}_{platform}" for p in ("nvcc-dev", "crt-dev", "cudart", "cudart-dev", "cccl")]
+    for part in ("nvcc-dev", "nvvm-dev", "crt-dev", "cudart", "cudart-dev", "cccl"):
+        parts.append(f"{part}_{platform}")
     # Without their dependencies, so that the host's own compiler and libstdc++ are used.
     options = ("--quiet", "--yes", "--no-deps", "--override-channels", "--channel", "conda-forge")
     command = [conda, "create", *options, "--prefix", str(folder)]

@@ -11,7 +11,7 @@ from pathlib import Path
 from kernelproof.builder.recipe import MissingToolchainError, Recipe
 from kernelproof.builder.toolchains._cuda_releases import objection
 from kernelproof.builder.toolchains._host import version_text
-from kernelproof.prebuilt.find import checkout, cuda_wheel_folders
+from kernelproof.prebuilt.find import cuda_toolkits, cuda_wheel_folders
 from kernelproof.prebuilt.gpus import Release
 
 DEFAULT_ARCH = "sm_80"
@@ -35,15 +35,7 @@ def program_folders() -> list[str]:
     """CUDA_HOME, PATH, the usual folder, wheels, what `toolchain` installed, other toolkits."""
     homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
     folders = [*(f"{home}/bin" for home in homes), *os.get_exec_path(), f"{_TOOLKITS}/cuda/bin"]
-    found = cuda_wheel_folders()
-    if root := checkout():
-        found += _newest_first(root / ".toolchains")
-    return [*folders, *map(str, found + _newest_first(_TOOLKITS))]
-
-
-def _newest_first(folder: Path) -> list[Path]:
-    found = folder.glob("cuda-[0-9]*/bin")
-    return sorted(found, key=lambda p: [*map(int, re.findall(r"\d+", p.parent.name))], reverse=True)
+    return [*folders, *map(str, cuda_wheel_folders() + cuda_toolkits(_TOOLKITS))]
 
 
 def find_paths() -> list[str]:
