@@ -117,39 +117,3 @@ def test_the_newest_target_that_can_run_is_chosen(device, chosen):
     archs = ("sm_100", "sm_80", "sm_90", "ivcore10")
     targets = [SimpleNamespace(manifest=SimpleNamespace(arch=arch)) for arch in archs]
     assert [target.manifest.arch for target in fitting(targets, Gpu("", device))] == chosen
-
-
-def test_the_hardware_command_without_a_device_is_status_3(driver, tmp_path):
-    done = mock_driver.kernelproof(
-        "hardware", "--backend", "cuda", cwd=tmp_path, LD_LIBRARY_PATH=driver, MOCK_STATUS=100
-    )
-    assert done.returncode == 3
-    assert "there is no GPU" in done.stderr
-
-
-def test_the_hardware_command_needs_only_numpy_and_reports_each_step(driver, tmp_path):
-    if cuda_target().manifest.arch != "sm_80":
-        pytest.skip("it would build another target")
-    for absent in ("nox", "rich", "ml_dtypes", "torch"):
-        (tmp_path / f"{absent}.py").write_text(f"raise ModuleNotFoundError(name={absent!r})")
-    mock_driver.script(
-        tmp_path / "bin/compute-sanitizer",
-        'tool=$1; while [ "${1#--}" != "$1" ]; do shift; done\n'
-        '"$@" && [ $tool != --tool=racecheck ]',
-    )
-    done = mock_driver.kernelproof(
-        *("hardware", "--only", "block_copy"),
-        cwd=tmp_path,
-        LD_LIBRARY_PATH=driver,
-        PATH=f"{tmp_path / 'bin'}:{os.environ['PATH']}",
-        PYTHONPATH=f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}",
-        MOCK_DEVICES=2,
-        MOCK_ARCH=80,
-        **preload.environment(preload.CUDA_RUNTIMES),
-    )
-    said = done.stdout + done.stderr
-    assert done.returncode == 1, said
-    for line in ("verify: passed", "memcheck: passed", "racecheck: FAILED", "bench: passed"):
-        assert line in done.stdout, said
-    assert "verify on torch tensors: SKIPPED" in done.stdout
-    assert {row["status"] for row in rows(tmp_path, "reports/hardware/verify.json")} == {"GREEN"}

@@ -6,6 +6,7 @@ process group. It imports little, as the worker is forked from it.
 
 import contextlib
 import ctypes
+import gc
 import os
 import resource
 import shutil
@@ -18,6 +19,7 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SIGNALS = {signal.SIGTERM, signal.SIGCHLD}
 _POLL_SECONDS = 0.2
 SECONDS_TO_DIE = 10  # a process that is stuck in a driver cannot be killed
+LAST_CALL = "KERNELPROOF_WORKERS_LAST_CALL"  # LIBRARY:FUNCTION, for a sanitizer's planted fault
 
 
 def main() -> None:
@@ -35,7 +37,8 @@ def main() -> None:
         del sys.argv[1:]  # someone else's kernels may parse them
         from kernelproof.run.worker import serve
 
-        return serve(pipe, scratch)
+        serve(pipe, scratch)
+        return _wind_up()
 
     os.close(pipe)
     status = _wait(worker, run)
@@ -43,6 +46,13 @@ def main() -> None:
     if os.getppid() != run:
         shutil.rmtree(scratch, ignore_errors=True)
     return _end_as(status)
+
+
+def _wind_up() -> None:
+    if named := os.environ.get(LAST_CALL):
+        library, _, function = named.rpartition(":")
+        ctypes.CDLL(library)[function]()
+    gc.freeze()  # exit handlers still run, but not a collection through all of torch
 
 
 def _wait(worker: int, run: int) -> int:

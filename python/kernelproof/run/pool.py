@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
@@ -39,8 +40,10 @@ def run_on(
     pool = _Pool(stations[: len(cases)], cases, Fuse(subject, options))
     try:
         pool.start()
-        for done in range(len(cases)):
-            yield pool.next_row(f"{len(cases) - done} of {len(cases)} cases")
+        for left in range(len(cases), 0, -1):
+            row = pool.next_row(f"{left} of {len(cases)} cases")
+            pool.is_complete = left == 1
+            yield row
     finally:
         pool.stop()
 
@@ -56,7 +59,7 @@ class _Pool:
         self.threads: dict[threading.Thread, Station] = {}
         self.serving = len(stations)
         self.error: BaseException | None = None
-        self.is_stopping = False
+        self.is_stopping = self.is_complete = False
 
     def start(self) -> None:
         with self.changed:  # so that every station gets a case before any gets a second
@@ -80,10 +83,16 @@ class _Pool:
         with self.changed:
             self.is_stopping = True
             self.changed.notify_all()
-        while running := [thread for thread in self.threads if thread.is_alive()]:
-            for thread in running:
-                self.threads[thread].interrupt()
-            running[0].join(0.05)
+        try:
+            # With no case running, the workers end in good order. Ctrl-C in a join would make
+            # Python take that thread for ended.
+            while self.is_complete and any(thread.is_alive() for thread in self.threads):
+                time.sleep(0.005)
+        finally:
+            while running := [thread for thread in self.threads if thread.is_alive()]:
+                for thread in running:
+                    self.threads[thread].interrupt()
+                running[0].join(0.05)
 
     def _serve(self, station: Station, first: Job | None) -> None:
         try:

@@ -21,6 +21,8 @@ from kernelproof.verify.rows import Options, Site
 
 _LEAST_SECONDS_TO_OPEN = 30  # a short --timeout is meant for the cases, not for importing torch
 _POLL_SECONDS = 0.2
+# A profiler or a sanitizer may take long over ours. Others' code may keep a thread that never ends.
+_SECONDS_TO_LEAVE, _SECONDS_FOR_OTHERS_TO_LEAVE = 30, 2
 
 
 class WorkerLostError(Exception):
@@ -36,6 +38,8 @@ class Worker:
         self.scratch = Scratch()
         self._opening = (subject, device, options)
         self._timeout = options.timeout
+        self._leaving = _SECONDS_TO_LEAVE if subject.is_ours else _SECONDS_FOR_OTHERS_TO_LEAVE
+        self._is_idle = False
         self._pipe, theirs = Pipe()
         start = (
             f"import sys; sys.path[:] = {sys.path!r}; import {__package__}.keeper as k; k.main()"
@@ -69,10 +73,21 @@ class Worker:
         self._keeper.terminate()
 
     def close(self) -> None:
-        self._end()
+        """An idle worker leaves by itself, so that the tools in it can finish their reports."""
         self._pipe.close()
-        self._printed.close()
-        self.scratch.remove()
+        try:
+            if self._is_idle:
+                self._see_off()
+        finally:
+            self._end()
+            self._printed.close()
+            self.scratch.remove()
+
+    def _see_off(self) -> None:
+        deadline, printed = time.monotonic() + self._leaving, self._printed.fileno()
+        while time.monotonic() < deadline and self._keeper.poll() is None:
+            if wait([printed], _POLL_SECONDS) and not Output().read_from(printed):
+                break  # the keeper holds this pipe to its end
 
     def _end(self) -> int:
         self.kill()
@@ -84,6 +99,7 @@ class Worker:
 
     def _ask(self, message: object, seconds: float) -> Any:
         deadline, output = time.monotonic() + seconds, Output()
+        self._is_idle = False
         with contextlib.suppress(OSError):
             self._pipe.send(message)
 
@@ -99,6 +115,7 @@ class Worker:
                 except (EOFError, OSError):
                     pipes.remove(self._pipe)
                     continue
+                self._is_idle = True
                 if isinstance(answer, KernelproofError):
                     raise answer
                 return answer

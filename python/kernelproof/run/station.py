@@ -30,7 +30,7 @@ class Station(Protocol):
         """A crash or a hang is the row's status."""
 
     def interrupt(self) -> None:
-        """Makes a `run` in another thread end soon."""
+        """Makes a `run` or a `close` in another thread end soon."""
 
     def close(self) -> None: ...
 
@@ -81,9 +81,11 @@ class LocalStation:
             worker.kill()
 
     def close(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
-            worker.close()
+        try:
+            if self._worker:
+                self._worker.close()  # `interrupt` can still reach it meanwhile
+        finally:
+            self._worker = None
 
     def _open(self) -> Verdict | None:
         if self._worker is None and self._cannot_open is None:

@@ -1,0 +1,100 @@
+"""Runs `verify` under compute-sanitizer, and believes its silence only on evidence.
+
+The tool reports no error for a process that it never watched, and only recent releases can list the
+launches that they saw. So the one worker that runs the cases launches a planted fault after the
+last of them. The log must show that fault, and nothing else.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelproof.builder.recipe import Recipe
+from kernelproof.builder.toolchains import _nvcc
+from kernelproof.errors import BuildError
+from kernelproof.run.keeper import LAST_CALL
+
+TOOLS = ("memcheck", "racecheck", "synccheck")
+_SOURCE = "csrc/sanitizer/planted.cu"
+_PLANTED = "kernelproof_planted_"
+_PREFIX = "========="
+_OPTIONS = (
+    *("--target-processes=all", "--require-cuda-init=no", "--launch-timeout=0"),
+    "--destroy-on-device-error=kernel",  # or each later call would count as one more error
+)
+
+
+class NoEvidenceError(Exception):
+    """The tool found a fault of ours, or did not show that it was watching."""
+
+
+def find(recipe: Recipe) -> str | None:
+    """On PATH, else beside the compiler, else in any toolkit."""
+    beside = Path(recipe.defines["KP_GPU_COMPILER"]).resolve().parent
+    folders = [*os.get_exec_path(), str(beside), *_nvcc.program_folders()]
+    return shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
+
+
+def compile_planted(root: Path, recipe: Recipe, folder: Path) -> Path:
+    """With the flags and the runtime of our own kernels."""
+    library, defines = folder / f"planted-{recipe.target}.so", recipe.defines
+    command = [defines["KP_GPU_COMPILER"], *defines["KP_GPU_FLAGS"].split(";"), "-std=c++17", "-O3"]
+    command += ["-shared", "-cudart=none", "-cudadevrt=none", "-o", str(library)]
+    command += [str(root / _SOURCE), "-Xlinker", defines["KP_GPU_RUNTIME"]]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise BuildError(f"cannot compile {_SOURCE}: {done.stderr.strip()}")
+    return library
+
+
+@dataclass(frozen=True)
+class Sanitizer:
+    program: str
+    tool: str
+    planted: Path
+
+    def check(self, trial: list[str], cases: list[str], out: Path) -> None:
+        """Both commands are of `verify`, on one device. `trial` is short, and comes first."""
+        log = out / f"{self.tool}.log"
+        log.unlink(missing_ok=True)
+        alone = self._watch(trial, out / f"{self.tool}-planted.log")
+        if (summary := self._watch(cases, log)) != alone:
+            raise NoEvidenceError(
+                f"it counts other errors than the planted fault's ({summary}). See {log}"
+            )
+
+    def _watch(self, command: list[str], log: Path) -> str:
+        """Returns the tool's summary."""
+        log.unlink(missing_ok=True)
+        options = [f"--tool={self.tool}", *_OPTIONS, f"--log-file={str(log).replace('%', '%%')}"]
+        environment = os.environ | {LAST_CALL: f"{self.planted}:{self.tool}"}
+        try:
+            done = subprocess.run([self.program, *options, *command], env=environment, check=False)
+        except OSError as error:
+            raise NoEvidenceError(f"{self.program} does not run: {error.strerror}") from error
+        try:
+            summary = self._summary(log.read_text(errors="replace") if log.exists() else "")
+            if done.returncode:
+                raise NoEvidenceError(f"verify under it ended with status {done.returncode}")
+        except NoEvidenceError as error:
+            raise NoEvidenceError(f"{error}. See {log}") from None
+        return summary
+
+    def _summary(self, text: str) -> str:
+        # A record is a line, and the indented ones after it.
+        records = re.split(rf"^{_PREFIX} (?=\S)", text, flags=re.MULTILINE)[1:]
+        word = "RACECHECK" if self.tool == "racecheck" else "ERROR"
+        summaries = re.findall(rf"^{_PREFIX} ({word} SUMMARY: \d.*)", text, re.MULTILINE)
+        for record in records:
+            if _PLANTED in record:
+                break
+            if not re.match(r"COMPUTE-SANITIZER$|\w+ SUMMARY: ", record.splitlines()[0]):
+                raise NoEvidenceError(f"it reports: {record.splitlines()[0].rstrip('.')}")
+        if not summaries:
+            raise NoEvidenceError("it gave no summary, so it may have checked nothing")
+        if _PLANTED not in text or not re.search(r"[1-9]", "".join(summaries)):
+            raise NoEvidenceError("it missed the planted fault, so it did not watch the worker")
+        return "; ".join(summaries)
