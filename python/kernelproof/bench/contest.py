@@ -12,11 +12,11 @@ from kernelproof.bench.peers import eager
 from kernelproof.bench.results import OLDER, OURS, Entry, Result
 from kernelproof.bench.station import IDLE_INSTRUCTIONS, Station
 from kernelproof.bench.timing import COLD_CACHES, interleave, times_as_long
-from kernelproof.bench.workload import Call, Goal, Peer, Workload
+from kernelproof.bench.workload import Call, Goal, Peer, Returning, Workload
 from kernelproof.impls.base import Impl
 from kernelproof.row import Status
 from kernelproof.specs import all_specs
-from kernelproof.specs.operand import operands_of
+from kernelproof.specs.operand import Operand, operands_of
 
 _MOST_COPIES = 64
 _YARDSTICK, _METRONOME = "limit", "pace"
@@ -132,16 +132,25 @@ class Contest:
         placed.reset_outputs()
         device.take_counters()
         try:
-            returned = self.station.run(self._call(name, peer, placed), name not in self.builds)
+            call = self._call(name, peer, placed)
+            returned = self.station.run(call, name not in self.builds)
             arrays = returned if isinstance(returned, tuple | list) else (returned,)
             results = {n: self.station.fetch(arrays[i]) for i, n in enumerate(self._spec.returns)}
+            fresh = self._fresh_outputs(call, returned)
         except Exception as error:
             return _failed(error)
         counters = device.take_counters().get("counters", {})
         if findings := device.take_findings():
             return Entry(Status.FAULT.value, findings[0])
-        status, detail = self._checker.check(results | placed.read_outputs())
+        status, detail = self._checker.check(results | placed.read_outputs() | fresh)
         return Entry(status.value, detail, counters=counters)
+
+    def _fresh_outputs(self, call: Call, returned: object) -> dict[str, Operand]:
+        outputs = call.outputs(returned) if isinstance(call, Returning) else {}
+        return {
+            name: self.station.fetch(tensor.reshape(self._arguments[name].shape))
+            for name, tensor in outputs.items()
+        }
 
     def _result(self, threads: int, entries: dict[str, Entry]) -> Result:
         workload = self.workload

@@ -1,14 +1,21 @@
 """Other people's kernels. Each is imported when it is first asked for, and none is a dependency."""
 
+import contextlib
 import importlib
 import importlib.util
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from kernelproof.bench.workload import Call, Peer
+from kernelproof.bench.workload import Call, Peer, returning
 
 NAMES = ("torch", "torch.compile", "vllm", "flashinfer")
+
+
+def load_torch() -> None:
+    """Before our modules: a process gets one runtime of a name, and torch needs its own release."""
+    with contextlib.suppress(Exception):  # each peer then says what is wrong with it
+        importlib.import_module("torch")
 
 
 def eager(function: Callable[..., Any]) -> Peer:
@@ -20,6 +27,13 @@ def compiled(function: Callable[..., Any]) -> Peer:
         return partial(_compile(function), *args, **kwargs)
 
     return prepare
+
+
+def anew(peer: Peer, *names: str) -> Peer:
+    """For a peer that returns new tensors for these arguments, which the op changes in place."""
+    return lambda *args, **kwargs: returning(
+        peer(*args, **kwargs), lambda results: dict(zip(names, results, strict=True))
+    )
 
 
 def in_torch(function: Callable[..., Any]) -> dict[str, Peer]:

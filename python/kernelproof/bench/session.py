@@ -14,6 +14,7 @@ from kernelproof.bench.contest import Contest
 from kernelproof.bench.families import all_workloads
 from kernelproof.bench.gpu import GpuStation
 from kernelproof.bench.host import HostStation
+from kernelproof.bench.peers import load_torch
 from kernelproof.bench.results import OLDER, OURS, Result
 from kernelproof.bench.station import Station
 from kernelproof.device.base import UnsupportedError
@@ -21,6 +22,7 @@ from kernelproof.device.gpu import Gpu
 from kernelproof.dtypes import DType
 from kernelproof.errors import KernelproofError, UsageError
 from kernelproof.impls.base import Impl
+from kernelproof.impls.gpu import SimulatedModules
 from kernelproof.impls.staged import StagedModules
 
 SIMULATED_SCALE = 0.01
@@ -84,6 +86,8 @@ def serve(descriptor: int) -> None:
 
 def _measure(plan: Plan) -> Iterator[dict[str, Any] | Result]:
     device = plan.subject.devices[0]
+    if not isinstance(plan.subject, SimulatedModules):
+        load_torch()
     builds = {OURS: plan.subject.open(device)}
     if plan.older:
         builds[OLDER] = plan.older.open(device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,12 +15,28 @@ Limit = Literal["copy", "read", "matmul"]
 Call = Callable[[], Any]
 
 # Takes the op's arguments as torch tensors, and returns the call to time. That call writes and
-# returns what the op does. It raises ImportError or NotImplementedError if it is not to be had.
+# returns what the op does, or is Returning. It raises ImportError or NotImplementedError if it is
+# not to be had.
 Peer = Callable[..., Call]
 
 # The float64 reference is computed for this many tokens, the fewest in which a bias shows.
 TILE_TOKENS = 256
 PREFILL_TOKENS = 8192
+
+
+class Returning(partial[Any]):
+    """A call that returns new tensors where the op writes to its arguments, as its users have it.
+
+    `outputs` gives them by those arguments' names and in their layout, and is not timed.
+    """
+
+    outputs: Callable[[Any], Mapping[str, Any]]
+
+
+def returning(call: Call, outputs: Callable[[Any], Mapping[str, Any]]) -> Returning:
+    marked = Returning(call)
+    marked.outputs = outputs
+    return marked
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from kernelproof.bench import peers
-from kernelproof.bench.workload import Call, Goal, Workload, scaled
+from kernelproof.bench.workload import Call, Goal, Workload, returning, scaled
 from kernelproof.dtypes import DType
 from kernelproof.specs import all_specs
 
@@ -20,7 +20,7 @@ def _torch(out: Any, q: Any, k: Any, v: Any, mask: str = "none") -> Call:
     q, k, v = (array.transpose(1, 2).contiguous() for array in (q, k, v))
     options = {"is_causal": mask == "causal", "enable_gqa": q.shape[1] != k.shape[1]}
     attend = partial(torch.nn.functional.scaled_dot_product_attention, q, k, v, **options)
-    return lambda: out.copy_(attend().transpose(1, 2))
+    return returning(attend, lambda result: {"out": result.transpose(1, 2)})
 
 
 def _vllm(out: Any, q: Any, k: Any, v: Any, mask: str = "none") -> Call:
@@ -52,7 +52,7 @@ def _flashinfer(out: Any, q: Any, k: Any, v: Any, mask: str = "none") -> Call:
         attend = partial(
             library.single_prefill_with_kv_cache, q[0], k[0], v[0], causal=mask == "causal"
         )
-    return lambda: out.copy_(attend())
+    return returning(attend, lambda result: {"out": result})
 
 
 def _gathered(peer: Any, out: Any, q: Any, k: Any, v: Any, table: Any, kv_lens: Any) -> Call:

@@ -1,10 +1,11 @@
 """Routing to 8 of 256 experts, and the sum of 8 experts' rows of 2048."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from kernelproof.bench import peers
-from kernelproof.bench.workload import Goal, Workload, phases, repeating
+from kernelproof.bench.workload import Call, Goal, Peer, Workload, phases, repeating, returning
 from kernelproof.dtypes import FP32, INT32, DType
 from kernelproof.specs import all_specs
 from kernelproof.specs.spec import Arguments
@@ -41,8 +42,12 @@ def _index(ids: Any, experts: int) -> tuple[Any, Any, Any]:
     return torch.empty_like(ids).scatter_(0, order, places), order.int(), sizes
 
 
-def _combine(rows: Any, weights: Any, tokens: int, topk: int, out: Any) -> Any:
-    return out.copy_((rows.view(tokens, topk, -1) * weights[..., None]).sum(1))
+def _combined(rows: Any, weights: Any, tokens: int, topk: int) -> Any:
+    return (rows.view(tokens, topk, -1) * weights[..., None]).sum(1).to(rows.dtype)
+
+
+def _combine(peer: Peer, rows: Any, weights: Any, tokens: int, topk: int, out: Any) -> Call:
+    return returning(peer(rows, weights, tokens, topk), lambda result: {"out": result})
 
 
 def _enlarge_combine(arguments: Arguments, tiles: int) -> Arguments:
@@ -77,6 +82,6 @@ def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
             specs["moe_combine_result"].case(phase.name, dtype, shape, topk=TOPK, out=True),
             (TOPK + 1) * phase.tokens * HIDDEN * dtype.itemsize,
             Goal(0.9, 1.2),
-            peers.in_torch(_combine),
+            {name: partial(_combine, peer) for name, peer in peers.in_torch(_combined).items()},
             _enlarge_combine,
         )

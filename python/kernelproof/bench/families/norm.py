@@ -5,23 +5,30 @@ from functools import partial
 from typing import Any
 
 from kernelproof.bench import peers
-from kernelproof.bench.workload import Call, Goal, Peer, Workload, phases, repeating
+from kernelproof.bench.workload import Call, Goal, Peer, Workload, phases, repeating, returning
 from kernelproof.dtypes import DType
 from kernelproof.specs import all_specs
 
 HIDDEN = 4096
 
 
-def _torch(output: Any, x: Any, weight: Any, eps: float) -> None:
+def _normalised(x: Any, weight: Any, eps: float) -> Any:
     import torch
 
-    output.copy_(torch.nn.functional.rms_norm(x, weight.shape, weight, eps))
+    return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)
 
 
-def _after_adding(peer: Peer, x: Any, residual: Any, weight: Any, eps: float) -> Call:
-    """The addition is not compiled with the norm: Inductor (torch 2.13) fails on the two in one."""
-    normalise = peer(x, residual, weight, eps)
-    return lambda: (residual.add_(x), normalise())
+def _added_in_place(x: Any, residual: Any, weight: Any, eps: float) -> tuple[Any, Any]:
+    return _normalised(residual.add_(x), weight, eps), residual
+
+
+def _added(x: Any, residual: Any, weight: Any, eps: float) -> tuple[Any, Any]:
+    residual = x + residual
+    return _normalised(residual, weight, eps), residual
+
+
+def _torch(peer: Peer, output: Any, x: Any, weight: Any, eps: float) -> Call:
+    return returning(peer(x, weight, eps), lambda result: {"output": result})
 
 
 def _flashinfer(output: Any, x: Any, weight: Any, eps: float) -> Call:
@@ -33,8 +40,11 @@ def _flashinfer_fused(x: Any, residual: Any, weight: Any, eps: float) -> Call:
 
 
 def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
-    plain = peers.in_torch(_torch)
-    fused: dict[str, Peer] = {name: partial(_after_adding, peer) for name, peer in plain.items()}
+    plain: dict[str, Peer] = {n: partial(_torch, p) for n, p in peers.in_torch(_normalised).items()}
+    fused = {
+        "torch": peers.anew(peers.eager(_added_in_place), "input", "residual"),
+        "torch.compile": peers.anew(peers.compiled(_added), "input", "residual"),
+    }
     for op, arrays, passes, others in (
         ("rms_norm", ("output", "input"), 2, plain | {"flashinfer": _flashinfer}),
         ("fused_add_rms_norm", ("input", "residual"), 4, fused | {"flashinfer": _flashinfer_fused}),

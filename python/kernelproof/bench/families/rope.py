@@ -12,13 +12,16 @@ from kernelproof.specs import all_specs
 HEADS, KEY_HEADS, HEAD_SIZE, POSITIONS = 32, 8, 128, 8192
 
 
-def _torch(positions: Any, query: Any, key: Any, cache: Any) -> None:
+def _torch(positions: Any, query: Any, key: Any, cache: Any) -> list[Any]:
     import torch
 
     cos, sin = cache[positions, None].float().chunk(2, -1)
+    turned = []
     for heads in (query, key):
         x, y = heads.float().chunk(2, -1)
-        heads.copy_(torch.cat([x * cos - y * sin, y * cos + x * sin], -1))
+        halves = x * cos - y * sin, y * cos + x * sin
+        turned.append(torch.cat([half.to(heads.dtype) for half in halves], -1))
+    return turned
 
 
 def _vllm(positions: Any, query: Any, key: Any, cache: Any) -> Call:
@@ -32,6 +35,7 @@ def _flashinfer(positions: Any, query: Any, key: Any, cache: Any) -> Call:
 
 
 def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
+    in_torch = {name: peers.anew(p, "query", "key") for name, p in peers.in_torch(_torch).items()}
     for phase in phases(scale):
         shape = (phase.tokens, HEADS, HEAD_SIZE)
         yield phase.workload(
@@ -40,7 +44,7 @@ def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
             ),
             2 * phase.tokens * (HEADS + KEY_HEADS) * HEAD_SIZE * dtype.itemsize,
             Goal(0.9, 1.2),
-            peers.in_torch(_torch) | {"vllm": _vllm, "flashinfer": _flashinfer},
+            in_torch | {"vllm": _vllm, "flashinfer": _flashinfer},
             repeating("positions", "query", "key"),
             decode_seconds=3e-6,
         )
