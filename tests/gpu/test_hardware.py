@@ -63,7 +63,7 @@ def test_each_tool_catches_its_own_planted_fault_and_only_numpy_is_needed(hardwa
 def test_a_tool_that_sees_nothing_fails_before_the_cases(hardware, tmp_path, defect, cause):
     out = tmp_path / "reports/hardware"
     out.mkdir(parents=True)
-    for log in ("memcheck-planted.log", "memcheck.log"):  # of an earlier run that passed
+    for log in ("memcheck-planted.log", "memcheck.log", "memcheck.json"):  # of an earlier pass
         (out / log).write_text("========= kernelproof_planted_x\n========= ERROR SUMMARY: 1 error")
     status, said = hardware("--without", "torch,bench", MOCK_SANITIZER=defect)
     assert status == 1, said

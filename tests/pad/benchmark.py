@@ -1,4 +1,4 @@
-"""Time the planner, and the writer beside `cp`: PYTHONPATH=tests python -m pad.benchmark
+"""Time the planner, and the writer beside `cp` and `sync`: PYTHONPATH=tests python -m pad.benchmark
 
 It needs 5 GB in the temporary folder.
 """
@@ -62,12 +62,13 @@ def main(scratch):
         rounds = []
         for _ in range(ROUNDS):
             copying, _ = measure("cp", "-r", "--reflink=never", source, out)
+            copying += measure("sync", *out.iterdir(), out)[0]
             shutil.rmtree(out)
             rounds.append((copying, *pad(source, "--out", out)))
             shutil.rmtree(out)
         copying, padding, memory = map(statistics.median, zip(*rounds, strict=True))
         print(
-            f"write, {title} ({size / 1e9:.1f} GB): {padding:.2f} s, cp {copying:.2f} s, "
+            f"write, {title} ({size / 1e9:.1f} GB): {padding:.2f} s, cp and sync {copying:.2f} s, "
             f"{copying / padding:.2f} of its speed, {memory:.0f} MB"
         )
 

@@ -59,7 +59,8 @@ class Sanitizer:
     def check(self, trial: list[str], cases: list[str], out: Path) -> None:
         """Both commands are of `verify`, on one device. `trial` is short, and comes first."""
         log = out / f"{self.tool}.log"
-        log.unlink(missing_ok=True)
+        for earlier in (log, log.with_suffix(".json")):
+            earlier.unlink(missing_ok=True)
         alone = self._watch(trial, out / f"{self.tool}-planted.log")
         if (summary := self._watch(cases, log)) != alone:
             raise NoEvidenceError(
