@@ -18,7 +18,7 @@ from kernelproof.errors import BuildError
 from kernelproof.run.keeper import LAST_CALL
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
-_SOURCE = "csrc/sanitizer/planted.cu"
+_SOURCE = Path(__file__).with_name("_planted_faults.cu")
 _PLANTED = "kernelproof_planted_"
 _PREFIX = "========="
 _OPTIONS = (
@@ -38,12 +38,12 @@ def find(recipe: Recipe) -> str | None:
     return shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
 
 
-def compile_planted(root: Path, recipe: Recipe, folder: Path) -> Path:
+def compile_planted(recipe: Recipe, folder: Path) -> Path:
     """With the flags and the runtime of our own kernels."""
     library, defines = folder / f"planted-{recipe.target}.so", recipe.defines
     command = [defines["KP_GPU_COMPILER"], *defines["KP_GPU_FLAGS"].split(";"), "-std=c++17", "-O3"]
     command += ["-shared", "-cudart=none", "-cudadevrt=none", "-o", str(library)]
-    command += [str(root / _SOURCE), "-Xlinker", defines["KP_GPU_RUNTIME"]]
+    command += [str(_SOURCE), "-Xlinker", defines["KP_GPU_RUNTIME"]]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise BuildError(f"cannot compile {_SOURCE}: {done.stderr.strip()}")

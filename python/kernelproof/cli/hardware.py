@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
             part = target.name if len(targets) > 1 else ""
             out = args.out.absolute() / part
             out.mkdir(parents=True, exist_ok=True)
-            planted = cache(partial(_sanitizer.compile_planted, root, recipe, Path(scratch)))
+            planted = cache(partial(_sanitizer.compile_planted, recipe, Path(scratch)))
             for step in _steps(recipe, target, own, out, ",".join(args.only), planted):
                 name = f"{part} {step.name}".strip()
                 outcomes[name] = _take(step, name, args.without)
