@@ -62,26 +62,29 @@ KP_DEVICE char fetch(const char& unit) { return unit; }
 template <typename Unit>
 KP_DEVICE void copy_source(const BlockCopyParams& p, int64_t key_address, int64_t value_address,
                            int64_t source) {
-  Unit* keys = reinterpret_cast<Unit*>(key_address);
-  Unit* values = reinterpret_cast<Unit*>(value_address);
-  constexpr int64_t kUnitBytes = sizeof(Unit);
-  const int64_t units = p.block_bytes / kUnitBytes, step = p.block_stride / kUnitBytes;
-  const int from = p.src[source];
-  const int first = source ? most(p.cum_sum[source - 1], 0) : 0;
+  const auto in_block = [&p](int64_t address, int block) {
+    return reinterpret_cast<Unit*>(address + block * p.block_stride);
+  };
+  const int64_t units = p.block_bytes / sizeof(Unit);
+  const int from = p.src[source], first = source ? most(p.cum_sum[source - 1], 0) : 0;
   const int end = least<int64_t>(p.cum_sum[source], p.destinations);
   if (from < 0 || from >= p.blocks || first >= end) return;
 #pragma unroll 1
   for (const int64_t unit : along_x(units)) {
-    const Unit key = fetch(keys[from * step + unit]), value = fetch(values[from * step + unit]);
+    const Unit key = fetch(in_block(key_address, from)[unit]);
+    const Unit value = fetch(in_block(value_address, from)[unit]);
 #pragma unroll 1
     for (int copy = first; copy < end; ++copy) {
       const int to = p.dst[copy];
       if (to < 0 || to >= p.blocks) continue;
-      keys[to * step + unit] = key;
-      values[to * step + unit] = value;
+      in_block(key_address, to)[unit] = key;
+      in_block(value_address, to)[unit] = value;
     }
   }
 }
+
+// Resident on a multiprocessor. Left to itself, ptxas spills registers to fit eight.
+constexpr int kCopyBlocks = 4;
 
 // The addresses may be in device memory, so only the kernel can tell if they are aligned.
 KP_DEVICE void copy_layer(const BlockCopyParams& p, int64_t keys, int64_t values) {
@@ -94,7 +97,7 @@ KP_DEVICE void copy_layer(const BlockCopyParams& p, int64_t keys, int64_t values
   }
 }
 
-__global__ __launch_bounds__(kSweepThreads) void copy_blocks(const BlockCopyParams p) {
+__global__ __launch_bounds__(kSweepThreads, kCopyBlocks) void copy_blocks(const BlockCopyParams p) {
   for (const int64_t layer : along_z(p.layers)) {
     copy_layer(p, p.key_caches[layer], p.value_caches[layer]);
   }
@@ -108,7 +111,8 @@ struct ListedLayers {
   int64_t keys[kMost], values[kMost];
 };
 
-__global__ __launch_bounds__(kSweepThreads) void copy_listed_blocks(const ListedLayers p) {
+__global__ __launch_bounds__(kSweepThreads,
+                             kCopyBlocks) void copy_listed_blocks(const ListedLayers p) {
   for (const int64_t layer : along_z(p.copy.layers)) {
     copy_layer(p.copy, p.keys[layer], p.values[layer]);
   }
