@@ -50,8 +50,9 @@ float Argument::finite_float() const {
 
 float Argument::non_negative_float() const {
   const float value = finite_float();
-  if (value < 0) value_error(is_value(object), "at least 0");
-  return value;
+  const double exact = PyFloat_AsDouble(object.ptr());
+  if (exact < 0) value_error(is_value(object), "at least 0");
+  return exact > 0 && value == 0 ? FLT_TRUE_MIN : value;
 }
 
 bool Argument::boolean() const {

@@ -23,7 +23,7 @@ struct Argument {
 
   int64_t integer(int64_t least, int64_t most = INT64_MAX) const;
   float finite_float() const;
-  float non_negative_float() const;
+  float non_negative_float() const;  // a positive number never rounds to 0
   bool boolean() const;
 
   // The position of this string among `choices`.

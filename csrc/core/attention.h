@@ -49,6 +49,25 @@ struct Visible {
   KP_INLINE bool has(int64_t key) const { return key < prefix || (key >= begin && key < end); }
 };
 
+// scale = fold · unit, and a score is fold · q·k. Only differences of scores are multiplied by the
+// unit, so a logit may lie far beyond fp32.
+struct ScaleFactors {
+  // Up to this unit, a product that underflows is too small to matter.
+  static constexpr float kMostUnit = 0x1p100f;
+
+  float fold, unit;
+  float gain;  // a key's weight is 2^(gain · (score - the top score))
+
+  // The fold is ±1 if the scale's size is from `least_unit` to kMostUnit. Above, it is a power of
+  // two: a rounding there would decide between keys that tie.
+  KP_INLINE ScaleFactors(float scale, float least_unit) {
+    const float size = scale < 0 ? -scale : scale;
+    unit = size < least_unit ? least_unit : size > kMostUnit ? size * 0x1p-28f : size;
+    fold = scale / unit;
+    gain = static_cast<float>(unit * 1.4426950408889634);
+  }
+};
+
 // A CPU refuses index values out of range. A GPU clamps kv_lens and q_starts to what exists, and
 // takes the keys of a block that does not exist as invisible. Tokens of no sequence are not
 // written.

@@ -1,4 +1,4 @@
-// The running softmax. Scores are in base 2: the scale and log2(e) are folded into q.
+// The running softmax. As much of the scale as cannot overflow is folded into q.
 #pragma once
 
 #include <cmath>
@@ -10,6 +10,8 @@
 namespace kp::cpu::KP_ISA {
 
 constexpr float kMinusInfinity = -__builtin_inff();
+
+KP_INLINE ScaleFactors scale_factors(const AttentionParams& p) { return {p.scale, 1}; }
 
 // What is subtracted from the scores. While every score is -inf, any finite number gives zeros.
 KP_INLINE Floats shift_for(Floats top) { return top == kMinusInfinity ? Floats{} : top; }
@@ -44,7 +46,7 @@ KP_INLINE bool sees_all(const Visible& first, const Visible& last, Tile tile) {
   return stop <= first.prefix || (tile.first >= last.begin && stop <= first.end);
 }
 
-// One row's state over some keys: total = Σ 2^(score - top), and sums = Σ 2^(score - top) · v.
+// One row's state over some keys: total = Σ weight, and sums = Σ weight · v. The top's weight is 1.
 struct RowState {
   float top, total;
   float* sums;  // padded to whole blocks
@@ -54,7 +56,7 @@ struct RowState {
 class Results {
  public:
   Results(const AttentionParams& params, float* partials, int64_t most_splits)
-      : p_(params), partials_(partials), most_splits_(most_splits) {}
+      : p_(params), scale_(scale_factors(params)), partials_(partials), most_splits_(most_splits) {}
 
   static int64_t floats_per_partial(const AttentionParams& p) {
     return round_up(p.value_size + 2, kBlock);
@@ -80,7 +82,7 @@ class Results {
     }
     for (int64_t split = 0; split < splits; ++split) {
       const float* partial = partial_of(place, split);
-      const float weight = std::exp2(partial[size] - shift_for(merged.top));
+      const float weight = std::exp2((partial[size] - shift_for(merged.top)) * scale_.gain);
       merged.total += weight * partial[size + 1];
       for (int i = 0; i < size; i += kBlock) {
         store(sums + i, fma(load(partial + i), splat(weight), load(sums + i)));
@@ -100,16 +102,17 @@ class Results {
   // Adds the sink, normalises, and stores.
   void finish(Place place, RowState state) const {
     float weight = 1;
+    double logit = double{state.top} * scale_.unit;  // the greatest, which fp32 may not hold
     if (p_.sink.data) {
-      const float sink = *at<const float>(p_.sink, place) * kLog2E;
-      const float top = std::max(state.top, sink);
-      weight = std::exp2(state.top - shift_for(top));
-      state.total = state.total * weight + std::exp2(sink - shift_for(top));
-      state.top = top;
+      const double sink = *at<const float>(p_.sink, place), top = std::max(logit, sink);
+      const auto weight_of = [shift = top == kMinusInfinity ? 0 : top](double x) {
+        return std::exp(static_cast<float>(x - shift));
+      };
+      weight = weight_of(logit);
+      state.total = state.total * weight + weight_of(sink);
+      logit = top;
     }
-    if (p_.lse.data) {
-      *at<float>(p_.lse, place) = static_cast<float>(state.top * M_LN2 + std::log(state.total));
-    }
+    if (p_.lse.data) *at<float>(p_.lse, place) = static_cast<float>(logit + std::log(state.total));
     const Floats factor = splat(state.total == 0 ? 0 : weight / state.total);
     with_type(p_.dtype, [&](auto type) {
       using T = decltype(type);
@@ -122,6 +125,7 @@ class Results {
   }
 
   const AttentionParams& p_;
+  const ScaleFactors scale_;
   float* const partials_;
   const int64_t most_splits_;
 };

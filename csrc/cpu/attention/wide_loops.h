@@ -119,6 +119,7 @@ void absorb(const AttentionParams& p, Panel& panel, Tile tile, Scalars keys, Sca
     mask_scores(panel, tile, scores);
   }
 
+  const float gain = scale_factors(p).gain;
   Floats top[kVectors], shift[kVectors], total[kVectors] = {}, factors[kVectors];
   std::copy_n(panel.top, kVectors, top);
   for (int key = 0; key < tile.count; ++key) {
@@ -128,11 +129,11 @@ void absorb(const AttentionParams& p, Panel& panel, Tile tile, Scalars keys, Sca
   for (int key = 0; key < tile.count; ++key) {
     for (int n = 0; n < kVectors; ++n) {
       Floats& score = scores[key * kVectors + n];
-      total[n] += score = exp2_bounded(score - shift[n]);
+      total[n] += score = exp2_bounded((score - shift[n]) * gain);
     }
   }
   for (int n = 0; n < kVectors; ++n) {
-    factors[n] = exp2_bounded(panel.top[n] - shift[n]);
+    factors[n] = exp2_bounded((panel.top[n] - shift[n]) * gain);
     panel.total[n] = fma(panel.total[n], factors[n], total[n]);
     panel.top[n] = top[n];
   }

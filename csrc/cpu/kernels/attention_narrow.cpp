@@ -132,14 +132,14 @@ void mask_scores(const Task& task, const Workspace& w, const Visible* visible, i
 }
 
 // Turns a tile's scores into weights, and rescales what came before.
-void soften(Band& band, const Workspace& w, int keys) {
+void soften(Band& band, const Workspace& w, int keys, float gain) {
   Floats* scores = reinterpret_cast<Floats*>(band.scores);
   const int vectors = keys * w.width / kLanes;
   Floats top = band.top, total{};
   for (int i = 0; i < vectors; ++i) top = max(scores[i], top);
   top = across_keys(top, w.width, [](Floats a, Floats b) { return max(a, b); });
-  const Floats shift = shift_for(top), factors = exp2_bounded(band.top - shift);
-  for (int i = 0; i < vectors; ++i) total += scores[i] = exp2_bounded(scores[i] - shift);
+  const Floats shift = shift_for(top), factors = exp2_bounded((band.top - shift) * gain);
+  for (int i = 0; i < vectors; ++i) total += scores[i] = exp2_bounded((scores[i] - shift) * gain);
   band.total = fma(band.total, factors, total);
   band.top = top;
   for (int row = 0; row < w.width; ++row) {
@@ -150,18 +150,20 @@ void soften(Band& band, const Workspace& w, int keys) {
   }
 }
 
-// Fills the q of a band of four for dot_pairs: with bf16, times the scale's power of two, which is
-// exact. Returns the rest of the scale, or 0 if a subnormal in q or k could change a score.
+// Fills the q of a band of four for dot_pairs: with bf16, times the fold's power of two, which is
+// exact. Returns the rest of the fold, or 0 if a subnormal in q or k could change a score.
 template <typename T>
-float pair_rows(float* q, const T* const* rows, int count, int size, float scale) {
+float pair_rows(float* q, const T* const* rows, int count, int size, ScaleFactors scale) {
+  const float most = 0x1p64f / scale.unit;
+  if (most < 1) return 0;
   int exponent;
-  const float rest = 2 * std::frexp(scale, &exponent);
+  const float rest = 2 * std::frexp(scale.fold, &exponent);
   Ints is_extreme{};
   for (int row = 0; row < count; ++row) {
     for_blocks(size, [&](int64_t column, auto span) {
-      const Block x = load(rows[row] + column, span), scaled = x * splat(scale / rest);
+      const Block x = load(rows[row] + column, span), scaled = x * splat(scale.fold / rest);
       for (const auto& [given, held] : {Block{x.a, abs(scaled.a)}, Block{x.b, abs(scaled.b)}}) {
-        is_extreme |= given != 0 && !(held >= 0x1p-126f && held <= 0x1p64f);
+        is_extreme |= given != 0 && !(held >= 0x1p-126f && held <= most);
       }
       store(reinterpret_cast<T*>(q + column * 4 + row * kBlock), scaled);
     });
@@ -187,14 +189,14 @@ void start_band(const AttentionParams& p, const Task& task, const Workspace& w, 
   for (int row = 0; row < count; ++row) {
     rows[row] = at<const T>(p.q, place_of(p, task, head, first_row + row));
   }
-  const float scale = p.scale * kLog2E;
+  const ScaleFactors scale = scale_factors(p);
   if constexpr (kMultipliesPairs<T>) {
     if (w.width == 4) band.pair_scale = pair_rows(band.q, rows, count, p.head_size, scale);
   }
   for (int row = 0; band.pair_scale == 0 && row < count; ++row) {
     for_blocks(p.head_size, [&](int64_t column, auto span) {
       store(band.q + column * w.width + row * kBlock,
-            load(rows[row] + column, span) * splat(scale));
+            load(rows[row] + column, span) * splat(scale.fold));
     });
   }
 }
@@ -244,6 +246,7 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
   for (int row = 0; row < task.rows; ++row)
     visible[row] = p.visible(task.sequence, row / p.group());
   start(p, task, w);
+  const float gain = scale_factors(p).gain;
   const bool opens_pages = w.width > 1 || p.is_paged();  // one row leaves the core time to spare
 
   const char* rows[3 * kTileKeys];
@@ -267,7 +270,7 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
     for (int row = 0; unmasked < padded && row < task.rows; row += w.width) {
       mask_scores(task, w, visible, row, tile, runs, unmasked);
     }
-    for (int i = 0; i < bands; ++i) soften(w.bands[i], w, padded);
+    for (int i = 0; i < bands; ++i) soften(w.bands[i], w, padded, gain);
     loops.weigh(w, walk);
 
     std::copy_n(rows + 2 * padded, coming, rows);

@@ -107,10 +107,11 @@ void start_panel(const AttentionParams& p, const Task& task, const Workspace& w,
   const int lanes = panel.vectors * kLanes;
   std::fill(rows + panel.rows, rows + lanes, rows[panel.rows - 1]);
   widen_runs(p.dtype, w.keys, w.key_step, rows, lanes, p.head_size);
+  const float fold = scale_factors(p).fold;
   for (int n = 0; n < panel.vectors; ++n) {
     for (int column = 0; column < p.head_size; column += kLanes) {
       transpose(reinterpret_cast<float*>(panel.q + column * panel.vectors + n), lanes,
-                w.keys + n * kLanes * w.key_step + column, w.key_step, p.scale * kLog2E);
+                w.keys + n * kLanes * w.key_step + column, w.key_step, fold);
     }
   }
 }

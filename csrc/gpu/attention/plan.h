@@ -14,6 +14,7 @@ namespace kp::gpu {
 constexpr int kMostSplits = 128;
 
 struct Plan : AttentionParams {
+  ScaleFactors factors;  // any usual scale is all unit, so its scores need no multiplication
   int tile_rows, splits;
   int64_t tiles;       // of each sequence; with q_starts, the places for those of all
   int64_t first_item;  // of this launch
@@ -25,7 +26,10 @@ struct Plan : AttentionParams {
 
   // `resident` is how many of the kernel's blocks a multiprocessor holds.
   Plan(const AttentionParams& p, int rows, int resident, void* scratch = nullptr)
-      : AttentionParams(p), tile_rows(rows), first_item(0) {
+      : AttentionParams(p),
+        factors(p.scale, 1 / ScaleFactors::kMostUnit),
+        tile_rows(rows),
+        first_item(0) {
     const int64_t all_tiles = q_tokens * group() / tile_rows;
     tiles = q_starts.data ? all_tiles + batch : divide_up(most_rows(), tile_rows);
     splits = count_splits(q_starts.data ? most(all_tiles, batch) : tiles * batch, resident);

@@ -48,8 +48,8 @@ struct WarpRows {
     for (int i = 0; i < W::kRows; ++i) states[i] = Softmax::of_nothing();
   }
 
-  KP_DEVICE void scale_and_mask(float scale, const RowRange* seen_by, int rows) {
-    each_score([&](int i, int j) { scores[i][j] *= scale; });
+  KP_DEVICE void scale_and_mask(float fold, const RowRange* seen_by, int rows) {
+    if (fold != 1) each_score([&](int i, int j) { scores[i][j] *= fold; });
     bool hides_any = false;
 #pragma unroll
     for (int first = 0; first < S::kKeys; first += W::kLanes) {
@@ -62,7 +62,7 @@ struct WarpRows {
   }
 
   // Turns the scores into weights. The maximum soon stops rising, and then the sums need nothing.
-  KP_DEVICE void weigh() {
+  KP_DEVICE void weigh(float gain) {
     float tops[W::kRows];
     bool rises = false;
 #pragma unroll
@@ -75,13 +75,14 @@ struct WarpRows {
     if (W::any(rises)) {
 #pragma unroll
       for (int i = 0; i < W::kRows; ++i) {
-        const float factor = states[i].raise(W::over_row(tops[i], Max{}));
+        const float factor = states[i].raise(W::over_row(tops[i], Max{}), gain);
 #pragma unroll
         for (int j = 0; j < S::kWarpColumns / 4; ++j) sums[i][j] *= factor;
       }
     }
-    each_score(
-        [&](int i, int j) { states[i].sum += scores[i][j] = states[i].weight(scores[i][j]); });
+    each_score([&](int i, int j) {
+      states[i].sum += scores[i][j] = states[i].weight(scores[i][j], gain);
+    });
   }
 
   KP_DEVICE void write(const Plan& p, const Work& work) {
@@ -157,14 +158,14 @@ __global__ __launch_bounds__(S::kThreads) void attend_in_tiles(const Plan p) {
     if (tile + 1 < tiles) locate_keys<S>(next_keys, p, work, tile + 1);
     if (has_rows) {
       warp.score(rows.scores);
-      rows.scale_and_mask(p.scale * kLog2E, keys.seen_by, work.rows);
+      rows.scale_and_mask(p.factors.fold, keys.seen_by, work.rows);
     }
 
     v_copy.finish();
     __syncthreads();
     if (tile + 1 < tiles) k_copy.start(next_keys.k);
     if (has_rows) {
-      rows.weigh();
+      rows.weigh(p.factors.gain);
       warp.accumulate(rows.sums, rows.scores);
     }
   }

@@ -21,13 +21,15 @@ struct Row {
 
   // Adds the sink, writes lse if asked to, and returns what turns the sums into the output.
   KP_DEVICE float finish(const Plan& p, Softmax state, bool writes_lse) const {
-    float factor = 1;
-    if (p.sink.data) {
-      const float sink = *in<float>(p.sink) * kLog2E;
-      factor = state.raise(sink);
-      state.sum += state.weight(sink);
+    float factor = 1, top = state.base(), unit = p.factors.unit;
+    const float sink = p.sink.data ? *in<float>(p.sink) : -kInfinity;
+    if (sink != -kInfinity) {
+      // The greatest logit may lie beyond fp32, and then the sink's lead is infinite.
+      const float lead = fmaf(-state.max, unit, sink), lesser = fast_exp2(-fabsf(lead) * kLog2E);
+      if (lead > 0) factor = lesser, top = sink, unit = 1;
+      state.sum = fmaf(state.sum, factor, lead > 0 ? 1 + (sink - top) : lesser);  // NaN for +inf
     }
-    if (writes_lse && p.lse.data) *in<float>(p.lse) = (state.base() + log2f(state.sum)) / kLog2E;
+    if (writes_lse && p.lse.data) *in<float>(p.lse) = fmaf(top, unit, log2f(state.sum) / kLog2E);
     return state.sum == 0 ? 0 : factor / state.sum;
   }
 };

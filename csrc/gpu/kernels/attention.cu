@@ -20,7 +20,7 @@ __global__ __launch_bounds__(kMostSplits) void merge_splits(const Plan p) {
 
   const Softmax part = own < p.splits ? p.partial_states[partial + own] : Softmax::of_nothing();
   Softmax whole{block_reduce(part.max, Max{}, -kInfinity), 0};
-  weights[own] = whole.weight(part.max);
+  weights[own] = whole.weight(part.max, p.factors.gain);
   whole.sum = block_reduce(part.sum * weights[own], Sum{}, 0.0f);
   const float factor = row.finish(p, whole, own == 0);
 

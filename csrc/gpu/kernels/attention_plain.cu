@@ -56,20 +56,21 @@ struct PlainBlock {
     shared.values[own] = key.v;
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      shared.weights[row][own] =
-          key.seen_by.has(row) ? scores[row] * (p.scale * kLog2E) : -kInfinity;
+      shared.weights[row][own] = key.seen_by.has(row) ? scores[row] * p.factors.fold : -kInfinity;
     }
   }
 
   // A team takes a row, and each of its lanes four keys.
   KP_DEVICE void weigh() const {
+    const float gain = p.factors.gain;
     for (int row = own / kTeam; row < kRows; row += kPlainTeams) {
       auto& four = reinterpret_cast<Pack<float>*>(shared.weights[row])[own % kTeam];
       const Pack<float> s = four;
       Softmax state{shuffle(own % kTeam ? 0 : shared.states[row].max, 0), 0};
       const float factor =
-          state.raise(team_reduce(fmaxf(fmaxf(s[0], s[1]), fmaxf(s[2], s[3])), Max{}));
-      const Pack<float> w = four = Pack<float>::rounded([&](int i) { return state.weight(s[i]); });
+          state.raise(team_reduce(fmaxf(fmaxf(s[0], s[1]), fmaxf(s[2], s[3])), Max{}), gain);
+      const Pack<float> w = four =
+          Pack<float>::rounded([&](int i) { return state.weight(s[i], gain); });
       const float sum = team_reduce((w[0] + w[1]) + (w[2] + w[3]), Sum{});
       if (own % kTeam == 0) {
         shared.states[row] = {state.max, fmaf(shared.states[row].sum, factor, sum)};
