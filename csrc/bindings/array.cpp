@@ -50,7 +50,6 @@ Array::Array(const Argument& argument, Inner inner) : Argument(argument) {
   }
   if (count() == 0) return;
 
-  // A tensor subclass that wraps others, or a fake one, exports a shape and no memory.
   if (!data) type_error("has no memory of its own", "a dense array");
   auto address_bits = reinterpret_cast<intptr_t>(data);
   for (int axis = 0; axis < ndim; ++axis) address_bits |= shape[axis] > 1 ? strides[axis] : 0;
@@ -114,6 +113,9 @@ bool Array::shares_leading_shape(const Array& other, int axes) const {
 }
 
 void Array::expect_output(std::initializer_list<const Array*> others) const {
+  if (is_lazy) {
+    value_error("is a lazily negated or all-zero tensor", "one whose memory holds its values");
+  }
   if (read_only) value_error("is read-only", "a writable array");
   if (overlaps_itself(*this)) {
     value_error("overlaps itself, with " + describe_strides(*this), "an address for each element");

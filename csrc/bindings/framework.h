@@ -16,7 +16,9 @@ using Shape = std::vector<int64_t>;
 struct View : Layout {
   ElementType type;
   dlpack::Device device;
+  bool is_torch = false;
   bool read_only = false;
+  bool is_lazy = false;  // its memory does not hold its values, so this is a view of a copy
   std::unique_ptr<void, void (*)(void*)> lease{nullptr, nullptr};  // keeps the memory alive
 };
 

@@ -2,6 +2,7 @@
 
 #include "bindings/framework.h"
 #include "bindings/library.h"
+#include "bindings/torch.h"
 
 namespace kp {
 namespace {
@@ -109,9 +110,11 @@ py::object export_older_torch(py::handle tensor) {
   }
 }
 
-py::object export_by_protocol(py::handle object) {
+py::object export_by_protocol(py::handle object, Library library) {
   py::dict options;
-  if (py::hasattr(object, "__dlpack_device__")) {
+  if (library == Library::cupy) {
+    options["stream"] = -1;  // no ordering is needed, as the kernel runs on CuPy's current stream
+  } else if (py::hasattr(object, "__dlpack_device__")) {
     const int type = py::int_(object.attr("__dlpack_device__")()[py::int_(0)]);
     if (type == dlpack::kCuda || type == dlpack::kCudaManaged || type == dlpack::kRocm) {
       options["stream"] = declared_stream(object, type);
@@ -125,29 +128,64 @@ py::object export_by_protocol(py::handle object) {
   }
 }
 
+void take_exchanged(const Argument& array, py::handle object, const dlpack::ExchangeApi& api,
+                    View& view) {
+  dlpack::VersionedTensor* managed = nullptr;
+  if (api.from_object(object.ptr(), &managed)) throw py::error_already_set();
+  take_tensor(array, managed, view);
+}
+
+// A tensor without memory exports its offset from address 0, and no offset is this large.
+bool lacks_memory(py::handle tensor, const View& view) {
+  constexpr int64_t kBeyondOffsets = int64_t{1} << 44;
+  const auto address = reinterpret_cast<int64_t>(view.data);
+  return address < kBeyondOffsets && view.count() > 0 &&
+         address == Torch::get().storage_offset(tensor) * view.element_bytes;
+}
+
+void take_torch(const Argument& array, Origin origin, View& view) {
+  const Torch& torch = Torch::get();
+  const auto take_leased = [&](py::handle tensor) {
+    if (origin.api) return take_exchanged(array, tensor, *origin.api, view);
+    take_capsule(array, export_older_torch(tensor), view);
+  };
+  view.is_torch = true;
+  if (origin.redefines_ops) {
+    torch.expect_unrecorded(array.op);
+    array.wrong_type(
+        "a tensor whose memory holds its values. A subclass with __torch_dispatch__ "
+        "can go through torch.ops.kernelproof");
+  }
+  if (origin.api && origin.api->view_object) {
+    // The quickest way, which has no flags and no lease. A torch tensor is never read-only, and
+    // the caller's reference keeps it alive.
+    dlpack::Tensor tensor;
+    if (origin.api->view_object(array.object.ptr(), &tensor)) throw py::error_already_set();
+    describe_tensor(array, tensor, view);
+  } else {
+    take_leased(array.object);
+  }
+
+  // DLPack knows neither of a lazy negation nor of zeros without memory. A clone has the values.
+  const bool is_hollow = lacks_memory(array.object, view);
+  view.is_lazy = is_hollow ? torch.is_zero_tensor(array.object) : torch.is_neg(array.object);
+  if (view.is_lazy) {
+    take_leased(array.object.attr("clone")());
+  } else if (is_hollow) {
+    view.data = nullptr;
+  }
+}
+
 }  // namespace
 
 void import_array(const Argument& array, View& view) {
   try {
-    const auto [library, api] = origin_of(array.object);
-    if (library == Library::numpy) return take_numpy(array, view);
-    if (api && api->view_object && library == Library::torch) {
-      // The quickest way, which has no flags and no lease. A torch tensor is never read-only, and
-      // the caller's reference keeps it alive.
-      dlpack::Tensor tensor;
-      if (api->view_object(array.object.ptr(), &tensor)) throw py::error_already_set();
-      describe_tensor(array, tensor, view);
-    } else if (api) {
-      dlpack::VersionedTensor* managed = nullptr;
-      if (api->from_object(array.object.ptr(), &managed)) throw py::error_already_set();
-      take_tensor(array, managed, view);
-    } else if (library == Library::torch) {
-      take_capsule(array, export_older_torch(array.object), view);
-    } else if (py::hasattr(array.object, "__dlpack__")) {
-      take_capsule(array, export_by_protocol(array.object), view);
-    } else {
-      array.wrong_type(kAnArray);
-    }
+    const Origin origin = origin_of(array.object);
+    if (origin.library == Library::numpy) return take_numpy(array, view);
+    if (origin.library == Library::torch) return take_torch(array, origin, view);
+    if (origin.api) return take_exchanged(array, array.object, *origin.api, view);
+    if (!py::hasattr(array.object, "__dlpack__")) array.wrong_type(kAnArray);
+    take_capsule(array, export_by_protocol(array.object, origin.library), view);
   } catch (const py::error_already_set& error) {
     if (!error.matches(PyExc_Exception)) throw;
     const std::string cause = py::str(error.value());

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "bindings/array.h"
+#include "bindings/writes.h"
 
 namespace kp {
 

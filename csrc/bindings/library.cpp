@@ -3,11 +3,12 @@
 #include <cstring>
 
 #include "bindings/framework.h"
+#include "bindings/torch.h"
 
 namespace kp {
 namespace {
 
-// Goes by name, so that neither torch nor numpy is imported for a caller who uses the other.
+// Goes by name, so that no library is imported for a caller who uses another.
 Library library_of(py::handle array) {
   PyObject* bases = Py_TYPE(array.ptr())->tp_mro;
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(bases); ++i) {
@@ -16,6 +17,9 @@ Library library_of(py::handle array) {
     if (is("numpy.ndarray")) return Library::numpy;
     if (is("torch._C.TensorBase") || is("torch._C._TensorBase")) return Library::torch;
   }
+  PyObject* cupy = PyDict_GetItemString(PyImport_GetModuleDict(), "cupy");
+  const py::object ndarray = cupy ? py::getattr(cupy, "ndarray", py::none()) : py::none();
+  if (PyType_Check(ndarray.ptr()) && py::isinstance(array, ndarray)) return Library::cupy;
   return Library::other;
 }
 
@@ -39,10 +43,27 @@ Origin origin_of(py::handle array) {
   const PyTypeObject* type = Py_TYPE(array.ptr());
   if (last_tag == 0 || type->tp_version_tag != last_tag) {
     const Library library = library_of(array);
-    last = Origin{library, library == Library::numpy ? nullptr : exchange_api(array)};
+    const bool may_exchange = library == Library::torch || library == Library::other;
+    last = Origin{library, may_exchange ? exchange_api(array) : nullptr,
+                  library == Library::torch && Torch::get().redefines_ops(array)};
     last_tag = type->tp_version_tag;
   }
   return last;
+}
+
+py::object on_cupy_device(py::handle array,
+                          const std::function<py::object(py::handle cupy)>& work) {
+  struct Entered {
+    py::object device;
+    ~Entered() {
+      const py::error_scope keep_pending_error;
+      Py_XDECREF(PyObject_CallMethod(device.ptr(), "__exit__", "OOO", Py_None, Py_None, Py_None));
+    }
+  };
+  const py::object device = array.attr("device");
+  device.attr("__enter__")();
+  const Entered entered{device};
+  return work(py::module_::import("cupy"));
 }
 
 intptr_t declared_stream(py::handle array, int32_t device_type) {
@@ -55,7 +76,7 @@ intptr_t declared_stream(py::handle array, int32_t device_type) {
 
 void* current_stream(const Argument& array, dlpack::Device device) {
   void* stream = nullptr;
-  const auto [library, api] = origin_of(array.object);
+  const auto [library, api, _] = origin_of(array.object);
   if (api) {
     if (api->current_stream(device.type, device.id, &stream)) throw py::error_already_set();
     return stream;
@@ -64,6 +85,12 @@ void* current_stream(const Argument& array, dlpack::Device device) {
     const py::object cuda = py::module_::import("torch").attr("cuda");
     const py::object handle = cuda.attr("current_stream")(device.id).attr("cuda_stream");
     return reinterpret_cast<void*>(handle.cast<intptr_t>());
+  }
+  if (library == Library::cupy) {  // which has no CUDA array interface on ROCm
+    const py::object current = on_cupy_device(array.object, [](py::handle cupy) {
+      return cupy.attr("cuda").attr("get_current_stream")();
+    });
+    return reinterpret_cast<void*>(current.attr("ptr").cast<intptr_t>());
   }
   return reinterpret_cast<void*>(declared_stream(array.object, device.type));
 }

@@ -50,8 +50,17 @@ py::object new_by_torch(py::handle like, const Shape& shape, ElementType type) {
 
 py::object new_array(const Argument& like, const View& view, const Shape& shape, ElementType type) {
   const py::handle object = like.object;
-  const auto [kind, api] = origin_of(object);
+  const auto [kind, api, _] = origin_of(object);
   if (kind == Library::torch) return new_by_torch(object, shape, type);
+  if (kind == Library::cupy) {
+    // CuPy has no name for bfloat16, but a result of that type always comes from one.
+    const py::object dtype = type == view.type
+                                 ? py::getattr(object, "dtype")
+                                 : py::module_::import("numpy").attr("dtype")(type.name());
+    return on_cupy_device(object, [&](py::handle cupy) {
+      return cupy.attr("empty")(as_tuple(shape), "dtype"_a = dtype);
+    });
+  }
   if (api) return new_by_exchange_api(*api, view.device, shape, type);
   if (kind == Library::other && py::hasattr(object, "__array_namespace__")) {
     const py::object library = object.attr("__array_namespace__")();

@@ -19,6 +19,7 @@ void gated(const char* op, Activation activation, py::handle out_, py::handle in
     out.wrong_shape(describe(expected));
   }
   out.expect_output({&input});
+  const Writes writes({&out}, {&input});
   if (out.count() == 0) return;
 
   launch(kp::act_and_mul, {dtype, activation, out.count(leading), width, out.rows(), input.rows()},

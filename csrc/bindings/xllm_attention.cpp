@@ -122,6 +122,7 @@ void attend(AttentionParams p, const Array& out, const Array& q, const Array& k,
     p.lse = head_array(*given, -1);
   }
   out.expect_output({&q, &k, &v, lse, sink, kv_lens, block_table, q_starts});
+  const Writes writes({&out, lse}, {&q, &k, &v, sink});
   if (writes_nothing || p.batch == 0) return;
 
   launch(kp::attention, p, out, kp::attention_scratch_bytes);

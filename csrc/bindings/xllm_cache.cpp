@@ -44,6 +44,7 @@ void reshape_paged_cache(py::handle slot_ids, py::handle keys_, py::handle value
   }
   key_cache.expect_output({&value_cache, &keys, &values, &slots});
   value_cache.expect_output({&keys, &values, &slots});
+  const Writes writes({&key_cache, &value_cache}, {&keys, &values});
   if (keys.count() + values.count() == 0) return;
 
   params.capacity = key_cache.count(2);
@@ -116,6 +117,7 @@ void block_copy(py::handle key_caches, py::handle value_caches, py::handle src, 
 
   const Array& first = caches.arrays().front();
   Runs runs;
+  std::vector<const Array*> written;
   for (const Array& cache : caches.arrays()) {
     cache.expect_ndim(1, Layout::kMaxDims, "[blocks, ...]");
     if (cache.size(0) != first.size(0)) {
@@ -123,8 +125,10 @@ void block_copy(py::handle key_caches, py::handle value_caches, py::handle src, 
     }
     cache.expect_output({&lists.src, &lists.dst, &lists.cum_sum});
     add_runs(runs, cache);
+    written.push_back(&cache);
   }
   caches.expect_disjoint();
+  const Writes writes(written);
   if (lists.is_empty()) return;
 
   // The indices are the same for every launch, so a CPU refuses them before the first one writes.
@@ -160,6 +164,7 @@ void block_copy_by_address(py::handle key_cache_ptrs, py::handle value_cache_ptr
   for (const Array* other : {&value_caches, &lists.src, &lists.dst, &lists.cum_sum}) {
     other->expect_on_device_of(key_caches);
   }
+  expect_unrecorded(key_caches);
   if (key_caches.count() == 0 || lists.is_empty() || numel == 0) return;
 
   BlockCopyParams params = lists.params();

@@ -33,6 +33,7 @@ py::tuple moe_fused_topk(py::handle gating_output, py::handle topk, py::handle r
   Shape shape = logits.leading_shape(logits.ndim);
   shape.back() = params.topk;
   const Result weights(logits, "weights", shape, kFloat32), ids(logits, "ids", shape, kInt32);
+  const Writes writes({&weights.array}, {&logits});  // the weights do not vary with the bias
   if (ids.array.count() > 0) {
     params.tokens = logits.count(logits.ndim - 1);
     params.weights = weights.array.as<float>();
@@ -52,6 +53,7 @@ py::tuple moe_compute_index(py::handle expert_id, py::handle num_experts) {
 
   const Result src_dst(ids, "src_dst", {entries}, kInt32),
       dst_src(ids, "dst_src", {entries}, kInt32), sizes(ids, "expert_sizes", {experts}, kInt32);
+  expect_unrecorded(ids);
   if (entries + experts > 0) {
     launch(kp::moe_compute_index,
            {static_cast<int32_t>(entries), static_cast<int32_t>(experts), indices,
@@ -83,6 +85,7 @@ py::object moe_combine_result(py::handle gemm2_, py::handle reduce_weight, py::h
   out.expect_type_of(gemm2);
   out.expect_shape({tokens, width});
   out.expect_output({&gemm2, &weights});
+  const Writes writes({&out}, {&gemm2, &weights});
   if (out.count() > 0) {
     launch(kp::moe_combine_result,
            {dtype, weight_dtype, tokens, topk, width, out.rows(), gemm2.rows(),

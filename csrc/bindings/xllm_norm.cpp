@@ -23,6 +23,7 @@ void rms_norm(py::handle output_, py::handle input_, py::handle weight_, py::han
   const float eps = Argument{op, "eps", eps_}.non_negative_float();
   const Float dtype = check_norm(input, output, weight);
   output.expect_output({same_elements(output, input) ? nullptr : &input, &weight});
+  const Writes writes({&output}, {&input, &weight});
   if (input.count() == 0) return;
 
   launch(kp::rms_norm,
@@ -40,6 +41,7 @@ void fused_add_rms_norm(py::handle input_, py::handle residual_, py::handle weig
   const Float dtype = check_norm(input, residual, weight);
   input.expect_output({&residual, &weight});
   residual.expect_output({&weight});
+  const Writes writes({&input, &residual}, {&weight});
   if (input.count() == 0) return;
 
   launch(kp::fused_add_rms_norm,

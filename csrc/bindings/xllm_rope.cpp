@@ -51,6 +51,11 @@ void rotary_embedding(py::handle positions_, py::handle query_, py::handle key_,
     head_size = query.size(-1);
   } else if (key && has_head_axis(*key, positions)) {
     head_size = key->size(-1);
+  } else if (head_size_.ptr() == Py_Ellipsis) {  // how kernelproof.ops declines xLLM's default
+    Argument{op, "head_size", head_size_}.value_error(
+        "is None, and neither query nor key has a head axis", "the size of a head, which is " +
+                                                                  std::to_string(rotated) +
+                                                                  " only if all of it is rotated");
   } else if (!head_size_.is_none()) {
     head_size = Argument{op, "head_size", head_size_}.integer(1);
   }
@@ -58,11 +63,13 @@ void rotary_embedding(py::handle positions_, py::handle query_, py::handle key_,
     cache.wrong_shape("rows no longer than the head size, " + std::to_string(head_size));
   }
   params.query = heads_of(query, positions, head_size);
-  query.expect_output({key ? &*key : nullptr, &positions, &cache});
+  const Array* const keys = key ? &*key : nullptr;
+  query.expect_output({keys, &positions, &cache});
   if (key) {
     params.key = heads_of(*key, positions, head_size);
     key->expect_output({&positions, &cache});
   }
+  const Writes writes({&query, keys}, {&cache});
   params.tokens = positions.count();
   if (params.tokens == 0 || params.query.count + params.key.count == 0) return;
 

@@ -17,6 +17,7 @@ from kernelproof.errors import BuildError
 from kernelproof.prebuilt.choose import target_for_device
 from kernelproof.prebuilt.find import BACKENDS, nothing_staged, staged_targets
 from kernelproof.prebuilt.target import Target
+from kernelproof.torch_tracing import is_watched
 
 _HOST = ("cpu", 0)
 _REGISTERING = threading.Lock()
@@ -47,7 +48,7 @@ def _kernel(op: str, device: tuple[str, int]) -> Callable[..., Any]:
     if op not in target.manifest.ops:
         raise NotImplementedError(f"{target.path} has no {op}")
     kernel: Callable[..., Any] = getattr(_module(*device, target.manifest.ops[op]), op)
-    return kernel
+    return xllm_forms.without_default_head_size(kernel) if op == "rotary_embedding" else kernel
 
 
 def _staged_ops() -> set[str]:
@@ -65,14 +66,7 @@ def _kernel_for(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Calla
 
 
 def _on_its_device(op: str) -> Callable[..., Any]:
-    refuse = xllm_forms.REFUSALS.get(op)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if refuse is not None:
-            refuse(*args, **kwargs)
-        return _kernel_for(op, args, kwargs)(*args, **kwargs)
-
-    return call
+    return lambda *args, **kwargs: _kernel_for(op, args, kwargs)(*args, **kwargs)
 
 
 @cache
@@ -93,13 +87,10 @@ register_with_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _dispatcher(op: str) -> Callable[..., Any]:
-    refuse = xllm_forms.REFUSALS.get(op)
-
     def call(*args: Any, **kwargs: Any) -> Any:
-        if refuse is not None:
-            refuse(*args, **kwargs)
-        compiler = sys.modules.get("torch.compiler")
-        if compiler is not None and hasattr(compiler, "is_compiling") and compiler.is_compiling():
+        if op == "block_copy":
+            xllm_forms.refuse_addresses(args, kwargs)
+        if is_watched(args, kwargs):
             register_with_torch()
             from kernelproof.torch_library import traced
 

@@ -1,9 +1,11 @@
-"""Registers the ops as `torch.ops.kernelproof.*`, so that torch.compile can trace through them."""
+"""Registers the ops as `torch.ops.kernelproof.*`, so that torch can trace through them."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+
+from kernelproof import torch_autograd
 
 Tensor = Any
 Kernel = Callable[..., Any]
@@ -27,8 +29,9 @@ _IN_PLACE = {
     "reshape_paged_cache": (
         "Tensor slot_ids, Tensor keys, Tensor values, Tensor(a!) key_cache, Tensor(b!) value_cache"
     ),
+    # Without `-> *`, jit.trace takes a write to a list's tensors for dead code.
     "block_copy": (
-        "Tensor(a!)[] key_caches, Tensor(b!)[] value_caches, Tensor src_block_indices, "
+        "Tensor(a! -> *)[] key_caches, Tensor(b! -> *)[] value_caches, Tensor src_block_indices, "
         "Tensor dst_block_indices, Tensor cum_sum"
     ),
     "attention": (
@@ -54,6 +57,22 @@ def _fake_nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
 
+def _fake_rope(
+    positions: Tensor,
+    query: Tensor,
+    key: Tensor | None,
+    cos_sin_cache: Tensor,
+    is_neox: bool = True,
+    head_size: int | None = None,
+) -> None:
+    axes = [array.dim() - positions.dim() for array in (query, key) if array is not None]
+    if head_size is None and 2 not in axes:
+        raise ValueError(
+            "rotary_embedding: head_size is None, and neither query nor key has a head axis, "
+            "expected the size of a head"
+        )
+
+
 def _fake_topk(gating_output: Tensor, topk: int, *args: Any) -> tuple[Tensor, ...]:
     shape = (*gating_output.shape[:-1], topk)
     return tuple(gating_output.new_empty(shape, dtype=t) for t in (torch.float32, torch.int32))
@@ -73,13 +92,21 @@ def _define(schema: str, kernel: Kernel, fake: Kernel = _fake_nothing) -> None:
     _LIBRARY.define(schema)
     _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
     _LIBRARY.impl(name, fake, "Meta")
-    _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")  # no gradient is recorded
+    op, _, overload = name.partition(".")
+    operator = getattr(getattr(torch.ops.kernelproof, op), overload or "default")
+    _LIBRARY.impl(name, torch_autograd.kernel_for(operator), "Autograd")
+
+    # Torch's fallbacks for lazy tensors do not suit these ops, so the modules deal with them.
+    for key in ("Negative", "Conjugate", "ZeroTensor"):
+        _LIBRARY.impl(name, torch.library.fallthrough_kernel, key)
 
 
 def register(kernel_of: Callable[[str], Kernel]) -> None:
     """Call it once. `kernel_of` gives the function that runs an op on real tensors."""
     for op, parameters in _IN_PLACE.items():
-        _define(f"{op}({parameters}) -> ()", kernel_of(op))
+        fake = _fake_rope if op == "rotary_embedding" else _fake_nothing
+        _define(f"{op}({parameters}) -> ()", kernel_of(op), fake)
+    _define(torch_autograd.REFUSAL, torch_autograd.refuse, torch_autograd.fake_refuse)
     _define(_TOPK, kernel_of("moe_fused_topk"), _fake_topk)
     _define(_INDEX, kernel_of("moe_compute_index"), _fake_index)
 

@@ -1,12 +1,15 @@
-"""Calls that the xllm modules take for xLLM's callers, and that `kernelproof.ops` refuses."""
+"""Keeps `kernelproof.ops` from the unchecked forms that the modules take for xLLM's callers."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
+
+Kernel = Callable[..., Any]
 
 _OF_THE_ADDRESS_FORM = ("key_cache_ptrs", "value_cache_ptrs", "numel_per_block", "cache_dtype")
 
 
-def _addresses(*args: Any, **kwargs: Any) -> None:
+def refuse_addresses(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if len(args) > 5 or any(name in kwargs for name in _OF_THE_ADDRESS_FORM):
         raise TypeError(
             "block_copy: got xLLM's form, whose addresses have no bounds to check against, "
@@ -16,4 +19,21 @@ def _addresses(*args: Any, **kwargs: Any) -> None:
         )
 
 
-REFUSALS: dict[str, Callable[..., None]] = {"block_copy": _addresses}
+def without_default_head_size(kernel: Kernel) -> Kernel:
+    """Only the module can see every array's axes. Given `...`, it asks where it would guess."""
+
+    def rotary_embedding(
+        positions: Any,
+        query: Any,
+        key: Any,
+        cos_sin_cache: Any,
+        is_neox: bool = True,
+        head_size: int | None = None,
+    ) -> None:
+        kernel(
+            positions, query, key, cos_sin_cache, is_neox, ... if head_size is None else head_size
+        )
+
+    rotary_embedding.__doc__ = kernel.__doc__
+    rotary_embedding.__signature__ = inspect.signature(kernel)  # type: ignore[attr-defined]
+    return rotary_embedding

@@ -9,34 +9,7 @@ torch = pytest.importorskip("torch")
 
 from kernelproof import ops  # noqa: E402
 
-
-def i32(*values):
-    return torch.tensor(values, dtype=torch.int32)
-
-
-def samples():
-    torch.manual_seed(0)
-    r = torch.randn
-    q, k = r(3, 3, 8).split([2, 1], 1)
-    caches = r(2, 4, 1, 8), r(2, 4, 1, 8)
-    paged = r(3, 2, 8), r(3, 2, 8), *caches, i32([1, 0]), i32(6)
-    yield "rms_norm", (r(3, 8), r(3, 8), torch.nn.Parameter(r(8)))
-    yield "fused_add_rms_norm", (r(3, 8), r(3, 8), r(8), 0.5)
-    for mode in ("silu", "gelu", "gelu_tanh"):
-        yield f"{mode}_and_mul", (r(3, 4), r(3, 8))
-    yield "act_and_mul", (r(3, 4), r(3, 8), "gelu")
-    yield "rotary_embedding", (i32(0, 4, 2), q, k, r(5, 8))
-    yield "rotary_embedding", (i32(0, 4, 2), r(3, 16), None, r(5, 4), False, 8)
-    yield "reshape_paged_cache", (i32(5, -1, 0), r(3, 1, 8), r(3, 1, 8), *caches)
-    yield "block_copy", ([r(3, 8), r(3, 8)], [r(3, 8), r(3, 8)], i32(1), i32(0, 2), i32(2))
-    yield "moe_fused_topk", (r(3, 8).bfloat16(), 2)
-    yield "moe_fused_topk", (r(2, 3, 8), 2, False, r(8), "sigmoid")
-    yield "moe_compute_index", (i32([2, 0], [-1, 2]), 3)
-    yield "moe_combine_result", (r(6, 8).half(), r(3, 2), 3, 2)
-    yield "moe_combine_result.into", (r(6, 8), r(3, 2), 3, 2, r(3, 8))
-    yield "attention", (r(1, 3, 2, 8), r(1, 3, 2, 8), r(1, 5, 1, 8), r(1, 5, 1, 8))
-    yield "paged_attention", (*paged, i32(0, 3), 0.3, "causal", 4, 1, r(2), r(3, 2))
-
+from .torch_calls import i32, operator_named, samples  # noqa: E402
 
 SAMPLES = list(samples())
 
@@ -49,23 +22,8 @@ def test_every_op_is_registered_and_has_a_sample():
 
 @pytest.mark.parametrize(("name", "args"), SAMPLES, ids=[name for name, _ in SAMPLES])
 def test_opcheck(name, args):
-    op, _, overload = name.partition(".")
-    results = torch.library.opcheck(
-        getattr(getattr(torch.ops.kernelproof, op), overload or "default"), args
-    )
+    results = torch.library.opcheck(operator_named(name), args)
     assert set(results.values()) == {"SUCCESS"}
-
-
-@pytest.mark.filterwarnings("error:.*autograd kernel")
-def test_no_gradient_is_recorded():
-    logits = torch.randn(4, 8, requires_grad=True)
-
-    def route(x):
-        return ops.moe_fused_topk(x, 2)[0]
-
-    compiled = torch.compile(route, fullgraph=True, backend="aot_eager")
-    direct = torch.ops.kernelproof.moe_combine_result(logits, torch.ones(2, 2), 2, 2)
-    assert not any(each.requires_grad for each in (route(logits), compiled(logits), direct))
 
 
 def layer(x, residual, weight, positions, cos_sin, caches, table, lengths):

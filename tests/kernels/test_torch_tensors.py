@@ -36,6 +36,7 @@ def as_torch(value):
 
 
 @each_kind
+@torch.no_grad()
 def test_tensors_give_what_numpy_arrays_do(ops, kind):
     for form, dtype in ((form, dtype) for form in FORMS for dtype in FLOATS):
         call = Call(form, dtype, 3, 21)
@@ -57,6 +58,7 @@ def test_tensors_give_what_numpy_arrays_do(ops, kind):
 
 
 @each_kind
+@torch.no_grad()
 def test_views_keep_their_offsets_and_strides(ops, kind):
     qkv = torch.randn(2, 2, 768).half()
     q, weight = qkv[..., 128:256].transpose(0, 1), qkv[0, 0, :128]
@@ -67,6 +69,7 @@ def test_views_keep_their_offsets_and_strides(ops, kind):
 
 
 @each_kind
+@torch.no_grad()
 def test_float8_is_copied_bit_for_bit(ops, kind):
     keys = torch.arange(256, dtype=torch.uint8).view(1, 2, 128)
     caches = torch.zeros(2, 1, 2, 2, 128, dtype=torch.uint8)
@@ -77,6 +80,7 @@ def test_float8_is_copied_bit_for_bit(ops, kind):
 
 
 @each_kind
+@torch.no_grad()
 def test_a_call_keeps_no_reference(ops, kind):
     x = kind(torch.ones(2, 4))
     counts = sys.getrefcount(x), x._use_count()

@@ -1,0 +1,68 @@
+"""A call of each op on torch tensors, and the ways to make it."""
+
+import pytest
+import torch
+from torch.utils._pytree import tree_flatten, tree_map_only
+
+from kernelproof import ops as library
+
+
+def i32(*values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+def samples():
+    torch.manual_seed(0)
+    r = torch.randn
+    qk = r(3, 3, 8)
+    q, k = qk[:, :2], qk[:, 2:]
+    caches = r(2, 4, 1, 8), r(2, 4, 1, 8)
+    paged = r(3, 2, 8), r(3, 2, 8), *caches, i32([1, 0]), i32(6)
+    yield "rms_norm", (r(3, 8), r(3, 8), r(8))
+    yield "fused_add_rms_norm", (r(3, 8), r(3, 8), r(8), 0.5)
+    for mode in ("silu", "gelu", "gelu_tanh"):
+        yield f"{mode}_and_mul", (r(3, 4), r(3, 8))
+    yield "act_and_mul", (r(3, 4), r(3, 8), "gelu")
+    yield "rotary_embedding", (i32(0, 4, 2), q, k, r(5, 8))
+    yield "rotary_embedding", (i32(0, 4, 2), r(3, 16), None, r(5, 4), False, 8)
+    yield "reshape_paged_cache", (i32(5, -1, 0), r(3, 1, 8), r(3, 1, 8), *caches)
+    yield "block_copy", ([r(3, 8), r(3, 8)], [r(3, 8), r(3, 8)], i32(1), i32(0, 2), i32(2))
+    yield "moe_fused_topk", (r(3, 8).bfloat16(), 2)
+    yield "moe_fused_topk", (r(2, 3, 8), 2, False, r(8), "sigmoid")
+    yield "moe_compute_index", (i32([2, 0], [-1, 2]), 3)
+    yield "moe_combine_result", (r(6, 8).half(), r(3, 2), 3, 2)
+    yield "moe_combine_result.into", (r(6, 8), r(3, 2), 3, 2, r(3, 8))
+    yield "attention", (r(1, 3, 2, 8), r(1, 3, 2, 8), r(1, 5, 1, 8), r(1, 5, 1, 8))
+    yield "paged_attention", (*paged, i32(0, 3), 0.3, "causal", 4, 1, r(2), r(3, 2))
+
+
+NAMES = [name for name, _ in samples()]
+each_sample = pytest.mark.parametrize("sample", range(len(NAMES)), ids=NAMES)
+each_way = pytest.mark.parametrize("way", ["module", "library", "operator"])
+
+
+def operator_named(name):
+    library.register_with_torch()
+    op, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.kernelproof, op), overload or "default")
+
+
+def function_named(name, way, modules):
+    if way == "operator":
+        return operator_named(name)
+    return getattr(modules if way == "module" else library, name.partition(".")[0])
+
+
+def fresh(sample):
+    """Its name, and arguments that share no memory."""
+    name, args = list(samples())[sample]
+    return name, list(tree_map_only(torch.Tensor, torch.clone, args))
+
+
+def tensors_in(tree):
+    return [leaf for leaf in tree_flatten(tree)[0] if isinstance(leaf, torch.Tensor)]
+
+
+def written_by(name, args):
+    parameters = operator_named(name)._schema.arguments
+    return tensors_in([arg for arg, it in zip(args, parameters, strict=False) if it.alias_info])
