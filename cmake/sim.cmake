@@ -53,4 +53,10 @@ kp_add_cuda_runtime(cudart_13 libcudart.so.13 13)
 # For kernelproof.sim.launch: under a name of its own, it cannot displace a real runtime.
 kp_add_cuda_runtime(ptx libkernelproof_ptx.so 13)
 
+add_library(kernelproof_watch SHARED csrc/sim/watch/watch.cpp)
+target_compile_options(kernelproof_watch PRIVATE -fno-exceptions)
+target_link_libraries(kernelproof_watch PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(kernelproof_watch PRIVATE -s LINKER:--as-needed LINKER:--no-undefined)
+install(TARGETS kernelproof_watch DESTINATION ${KP_STAGE_DIR})
+
 include(cmake/sim_hip.cmake)

@@ -28,7 +28,8 @@ def test_arithmetic_agrees_with_the_host(chip, plain):
 
 
 def test_kernels_and_runtime_calls():
-    done = kernelproof("sim", "--counters", "--", program(), code_object("twins.hip", "gfx942"))
+    command = program(), code_object("twins.hip", "gfx942")
+    done = kernelproof("sim", "--counters", "--allow-refused", "--", *command)
     assert done.returncode == 0, done.stdout + done.stderr
     assert sorted(done.stdout.splitlines()) == [
         "gfx942:sramecc+:xnack- has 64 KiB",
@@ -36,6 +37,13 @@ def test_kernels_and_runtime_calls():
         "thread 65 of speak: 1.50 -1099511627776%",
     ]
     assert "add_one(int*, int) <<<(2, 1, 1), (32, 1, 1)>>> on device 1" in done.stderr
+    assert "a launch was refused: 65537 bytes of dynamic shared memory" in done.stderr
+
+
+def test_a_child_that_drops_the_preload_is_named():
+    done = kernelproof("sim", "--", "sh", "-c", 'LD_PRELOAD= "$0"; true', program())
+    assert done.returncode == 2
+    assert f"{program()} was started without the simulator" in done.stderr
 
 
 @pytest.mark.parametrize(

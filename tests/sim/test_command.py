@@ -53,7 +53,7 @@ def test_a_program_built_otherwise_is_told_how_to_rebuild(flags, cause):
         ("exit_5", 5, "the program exited 5"),
         ("read_device_memory", 139, "died of signal 11"),
         ("lacking_call", 2, "the simulator lacks the runtime call cudaFreeArray"),
-        ("bad_pointers_are_refused", 0, "returned an error: the device is out of memory"),
+        ("bad_pointers_are_refused", 2, "returned an error: the device is out of memory"),
     ],
 )
 def test_how_a_program_ends(scenario, status, words):

@@ -1,12 +1,11 @@
 #include "sim/machine/journal.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <utility>
 
+#include "sim/machine/log_file.h"
 #include "sim/machine/text.h"
 
 namespace kernelproof::sim {
@@ -16,10 +15,22 @@ namespace {
 constexpr size_t kLaunchesKept = 4096;
 constexpr size_t kRefusalsKept = 20;
 
+std::string of_process(const char* kind, const std::string& name) {
+  return text({kind, "\t", getpid(), "\t", json_string(name), "\n"});
+}
+
+// Going on would turn a lost finding into a pass.
+[[noreturn]] void give_up(const char* path, int error) {
+  mark_incomplete(path);
+  std::fprintf(stderr, "kernelproof simulator: cannot write to %s: %s\n", path,
+               std::strerror(error));
+  std::_Exit(2);
+}
+
 }  // namespace
 
 Journal::Journal(std::string log_path) : log_path_(std::move(log_path)) {
-  if (!log_path_.empty()) log("start\n");
+  if (!log_path_.empty()) log(of_process("start", program_invocation_short_name));
 }
 
 void Journal::add_refusal(const std::string& cause) {
@@ -27,10 +38,22 @@ void Journal::add_refusal(const std::string& cause) {
   if (refusals_.insert(cause).second) log("refusal\t" + json_string(cause) + "\n");
 }
 
+void Journal::add_refused_launch(const std::string& cause) {
+  log_and_witness("refused-launch\t" + json_string(cause) + "\n");
+}
+
+void Journal::add_queued(const std::string& kernel) const {
+  log_and_witness(of_process("queued", kernel));
+}
+
+void Journal::add_ran(const std::string& kernel) const {
+  log_and_witness(of_process("ran", kernel));
+}
+
 void Journal::add(const Finding& finding) {
   const std::string record = "finding\t" + finding.json() + "\n";
   findings_ += record;
-  if (!log_path_.empty()) log(record);
+  log_and_witness(record);
 }
 
 void Journal::add(LaunchRecord launch) {
@@ -57,15 +80,18 @@ std::string Journal::take_launches() {
   return records;
 }
 
-// One write per record, so that several processes can share the file.
 void Journal::log(const std::string& record) const {
-  const int file = open(log_path_.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-  if (file < 0 || write(file, record.data(), record.size()) != ssize_t(record.size())) {
-    // Going on would turn a lost finding into a pass.
-    std::perror(("kernelproof simulator: cannot write to " + log_path_).c_str());
-    std::_Exit(2);
+  if (const int error = append_record(log_path_.c_str(), record.data(), record.size())) {
+    give_up(log_path_.c_str(), error);
   }
-  close(file);
+}
+
+void Journal::log_and_witness(const std::string& record) const {
+  if (!log_path_.empty()) log(record);
+  const char* witness = std::getenv(kWitnessVariable);
+  if (!witness) return;
+  const int error = append_record(witness, record.data(), record.size());
+  if (error && error != ENOENT) give_up(witness, error);  // a process may outlive its witness
 }
 
 }  // namespace kernelproof::sim

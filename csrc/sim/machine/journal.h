@@ -12,7 +12,11 @@ namespace kernelproof::sim {
 
 // A record is one line of tab-separated fields: "finding" and its JSON; "launch", the JSON of its
 // totals and the JSON of its sites; or "image", its number and its text as a JSON string. The log
-// also has "start", once for each process, and "refusal" with a JSON string.
+// also has "refusal" and "refused-launch" with the cause as a JSON string, and "start", "queued"
+// and "ran" with a process's id and, as a JSON string, its name or a kernel's.
+//
+// The file that kWitnessVariable names at the time gets findings and the records of launches'
+// fates.
 class Journal {
  public:
   // With a path, records are also appended to that file at once, so they outlive a crash.
@@ -22,6 +26,10 @@ class Journal {
   void add(LaunchRecord launch);
   // A call that failed as it would on hardware. The program may have expected that, or not looked.
   void add_refusal(const std::string& cause);
+  void add_refused_launch(const std::string& cause);
+  // A kernel that was queued and never ran has not been checked.
+  void add_queued(const std::string& kernel) const;
+  void add_ran(const std::string& kernel) const;
   // The code that launches refer to, for tools that have more to say about it.
   void add_image(uint64_t id, std::string_view code);
   std::string take_findings();
@@ -29,6 +37,7 @@ class Journal {
 
  private:
   void log(const std::string& record) const;
+  void log_and_witness(const std::string& record) const;
 
   std::string log_path_;
   std::string findings_, new_images_;

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "sim/machine/log_file.h"
 #include "sim/machine/text.h"
 
 namespace kernelproof::sim {
@@ -41,7 +42,7 @@ Machine::Machine(const DeviceModel& model)
       devices(setting("KERNELPROOF_SIM_DEVICES", 2, 0, 64)),
       memory(devices, model.memory_bytes),
       streams(devices),
-      journal(variable("KERNELPROOF_SIM_LOG")),
+      journal(variable(kLogVariable)),
       limits_{uint32_t(setting("KERNELPROOF_SIM_THREADS", usable_cores(), 1, 1024)),
               setting("KERNELPROOF_SIM_MAX_INSTRUCTIONS", 250'000'000, 1, INT64_MAX)},
       failures_(devices) {}

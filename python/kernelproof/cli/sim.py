@@ -1,14 +1,15 @@
 """Run a CUDA or HIP program on the simulator, and report what its kernels did wrong.
 
 Build it with `nvcc -cudart shared --compress-mode=none -arch=sm_80 -lineinfo`, or with
-`hipcc --offload-arch=gfx950 -g`. Exits 1 on a finding, 2 if the program cannot be simulated, and
-otherwise as the program did.
+`hipcc --offload-arch=gfx950 -g`. Exits 1 on a finding, 2 if the program cannot be simulated or
+some of its work went unchecked, and otherwise as the program did.
 """
 
 import argparse
 import dataclasses
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,12 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "the AMD chip (default: one that the program has code for, else gfx950)"
     add("--arch", choices=("gfx942", "gfx950"), help=about)
     add("--prebuilt", type=Path, metavar="DIR", help="where the simulator is staged")
+    about = "pass a program that means some of its launches to be refused"
+    add("--allow-refused", action="store_true", help=about)
     add("program", nargs=argparse.REMAINDER, metavar="-- PROGRAM [ARGUMENTS]")
 
 
 def run(args: argparse.Namespace) -> int:
     # Imported here, so that `kernelproof --help` works without numpy.
-    from kernelproof.sim.program import REBUILD, run_program
+    from kernelproof.sim.program import run_program
 
     command = args.program[1:] if args.program[:1] == ["--"] else args.program
     if not command:
@@ -47,25 +50,67 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         check_writable(args.json)
     outcome = run_program(command, args.devices, args.threads, args.prebuilt, args.arch)
-    if not outcome.simulated:
-        raise UsageError(
-            f"{command[0]} never called the simulator, so nothing was checked "
-            f"({_summary(outcome)}). {REBUILD}"
-        )
+    obstacles, gaps = _obstacles(outcome, command[0]), _gaps(outcome, args.allow_refused)
 
     for launch in outcome.launches if args.counters else []:
         _say(_counters(launch))
     for cause in outcome.refusals:
         _say(f"note: a runtime call returned an error: {cause}")
+    for cause in dict.fromkeys(outcome.refused_launches if args.allow_refused else []):
+        _say(f"note: a launch was refused: {cause}")
+    for path in outcome.driver_users:
+        _say(f"note: {path} looked for the CUDA driver, whose calls are not simulated")
     for finding in dict.fromkeys(map(str, outcome.findings)):
         _say(finding)
+    for cause in obstacles + gaps:
+        _say(f"unchecked: {cause}")
     _say(f"kernelproof sim: {_summary(outcome)}")
     if args.json:
-        _save(args.json, outcome)
+        _save(args.json, outcome, obstacles + gaps)
 
-    if outcome.findings:
-        return 2 if all(finding.kind in _CANNOT_RUN for finding in outcome.findings) else 1
-    return outcome.status if outcome.status >= 0 else 128 - outcome.status
+    if any(finding.kind not in _CANNOT_RUN for finding in outcome.findings):
+        return 1
+    if outcome.findings or obstacles:
+        return 2
+    if outcome.status:
+        return outcome.status if outcome.status > 0 else 128 - outcome.status
+    return 2 if gaps else 0
+
+
+def _obstacles(outcome: "Outcome", program: str) -> list[str]:
+    """What kept the simulator from its work. The program's own status then means nothing."""
+    from kernelproof.sim.program import REBUILD
+
+    causes = [
+        f"{path} does not use the shared runtime of CUDA 12 or 13. {REBUILD}"
+        for path in outcome.own_runtimes
+    ]
+    causes += [
+        f"{path} was started without the simulator. Leave it LD_PRELOAD and KERNELPROOF_SIM_*"
+        for path in outcome.escaped
+    ]
+    if outcome.lost_records:
+        causes.append("a process could not write its records, so findings may be lost")
+    if not outcome.simulated and not causes:
+        causes.append(f"{program} never called the simulator, so nothing was checked. {REBUILD}")
+    return causes
+
+
+def _gaps(outcome: "Outcome", allows_refused: bool) -> list[str]:
+    """What the program left unchecked, though it may have exited 0."""
+
+    def counted(items: list[str]) -> list[str]:
+        return [it + f" ({count} times)" * (count > 1) for it, count in Counter(items).items()]
+
+    refused = [] if allows_refused else counted(outcome.refused_launches)
+    gaps = [f"a launch was refused: {it}. If that is meant, pass --allow-refused" for it in refused]
+    gaps += [f"a kernel was queued and never finished: {it}" for it in counted(outcome.never_ran)]
+    gaps += [f"{it} outlived the program, which should wait for it" for it in outcome.left_running]
+    if outcome.status >= 0 or len(outcome.killed) > 1:
+        gaps += [f"{it} was killed while it used the simulator" for it in outcome.killed]
+    if outcome.simulated and not (outcome.launches or outcome.findings or gaps):
+        gaps.append("no kernel ran, so nothing was checked")
+    return gaps
 
 
 def _say(text: str) -> None:
@@ -84,7 +129,7 @@ def _summary(outcome: "Outcome") -> str:
 def _resources(launch: "Launch") -> "Resources | None":
     try:
         return launch.resources()
-    except UsageError:  # this ptxas is too old for the PTX, or the PTX is for a newer chip
+    except (UsageError, OSError):  # ptxas is too old for the PTX, or has no room for its files
         return None
 
 
@@ -107,7 +152,7 @@ def _counters(launch: "Launch") -> str:
     )
 
 
-def _save(path: Path, outcome: "Outcome") -> None:
+def _save(path: Path, outcome: "Outcome", unchecked: list[str]) -> None:
     def record(launch: "Launch") -> dict[str, object]:
         counters = {f.name: getattr(launch, f.name) for f in dataclasses.fields(launch) if f.repr}
         used = _resources(launch)
@@ -117,7 +162,8 @@ def _save(path: Path, outcome: "Outcome") -> None:
         "schema": 1,
         "ran_on": "simulator",
         "status": outcome.status,
-        "refusals": outcome.refusals,
+        "refusals": [*outcome.refusals, *dict.fromkeys(outcome.refused_launches)],
+        "unchecked": unchecked,
         "findings": [dataclasses.asdict(finding) for finding in outcome.findings],
         "launches": [record(launch) for launch in outcome.launches],
     }

@@ -1,22 +1,33 @@
 """Running a whole program on the simulator."""
 
+import json
 import mmap
 import os
+import re
 import shutil
 import subprocess
-import tempfile
+import sys
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelproof.errors import UsageError
 from kernelproof.sim import amd
-from kernelproof.sim.preload import CUDA_RUNTIMES, environment
+from kernelproof.sim.log import LOG_VARIABLE, Log, nameless_file
+from kernelproof.sim.preload import CUDA_RUNTIMES, environment, library
 from kernelproof.sim.records import Finding, Launch, Reader
 
 REBUILD = (
     "Rebuild with `nvcc -cudart shared --compress-mode=none "
     "-gencode arch=compute_80,code=[sm_80,compute_80]`"
+)
+_WATCH = "libkernelproof_watch.so"
+_SECTIONS = ("\0.nv_fatbin", "\0.hip_fatbin")
+_OF_EVERY_RUNTIME = "cudaErrorInsufficientDriver"
+# Each holds a runtime of its own, and may look for the driver merely because it was loaded.
+_NVIDIAS = re.compile(
+    r"lib(cublas|cudnn|cufft|cufile|cupti|curand|cusolver|cusparse|nccl|nv[A-Za-z])"
 )
 
 
@@ -27,6 +38,38 @@ class Outcome:
     launches: list[Launch]
     refusals: list[str]  # why runtime calls failed, as they would have on hardware
     simulated: bool  # whether it used the simulator at all
+    refused_launches: list[str]  # the cause of each
+    never_ran: list[str]  # kernels that were queued
+    killed: list[str]  # processes that used the simulator, and did not end of their own accord
+    left_running: list[str]
+    own_runtimes: list[str]  # files whose calls went to a runtime other than the simulator
+    driver_users: list[str]  # other files that looked for the driver
+    escaped: list[str]  # files with kernels that were started without the simulator
+    lost_records: bool
+
+
+def _names_in(path: str, names: Sequence[str]) -> set[str]:
+    """Those of these strings that a binary holds."""
+    with Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+        return {name for name in names if image.find(f"{name}\0".encode()) >= 0}
+
+
+def _holds_a_runtime(path: str) -> bool:
+    """Of a file that looked for the driver. One that is gone may have."""
+    if _NVIDIAS.match(Path(path).name):
+        return False
+    try:
+        found = _names_in(path, [_OF_EVERY_RUNTIME, _SECTIONS[0], *CUDA_RUNTIMES])
+    except (OSError, ValueError):
+        return True
+    return _OF_EVERY_RUNTIME in found or found == {_SECTIONS[0]}
+
+
+def _holds_kernels(program: str) -> bool:
+    try:
+        return bool(_names_in(shutil.which(program) or program, _SECTIONS))
+    except (OSError, ValueError):  # a search of PATH tries names that do not exist
+        return False
 
 
 def _needs_of(program: Path) -> tuple[tuple[str, ...], str]:
@@ -54,23 +97,69 @@ def run_program(
     threads: int | None = None,
     prebuilt: Path | None = None,
     chip: str | None = None,
+    patience: float = 10,
 ) -> Outcome:
-    """Its children run on the simulator too, and what they found survives a crash."""
+    """Its children run on the simulator too, and what they found survives a crash.
+
+    Those that outlive it have `patience` seconds to end.
+    """
     program = shutil.which(command[0])
     if program is None:
         raise UsageError(f"{command[0]} is not a program that can be run")
-    with tempfile.NamedTemporaryFile(prefix="kernelproof-sim-") as log:
+    with closing(Log()) as log:
         try:
             runtimes, own_chip = _needs_of(Path(program))
-            variables = environment(runtimes, devices, threads, prebuilt)
+            variables = environment((*runtimes, _WATCH), devices, threads, prebuilt)
+            auditors = os.environ.get("LD_AUDIT"), str(library(_WATCH, prebuilt))
+            variables["LD_AUDIT"] = ":".join(dict.fromkeys(filter(None, auditors)))
             variables["KERNELPROOF_SIM_ARCH"] = (
                 chip or os.environ.get("KERNELPROOF_SIM_ARCH") or own_chip
             )
-            variables["KERNELPROOF_SIM_LOG"] = log.name
-            status = subprocess.run(command, env=os.environ | variables, check=False).returncode
+            variables[LOG_VARIABLE] = log.path
+            status, left_running = _run_to_the_end(command, os.environ | variables, patience)
         except OSError as error:
             raise UsageError(f"cannot run {program}: {error.strerror}") from error
         reader = Reader()
-        findings, launches = reader.read(log.read().decode(errors="replace"))
-    refusals = [cause for cause in reader.refusals if all(cause != it.detail for it in findings)]
-    return Outcome(status, findings, launches, list(dict.fromkeys(refusals)), reader.started)
+        findings, launches = reader.read(log.take())
+        lost_records = log.is_incomplete or reader.is_damaged
+
+    known = {finding.detail for finding in findings} | set(reader.refused_launches)
+    asked = {path: _holds_a_runtime(path) for path in dict.fromkeys(reader.driver_users)}
+    ended = {} if left_running else reader.unended
+    return Outcome(
+        status,
+        findings,
+        launches,
+        refusals=[cause for cause in dict.fromkeys(reader.refusals) if cause not in known],
+        simulated=reader.started,
+        refused_launches=reader.refused_launches,
+        never_ran=reader.pending,
+        killed=[f"{name} (process {process})" for process, name in ended.items()],
+        left_running=left_running,
+        own_runtimes=[path for path in asked if asked[path]],
+        driver_users=[path for path in asked if not asked[path]],
+        escaped=[path for path in dict.fromkeys(reader.escaped) if _holds_kernels(path)],
+        lost_records=lost_records,
+    )
+
+
+def _run_to_the_end(
+    command: Sequence[str], variables: dict[str, str], patience: float
+) -> tuple[int, list[str]]:
+    """The program's status, and the processes that it left running."""
+    with (
+        os.fdopen(nameless_file(), "w+") as orders,
+        os.fdopen(nameless_file()) as answer,
+    ):
+        json.dump([[*map(os.fspath, command)], variables, patience], orders)
+        orders.seek(0)
+        files = orders.fileno(), answer.fileno()
+        reaper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
+        status = subprocess.run([*reaper, *map(str, files)], pass_fds=files, check=False).returncode
+        answer.seek(0)
+        if status:
+            return status, []
+        ending = json.load(answer)
+    if "error" in ending:
+        raise OSError(0, ending["error"])
+    return ending["status"], ending["left"]

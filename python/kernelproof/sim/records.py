@@ -1,6 +1,7 @@
 """What the simulator reports: findings, and the counters of each launch."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -109,22 +110,58 @@ class Reader:
         self._images: dict[int, str] = {}
         self.started = False  # whether any process called the simulator
         self.refusals: list[str] = []  # the causes of calls that returned an error
+        self.refused_launches: list[str] = []  # and of those that were to launch a kernel
+        self.driver_users: list[str] = []  # the files that looked for the real driver
+        self.escaped: list[str] = []  # the programs that were started without the simulator
+        self.is_damaged = False  # whether a record was cut short
+        self.unended: dict[int, str] = {}  # the names of processes that have not signed off
+        self._names: dict[int, str] = {}
+        self._pending: Counter[tuple[int, str]] = Counter()  # by process and kernel
+
+    @property
+    def pending(self) -> list[str]:
+        """The kernels that were queued and have not run to their end."""
+        return [kernel for _, kernel in self._pending.elements()]
 
     def read(self, records: str) -> tuple[list[Finding], list[Launch]]:
-        findings, launches = [], []
+        findings: list[Finding] = []
+        launches: list[Launch] = []
         for record in records.split("\n")[:-1]:
             kind, *parts = record.split("\t")
-            if kind == "image":
-                self._images[int(parts[0])] = json.loads(parts[1])
-            elif kind == "finding":
-                findings.append(Finding(**_fields(parts[0])))
-            elif kind == "start":
-                self.started = True
-            elif kind == "refusal":
-                self.refusals.append(json.loads(parts[0]))
-            else:
-                launches.append(self._launch(_fields(parts[0]), parts[1]))
+            try:
+                if kind == "finding":
+                    findings.append(Finding(**_fields(parts[0])))
+                elif kind == "launch":
+                    launches.append(self._launch(_fields(parts[0]), parts[1]))
+                else:
+                    self._note(kind, parts)
+            except (ValueError, LookupError):
+                self.is_damaged = True
         return findings, launches
+
+    def _note(self, kind: str, parts: list[str]) -> None:
+        if kind == "image":
+            self._images[int(parts[0])] = json.loads(parts[1])
+        elif kind == "refusal":
+            self.refusals.append(json.loads(parts[0]))
+        elif kind == "refused-launch":
+            self.refused_launches.append(json.loads(parts[0]))
+        elif kind == "driver":
+            self.driver_users.append(parts[0])
+        elif kind == "escaped":
+            self.escaped.append(parts[0])
+        elif kind == "end":
+            self.unended.pop(int(parts[0]), None)
+        elif kind == "start":
+            self.started = True
+            self.unended[int(parts[0])] = self._names[int(parts[0])] = json.loads(parts[1])
+        elif kind == "queued":
+            self.unended[int(parts[0])] = self._names.get(int(parts[0]), "forked")
+            self._pending[int(parts[0]), json.loads(parts[1])] += 1
+        elif kind == "ran":
+            self._pending[int(parts[0]), json.loads(parts[1])] -= 1
+        else:
+            raise ValueError(kind)
 
     def _launch(self, totals: dict[str, Any], sites: str) -> Launch:
         for name in ("load_widths", "store_widths"):

@@ -27,6 +27,7 @@ KP_EXPORT Status cudaSetDevice(int device) {
   return call([&](Runtime& cuda) {
     cuda.machine.check_device(device);
     thread().device = device;
+    cuda.devices_with_context.insert(device);
   });
 }
 
@@ -59,6 +60,17 @@ KP_EXPORT Status cudaDeviceReset() {
     for (auto& kernel : cuda.kernels) kernel.second->dynamic_shared_limits.erase(device);
     cuda.machine.memory.release_device(device);
     cuda.machine.revive(device);
+    cuda.devices_with_context.erase(device);
+    thread().last_error = Status::Success;
+  });
+}
+
+// For the verifier, after someone else's call: runs what is pending, and forgets every failure, so
+// that the next call is not blamed for it.
+KP_EXPORT Status kernelproof_sim_settle() {
+  return call([&](Runtime& cuda) {
+    cuda.drain_all_devices();
+    for (int device = 0; device < cuda.machine.devices; ++device) cuda.machine.revive(device);
     thread().last_error = Status::Success;
   });
 }

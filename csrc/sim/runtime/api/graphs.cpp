@@ -67,9 +67,12 @@ KP_EXPORT Status cudaGraphInstantiateWithFlags(void** executable, void* graph, u
   return cudaGraphInstantiate(executable, graph, flags);
 }
 
-KP_EXPORT Status cudaGraphLaunch(void* executable, void* stream) {
-  return call([&](Runtime& cuda) {
-    cuda.machine.streams.launch(cuda.executables[executable], cuda.stream(stream));
+KP_EXPORT Status cudaGraphLaunch(void* executable, void* handle) {
+  return launching_call([&](Runtime& cuda) {
+    const Graph& graph = cuda.executables[executable];
+    Stream& stream = cuda.stream(handle);
+    cuda.machine.streams.launch(graph, stream);
+    for (const Work& node : *graph) cuda.note_queued(stream, node);
   });
 }
 

@@ -31,14 +31,17 @@ std::vector<LaunchConfig>& pending_configs() {
 
 Status launch_kernel(const void* kernel, const LaunchConfig& config, void** arguments,
                      bool cooperative) {
-  return call([&](Runtime& cuda) {
+  return launching_call([&](Runtime& cuda) {
     Stream& stream = cuda.stream(config.stream);
     require(stream.device == cuda.device(), Status::InvalidResourceHandle,
             "the stream belongs to another device than the current one");
     const auto prepare = cooperative ? &Kernel::prepare_cooperative : &Kernel::prepare;
-    cuda.machine.streams.enqueue(
-        stream, (cuda.kernel(kernel).*prepare)(cuda.machine, stream.device, config.grid,
-                                               config.block, config.dynamic_shared, arguments));
+    const Kernel& chosen = cuda.kernel(kernel);
+    const Work work = KernelWork{demangled(chosen.symbol),
+                                 (chosen.*prepare)(cuda.machine, stream.device, config.grid,
+                                                   config.block, config.dynamic_shared, arguments)};
+    cuda.machine.streams.enqueue(stream, work);
+    cuda.note_queued(stream, work);
   });
 }
 
@@ -55,7 +58,7 @@ KP_EXPORT unsigned __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t sha
 
 KP_EXPORT Status __cudaPopCallConfiguration(Dim3* grid, Dim3* block, size_t* shared,
                                             void** stream) {
-  return call([&](Runtime&) {
+  return launching_call([&](Runtime&) {
     require(!pending_configs().empty(), Status::MissingConfiguration,
             "the kernel was called without <<<...>>>");
     const LaunchConfig config = pending_configs().back();
@@ -82,7 +85,7 @@ KP_EXPORT Status __cudaLaunchKernel(const void* kernel, Dim3 grid, Dim3 block, v
 
 KP_EXPORT Status cudaLaunchKernelExC(const LaunchConfig* config, const void* kernel,
                                      void** arguments) {
-  if (!config) return call([&](Runtime&) { out(config); });
+  if (!config) return launching_call([&](Runtime&) { out(config); });
   bool cooperative = false;
   for (unsigned index = 0; index < config->attribute_count; ++index) {
     // The others are hints: an order that obeys the stream satisfies them all.

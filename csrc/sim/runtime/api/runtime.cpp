@@ -56,6 +56,7 @@ void lacks(const std::string& what) {
 int Runtime::device() {
   machine.check_device(thread().device);
   machine.check_alive(thread().device);
+  devices_with_context.insert(thread().device);
   return thread().device;
 }
 
@@ -80,6 +81,16 @@ void Runtime::synchronize(Stream& stream) {
 
 void Runtime::drain_all_devices() {
   for (int device = 0; device < machine.devices; ++device) machine.streams.drain(device);
+}
+
+void KernelWork::operator()() const {
+  run();
+  runtime().machine.journal.add_ran(name);
+}
+
+void Runtime::note_queued(const Stream& stream, const Work& work) {
+  const KernelWork* kernel = work.target<KernelWork>();
+  if (kernel && !stream.capture) machine.journal.add_queued(kernel->name);
 }
 
 Kernel& Runtime::kernel(const void* handle) {

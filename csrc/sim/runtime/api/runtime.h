@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "sim/machine/handles.h"
 #include "sim/machine/text.h"
@@ -28,6 +29,14 @@ struct Symbol {
   void** host_pointer = nullptr;  // through which the host reaches a managed variable
 };
 
+// The work of a launch, which can be told from the other work in a graph.
+struct KernelWork {
+  void operator()() const;
+
+  std::string name;
+  Work run;
+};
+
 struct Runtime {
   // The calling thread's device. Throws if a kernel has failed it.
   int device();
@@ -35,6 +44,8 @@ struct Runtime {
   Stream& stream(void* handle);
   void synchronize(Stream& stream);
   void drain_all_devices();
+  // Tells the journal of a kernel that the stream now has to run.
+  void note_queued(const Stream& stream, const Work& work);
   // For calls that a graph would not replay.
   void refuse_during_capture() { machine.streams.refuse_during_capture(thread().capture_mode); }
 
@@ -42,6 +53,7 @@ struct Runtime {
   AddressRange variable(const void* handle);
 
   Machine machine{device_model()};
+  std::set<int> devices_with_context;  // those that were selected or used since their last reset
   Handles<Stream*> streams{"the stream does not exist"};
   Handles<Event> events{"the event does not exist"};
   Handles<Graph> graphs{"the graph does not exist"};
@@ -60,6 +72,19 @@ template <class Body>
 Status call(Body body) noexcept {
   return guarded_call([](void* erased, Runtime& cuda) { (*static_cast<Body*>(erased))(cuda); },
                       &body);
+}
+
+// For a call that launches. No other error means that a kernel went unchecked.
+template <class Body>
+Status launching_call(Body body) noexcept {
+  return call([&](Runtime& cuda) {
+    try {
+      body(cuda);
+    } catch (const Error& error) {
+      cuda.machine.journal.add_refused_launch(error.what());
+      throw;
+    }
+  });
 }
 
 // Where a call puts a result.

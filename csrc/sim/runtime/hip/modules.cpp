@@ -70,7 +70,7 @@ KP_EXPORT Status hipModuleLaunchKernel(const void* kernel, unsigned grid_x, unsi
                                        unsigned block_z, unsigned shared, void* stream,
                                        void** arguments, void** extra) {
   std::vector<void*> from_buffer;
-  const Status status = call([&](Runtime& hip) {
+  const Status status = launching_call([&](Runtime& hip) {
     require(!(arguments && extra), Status::InvalidValue, "the arguments are given twice");
     if (!extra) return;
     from_buffer = unpacked(hip.kernel(kernel).parameters(hip.machine, hip.device()), extra);
