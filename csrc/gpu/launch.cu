@@ -1,5 +1,6 @@
 #include "gpu/launch.h"
 
+#include <map>
 #include <stdexcept>
 #include <string>
 
@@ -9,15 +10,64 @@ Backend backend() { return {gpu::kBackendName, gpu::kArch, gpu::kMemory}; }
 
 namespace gpu {
 
+namespace {
+
+#if !defined(__HIP__) && !defined(KP_COREX) && CUDART_VERSION >= 12000
+
+// Since CUDA 12, cudaSetDevice makes a context. Going back with it would make one on device 0, for
+// a thread that never chose a device. The driver's stack of contexts leaves the thread as it was.
+//
+// The runtime hands out the driver's calls, so a module loads where there is no driver. The two
+// number their errors alike.
+template <typename... Arguments>
+cudaError_t call_driver(const char* name, Arguments... arguments) {
+  void* function = nullptr;
+#if CUDART_VERSION >= 13000
+  const auto status = cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
+#else
+  const auto status = cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
+#endif
+  if (status != cudaSuccess) return status;
+  if (!function) return cudaErrorSymbolNotFound;
+  return reinterpret_cast<cudaError_t (*)(Arguments...)>(function)(arguments...);
+}
+
+cudaError_t enter_device(int index) {
+  // Never released: that could destroy a context whose kernels are still running.
+  thread_local std::map<int, void*> contexts;
+  void*& context = contexts[index];
+  if (!context) {
+    int device = 0;
+    auto status = call_driver("cuDeviceGet", &device, index);
+    if (status == cudaSuccess) status = call_driver("cuDevicePrimaryCtxRetain", &context, device);
+    if (status != cudaSuccess) return status;
+  }
+  return call_driver("cuCtxPushCurrent", context);
+}
+
+void return_to_device(int) {
+  void* context = nullptr;
+  (void)call_driver("cuCtxPopCurrent", &context);
+}
+
+#else
+
+KP_RUNTIME(Error_t) enter_device(int index) { return KP_RUNTIME(SetDevice)(index); }
+void return_to_device(int index) { (void)KP_RUNTIME(SetDevice)(index); }
+
+#endif
+
+}  // namespace
+
 Launcher::Launcher(const char* op, const Context& context) : op_(op), context_(context) {
   check(KP_RUNTIME(GetDevice)(&callers_device_), "cannot reach the device");
   if (callers_device_ != context.device) {
-    check(KP_RUNTIME(SetDevice)(context.device), "cannot select the arrays' device");
+    check(enter_device(context.device), "cannot select the arrays' device");
   }
 }
 
 Launcher::~Launcher() {
-  if (callers_device_ != context_.device) (void)KP_RUNTIME(SetDevice)(callers_device_);
+  if (callers_device_ != context_.device) return_to_device(callers_device_);
 }
 
 size_t Launcher::shared_bytes() const {

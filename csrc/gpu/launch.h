@@ -12,7 +12,8 @@ struct Geometry {
   size_t shared_bytes = 0;
 };
 
-// Makes the call's device the current one while it lives. Its errors are std::runtime_error.
+// Makes the call's device the current one while it lives, and makes a context on no other. Its
+// errors are std::runtime_error.
 class Launcher {
  public:
   Launcher(const char* op, const Context& context);
