@@ -22,6 +22,8 @@ _PREBUILT = Path("prebuilt")
 def join(args: argparse.Namespace) -> Cluster:
     if args.devices:
         raise UsageError("--devices does not go with --ray, which assigns the devices itself")
+    if args.impl and args.on == "sim":
+        raise UsageError("--impl with --on sim does not go with --ray. Split the run with --shard.")
     return Cluster(args.ray)
 
 
@@ -45,7 +47,7 @@ def _subjects(
         targets = targets + [target.path for target in staged_targets("sim", folder)]
     places = {target: _PREBUILT / target.name for target in targets}
 
-    flags = {**vars(args), "on": _arguments.place(args), "run": None}
+    flags = {**vars(args), "on": "auto" if args.impl else _arguments.place(args), "run": None}
     files = [_file(value) for flag in (*_FOREIGN, "spec") for value in _values(flags.get(flag))]
     for number, file in enumerate(filter(None, files)):
         places.setdefault(file, Path(str(number), file.name))

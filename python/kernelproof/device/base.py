@@ -1,7 +1,7 @@
 """What the verifier needs from the place where a kernel runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernelproof.dtypes import Array, DType
@@ -35,8 +35,15 @@ class Allocation(ABC):
         """Has a kernel's access to these bytes reported, on a device that can."""
 
 
+def one_finding(findings: Sequence[object]) -> list[str]:
+    """The first, with the number of the others."""
+    more = f"; and {len(findings) - 1} more findings" if len(findings) > 1 else ""
+    return [f"{first}{more}" for first in findings[:1]]
+
+
 class Device(ABC):
     name: str
+    is_simulated = False  # whether this case's calls handed their work to a simulator
 
     @abstractmethod
     def allocate(self, size: int) -> Allocation: ...
@@ -52,6 +59,9 @@ class Device(ABC):
     def within(self, setting: str) -> "Device":
         """This device, used in one of the ways that its Subject lists, such as on a side stream."""
         return self
+
+    def begin_case(self) -> None:  # noqa: B027
+        """Forgets where the last case ran."""
 
     def run(self, call: Callable[[], Any]) -> Any:
         """Makes the call, and returns its result once its work is done."""

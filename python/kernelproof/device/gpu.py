@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelproof.device.array import ElementType, ExchangingArray, GpuArray, calling_from
-from kernelproof.device.base import Allocation, Device, UnsupportedError
+from kernelproof.device.base import Allocation, Device, UnsupportedError, one_finding
 from kernelproof.device.dlpack import DEVICE_TYPES
 from kernelproof.device.host import strided_view
 from kernelproof.device.runtime import OUT_OF_MEMORY, TO_DEVICE, TO_HOST, GpuError, Runtime
@@ -155,9 +155,7 @@ class Gpu(Device):
 
     def take_findings(self) -> list[str]:
         simulator = self.runtime.simulator
-        findings = simulator.take_findings() if simulator else []
-        more = f"; and {len(findings) - 1} more findings" if len(findings) > 1 else ""
-        return [f"{first}{more}" for first in findings[:1]]
+        return one_finding(simulator.take_findings() if simulator else [])
 
     def take_launches(self) -> list[Launch]:
         """What a simulator ran since it was last asked. Hardware does not say."""

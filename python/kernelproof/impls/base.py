@@ -15,12 +15,17 @@ AnyCase = TypeVar("AnyCase")
 @dataclass(frozen=True)
 class Impl:
     device: Device
-    ran_on: RanOn  # as the runtime that was really loaded says
+    opened_on: RanOn  # as the runtime that was really loaded says
     functions: Mapping[str, Callable[..., Any]]
     raises_on_bad_index: bool = False  # a GPU cannot, and skips the entry
     extra: Mapping[str, Any] = field(default_factory=dict)  # goes into every row
     refusals: tuple[type[Exception], ...] = (ValueError, TypeError, IndexError)  # not crashes
     absence: str = ""  # why it has no functions at all
+
+    @property
+    def ran_on(self) -> RanOn:
+        """Ask after a case: someone else's code chooses its runtime as it goes."""
+        return "simulator" if self.device.is_simulated else self.opened_on
 
 
 class Subject(ABC):
@@ -31,6 +36,7 @@ class Subject(ABC):
     settings: tuple[str, ...] = ()  # further ways to make a call; see Device.within
     is_ours = True  # our own kernels may decline no case
     notice = ""  # said before and after the run, such as that it is simulated
+    must_simulate = False  # it was asked to, and only its own code decides whether it does
     contains_failures = False  # a case that fails, and is answered, leaves its worker sound
     keeps_outputs_in: Path | None = None  # a folder, for `replay --save` or for a comparison
     compares_with: "Subject | None" = None  # one that has run already, and kept its outputs

@@ -8,9 +8,11 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from kernelproof.errors import UsageError
+from kernelproof.cli import _arguments
+from kernelproof.errors import BuildError, UsageError
 from kernelproof.impls.base import Subject
 from kernelproof.impls.foreign.subjects import LIBRARIES, Foreign, Library, ModuleFolder, PythonFile
+from kernelproof.sim import amd, control, preload
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,12 +38,44 @@ def subjects(args: argparse.Namespace) -> list[Subject]:
                 f"--devices does not apply to {subject.name}, which has its own DEVICE"
             )
         subject.devices = args.devices or subject.devices
+        _place(subject, args)
     for subject in found[1:]:
         subject.compares_with = found[0]
     if len(found) > 1:
         found[0].keeps_outputs_in = Path(tempfile.mkdtemp(prefix="kernelproof-"))
         atexit.register(shutil.rmtree, found[0].keeps_outputs_in, ignore_errors=True)
     return [*found]
+
+
+def _place(subject: Foreign, args: argparse.Namespace) -> None:
+    """KERNELPROOF_ON=sim is a default for every command, so only the flag insists."""
+    subject.must_simulate = args.on == "sim"
+    if not isinstance(subject, PythonFile):
+        if subject.must_simulate:
+            raise UsageError(
+                f"--on sim does not apply to --impl {subject.name}: it takes torch tensors, and "
+                "the simulator cannot hold those. For a staged folder, use --prebuilt."
+            )
+    elif control.active():  # under `kernelproof sim`, whose simulator the workers inherit
+        subject.simulate({}, ["--on", "sim"])
+    elif _arguments.place(args) == "sim":
+        try:
+            variables = preload.environment(
+                preload.CUDA_RUNTIMES + amd.RUNTIMES, prebuilt=args.prebuilt
+            )
+        except BuildError:
+            if subject.must_simulate:
+                raise
+            return
+        flags = [
+            "--on",
+            "sim",
+            *(["--prebuilt", str(args.prebuilt.absolute())] if args.prebuilt else []),
+        ]
+        for chip in [arch for arch in args.arch if arch in amd.CHIPS][:1]:
+            variables["KERNELPROOF_SIM_ARCH"] = chip
+            flags += ["--arch", chip]
+        subject.simulate(variables, flags)
 
 
 def _exists(text: str) -> bool:

@@ -10,11 +10,14 @@ from typing import Any
 
 from kernelproof.device.base import Device
 from kernelproof.device.host import Host
+from kernelproof.device.witnessed import Witnessed
 from kernelproof.errors import UsageError
 from kernelproof.files import import_file
 from kernelproof.impls.base import Impl, RanOn, Subject
 from kernelproof.prebuilt.manifest import sha256_of
 from kernelproof.prebuilt.target import load_module
+from kernelproof.sim import control
+from kernelproof.sim.witness import Testimony, witnessing
 
 LIBRARIES = ("torch", "vllm", "ixformer")
 
@@ -39,10 +42,15 @@ def device_for(arrays: object, device: object) -> Device:
 
 
 def foreign_impl(
-    device: Device, names: Mapping[str, Any], ran_on: RanOn = "hardware", **extra: Any
+    device: Device,
+    names: Mapping[str, Any],
+    ran_on: RanOn = "hardware",
+    loading: Testimony | None = None,
+    **extra: Any,
 ) -> Impl:
+    """`ran_on` holds for a case that launches nothing on a simulator."""
     functions: dict[str, Callable[..., Any]] = {n: v for n, v in names.items() if callable(v)}
-    return Impl(device, ran_on, functions, extra=extra, refusals=_REFUSALS)
+    return Impl(Witnessed(device, loading), ran_on, functions, extra=extra, refusals=_REFUSALS)
 
 
 class Foreign(Subject):
@@ -76,12 +84,31 @@ class PythonFile(Foreign):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path.absolute()), path.name)
         self._sha256 = _sha256(path)
+        self._preloading: dict[str, str] = {}
+        self._placing: list[str] = []
+
+    def simulate(self, environment: dict[str, str], flags: list[str]) -> None:
+        """Has the simulator take the place of the vendors' runtimes. `flags` ask for that again."""
+        self._preloading, self._placing = environment, flags
+        self.notice = f"{self.name}: its CUDA and HIP launches go to the simulator, not to a GPU."
 
     def open(self, device: int) -> Impl:
-        names = vars(import_file(Path(self.argument)))
-        return foreign_impl(
-            device_for(names.get("ARRAYS", "torch"), names.get("DEVICE", "cpu")), names
-        )
+        with witnessing(loading := Testimony()):
+            names = vars(import_file(Path(self.argument)))
+        place = names.get("DEVICE", "cpu")
+        if control.active() and str(place).startswith("cuda"):
+            raise UsageError(
+                f"{self.name} has DEVICE = {place!r}, and the simulator cannot run torch's own GPU "
+                "kernels. Take arrays on the CPU and copy them, or run it on hardware."
+            )
+        loading.launched |= control.active()  # all that is known of a case that crashes
+        return foreign_impl(device_for(names.get("ARRAYS", "torch"), place), names, loading=loading)
+
+    def replay_flags(self) -> list[str]:
+        return [*super().replay_flags(), *self._placing]
+
+    def worker_environment(self) -> dict[str, str]:
+        return super().worker_environment() | self._preloading
 
     def artifact_sha256(self, op: str) -> str:
         return self._sha256
