@@ -1,18 +1,27 @@
 """Users' files: writing one whole or not at all, and importing one."""
 
+import functools
 import importlib.machinery
 import importlib.util
 import os
 import sys
+import sysconfig
 import zlib
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from kernelproof.access import keep_access
 from kernelproof.errors import UsageError
 from kernelproof.partial import flush_names, flush_to_disk, hidden_beside
 
 _USERS_MODULE = "_kernelproof_file_"
+_SYSTEM_FOLDERS = (
+    sysconfig.get_path("stdlib") + os.sep,
+    *("/bin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/lib/", "/usr/lib64/", "/usr/include/"),
+    *("/usr/local/cuda", "/usr/local/Ascend/", "/usr/local/corex", "/opt/rocm"),
+)
+SETTLING_NS = 2 * 10**9  # the coarsest step of a file system's clock
 
 
 def real_path(path: Path) -> Path:
@@ -54,6 +63,7 @@ def import_file(path: Path) -> ModuleType:
     path = path.absolute()
     name = f"{_USERS_MODULE}{zlib.crc32(os.fsencode(path)):08x}"
     if name not in sys.modules:
+        distrust_stale_bytecode()
         loader = _SourceOnly(name, str(path))
         spec = importlib.util.spec_from_file_location(name, path, loader=loader)
         assert spec is not None
@@ -71,8 +81,31 @@ def is_users_module(names: dict[str, object]) -> bool:
     return str(names.get("__name__")).startswith(_USERS_MODULE)
 
 
+def is_installed(path: str) -> bool:
+    """Whether an installer put it there, and not an editor."""
+    return (
+        path.startswith(_SYSTEM_FOLDERS) or "/site-packages/" in path or "/dist-packages/" in path
+    )
+
+
+@functools.cache
+def distrust_stale_bytecode() -> None:
+    """Python's own check misses an edit that keeps a file's size and its second of modification."""
+    loader: Any = importlib.machinery.SourceFileLoader
+    read = loader.get_data
+
+    def get_data(self: importlib.machinery.SourceFileLoader, path: str) -> bytes:
+        if path != self.path and str(path).endswith(".pyc") and not is_installed(str(self.path)):
+            changed, cached = Path(self.path).stat().st_ctime_ns, Path(path).stat().st_mtime_ns
+            if cached < changed + SETTLING_NS:
+                raise OSError  # as if there were none, so it is compiled and cached anew
+        return bytes(read(self, path))
+
+    loader.get_data = get_data
+
+
 class _SourceOnly(importlib.machinery.SourceFileLoader):
-    """Cached bytecode would hide an edit that keeps the file's size, made within a second."""
+    """Neither reads nor leaves cached bytecode."""
 
     def path_stats(self, path: str) -> dict[str, float]:
         raise OSError

@@ -51,6 +51,10 @@ def test_two_nodes_of_which_one_is_killed():
         assert len({row["extra"]["host"] for row in rows}) == 2
         assert all(str(sent) in shlex.split(row["replay"]) for row in rows)
 
+    for name, reused in (("same", 12), ("edited", 0)):
+        said = Path(f"{name}.txt").read_text()
+        assert (outcome["statuses"][name], f"Reused {reused} of 12" in said) == (0, True), said
+
     [hung] = outcome["hung"]
     assert Path(hung) != stand_in()  # it ran the copy that it was sent
     assert "is lost" in Path("staged.txt").read_text()

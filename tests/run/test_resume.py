@@ -114,8 +114,8 @@ def test_it_is_refused_if_the_verdicts_could_differ(capsys, flags):
     assert "the build changed" in refusal()
     assert JOURNAL.read_text() == whole
     JOURNAL.write_text(whole.replace('"row"', "[]"))
-    assert "line 3" in refusal()
-    JOURNAL.write_text(whole.replace('"journal": 1', '"journal": 2'))
+    assert "line 4" in refusal()
+    JOURNAL.write_text(whole.replace('"journal": 2', '"journal": 3'))
     assert "a newer kernelproof" in refusal()
 
 

@@ -7,6 +7,7 @@ It leaves its results in the current folder.
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -74,8 +75,17 @@ def main(home):
     subprocess.run([*RAY, "get-auth-token", "--generate"], check=True, stdout=subprocess.DEVNULL)
     _cluster = start_nodes()
 
-    program = script(Path.cwd(), 'unset ACL_STANDIN_FAIL; [ "$DEVICE_ID" = 0 ] && attend', "my op")
+    helper = script(Path.cwd(), "attend", "helper")  # not sent, but the nodes have it
+    body = f'unset ACL_STANDIN_FAIL; [ "$DEVICE_ID" = 0 ] && {helper}'
+    program = script(Path.cwd(), body, "my op")
     statuses = {"exe": start_run("exe", "--exe", program, *only()).wait()}
+
+    for name in ("same", "edited"):
+        shutil.copy("exe.json.journal", f"{name}.json.journal")
+    flags = ("--exe", program, *only(), "--changed")
+    statuses["same"] = start_run("same", *flags).wait()
+    helper.write_text(f"{helper.read_text()}# edited\n")
+    statuses["edited"] = start_run("edited", *flags).wait()
 
     run = start_run("staged", "--backend", "npu", "--prebuilt", stand_in().parent, *only())
     journal = Path("staged.json.journal")

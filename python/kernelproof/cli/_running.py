@@ -5,29 +5,50 @@ import contextlib
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelproof.cli import _arguments, _reports
 from kernelproof.errors import KernelproofError, UsageError
 from kernelproof.files import check_writable, real_path
 from kernelproof.impls.base import Subject
+from kernelproof.impls.foreign.subjects import Foreign
 from kernelproof.report.progress import with_progress
-from kernelproof.row import Row
+from kernelproof.row import Row, Status
 from kernelproof.run.cluster import Cluster
-from kernelproof.run.journal import Journal, facts_of
+from kernelproof.run.journal import Journal
+from kernelproof.run.keys import facts_of, keys_of
 from kernelproof.run.pool import local_stations, run_on
+from kernelproof.run.reuse import Standing, standing_rows
 from kernelproof.run.shard import Shard
 from kernelproof.run.shrink import with_smallest_failures
+from kernelproof.run.simulated_rows import spread_simulator
+from kernelproof.run.traces import changed_traces
 from kernelproof.specs.case import Case
 from kernelproof.verify.rows import Options
 
 Plan = tuple[Subject, list[Case]]
 
 
+@dataclass
+class _Share:
+    """This run's part of one plan."""
+
+    subject: Subject
+    every_case: list[Case]  # of all shards
+    cases: list[Case]
+    journal: Journal | None
+    keys: dict[str, str]
+    standing: Standing
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--shard", type=_shard, metavar="I/N", help="only the Ith of N pieces, counting from 1")
-    add("--resume", action="store_true", help="run only what an earlier run left")
+    reusing = parser.add_mutually_exclusive_group().add_argument
+    reusing("--resume", action="store_true", help="run only what an earlier run left")
+    about = "run only the cases whose code changed, or that are not yet GREEN"
+    reusing("--changed", action="store_true", help=about)
     add("--ray", metavar="ADDRESS", help="run on this Ray cluster, which must be up")
     add(
         "--memory",
@@ -61,11 +82,9 @@ def run_plans(
     options = Options(args.seed, args.slack, args.timeout)
     with contextlib.ExitStack() as stack:
         journals = _open_journals(plans, args, options, stack)
-        return [
-            row
-            for subject, cases in plans
-            for row in _run(subject, cases, args, options, journals.get(subject.name), cluster)
-        ]
+        shares = [_share(plan, args, options, journals, cluster) for plan in plans]
+        _keep_comparisons_whole(shares)
+        return [row for share in shares for row in _run(share, args, options, cluster)]
 
 
 def _journal_path(args: argparse.Namespace, backend: str) -> Path:
@@ -87,29 +106,76 @@ def _open_journals(
         try:
             journal = stack.enter_context(contextlib.closing(Journal(path)))
         except UsageError as error:
-            if args.resume:
+            if args.resume or args.changed:
                 raise
             print(f"This run cannot be resumed: {error}.", file=sys.stderr)
             continue
-        journal.start(facts, resume=args.resume)
+        if args.resume or args.changed:
+            journal.read("--resume" if args.resume else "--changed")
+        if args.resume:
+            journal.check_same_run(facts)
+        if journal.is_outdated:
+            print(f"{path} does not say what code gave its rows, so every case is run again.")
+        journal.start(facts, tidy=args.changed)
         journals |= dict.fromkeys(facts, journal)
     return journals
 
 
-def _run(
-    subject: Subject,
-    every_case: list[Case],
+def _share(
+    plan: Plan,
     args: argparse.Namespace,
     options: Options,
-    journal: Journal | None,
+    journals: dict[str, Journal],
     cluster: Cluster | None,
-) -> list[Row]:
+) -> _Share:
+    subject, every_case = plan
     cases = args.shard.of(every_case) if args.shard else every_case
-    rows = journal.rows_of(subject.name, cases) if journal else {}
+    keys, journal = keys_of(subject, cases, options), journals.get(subject.name)
+    standing = Standing({}, [])
+    if journal and (args.resume or args.changed):
+        find_changes = cluster.changed_traces if cluster else changed_traces
+        standing = standing_rows(journal, subject, keys, args.changed, find_changes)
+    return _Share(subject, every_case, cases, journal, keys, standing)
+
+
+def _keep_comparisons_whole(shares: Sequence[_Share]) -> None:
+    """Outputs last for one run, so a case that one subject repeats is repeated by all."""
+    compared = [s for s in shares if s.subject.keeps_outputs_in or s.subject.compares_with]
+    for name in {name for s in compared for name in s.keys.keys() - s.standing.rows.keys()}:
+        for share in compared:
+            share.standing.rows.pop(name, None)
+
+
+def _say_what_stands(share: _Share, args: argparse.Namespace) -> None:
+    count, changes = f"{len(share.standing.rows)} of {len(share.cases)}", share.standing.changes
+    if changes:
+        more = f", and {len(changes) - 3} more" if len(changes) > 3 else ""
+        print(f"Changed since the last run: {', '.join(changes[:3])}{more}.")
+    if args.resume:
+        print(f"Resuming: {count} cases were done.", flush=True)
+    elif args.changed:
+        print(f"Reused {count} verdicts, which were GREEN on the same code.", flush=True)
+
+
+def _check_simulated(subject: Subject, rows: Sequence[Row]) -> None:
+    has_passed = any(row.status is Status.GREEN for row in rows) and not any(r.failed for r in rows)
+    if subject.must_simulate and has_passed and all(row.ran_on != "simulator" for row in rows):
+        raise UsageError(
+            f"--on sim: {subject.name} launched nothing on the simulator. It must use the shared "
+            "CUDA or HIP runtime, or kernelproof.sim. For kernels on the CPU, leave the flag out."
+        )
+
+
+def _run(
+    share: _Share, args: argparse.Namespace, options: Options, cluster: Cluster | None
+) -> list[Row]:
+    subject, cases, journal = share.subject, share.cases, share.journal
+    rows = dict(share.standing.rows)
     left = {case.name: case for case in cases if case.name not in rows}
     print(subject.notice or f"{subject.name}: {len(cases)} cases", flush=True)
-    if args.resume:
-        print(f"Resuming: {len(rows)} of {len(cases)} cases were done.", flush=True)
+    _say_what_stands(share, args)
+    for row in rows.values() if args.changed else ():
+        row.extra["reused"] = True
 
     make_stations = cluster.stations if cluster else local_stations
     stations = make_stations(subject, options, int((args.memory or 0) * 2**30), args.keep_failed)
@@ -117,16 +183,20 @@ def _run(
         with contextlib.closing(run_on(stations, subject, [*left.values()], options)) as finishing:
             for row in with_progress(finishing, len(left), subject.name):
                 if journal:
-                    journal.add(subject.name, left[row.name], row)
+                    journal.add(subject.name, share.keys[row.name], row)
                 rows[row.name] = row
     except (KeyboardInterrupt, KernelproofError):
         if journal and rows:
             done = f"{len(rows)} of {len(cases)} cases are done"
-            print(f"{subject.name}: {done}. Add --resume to run the rest.", file=sys.stderr)
+            advice = "Repeat the command" if args.changed else "Add --resume"
+            print(f"{subject.name}: {done}. {advice} to run the rest.", file=sys.stderr)
         raise
 
     in_order = [rows[case.name] for case in cases]
-    label = {"shard": args.shard.label(every_case, options)} if args.shard else {}
+    if isinstance(subject, Foreign):
+        spread_simulator(in_order)
+        _check_simulated(subject, in_order)
+    label = {"shard": args.shard.label(share.every_case, options)} if args.shard else {}
     for row in in_order:
         row.extra |= label
     return in_order if cluster else with_smallest_failures(subject, cases, in_order, options)

@@ -8,7 +8,7 @@ import contextlib
 import importlib.util
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from kernelproof.row import Row
 from kernelproof.run.cluster_node import Node, Offer
 from kernelproof.run.shipment import Shipment
 from kernelproof.run.station import Place, Station, StationLostError
+from kernelproof.run.traces import Trace
 from kernelproof.specs.case import Case
 from kernelproof.verify.rows import Options
 
@@ -96,14 +97,38 @@ class Cluster:
         self, subject: Subject, options: Options, memory: int, keep_failed_in: Path | None
     ) -> list[Station]:
         keep = keep_failed_in and keep_failed_in.absolute()
-        offers = sorted(self._offers.items(), key=lambda item: item[1].place.device)
         return [
             _ActorStation(
                 actor,
                 replace(offer.place, memory=memory or offer.place.memory),
                 (subject.name, options, keep),
             )
-            for actor, offer in offers
+            for actor, offer in self._offers_of(subject)
+        ]
+
+    def changed_traces(self, subject: Subject, traces: Iterable[Trace]) -> set[Trace]:
+        """A file must be unchanged on every node. Their environments may well differ."""
+        import ray
+
+        asked = [*traces]
+        actors = {offer.place.host: actor for actor, offer in self._offers_of(subject)}.values()
+        try:
+            answers = ray.get(
+                [actor.changed_traces.remote(subject.name, asked) for actor in actors]
+            )
+        except (ray.exceptions.RayError, ConnectionError) as error:
+            raise DeviceError(f"a node cannot say what has changed: {_gist(error)}") from error
+        return {
+            trace
+            for changed in answers
+            for trace in changed
+            if trace.kind != "subject" or all(trace in other for other in answers)
+        }
+
+    def _offers_of(self, subject: Subject) -> list[tuple[Any, Offer]]:
+        return [
+            (actor, offer)
+            for actor, offer in sorted(self._offers.items(), key=lambda item: item[1].place.device)
             if any((s.name, s.notice) == (subject.name, subject.notice) for s in offer.subjects)
         ]
 

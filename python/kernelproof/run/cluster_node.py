@@ -1,5 +1,6 @@
 """What a Ray actor does on its node: the same as a local station, on the files that it was sent."""
 
+import functools
 import socket
 import tempfile
 import threading
@@ -13,8 +14,11 @@ from kernelproof.row import Row
 from kernelproof.run.memory import default_budget
 from kernelproof.run.shipment import Packed, Shipment
 from kernelproof.run.station import LocalStation, Place
+from kernelproof.run.traces import Batch, Trace, batches_of, changed_traces, with_batches
 from kernelproof.specs.case import Case
 from kernelproof.verify.rows import Options
+
+_SENT = "<sent>"  # in a trace, the folder of the files that were sent, which is new in each run
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Node:
         self._folder = tempfile.TemporaryDirectory(prefix="kernelproof-")
         self._station: LocalStation | None = None
         self._busy = threading.Lock()
+        self._portable = functools.lru_cache(maxsize=4096)(self._as_sent)
 
     def open(
         self,
@@ -66,7 +71,17 @@ class Node:
         row.extra["host"] = self._offer.place.host
         if self._unit.isdigit():
             row.extra["device_id"] = int(self._unit)
-        return row
+        return with_batches(row, map(self._portable, batches_of(row)))
+
+    def changed_traces(self, name: str, traces: list[Trace]) -> set[Trace]:
+        here = {_moved(trace, _SENT, self._folder.name): trace for trace in traces}
+        return {here[trace] for trace in changed_traces(self._subject(name), here)}
+
+    def _as_sent(self, batch: Batch) -> Batch:
+        return Batch.of(_moved(trace, self._folder.name, _SENT) for trace in batch.traces)
+
+    def _subject(self, name: str) -> Subject:
+        return next(each for each in self._offer.subjects if each.name == name)
 
     def close(self) -> None:
         while not self._busy.acquire(timeout=0.05):
@@ -82,9 +97,13 @@ class Node:
             self._station.close()
             self._station = None
         if self._station is None:
-            subject = next(each for each in self._offer.subjects if each.name == name)
+            subject = self._subject(name)
             # Ray shows an actor only its own device, as number 0, unless it was told not to.
             own = [device for device in subject.devices if str(device) == self._unit]
             device = (own or subject.devices)[0]
             self._station = LocalStation(subject, device, options, self._offer.place, keep)
         return self._station
+
+
+def _moved(trace: Trace, old: str, new: str) -> Trace:
+    return Trace(*(part.replace(old, new) for part in trace))

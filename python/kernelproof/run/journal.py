@@ -1,59 +1,34 @@
-"""A run's rows, written as they finish so that it can be resumed.
+"""A run's rows, written as they finish so that a later run can take them over.
 
-Each line is a JSON object. The first holds the format's version. Then, for each target, one line
-says what its verdicts depend on, and one line holds each row.
+Each line is a JSON object. The first holds the format's version. Each of the others holds a
+target's facts, a batch of traces, or a row with its case's key and the names of its batches.
 """
 
 import fcntl
-import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from kernelproof.errors import UsageError
-from kernelproof.impls.base import Subject
-from kernelproof.prebuilt.manifest import sha256_of
 from kernelproof.row import Row, Status
-from kernelproof.specs import all_specs
-from kernelproof.specs.case import Case
-from kernelproof.verify.rows import Options
+from kernelproof.run.keys import Facts
+from kernelproof.run.traces import Batch, batches_of, with_batches
 
-VERSION = 1
-
-Facts = dict[str, Any]
-
-
-def facts_of(subject: Subject, cases: Sequence[Case], options: Options) -> Facts:
-    """All that a verdict depends on, beside its case."""
-    ops = {*all_specs(), *(case.op for case in cases)}
-    spec_files = sorted({case.spec_file for case in cases} - {""})
-    return {
-        "build": _digest([sorted(set(map(subject.artifact_sha256, ops))), subject.fingerprint()]),
-        "seed": options.seed,
-        "slack": options.slack,
-        "place": "simulated" if subject.notice else "not simulated",
-        "environment": subject.replay_environment(),
-        "spec": _digest([sha256_of(Path(file)) for file in spec_files]),
-    }
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
-
-
-def _refusal(cause: str) -> UsageError:
-    return UsageError(f"cannot resume: {cause}. Run without --resume to start again.")
+VERSION = 2
 
 
 class Journal:
     def __init__(self, path: Path) -> None:
         """Locks the file, and changes nothing in it yet."""
         self.path = path
+        self.is_outdated = False  # its format does not say what code gave its rows
         self._facts: dict[str, Facts] = {}
-        self._rows: dict[str, dict[str, Row]] = {}
+        self._rows: dict[tuple[str, str], tuple[str, Row]] = {}  # the latest, by target and name
+        self._batches: dict[str, Batch] = {}
+        self._size = 0  # of the whole lines that were read
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("a+b", buffering=0)
@@ -70,51 +45,74 @@ class Journal:
     def close(self) -> None:
         self._file.close()
 
-    def start(self, facts: dict[str, Facts], resume: bool) -> None:
-        """`facts` are by target. A resumed run is refused unless they are still the same."""
+    def read(self, flag: str) -> None:
+        """`flag` is the one that asks for the rows."""
         self._file.seek(0)
-        *lines, _cut_short = (self._file.read() if resume else b"").split(b"\n")
+        *lines, _cut_short = self._file.read().split(b"\n")
         for number, line in enumerate(lines, 1):
             try:
-                self._take_in(json.loads(line), is_first=number == 1)
+                if number > 1:
+                    self._take_in(json.loads(line))
+                elif (version := json.loads(line)["journal"]) > VERSION:
+                    raise _refusal(flag, f"a newer kernelproof wrote {self.path}")
+                elif version < VERSION:
+                    self.is_outdated = True
+                    return
             except (ValueError, TypeError, KeyError, RecursionError) as error:
-                raise _refusal(f"line {number} of {self.path} is damaged") from error
-        self._check(facts)
+                raise _refusal(flag, f"line {number} of {self.path} is damaged") from error
+        self._size = sum(len(line) + 1 for line in lines)
 
-        # A kill or a full disk may have cut the last line short.
-        self._file.truncate(sum(len(line) + 1 for line in lines))
-        if not lines:
+    def check_same_run(self, facts: dict[str, Facts]) -> None:
+        """`facts` are by target."""
+        for change in self._changes(facts):
+            raise _refusal("--resume", f"{change}. --changed keeps the verdicts that still hold")
+
+    def start(self, facts: dict[str, Facts], tidy: bool) -> None:
+        """Keeps what was read. `tidy` leaves out the rows that later ones replaced."""
+        rows = self._rows if tidy else {}
+        if tidy:
+            self._size, self._facts, self._batches = 0, {}, {}
+        self._file.truncate(self._size)  # a kill or a full disk may have cut the last line short
+        if not self._size:
             self._append({"journal": VERSION})
         for target in facts:
             if target not in self._facts:
                 self._append({"target": target, "facts": facts[target]})
+        for (target, _), (key, row) in rows.items():
+            self.add(target, key, row)
 
-    def rows_of(self, target: str, cases: Sequence[Case]) -> dict[str, Row]:
-        """Those that are done, by name."""
-        done = self._rows.get(target, {})
-        return {case.name: done[key] for case in cases if done and (key := _digest(case)) in done}
+    def row_of(self, target: str, name: str, key: str) -> Row | None:
+        earlier, row = self._rows.get((target, name), ("", None))
+        return row if earlier == key else None
 
-    def add(self, target: str, case: Case, row: Row) -> None:
-        self._append({"target": target, "case": _digest(case), "row": asdict(row)})
+    def add(self, target: str, key: str, row: Row) -> None:
+        for batch in batches_of(row):
+            if batch.name not in self._batches:
+                self._append({"batch": batch.name, "traces": batch.traces})
+                self._batches[batch.name] = batch
+        names = [batch.name for batch in batches_of(row)]
+        self._append({"target": target, "case": key, "batches": names, "row": asdict(row)})
 
-    def _take_in(self, entry: Any, is_first: bool) -> None:
-        if is_first:
-            if entry["journal"] > VERSION:
-                raise _refusal(f"a newer kernelproof wrote {self.path}")
-        elif "facts" in entry:
-            self._facts[entry["target"]], self._rows[entry["target"]] = dict(entry["facts"]), {}
+    def _take_in(self, entry: Any) -> None:
+        if "facts" in entry:
+            self._facts[entry["target"]] = dict(entry["facts"])
+        elif "batch" in entry:
+            batch = self._batches[entry["batch"]] = Batch.of(entry["traces"])
+            if batch.name != entry["batch"]:
+                raise ValueError("the traces are not those that were written")
         else:
             row = Row(**{**entry["row"], "status": Status(entry["row"]["status"])})
-            self._rows[entry["target"]][entry["case"]] = row
+            with_batches(row, [self._batches[name] for name in entry["batches"]])
+            self._rows[entry["target"], row.name] = entry["case"], row
 
-    def _check(self, facts: dict[str, Facts]) -> None:
+    def _changes(self, facts: dict[str, Facts]) -> Iterator[str]:
         for target, earlier in self._facts.items():
             if target not in facts:
-                raise _refusal(f"the build changed: {self.path} is of {target}")
-            for name, now in facts[target].items():
+                yield f"the build changed: {self.path} is of {target}"
+            for name, now in facts.get(target, {}).items():
                 if earlier.get(name) != now:
                     change = f"the {name} changed from {earlier.get(name)} to {now}"
-                    raise _refusal(f"{change} since {self.path} was written")
+                    yield f"{change} since {self.path} was written"
 
     def _append(self, entry: dict[str, Any]) -> None:
         data = json.dumps(entry).encode() + b"\n"
@@ -126,3 +124,8 @@ class Journal:
 
     def _cannot_write(self, error: OSError) -> UsageError:
         return UsageError(f"cannot write the journal {self.path}: {error.strerror}")
+
+
+def _refusal(flag: str, cause: str) -> UsageError:
+    action = "resume" if flag == "--resume" else "tell what changed"
+    return UsageError(f"cannot {action}: {cause}. Run without {flag} to start again.")

@@ -1,0 +1,173 @@
+"""What a verdict depended on, in a form that can be checked again later.
+
+A trace is a kind, a name and a state, such as a file and its hash. A row stands for as long as each
+of its traces still has the state that the worker saw.
+"""
+
+import functools
+import glob
+import hashlib
+import importlib
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+from stat import S_ISREG
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kernelproof.files import SETTLING_NS, is_installed
+from kernelproof.row import Row
+
+if TYPE_CHECKING:
+    from kernelproof.impls.base import Subject
+
+ABSENT, UNKNOWN = "absent", "unknown"  # no trace is ever found to be in the second state
+_STAMP = "stamp "
+_LARGEST_HASHED = 64 << 20
+
+# Variables that native code reads, where nothing sees it.
+_STEERING = re.compile(
+    r"(KERNELPROOF_(SIM|CPU)|TRITON|(PY)?TORCH|ATEN|CUDA|CUBLAS|NVCC|NVIDIA|HIP|HSA|ROCM|ASCEND)_"
+)
+_PATHS = ("LD_PRELOAD", "LD_LIBRARY_PATH", "KERNELPROOF_PREBUILT")
+_NOT_STEERING = re.compile(r".*_(DEVICES|LOG|WITNESS)$")  # a run may move to other devices
+
+
+class Trace(NamedTuple):
+    kind: str  # "file", "module", "glob", "variable" or "subject"
+    name: str
+    state: str
+
+    def __str__(self) -> str:
+        if self.kind == "module":
+            return f"the place where {json.loads(self.name)[0]} is found"
+        words = {"glob": "the files that match ", "variable": "$", "subject": "the "}
+        return words.get(self.kind, "") + self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The traces that a worker left during one case. Its later rows share them."""
+
+    text: str
+
+    @staticmethod
+    def of(traces: Iterable[Sequence[str]]) -> "Batch":
+        return _batch(json.dumps(sorted(traces)))
+
+    @functools.cached_property
+    def name(self) -> str:
+        return digest(self.text)
+
+    @functools.cached_property
+    def traces(self) -> list[Trace]:
+        return [Trace(*each) for each in json.loads(self.text)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _batch, (self.text,)
+
+
+@functools.lru_cache(maxsize=4096)
+def _batch(text: str) -> Batch:
+    return Batch(text)
+
+
+def with_batches(row: Row, batches: Iterable[Batch]) -> Row:
+    """They travel with the row, and are no field of it, so that no report holds them."""
+    vars(row)["batches"] = tuple(batches)
+    return row
+
+
+def batches_of(row: Row) -> tuple[Batch, ...]:
+    """None if no worker answered, as after a crash."""
+    batches: tuple[Batch, ...] = vars(row).get("batches", ())
+    return batches
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """Unlike the time of modification, that of change cannot be set back."""
+    return f"{_STAMP}{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def is_recent(status: os.stat_result) -> bool:
+    """Whether another edit could still leave the same stamp."""
+    return time.time_ns() - status.st_ctime_ns < SETTLING_NS
+
+
+def file_state(path: str, status: os.stat_result) -> str:
+    """Hashing installed libraries would take longer than many runs do."""
+    is_costly = is_installed(path) or status.st_size > _LARGEST_HASHED
+    return stamp_of(status) if is_costly and not is_recent(status) else _contents(path)
+
+
+def _contents(path: str) -> str:
+    hashed = hashlib.sha256()
+    try:
+        with Path(path).open("rb") as file:
+            while block := file.read(1 << 20):
+                hashed.update(block)
+    except OSError:
+        return "unreadable"
+    return hashed.hexdigest()[:32]
+
+
+def module_state(name: str, folders: Sequence[str]) -> str:
+    found = PathFinder.find_spec(name, list(folders))
+    return ABSENT if found is None else str(Path(found.origin).absolute()) if found.origin else ""
+
+
+def glob_state(pattern: str) -> str:
+    return digest(sorted(glob.glob(pattern, recursive=True)))  # noqa: PTH207 (it may be absolute)
+
+
+def subject_traces(subject: "Subject", environment: Mapping[str, str]) -> list[Trace]:
+    steering = [name for name in environment if _STEERING.match(name)]
+    settings = sorted((n, environment[n]) for n in steering if not _NOT_STEERING.match(n))
+    other = subject.compares_with
+    flags = [*subject.replay_flags(), *(other.replay_flags() if other else ())]
+    return [
+        Trace("subject", "flags", " ".join(flags)),
+        Trace("subject", "environment", digest(settings)),
+        *(Trace("subject", f"variable {name}", environment.get(name, "")) for name in _PATHS),
+    ]
+
+
+def changed_traces(subject: "Subject", traces: Iterable[Trace]) -> set[Trace]:
+    """Those that a worker, started now from this process, would not see as they were."""
+    importlib.invalidate_caches()
+    environment = os.environ | subject.worker_environment()
+    own = subject_traces(subject, environment)
+
+    def holds(trace: Trace) -> bool:
+        if trace.kind == "file":
+            return _file_holds(trace)
+        if trace.kind == "module":
+            name, before, after = json.loads(trace.name)
+            folders = before if after is None else [*before, *sys.path, *after]
+            return module_state(name, folders) == trace.state
+        if trace.kind == "glob":
+            return glob_state(trace.name) == trace.state
+        if trace.kind == "variable":
+            return digest(environment.get(trace.name)) == trace.state
+        return trace in own
+
+    return {trace for trace in traces if not holds(trace)}
+
+
+def _file_holds(trace: Trace) -> bool:
+    try:
+        status = Path(trace.name).stat()
+    except OSError:
+        return trace.state == ABSENT
+    if trace.state.startswith(_STAMP):
+        return trace.state == stamp_of(status)
+    return S_ISREG(status.st_mode) and trace.state == _contents(trace.name)
