@@ -1,6 +1,7 @@
 """Element types, and exact conversions between their bits and float64."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ class DType:
     name: str
     library_name: str  # what numpy, ml_dtypes and torch call it
     itemsize: int
-    precision: int = 0  # bits of the significand; 0 if it is not computed with
+    precision: int = 0  # bits of the significand; 0 for an integer
     min_exponent: int = 0  # of the smallest normal number
 
     def __str__(self) -> str:
@@ -55,23 +56,37 @@ class DType:
     def encode(self, values: ArrayLike) -> Array:
         """The bits of the nearest elements. bf16 is rounded from fp32, as a kernel would."""
         if not self.is_float:
-            return np.asarray(values).astype(self.raw)
+            return self._whole_numbers(np.asarray(values))
         with np.errstate(all="ignore"):
             if self != BF16:
-                return np.asarray(values).astype(self.library_name).view(self.raw)
+                return np.asarray(values).astype(self.numpy).view(self.raw)
             single = np.asarray(values).astype(np.float32)
             bits = single.view(np.uint32)
-            nearest = (bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16
-            return np.where(np.isnan(single), 0x7FC0, nearest).astype(np.uint16)
+            nearest = np.asarray((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16, np.uint16)
+            nearest[np.isnan(single)] = 0x7FC0
+            return nearest
+
+    def _whole_numbers(self, values: Array) -> Array:
+        with np.errstate(invalid="ignore"):
+            bits = values.astype(self.raw)
+        if (lost := bits != (np.trunc(values) if values.dtype.kind == "f" else values)).any():
+            raise ValueError(f"{self} cannot hold {values[lost].flat[0]}")
+        return bits
 
     def decode(self, bits: Array) -> Array:
-        """Floats as float64, and everything else as int64."""
+        """Floats as float64, and integers as int64."""
         if not self.is_float:
             return bits.astype(np.int64)
+        if self == FP8:  # by hand, so that a device host can judge a cache without ml_dtypes
+            exponent, fraction = (bits >> 3 & 15).astype(int), (bits & 7) / 8
+            size = np.ldexp(fraction + (exponent > 0), np.maximum(exponent, 1) - 7)
+            return np.where(bits & 127 == 127, np.nan, np.where(bits > 127, -size, size))
         with np.errstate(invalid="ignore"):  # a signalling NaN
             if self == BF16:
                 return (bits.astype(np.uint32) << 16).view(np.float32).astype(np.float64)
-            return bits.view(self.library_name).astype(np.float64)
+            if self == FP16:
+                return np.asarray(_every_fp16().take(bits, mode="wrap"))
+            return bits.view(self.numpy).astype(np.float64)
 
     def round(self, values: ArrayLike) -> Array:
         return self.decode(self.encode(values))
@@ -80,13 +95,19 @@ class DType:
 FP32 = DType("fp32", "float32", 4, 24, -126)
 FP16 = DType("fp16", "float16", 2, 11, -14)
 BF16 = DType("bf16", "bfloat16", 2, 8, -126)
-FP8 = DType("fp8", "float8_e4m3fn", 1)
+FP8 = DType("fp8", "float8_e4m3fn", 1, 4, -6)
 UINT8 = DType("uint8", "uint8", 1)
 INT32 = DType("int32", "int32", 4)
 INT64 = DType("int64", "int64", 8)
 
-FLOATS = (FP16, BF16, FP32)
+FLOATS = (FP16, BF16, FP32)  # those that the ops compute with
 BY_LIBRARY_NAME = {dtype.library_name: dtype for dtype in (*FLOATS, FP8, UINT8, INT32, INT64)}
+
+
+@cache
+def _every_fp16() -> Array:
+    """Looking one up is faster than numpy's conversion."""
+    return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float64)
 
 
 def dtype_named(library_name: str, itemsize: int) -> DType:

@@ -1,10 +1,12 @@
 """The verdict on one case, as reports hold it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
 SCHEMA = 1
+DECLINED = "declined"  # as a term of --skip: whatever the kernel says that it lacks
 
 
 class Status(str, Enum):
@@ -20,6 +22,11 @@ class Status(str, Enum):
 
     def __str__(self) -> str:
         return self.value
+
+
+def has_term(name: str, tags: Iterable[str], term: str) -> bool:
+    """How --only and --skip match a case. Slashes around its name let a term be a whole part."""
+    return term in f"/{name}/" or any(term in tag for tag in tags)
 
 
 @dataclass
@@ -49,7 +56,19 @@ class Row:
             return not self.extra.get("foreign", False)
         return self.status not in (Status.GREEN, Status.SKIPPED)
 
+    @property
+    def is_unverified(self) -> bool:
+        """It was selected, and was declined or not run. That fails the run too."""
+        return bool(self.extra.get("unverified"))
+
 
 def exit_status(rows: list[Row]) -> int:
     passed = any(row.status is Status.GREEN for row in rows)
-    return 0 if passed and not any(row.failed for row in rows) else 1
+    return 0 if passed and not any(row.failed or row.is_unverified for row in rows) else 1
+
+
+def leave_out_declined(rows: list[Row]) -> None:
+    """For `--skip declined`."""
+    for row in rows:
+        if row.status is Status.REJECTED and row.extra.pop("unverified", False):
+            row.extra["left_out"] = True

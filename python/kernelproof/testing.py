@@ -11,30 +11,33 @@ import unittest
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, INT64
+from kernelproof.dtypes import BF16, FLOATS, FP8, FP16, FP32, INT32, INT64
 from kernelproof.errors import UsageError
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.foreign.subjects import device_for, foreign_impl
 from kernelproof.report import terminal
-from kernelproof.row import Row, Status, exit_status
-from kernelproof.run.select import Selection, cases_of, in_settings, select
+from kernelproof.row import DECLINED, Row, Status, exit_status, leave_out_declined
+from kernelproof.run.select import Selection, cases_of, in_settings, select, terms_of_axes
 from kernelproof.specs import all_specs
+from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import Case
 from kernelproof.specs.expected import Bounded, Exact, accumulated, after_rounding
+from kernelproof.specs.faults import ignoring
 from kernelproof.specs.kinds import layout_cases, row_cases
 from kernelproof.specs.operand import OMITTED, read, updated, written
 from kernelproof.specs.spec import Kernel, Mutants, Spec
-from kernelproof.verify.rows import Options, Site, make_row
-from kernelproof.verify.trial import run_trial
+from kernelproof.verify.rows import Options, Site, make_row, verdict_on
 
 __all__ = [
     "BF16",
     "FLOATS",
+    "FP8",
     "FP16",
     "FP32",
     "INT32",
     "INT64",
     "OMITTED",
+    "Axis",
     "Bounded",
     "Check",
     "Exact",
@@ -43,6 +46,7 @@ __all__ = [
     "after_rounding",
     "assert_passes",
     "checks",
+    "ignoring",
     "layout_cases",
     "read",
     "row_cases",
@@ -78,25 +82,29 @@ class Check:
     case: Case
     seed: int = 0
     slack: float = 1.0
+    strict: bool = False
+    may_be_declined: bool = False
 
     def __str__(self) -> str:
         return self.case.name
 
     def __call__(self, kernel: Kernel, *, arrays: str = "torch", device: str = "cpu") -> Row:
-        """Raises AssertionError for a failure, and skips the test if the case is not judged."""
+        """Raises AssertionError unless the case passes or needs no verdict, which is a skip."""
         __tracebackhide__ = True
         row = self._row(_Function(self.case.op, kernel, arrays, device))
-        if row.failed:
+        if row.failed or row.is_unverified:
             raise AssertionError(terminal.describe(row))
         if row.status is not Status.GREEN:
             raise unittest.SkipTest(f"{row.status}: {row.detail}")
         return row
 
     def _row(self, subject: Subject) -> Row:
-        impl, options = subject.open(0), Options(self.seed, self.slack)
-        verdict = run_trial(self.spec, self.case, impl, self.seed, self.slack)
+        impl, options = subject.open(0), Options(self.seed, self.slack, strict=self.strict)
+        verdict = verdict_on(self.spec, self.case, impl, subject, options)
         row = make_row(self.case, verdict, subject, Site(impl.device.name, impl.ran_on), options)
         row.replay = ""  # no command can name a function of this process
+        if self.may_be_declined:
+            leave_out_declined([row])
         return row
 
 
@@ -108,6 +116,7 @@ def checks(
     skip: str | Sequence[str] = (),
     seed: int = 0,
     slack: float = 1.0,
+    strict: bool = False,
 ) -> list[Check]:
     """A check for each case of an op, which is one of ours by name or a Spec of your own."""
     if not isinstance(op, Spec) and op not in all_specs():
@@ -116,14 +125,16 @@ def checks(
         raise UsageError(f"slack is {slack!r}, expected a number above 0")
     spec = op if isinstance(op, Spec) else all_specs()[op]
     only, skip = (terms.split(",") if isinstance(terms, str) else terms for terms in (only, skip))
-    cases = select(in_settings(cases_of(spec), ()), Selection(suite, tuple(only), tuple(skip)))
-    return [Check(spec, case, seed, slack) for case in cases]
+    selection = Selection(suite, tuple(only), tuple(skip), seed=seed)
+    known = in_settings(cases_of(spec, None, selection), ())
+    cases = select(known, selection, terms_of_axes([spec], selection))
+    return [Check(spec, case, seed, slack, strict, DECLINED in skip) for case in cases]
 
 
 def assert_passes(
     kernel: Kernel, op: str | Spec | Sequence[Check], *, arrays: str = "torch", device: str = "cpu"
 ) -> list[Row]:
-    """Runs an op's quick suite, or the given checks. One must be GREEN, and none may fail."""
+    """Runs an op's quick suite, or the given checks. It passes when the command line would."""
     __tracebackhide__ = True
     chosen = checks(op) if isinstance(op, str | Spec) else op
     rows = [check._row(_Function(check.case.op, kernel, arrays, device)) for check in chosen]

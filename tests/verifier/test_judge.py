@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32
+from kernelproof.dtypes import BF16, FLOATS, FP8, FP16, FP32, INT32
 from kernelproof.specs.expected import Bounded, Exact, accumulated, after_rounding, half_ulp
 from kernelproof.specs.faults import truncated
+from kernelproof.specs.operand import read
 from kernelproof.verify.judge import judge
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
@@ -96,3 +97,19 @@ def test_bf16_is_rounded_as_ml_dtypes_rounds_it():
         with np.errstate(invalid="ignore"):
             theirs = values.astype(ml_dtypes.bfloat16).astype(float)
         np.testing.assert_array_equal(BF16.round(values), theirs)
+
+
+def test_fp8_holds_numbers_as_any_float_does():
+    bits = np.arange(256, dtype=np.uint8)
+    np.testing.assert_array_equal(FP8.decode(bits), bits.view(FP8.numpy).astype(float))
+    np.testing.assert_array_equal(read(FP8, [0.3, -2.5, 448]).values, [0.3125, -2.5, 448])
+    value = np.linspace(-400, 400, 999)
+    due = Bounded(FP8, value, after_rounding(value, np.zeros(()), FP8))
+    assert not judge("y", FP8.encode(value), due).complaint
+    assert judge("y", FP8.encode(value * 0.9), due).complaint
+
+
+@pytest.mark.parametrize("value", [2**31, -(2.0**40), np.nan])
+def test_an_integer_that_does_not_fit_is_refused(value):
+    with pytest.raises(ValueError, match="int32 cannot hold"):
+        read(INT32, [1, value])

@@ -18,7 +18,8 @@ def test_every_bug_is_caught_and_every_variant_accepted(cli):
         kinds = [row["is_bug"] for row in run.rows if row["op"] == op]
         assert kinds.count(True) >= 5
         assert kinds.count(False) >= 2
-    bugs = [row for row in run.rows if row["is_bug"]]
+        assert sum(row["from_axes"] for row in run.rows if row["op"] == op) >= 50
+    bugs = [row for row in run.rows if row["is_bug"] and not row["from_axes"]]
     assert len(bugs) >= 150
     for rule in ("allclose", "cosine", "smoke test"):
         assert 0 < sum(row["failed_by"][rule] for row in bugs) < len(bugs) / 2
@@ -59,3 +60,31 @@ def test_a_missed_bug_a_false_alarm_and_a_bug_that_only_raises_all_fail(cli):
 
 def test_an_unknown_name_is_refused(cli):
     assert cli("mutants", "--only", "no such bug").status == 2
+
+
+def test_a_bug_from_the_axes_is_missed_where_its_option_changes_nothing(cli):
+    source = """
+        from kernelproof import Spec, testing as t
+
+        class Scale(Spec):
+            op, returns = "scale", ("y",)
+            def cases(self):
+                return ()
+            def axes(self):
+                return [
+                    t.Axis("by", {"": t.OMITTED, "doubled": 2}, fault=t.ignoring("by")),
+                    t.Axis("x", {"": 1, "zeros": 0}),
+                ]
+            def case_at(self, point):
+                return self.case("", t.FP32, (8,), **point)
+            def inputs(self, case, rng):
+                return {"x": t.read(case.dtype, [case.params["x"]] * 8), "by": case.params["by"]}
+            def expect(self, case, arguments, results):
+                by = 1 if arguments["by"] is t.OMITTED else arguments["by"]
+                return {"y": t.Bounded(case.dtype, arguments["x"].values * by, 0)}
+            def mutants(self):
+                return t.Mutants({}, {"right": lambda x, by=1: x * by})
+    """
+    run = cli("mutants", "--spec", write("spec.py", source))
+    assert (run.status, "1 of 2 bugs from the axes caught" in run.out) == (1, True), run.out
+    assert "scale/ignores doubled when zeros, seed 0: all was GREEN" in run.out

@@ -30,14 +30,42 @@ def test_the_torch_kernel_and_its_tests(cli):
 
 def test_the_triton_kernel(cli, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    only = ("--only", "silu_and_mul/plain,silu_and_mul/out-padded", "--skip", "bf16,@")
-    run = cli.verify("--impl", shown("my_triton.py"), *only)
-    assert [row["status"] for row in run.rows] == ["GREEN"] * 2 + ["REJECTED"] * 2, run.out
+    run = cli.verify("--impl", shown("my_triton.py"), "--only", "silu_and_mul")
+    assert run.status == 0, run.out
+
+
+IN_BF16 = """
+    import torch, triton, triton.language as tl
+
+    @triton.jit
+    def gate(out, x, width, TRUNCATES: tl.constexpr):
+        row, column = tl.program_id({axis}), tl.arange(0, 256)
+        g = tl.load(x + 2 * row * width + column, column < width).to(tl.float32)
+        up = tl.load(x + (2 * row + 1) * width + column, column < width)
+        active = (g * tl.sigmoid(g)).to(up.dtype, "rtz" if TRUNCATES else "rtne")
+        tl.store(out + row * width + column, active * up, column < width)
+
+    def silu_and_mul(out, input):
+        gate[(1,) * {axis} + (len(out),)](out, input, out.shape[1], {truncates})
+"""
+
+
+@pytest.mark.parametrize(
+    ("axis", "truncates", "statuses"),
+    [(0, False, ["GREEN", "SKIPPED"]), (1, True, ["DRIFT", "LAUNCH_FAIL"])],
+)
+def test_tritons_interpreter_does_as_a_gpu_would(cli, monkeypatch, axis, truncates, statuses):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    kernel = write("kernels.py", IN_BF16.format(axis=axis, truncates=truncates))
+    run = cli.verify("--impl", kernel, "--only", "silu_and_mul/bias/bf16,silu_and_mul/many-rows")
+    assert ([row["status"] for row in run.rows], run.status) == (statuses, axis), run.out
 
 
 def test_a_spec_of_ones_own(cli):
     spec = ("--spec", shown("softmax_spec.py"))
-    assert "softmax/width-1000/bf16" in cli("list", "--cases", *spec).out
+    listed = cli("list", "--cases", *spec).out
+    assert "softmax/width-1000/bf16" in listed
+    assert "+wide+scaled/" in listed
     run = cli.verify(*spec, "--impl", shown("my_softmax.py"))
     assert (run.status, {row["family"] for row in run.rows}) == (0, {"softmax"}), run.out
 
@@ -75,8 +103,10 @@ def test_a_check_fails_or_skips_as_the_command_line_would():
     checks = testing.checks("silu_and_mul", only="plain/fp16", skip="@")
     with pytest.raises(AssertionError, match=r"(?s)DRIFT silu_and_mul/plain/fp16.*never written"):
         checks[0](lambda out, input: None)
-    with pytest.raises(unittest.SkipTest, match="not yet"):
+    with pytest.raises(AssertionError, match="not yet"):
         checks[0](declines, arrays="numpy")
+    with pytest.raises(unittest.SkipTest, match="not yet"):
+        testing.checks("silu_and_mul", skip="declined")[0](declines, arrays="numpy")
     with pytest.raises(AssertionError, match="nothing was GREEN"):
         testing.assert_passes(declines, checks)
     with pytest.raises(UsageError, match="neither a Spec nor one of"):

@@ -74,9 +74,15 @@ def add_target_flags(
     add("--devices", type=naturals, default=(), metavar="1,2", help="default: every visible one")
 
 
+def add_seed(parser: argparse.ArgumentParser) -> None:
+    about = "of the inputs, the combinations and their sizes (default: 0)"
+    parser.add_argument("--seed", type=natural, default=0, metavar="N", help=about)
+
+
 def add_trial_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--seed", type=natural, default=0, metavar="N", help="of the inputs (default: 0)")
+    add_seed(parser)
+    add("--strict", action="store_true", help="hold others' kernels to our extra promises too")
     add("--slack", type=positive, default=1.0, metavar="X", help="widen every bound X times")
     add("--timeout", type=positive, default=180.0, metavar="S", help="for a case (default: 180)")
 

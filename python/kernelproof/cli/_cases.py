@@ -5,7 +5,16 @@ from collections.abc import Sequence
 
 from kernelproof.cli import _arguments
 from kernelproof.impls.base import Subject
-from kernelproof.run.select import SUITES, Selection, Source, every_case, select, select_each
+from kernelproof.run.select import (
+    SUITES,
+    Selection,
+    Source,
+    case_named,
+    every_case,
+    in_settings,
+    select_each,
+    terms_of_axes,
+)
 from kernelproof.specs.case import Case
 
 
@@ -27,16 +36,35 @@ def add_spec_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--spec", type=_arguments.path, metavar="FILE.py", help=about)
 
 
-def known_cases(args: argparse.Namespace, subject: Subject | None = None) -> list[Case]:
-    """Of all suites."""
-    source = Source(args.spec, args.model, args.tp)
-    if subject is None:
-        return every_case((), source)
-    return subject.own_cases(every_case(subject.settings, source))
+def _source(args: argparse.Namespace) -> Source:
+    return Source(args.spec, args.model, args.tp)
+
+
+def _selection(args: argparse.Namespace, names: frozenset[str] | None = None) -> Selection:
+    return Selection(args.suite, tuple(args.only), tuple(args.skip), names, args.seed)
+
+
+def _select(
+    args: argparse.Namespace, selection: Selection, subjects: Sequence[Subject | None]
+) -> list[list[Case]]:
+    source = _source(args)
+    known = every_case((), source, selection)
+    lists = [_own(subject, known) if subject else known for subject in subjects]
+    terms = terms_of_axes(source.specs().values(), selection, source.read_model())
+    return select_each(lists, selection, known, terms)
+
+
+def _own(subject: Subject, known: list[Case]) -> list[Case]:
+    return subject.own_cases(in_settings([c for c in known if not c.setting], subject.settings))
+
+
+def named_case(args: argparse.Namespace, subject: Subject) -> Case:
+    selection = Selection(names=frozenset([args.case]), seed=args.seed)
+    return case_named(args.case, _own(subject, every_case((), _source(args), selection)))
 
 
 def chosen_cases(args: argparse.Namespace) -> list[Case]:
-    return select(known_cases(args), Selection(args.suite, tuple(args.only), tuple(args.skip)))
+    return _select(args, _selection(args), [None])[0]
 
 
 def plans(
@@ -44,9 +72,7 @@ def plans(
 ) -> list[tuple[Subject, list[Case]]]:
     """Each subject that has a chosen case, with those. Given names, it has only the ones named."""
     names = frozenset(name for _, own in work for name in own or ())
-    selection = Selection(args.suite, tuple(args.only), tuple(args.skip), names or None)
-    lists = [known_cases(args, subject) for subject, _ in work]
-    chosen = select_each(lists, selection, known_cases(args))
+    chosen = _select(args, _selection(args, names or None), [subject for subject, _ in work])
     narrowed = [
         (subject, [case for case in cases if own is None or case.name in own])
         for (subject, own), cases in zip(work, chosen, strict=True)

@@ -79,7 +79,7 @@ def run_plans(
         check_writable(args.keep_failed / "case")
     if args.shard and plans and not any(args.shard.of(cases) for _, cases in plans):
         raise UsageError(f"no case is selected: there are fewer than {args.shard.index} to share")
-    options = Options(args.seed, args.slack, args.timeout)
+    options = Options(args.seed, args.slack, args.timeout, args.strict)
     with contextlib.ExitStack() as stack:
         journals = _open_journals(plans, args, options, stack)
         shares = [_share(plan, args, options, journals, cluster) for plan in plans]

@@ -136,11 +136,12 @@ def _steps(
     on_all, on_one = ("--devices", ",".join(map(str, devices))), ("--devices", str(devices[0]))
     yield Step("verify", partial(_call, command("verify", "verify", only, *staged, *on_all)))
 
-    by_torch = command("verify", "torch", only or "settings", "--impl", str(target.path), *on_one)
+    as_foreign = ("--impl", str(target.path), "--strict", *on_one)
+    by_torch = command("verify", "torch", only or "settings", *as_foreign)
     yield Step("verify on torch tensors", partial(_call, by_torch), ("torch",), _torch_is_absent)
 
     def sanitize(program: str, tool: str) -> Outcome:
-        flags = (*staged, *on_one, "--skip", "offsets,grid,second-device")
+        flags = (*staged, *on_one, "--skip", "offsets,grid,second-device,long-keys,longest-keys")
         trial = command("verify", f"{tool}-planted", _a_case(), *flags)
         cases = command("verify", tool, only or _SANITIZED_CASES, *flags)
         try:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from kernelproof.cli import _cases
+from kernelproof.cli import _arguments, _cases
 from kernelproof.report.text import table
 from kernelproof.specs.case import Case
 
@@ -10,6 +10,7 @@ from kernelproof.specs.case import Case
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cases", action="store_true", help="one line a case, not an op")
     _cases.add_arguments(parser)
+    _arguments.add_seed(parser)
 
 
 def run(args: argparse.Namespace) -> int:

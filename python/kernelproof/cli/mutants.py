@@ -20,7 +20,8 @@ from kernelproof.run.mutation import campaign
 from kernelproof.run.mutation.common_rules import RULES
 from kernelproof.run.mutation.cuda_bugs import EDITS
 from kernelproof.run.mutation.cuda_build import built_checkout, misfits
-from kernelproof.run.mutation.mutant import Finding, Mutant, mutants_of
+from kernelproof.run.mutation.from_axes import conditionals
+from kernelproof.run.mutation.mutant import Finding, Mutant, written_mutants
 from kernelproof.specs import all_specs
 from kernelproof.specs.lookup import specs_in
 
@@ -50,7 +51,8 @@ def run(args: argparse.Namespace) -> int:
     findings += campaign.on_numpy([m for m in mutants if not m.in_cuda], seeds, spec_file)
     if not findings:
         raise UsageError(not_run)
-    findings.sort(key=lambda finding: (mutants.index(finding.mutant), finding.seed))
+    places = {mutant: place for place, mutant in enumerate(mutants)}
+    findings.sort(key=lambda finding: (places[finding.mutant], finding.seed))
 
     _show(findings, len(seeds))
     if not_run:
@@ -82,7 +84,7 @@ def _try_cuda(mutants: Sequence[Mutant], seeds: range) -> tuple[list[Finding], s
 def _chosen(args: argparse.Namespace, spec_file: str) -> list[Mutant]:
     mutants = []
     for op, spec in (specs_in(spec_file) if spec_file else all_specs()).items():
-        mutants += mutants_of(spec)
+        mutants += [*written_mutants(spec), *conditionals(spec)]
         mutants += [edit.mutant for edit in EDITS if edit.op == op and not spec_file]
     for flag, terms in (("--only", args.only), ("--skip", args.skip)):
         for term in terms:
@@ -107,23 +109,27 @@ def _show(findings: Sequence[Finding], seeds: int) -> None:
     lines = [
         (*str(mutant).split("/", 1), _outcome(f), f.case.partition("/")[2], *_marks(f))
         for mutant, f in shown.items()
+        if not (mutant.from_axes and f.is_right)  # there are thousands
     ]
     print(table(["op", "mutant", "outcome", "by the case", *RULES], lines, left=7), end="\n\n")
     for mutant, finding in shown.items():
         if not finding.is_right:
             print(printable(f"{mutant}, seed {finding.seed}: {finding.detail or 'all was GREEN'}"))
-    for is_bug, what in ((True, "planted bugs caught"), (False, "valid variants accepted")):
-        own = [finding for mutant, finding in shown.items() if mutant.is_bug == is_bug]
-        others = [
+    for is_bug, from_axes, what in (
+        (True, False, "planted bugs caught"),
+        (True, True, "bugs from the axes caught"),
+        (False, False, "valid variants accepted"),
+    ):
+        own = [f for m, f in shown.items() if (m.is_bug, m.from_axes) == (is_bug, from_axes)]
+        others = ", ".join(
             f"{rule} {sum(f.failed_by.get(rule) == is_bug for f in own)}"
             for rule in RULES
             if any(rule in f.failed_by for f in own)
-        ]
+        )
         each = f" with each of {seeds} seeds" * (seeds > 1)
         if own:
-            print(
-                f"{sum(f.is_right for f in own)} of {len(own)} {what}{each} ({', '.join(others)})"
-            )
+            right = sum(finding.is_right for finding in own)
+            print(f"{right} of {len(own)} {what}{each}{others and f' ({others})'}")
 
 
 def _outcome(finding: Finding) -> str:

@@ -19,7 +19,6 @@ from kernelproof.report.terminal import describe
 from kernelproof.report.text import table
 from kernelproof.row import Row, Status, exit_status
 from kernelproof.run.pool import run_cases
-from kernelproof.run.select import case_named
 from kernelproof.run.shrink import Shrinker, named_sizes, resized
 from kernelproof.specs.case import Case
 from kernelproof.specs.lookup import spec_of
@@ -58,8 +57,8 @@ def _sizes(text: str) -> list[tuple[str, int]]:
 
 
 def run(args: argparse.Namespace) -> int:
-    subject, options = one_subject(args), Options(args.seed, args.slack, args.timeout)
-    case = case_named(args.case, _cases.known_cases(args, subject))
+    subject, options = one_subject(args), Options(args.seed, args.slack, args.timeout, args.strict)
+    case = _cases.named_case(args, subject)
     case = _at_shape(case, args.shape) if args.shape else case
     if (save := args.save) and save.is_dir():
         save /= re.sub(r"[^\w.@-]", "-", case.name) + ".npz"

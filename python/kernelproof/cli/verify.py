@@ -1,7 +1,7 @@
 """Verify staged kernels against the float64 references.
 
-Exits with 0 if a case is GREEN and none failed; 1 after a failure; 2 for wrong usage or a missing
-or damaged build; 3 if the device that was asked for is not there.
+Exits with 0 if every selected case was verified and none failed; 1 otherwise; 2 for wrong usage or
+a missing or damaged build; 3 if the device that was asked for is not there.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from kernelproof.impls.base import Subject
 from kernelproof.prebuilt.find import checkout, chosen_folder
 from kernelproof.report.json_file import read_rows
 from kernelproof.report.rows import target_of
-from kernelproof.row import Row, Status, exit_status
+from kernelproof.row import DECLINED, Row, Status, exit_status, leave_out_declined
 from kernelproof.run.cluster import Cluster
 
 
@@ -55,6 +55,8 @@ def _verify(args: argparse.Namespace, cluster: Cluster | None) -> int:
     if not plans and not failures:
         raise UsageError("no case is selected: none failed in the last report")
     rows = _running.run_plans(plans, args, cluster) + failures
+    if DECLINED in args.skip:
+        leave_out_declined(rows)
     _reports.report(rows, args)
     for notice in filter(None, (subject.notice for subject, _ in plans)):
         print(notice)
@@ -122,4 +124,5 @@ def _failure_row(backend: str, target: str, error: KernelproofError) -> Row:
 
 def _last_failures(args: argparse.Namespace, subject: Subject) -> frozenset[str]:
     rows = read_rows(_reports.json_path(args, subject.backend))
-    return frozenset(row.name for row in rows if row.failed and target_of(row) == subject.name)
+    own = [row for row in rows if target_of(row) == subject.name]
+    return frozenset(row.name for row in own if row.failed or row.is_unverified)

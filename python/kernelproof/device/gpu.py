@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from kernelproof.device.array import ElementType, ExchangingArray, GpuArray, calling_from
-from kernelproof.device.base import Allocation, Device, UnsupportedError, one_finding
+from kernelproof.device.base import (
+    Allocation,
+    Device,
+    NotApplicableError,
+    UnsupportedError,
+    one_finding,
+)
 from kernelproof.device.dlpack import DEVICE_TYPES
 from kernelproof.device.host import strided_view
 from kernelproof.device.runtime import OUT_OF_MEMORY, TO_DEVICE, TO_HOST, GpuError, Runtime
@@ -90,7 +96,7 @@ class Gpu(Device):
         if setting not in self._views:
             index = self._second if setting == SECOND_DEVICE else self.index
             if index is None:
-                raise UnsupportedError("there is no second device")
+                raise NotApplicableError("there is no second device")
             self._views[setting] = Gpu(self.runtime, index, setting=setting)
         return self._views[setting]
 

@@ -12,11 +12,13 @@ from kernelproof.device.base import Allocation, Device, UnsupportedError
 from kernelproof.dtypes import Array, DType, dtype_named
 
 _MAP_NORESERVE = 0x4000
+_LEAST_LAZY = 16 << 20  # less is all used, and one fault for each page takes longer
 
 
 def lazy_bytes(size: int) -> Array:
-    """Zeros, aligned to a page, that take memory only where they are touched."""
+    """Zeros, aligned to a page, that take memory only where they are touched if they are many."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+    flags |= mmap.MAP_POPULATE * (size < _LEAST_LAZY)
     try:
         return np.frombuffer(mmap.mmap(-1, size, flags=flags), np.uint8)
     except OSError as error:

@@ -19,6 +19,7 @@ _SETTINGS: dict[str, Callable[[Row], object]] = {
     "device": lambda row: row.device,
     "seed": lambda row: row.extra.get("seed", ""),
     "slack": lambda row: row.extra.get("slack", ""),
+    "strict": lambda row: row.extra.get("strict", False),
 }
 
 

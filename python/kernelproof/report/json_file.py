@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ _EXTRA: dict[str, object] = {
     "slack": _NUMBER,
     "share_of_bound": _NUMBER,
     "moved_from": [str],
+    "notes": dict,
+    "cause": str,
     "shard": {"index": int, "count": int, "cases": int, "run": str},
     "smallest": {"shape": [int], "sizes": dict, "detail": str, "replay": str},
     "heat_map": {"output": str, "shape": [int], "rows": [str]},
@@ -29,7 +31,7 @@ _EXTRA: dict[str, object] = {
 
 
 def write_rows(path: Path, rows: Sequence[Row]) -> None:
-    lines = ",\n".join(json.dumps(asdict(row), allow_nan=False) for row in rows)
+    lines = ",\n".join(json.dumps(vars(row), allow_nan=False) for row in rows)
     write_whole(path, f"[\n{lines}\n]\n")
 
 

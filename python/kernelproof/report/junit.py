@@ -21,7 +21,7 @@ def junit(rows: Sequence[Row]) -> str:
     root = Element("testsuites", name="kernelproof")
     for target, own in grouped(rows, target_of).items():
         _add_suite(root, target, own)
-    if exit_status(list(rows)) and not any(row.failed for row in rows):
+    if exit_status(list(rows)) and not any(row.failed or row.is_unverified for row in rows):
         # CI would show a run of nothing but skips as a pass.
         test = _add(
             _add(root, "testsuite", name="run"), "testcase", classname="run", name="verdict"
@@ -58,6 +58,10 @@ def _add_suite(root: Element, target: str, rows: Sequence[Row]) -> None:
         if row.failed:
             tag = "failure" if row.status in _WRONG_ANSWERS else "error"
             _add(test, tag, *notes_on(row), type=row.status, message=row.detail)
+        elif row.is_unverified:
+            _add(
+                test, "failure", row.replay, type=row.status, message=f"not verified: {row.detail}"
+            )
         elif row.status is not Status.GREEN:
             _add(test, "skipped", message=f"{row.status}: {row.detail}")
     _add(suite, "system-out", *remarks(rows))

@@ -42,6 +42,7 @@ def _identity(row: Row) -> tuple[object, ...]:
     settings = (
         row.extra.get("seed"),
         row.extra.get("slack"),
+        row.extra.get("strict"),
         "shard" in row.extra and _run_of(row),
     )
     return (target_of(row), row.name, row.status, row.artifact_sha256, row.device, *settings)

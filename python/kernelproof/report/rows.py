@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from kernelproof.report.leaving_out import flag_for
 from kernelproof.row import Row, Status, exit_status
 
 _MOST_REASONS = 12
+_SAID_ELSEWHERE = {"left_out", "unverified", "notes"}
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -39,7 +41,10 @@ def tally(rows: Sequence[Row]) -> str:
 def verdict(rows: Sequence[Row]) -> str:
     if exit_status(list(rows)) == 0:
         return f"Passed: {tally(rows)}."
-    reason = "" if any(row.failed for row in rows) else ", as nothing was GREEN"
+    unverified, reason = sum(row.is_unverified for row in rows), ""
+    if not any(row.failed for row in rows):
+        is_green = any(row.status is Status.GREEN for row in rows)
+        reason = f", as {unverified} were not verified" if is_green else ", as nothing was GREEN"
     return f"Failed{reason}: {tally(rows) or 'no rows'}."
 
 
@@ -49,7 +54,8 @@ def shape_text(shape: Sequence[int], named: Mapping[str, int]) -> str:
 
 def still_fails(smallest: Mapping[str, Any]) -> str:
     shape = shape_text(smallest["shape"], smallest["sizes"])
-    return f"It still fails at {shape}: {smallest['detail']}"
+    name = f" as {smallest['name']}" if "+" in str(smallest.get("name")) else ""
+    return f"It still fails{name} at {shape}: {smallest['detail']}"
 
 
 def notes_on(row: Row) -> list[str]:
@@ -62,18 +68,55 @@ def notes_on(row: Row) -> list[str]:
     return list(filter(None, notes))
 
 
-def remarks(rows: Sequence[Row]) -> list[str]:
-    """All that qualifies the verdict."""
-    not_judged = [row for row in rows if not row.failed and row.status is not Status.GREEN]
+def _reasons(rows: Sequence[Row], heading: str) -> list[str]:
+    groups = grouped(rows, lambda row: (target_of(row), row.status, row.detail[:150]))
     said = [
-        f"{len(group)} {status} on {target}: {detail}"
-        for (target, status, detail), group in grouped(
-            not_judged, lambda row: (target_of(row), row.status, row.detail[:100])
-        ).items()
+        f"{heading}{len(group)} {status} on {target}: {detail}"
+        for (target, status, detail), group in groups.items()
     ]
     if len(said) > _MOST_REASONS:
         more = len(said) - _MOST_REASONS
         said[_MOST_REASONS:] = [f"... and {more} more reasons, all in the JSON report"]
+    return said
+
+
+def _left_out(rows: Sequence[Row]) -> list[str]:
+    """One line for all the ops that a target lacks."""
+    lacking = [row for row in rows if row.detail == f"it has no {row.family}"]
+    said = [
+        f"Not selected: {len(own)} SKIPPED on {target}: it has no "
+        + ", ".join(dict.fromkeys(row.family for row in own))
+        for target, own in grouped(lacking, target_of).items()
+    ]
+    others = [row for row in rows if row.detail != f"it has no {row.family}"]
+    return said + _reasons(others, "Not selected: ")
+
+
+def _broken_promises(rows: Sequence[Row]) -> list[str]:
+    said = []
+    for target, own in grouped(rows, target_of).items():
+        for promise in dict.fromkeys(name for row in own for name in row.extra.get("notes", ())):
+            noted = [row for row in own if promise in row.extra.get("notes", ())]
+            said.append(
+                f"Note: {target} differs from our kernels in {promise}, in {len(noted)} cases such "
+                f"as {noted[0].name}. With --strict that fails."
+            )
+    return said
+
+
+def remarks(rows: Sequence[Row]) -> list[str]:
+    """All that qualifies the verdict."""
+    not_judged = [row for row in rows if not row.failed and row.status is not Status.GREEN]
+    unverified = [row for row in not_judged if row.is_unverified]
+    said = _left_out([row for row in not_judged if row.extra.get("left_out")])
+    said += _reasons([row for row in not_judged if not row.extra.keys() & _SAID_ELSEWHERE], "")
+    said += _broken_promises(rows)
+    caused = [row for row in rows if row.failed and "cause" in row.extra]
+    for (target, cause), own in grouped(caused, lambda r: (target_of(r), r.extra["cause"])).items():
+        said.append(f"Cause of {len(own)} failures on {target}: {cause}")
+    said += _reasons(unverified, "Not verified: ")
+    if unverified and any(row.status is Status.GREEN for row in rows):
+        said.append(f"To leave out what was not verified, add: {flag_for(rows)}")
     if retired := sorted({device for row in rows for device in row.extra.get("moved_from", ())}):
         said.append(f"Retired, after failing cases that passed elsewhere: {', '.join(retired)}.")
     for slack in sorted({row.extra.get("slack", 1) for row in rows} - {1}):

@@ -53,6 +53,8 @@ def summary(rows: Sequence[Row]) -> str:
     statuses = [s for s in Status if s is Status.GREEN or any(row.status is s for row in rows)]
     lines = []
     for (target, op), group in grouped(rows, lambda row: (target_of(row), row.family)).items():
+        if all(row.extra.get("left_out") for row in group):  # a remark names it
+            continue
         counts = Counter(row.status for row in group)
         lines.append(
             [

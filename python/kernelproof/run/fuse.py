@@ -7,7 +7,7 @@ from kernelproof.impls.program_subject import ProgramSubject
 from kernelproof.row import Row, Status
 from kernelproof.specs.case import Case
 from kernelproof.verify.rows import Options, Site, make_row
-from kernelproof.verify.trial import Verdict
+from kernelproof.verify.verdict import Verdict
 
 _LIMITS = {Status.LAUNCH_FAIL: (8, "crashed"), Status.TIMEOUT: (3, "hung")}
 

@@ -1,15 +1,18 @@
 """Which cases a run holds."""
 
 import difflib
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from pathlib import Path
 
 from kernelproof.errors import UsageError
+from kernelproof.row import DECLINED, has_term
 from kernelproof.specs import all_specs
 from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, QUICK, SETTINGS, Case
+from kernelproof.specs.combinations import Combinations
 from kernelproof.specs.lookup import specs_in
 from kernelproof.specs.model_config import one_rank, read_model
 from kernelproof.specs.models import Model
@@ -24,6 +27,7 @@ class Selection:
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     names: frozenset[str] | None = None  # exactly these cases, from any suite
+    seed: int = 0  # of the combinations, and of their sizes
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,14 @@ class Source:
     model: Path | None = None
     ranks: int | None = None
 
+    def specs(self) -> dict[str, Spec]:
+        return specs_in(str(self.spec_file.absolute())) if self.spec_file else all_specs()
+
+    def read_model(self) -> Model | None:
+        if self.ranks is not None and not (self.model and self.ranks):
+            raise UsageError("--tp needs --model, and 1 rank or more")
+        return one_rank(read_model(self.model), self.ranks or 1) if self.model else None
+
     def flags(self) -> tuple[str, ...]:
         paths = {"--spec": self.spec_file, "--model": self.model}
         named = [(flag, str(path.absolute())) for flag, path in paths.items() if path]
@@ -41,24 +53,33 @@ class Source:
         return tuple(word for pair in named for word in pair)
 
 
-def every_case(settings: Sequence[str] = (), source: Source | None = None) -> list[Case]:
-    """Of all suites, with those that are tagged for it repeated in each setting."""
-    source, model = source or Source(), None
-    if source.ranks is not None and not (source.model and source.ranks):
-        raise UsageError("--tp needs --model, and 1 rank or more")
-    if source.model:
-        model = one_rank(read_model(source.model), source.ranks or 1)
-    file = str(source.spec_file.absolute()) if source.spec_file else ""
-    specs = specs_in(file) if file else all_specs()
-    cases = [case for spec in specs.values() for case in cases_of(spec, model)]
+def every_case(
+    settings: Sequence[str] = (), source: Source | None = None, selection: Selection | None = None
+) -> list[Case]:
+    """The listed cases of all suites, and those that the axes give for this selection.
+
+    Those that are tagged for it are repeated in each setting.
+    """
+    return in_settings(_cases_from(source or Source(), selection or Selection()), settings)
+
+
+def _cases_from(source: Source, selection: Selection) -> list[Case]:
+    specs, model = source.specs(), source.read_model()
+    cases = [case for spec in specs.values() for case in cases_of(spec, model, selection)]
     if flags := source.flags():
+        file = str(source.spec_file.absolute()) if source.spec_file else ""
         cases = [replace(case, spec_file=file, flags=flags) for case in cases]
-    return in_settings(cases, settings)
+    return cases
 
 
-def cases_of(spec: Spec, model: Model | None = None) -> list[Case]:
+def cases_of(
+    spec: Spec, model: Model | None = None, selection: Selection | None = None
+) -> list[Case]:
     try:
         cases = list(spec.cases_for(model) if model else spec.cases())
+        if model:  # all in the model's own dtype are quick, its prefill too
+            cases = [replace(c, suites=QUICK) if c.dtype == model.dtype else c for c in cases]
+        cases += _combined(spec, model, selection or Selection())
         name, count = max(
             Counter(c.name for c in cases).items(), key=itemgetter(1), default=("", 0)
         )
@@ -67,9 +88,15 @@ def cases_of(spec: Spec, model: Model | None = None) -> list[Case]:
         raise UsageError(f"the spec of {spec.op} cannot list its cases: {said}") from error
     if count > 1:
         raise UsageError(f"{count} cases are named {name}. Each needs its own label or dtype.")
-    if model:  # all in the model's own dtype are quick, its prefill too
-        return [replace(c, suites=QUICK) if c.dtype == model.dtype else c for c in cases]
     return cases
+
+
+def _combined(spec: Spec, model: Model | None, selection: Selection) -> list[Case]:
+    combinations = Combinations(spec, selection.seed, model)
+    if selection.names is None:
+        return combinations.cases(selection.suite, selection.only, selection.skip)
+    named = filter(None, map(combinations.named, sorted(selection.names)))
+    return list({case.name: case for case in named}.values())
 
 
 def in_settings(cases: Iterable[Case], settings: Sequence[str]) -> list[Case]:
@@ -81,16 +108,22 @@ def in_settings(cases: Iterable[Case], settings: Sequence[str]) -> list[Case]:
     return repeated
 
 
-def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
+def select(cases: Sequence[Case], selection: Selection, terms: Collection[str] = ()) -> list[Case]:
     """At least one case."""
-    return select_each([cases], selection)[0]
+    return select_each([cases], selection, (), terms)[0]
 
 
 def select_each(
-    lists: Sequence[Sequence[Case]], selection: Selection, others: Sequence[Case] = ()
+    lists: Sequence[Sequence[Case]],
+    selection: Selection,
+    others: Sequence[Case] = (),
+    terms: Collection[str] = (),
 ) -> list[list[Case]]:
-    """From each target's cases, and at least one in all. `others` exist, but no target has them."""
-    _check_terms([case for cases in (*lists, others) for case in cases], selection)
+    """From each target's cases, and at least one in all. `others` exist, but no target has them.
+
+    `terms` are known to be valid, though they may match none of these cases.
+    """
+    _check_terms([case for cases in (*lists, others) for case in cases], selection, terms)
     chosen = [[case for case in cases if _is_selected(case, selection)] for cases in lists]
     if not any(chosen):
         among = f"the {selection.suite} suite" if selection.names is None else "those that failed"
@@ -101,12 +134,20 @@ def select_each(
     return chosen
 
 
-def _check_terms(cases: Sequence[Case], selection: Selection) -> None:
+def terms_of_axes(
+    specs: Iterable[Spec], selection: Selection, model: Model | None = None
+) -> set[str]:
+    """Those of its terms that name an axis's values."""
+    every = [Combinations(spec, 0, model) for spec in specs]
+    return {t for t in (*selection.only, *selection.skip) if any(c.is_term(t) for c in every)}
+
+
+def _check_terms(cases: Sequence[Case], selection: Selection, valid: Collection[str]) -> None:
     """A term that matches nothing is a mistake, even beside one that does."""
     for flag, terms in (("--only", selection.only), ("--skip", selection.skip)):
         for term in terms:
-            is_harmless = (flag, term) == ("--skip", HARDENING)  # a model's cases have none
-            if not is_harmless and not any(_matches(case, term) for case in cases):
+            is_harmless = flag == "--skip" and term in (HARDENING, DECLINED)
+            if not (is_harmless or term in valid or any(_matches(case, term) for case in cases)):
                 raise UsageError(f"{flag} {term!r} matches no op, case or tag.{_hint(term, cases)}")
 
 
@@ -121,6 +162,10 @@ def _is_selected(case: Case, selection: Selection) -> bool:
 
 def case_named(name: str, cases: Sequence[Case]) -> Case:
     by_name = {case.name: case for case in cases}
+    words = re.split("[+/]", name)  # a combination's may come in any order
+    for case in cases:
+        if case.words and set(words) <= set(re.split("[+/]", case.name)):
+            return case
     if name not in by_name:
         near = difflib.get_close_matches(name, by_name, n=1)
         hint = f"Did you mean {near[0]}?" if near else "`kernelproof list --cases` shows them."
@@ -129,7 +174,7 @@ def case_named(name: str, cases: Sequence[Case]) -> Case:
 
 
 def _matches(case: Case, term: str) -> bool:
-    return term in case.name or any(term in tag for tag in case.tags)
+    return has_term(case.name, case.tags, term)
 
 
 def _hint(term: str, cases: Sequence[Case]) -> str:

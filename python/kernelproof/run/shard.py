@@ -26,5 +26,6 @@ class Shard:
     def label(self, cases: Sequence[Case], options: Options) -> dict[str, Any]:
         """What a row carries, so that `kernelproof report` can tell whether the run is whole."""
         run = json.dumps([sorted(case.name for case in cases), options.seed, options.slack])
+        run += " strict" * options.strict
         digest = hashlib.sha256(run.encode()).hexdigest()[:16]
         return {"index": self.index, "count": self.count, "cases": len(cases), "run": digest}

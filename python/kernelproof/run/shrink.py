@@ -1,4 +1,4 @@
-"""Reduces a failure to the smallest shape that still fails in the same way."""
+"""Reduces a failure to the fewest options and the smallest shape that fail in the same way."""
 
 import contextlib
 import time
@@ -10,9 +10,10 @@ from kernelproof.impls.base import Subject
 from kernelproof.row import Row, Status
 from kernelproof.run.process import Worker, WorkerLostError
 from kernelproof.specs.case import Case
+from kernelproof.specs.combinations import Combinations
 from kernelproof.specs.lookup import spec_of
 from kernelproof.verify.rows import Options, Site, make_row
-from kernelproof.verify.trial import Verdict
+from kernelproof.verify.verdict import Verdict
 
 Shape = tuple[int, ...]
 
@@ -56,6 +57,22 @@ def smallest_shape(shape: Shape, fails: Callable[[Shape], bool]) -> Shape:
     return shape
 
 
+def plainest(case: Case, seed: int, fails: Callable[[Case], bool]) -> Case:
+    """Takes a combination's values away one at a time, until each that is left is needed."""
+    if not case.words or "--shape" in case.flags:
+        return case
+    combinations, start = Combinations(spec_of(case), seed, case.model), None
+    while case is not start:
+        start = case
+        for axis in combinations.axes:
+            if case.words[axis.name] != axis.words[0] and (
+                plainer := combinations.at({**case.words, axis.name: axis.words[0]})
+            ):
+                plainer = replace(plainer, spec_file=case.spec_file, flags=case.flags)
+                case = plainer if fails(plainer) else case
+    return case
+
+
 def with_smallest_failures(
     subject: Subject, cases: Sequence[Case], rows: list[Row], options: Options
 ) -> list[Row]:
@@ -79,16 +96,16 @@ class Shrinker:
 
     def shrink(self, case: Case, row: Row) -> None:
         """Notes in the row the smallest case that was found to fail, if that is another."""
-        deadline, rank, named = time.monotonic() + _MOST_SECONDS, len(case.shape), named_sizes(case)
+        deadline = time.monotonic() + _MOST_SECONDS
 
-        def fails(sizes: Shape) -> bool:
-            candidate = resized(case, sizes[:rank], dict(zip(named, sizes[rank:], strict=True)))
+        def fails(candidate: Case) -> bool:
             if time.monotonic() > deadline or not spec_of(case).allows(candidate):
                 return False
             found = self._run(candidate)
             if found is None or found.status is not row.status or "spec_error" in found.extra:
                 return False
             row.extra["smallest"] = {
+                "name": found.name,
                 "shape": found.shape,
                 "sizes": named_sizes(candidate),
                 "detail": found.detail,
@@ -96,7 +113,14 @@ class Shrinker:
             }
             return True
 
-        smallest_shape((*case.shape, *named.values()), fails)
+        case = plainest(case, self._options.seed, fails)
+        rank, named = len(case.shape), named_sizes(case)
+        smallest_shape(
+            (*case.shape, *named.values()),
+            lambda all_: fails(
+                resized(case, all_[:rank], dict(zip(named, all_[rank:], strict=True)))
+            ),
+        )
 
     def close(self) -> None:
         worker, self._worker = self._worker, None

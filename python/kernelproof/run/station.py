@@ -9,7 +9,7 @@ from kernelproof.row import Row, Status
 from kernelproof.run.process import Worker, WorkerLostError
 from kernelproof.specs.case import Case
 from kernelproof.verify.rows import Options, Site, make_row
-from kernelproof.verify.trial import Verdict
+from kernelproof.verify.verdict import Verdict
 
 
 class StationLostError(Exception):

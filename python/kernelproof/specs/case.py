@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelproof.dtypes import DType
+from kernelproof.specs.models import Model
 
 # Tags that mean something to the verifier. Other tags are only for --only and --skip.
 HARDENING = "hardening"  # tests a promise beyond the mathematics; a foreign kernel may decline
@@ -30,6 +31,9 @@ class Case:
     setting: str = ""
     spec_file: str = ""  # the user's file that holds its spec, if this package does not
     flags: tuple[str, ...] = ()  # what `replay` needs, beside the name, to make it again
+    words: Mapping[str, str] = field(default_factory=dict)  # by axis, if it was made from axes
+    model: Model | None = None  # whose axes those are
+    is_strict: bool = True  # without it, inputs and answers leave out our extra promises
 
     def within(self, setting: str) -> "Case":
         return replace(self, name=f"{self.name}@{setting}", setting=setting)

@@ -1,12 +1,15 @@
 """Pieces that mutants are made of: arithmetic, right and wrong, and bugs that any op can have."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from kernelproof.dtypes import BY_LIBRARY_NAME, Array
+from kernelproof.specs.axes import Fault
 from kernelproof.specs.spec import Kernel
 
 Rounding = Callable[[Array, Any], Array]
@@ -158,7 +161,8 @@ def through_fp16(values: Array, dtype: Any) -> Array:
 
 def ties_away(values: Array, dtype: Any) -> Array:
     """Adds half a unit and truncates, as hand-written conversions do."""
-    return nearest(np.nextafter(values, values * 2) if dtype.itemsize == 2 else values, dtype)
+    even, away = nearest(values, dtype), nearest(np.nextafter(values, values * 2), dtype)
+    return np.where(np.abs(away - values) == np.abs(even - values), away, even)
 
 
 def flushed(values: Array, dtype: Any) -> Array:
@@ -200,3 +204,77 @@ def reusing_results(kernel: Kernel) -> Kernel:
         return tuple(kept)
 
     return call
+
+
+def editing(name: str, edit: Callable[[Any], Any]) -> Fault:
+    """Changes an argument on its way in."""
+
+    def fault(kernel: Kernel) -> Kernel:
+        signature = inspect.signature(kernel)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            bound.arguments[name] = edit(bound.arguments[name])
+            return kernel(*bound.args)
+
+        return call
+
+    return fault
+
+
+def ignoring(name: str) -> Fault:
+    """Takes an optional argument to have its default."""
+
+    def fault(kernel: Kernel) -> Kernel:
+        default = inspect.signature(kernel).parameters[name].default
+        return editing(name, lambda _: default)(kernel)
+
+    return fault
+
+
+def misreading(name: str) -> Fault:
+    """Converts from the dtype as if it had three bits of precision."""
+
+    def coarse(array: Array) -> Array:
+        dtype = BY_LIBRARY_NAME[array.dtype.name]
+        lost = dtype.raw.type(max(dtype.precision - 3, 2))
+        return np.asarray(array.view(dtype.raw) >> lost << lost).view(array.dtype)
+
+    return editing(name, coarse)
+
+
+def keeping_16_bits(name: str) -> Fault:
+    return editing(name, lambda ids: np.where(ids > 0, ids & 0xFFFF, ids))
+
+
+def reading_contiguously(name: str) -> Fault:
+    return editing(name, ignoring_strides)
+
+
+def stopping(name: str, axis: int, length: Callable[[int], int]) -> Fault:
+    """Covers only this much of an array's axis. The rest is not written, or is read as 0."""
+
+    def fault(kernel: Kernel) -> Kernel:
+        signature = inspect.signature(kernel)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            array = np.moveaxis(signature.bind(*args, **kwargs).arguments[name], axis, 0)
+            rest = array[length(len(array)) :]
+            before, rest[...] = rest.copy(), 0
+            result = kernel(*args, **kwargs)
+            rest[...] = before
+            return result
+
+        return call
+
+    return fault
+
+
+def stopping_short(name: str, axis: int, bands: Mapping[str, range]) -> dict[str, Fault]:
+    """For each band of sizes, a kernel that is written for the sizes below it."""
+    return {
+        word: stopping(name, axis, partial(min, band.start - 1))
+        for word, band in bands.items()
+        if word
+    }

@@ -12,7 +12,12 @@ from kernelproof.specs.spec import Spec
 
 
 def spec_of(case: Case) -> Spec:
-    return (specs_in(case.spec_file) if case.spec_file else all_specs())[case.op]
+    return specs_of(case)[case.op]
+
+
+def specs_of(case: Case) -> dict[str, Spec]:
+    """Its own, and the others of the same run."""
+    return specs_in(case.spec_file) if case.spec_file else all_specs()
 
 
 @cache

@@ -1,11 +1,12 @@
 """Reads a model's sizes from its Hugging Face config."""
 
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernelproof.dtypes import BF16, BY_LIBRARY_NAME
+from kernelproof.dtypes import BF16, BY_LIBRARY_NAME, FLOATS
 from kernelproof.errors import UsageError
 from kernelproof.pad.files import read_json
 from kernelproof.specs.models import Model, Routing
@@ -13,6 +14,7 @@ from kernelproof.specs.models import Model, Routing
 _NESTED = ("text_config", "llm_config", "language_config")  # where a multimodal model has its LLM
 _MOST_WIDTH, _MOST_HEADS, _MOST_EXPERTS = 1 << 18, 1024, 1024
 _NEIGHBOUR_PAIRS = ("glm", "glm4", "chatglm", "cohere", "cohere2", "gptj", "llama4_text")
+_ALWAYS_WINDOWED = ("mistral", "mixtral", "phi3", "starcoder2")
 _SIGMOID_ROUTERS = ("deepseek_v3", "glm4_moe", "llama4_text")  # whose configs may not say so
 
 
@@ -48,6 +50,12 @@ class _Config:
             raise self.wrong(key, "a number from 0 to 1")
         return float(default if value is None else value)
 
+    def positive(self, key: str, within: dict[str, Any] | None = None) -> float | None:
+        value = (self.entries if within is None else within).get(key)
+        if value and (type(value) not in (int, float) or not 0 < value < 1e9):
+            raise UsageError(f"{self.path}: {key} is {value!r:.60}, expected a number above 0")
+        return float(value) if value else None
+
     def wrong(self, key: str, expected: str) -> UsageError:
         return UsageError(f"{self.path}: {key} is {self.entries[key]!r:.60}, expected {expected}")
 
@@ -80,20 +88,46 @@ def read_model(path: Path) -> Model:
         partial=turned if turned < head_size else 0,
         is_neox=family not in _NEIGHBOUR_PAIRS,
         window=config.size("sliding_window", default=0, most=1 << 31) if uses_window else 0,
+        has_full_layers=_has_full_layers(config, family),
+        scale=_scale(config),
         has_sinks=family == "gpt_oss",
-        dtype=dtype if dtype.is_float else BF16,
+        dtype=dtype if dtype in FLOATS else BF16,
     )
     latent = config.size("kv_lora_rank", default=0, most=4096)
     return _with_latent_attention(model, config, latent) if latent else model
 
 
+def _has_full_layers(config: _Config, family: str) -> bool:
+    """Most models with a window use it in some layers only, and not all say in which."""
+    kinds = config.entries.get("layer_types")
+    if isinstance(kinds, list):
+        return any(kind != "sliding_attention" for kind in kinds)
+    return family not in _ALWAYS_WINDOWED
+
+
+def _scale(config: _Config) -> float | None:
+    divisor = config.positive("query_pre_attn_scalar")
+    return divisor**-0.5 if divisor else config.positive("attention_multiplier")
+
+
+def _latent_scale(config: _Config, head_size: int) -> float:
+    """That of a whole head, though decoding is on the latent. YaRN raises it."""
+    rope = config.first("rope_scaling", "rope_parameters")[1]
+    rope = rope if isinstance(rope, dict) else {}
+    factor, weight = (config.positive(key, rope) for key in ("factor", "mscale_all_dim"))
+    raised = 1 + 0.1 * (weight or 0) * math.log(max(factor or 1, 1))
+    return raised**2 / math.sqrt(head_size)
+
+
 def _with_latent_attention(model: Model, config: _Config, latent: int) -> Model:
     rotated = config.size("qk_rope_head_dim", default=64, most=4096) // 2 * 2
     widths = {latent, config.size("q_lora_rank", default=latent)}
+    head_size = config.size("qk_nope_head_dim", default=128, most=4096) + rotated
     return replace(
         model,
         kv_heads=1,
-        head_size=config.size("qk_nope_head_dim", default=128, most=4096) + rotated,
+        head_size=head_size,
+        scale=_latent_scale(config, head_size),
         rotated=rotated,
         partial=0,
         latent=latent,

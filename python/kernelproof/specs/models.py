@@ -31,7 +31,9 @@ class Model:
     is_neox: bool = True
     latent: int = 0  # with `rotated`, the size of the one head that latent attention caches
     window: int = 0
+    has_full_layers: bool = True  # that have no window
     has_sinks: bool = False
+    scale: float | None = None  # of the scores, if it is not that of the head size
     dtype: DType = BF16
 
     @property

@@ -34,10 +34,14 @@ class Operand:
     strides: tuple[int, ...] | None = None  # in elements; row-major if None
     offset: int = 0  # of the first element in its buffer, in elements
     buffer: str | None = None  # operands that name the same one share it
+    # This many entries of the first axis follow its first one, and are not in `bits`. Their memory
+    # is never touched, so a pool of any size costs only the blocks that are used.
+    gap: int = 0
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.bits.shape
+        shape = self.bits.shape
+        return (shape[0] + self.gap, *shape[1:]) if self.gap else shape
 
     @property
     def values(self) -> Array:
@@ -47,12 +51,23 @@ class Operand:
     def steps(self) -> tuple[int, ...]:
         return row_major(self.shape) if self.strides is None else self.strides
 
+    def past_gap(self, places: Array) -> Array:
+        """The indices on the first axis, of these places in `bits`."""
+        return np.where(places > 0, places + self.gap, places)
+
+    def in_bits(self, indices: Array) -> Array:
+        return np.where(indices > 0, indices - self.gap, indices)
+
 
 @dataclass
-class Addresses:
-    """An int64 array of the addresses of other operands, which the call reaches only through it."""
+class Arrays:
+    """An argument that is a list of arrays."""
 
     operands: list[Operand]
+
+
+class Addresses(Arrays):
+    """An int64 array of the addresses of other operands, which the call reaches only through it."""
 
 
 def row_major(shape: tuple[int, ...], padding: int = 0) -> tuple[int, ...]:
@@ -80,7 +95,7 @@ def operands_of(arguments: dict[str, Any]) -> dict[str, Operand]:
     """Every array of a call, under the first name that it has."""
     named: dict[str, Operand] = {}
     for name, value in arguments.items():
-        if isinstance(value, Addresses):
+        if isinstance(value, Arrays):
             named |= {f"{name}[{i}]": operand for i, operand in enumerate(value.operands)}
         elif isinstance(value, Operand) and value not in named.values():
             named[name] = value

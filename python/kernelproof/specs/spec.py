@@ -3,13 +3,15 @@
 import math
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from kernelproof.dtypes import DType
+from kernelproof.specs import promises
+from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import QUICK, Case
 from kernelproof.specs.expected import Expected
 from kernelproof.specs.layouts import LAYOUTS
@@ -19,6 +21,7 @@ from kernelproof.specs.operand import Operand
 Arguments = dict[str, Any]
 Results = Mapping[str, Operand]
 Kernel = Callable[..., Any]
+Fit = Callable[[Mapping[str, Expected]], bool]  # whether an answer accounts for the errors
 
 _BYTES_PER_ELEMENT = 100  # a dozen float64 arrays, in the reference and in the judge
 
@@ -29,6 +32,8 @@ class Mutants:
 
     bugs: Mapping[str, Kernel]  # the quick suite must catch each
     variants: Mapping[str, Kernel]  # and must accept each of these
+    # Right by the mathematics, so accepted too. Each breaks a promise that --strict asks for.
+    lapses: Mapping[str, Kernel] = field(default_factory=dict)
 
 
 class Spec(ABC):
@@ -43,6 +48,18 @@ class Spec(ABC):
         """The op at this model's sizes, for `--model`. None if the model does not use it."""
         return ()
 
+    def axes(self) -> Sequence[Axis]:
+        """The ways in which calls differ. `case_at` gets each combination of their values."""
+        return ()
+
+    def axes_for(self, model: Model) -> Sequence[Axis]:
+        """For `--model`: the same names, with the values that this model or its engine may have."""
+        return ()
+
+    def case_at(self, point: Point) -> Case:
+        """The case with these values of the axes. Its label is replaced by their words."""
+        raise NotImplementedError("a spec with axes() needs case_at(point)")
+
     def model_cases(self) -> Iterable[Case]:
         return (case for model in MODELS for case in self.cases_for(model))
 
@@ -56,6 +73,18 @@ class Spec(ABC):
 
         `results` is what the kernel gave, for an op that has more than one right answer.
         """
+
+    def promise_of(self, case: Case) -> promises.Promise | None:
+        """The extra promise that a kernel must keep to pass the case as it stands."""
+        return promises.by_tags(case)
+
+    def cause_of(self, case: Case, arguments: Arguments, results: Results, fits: Fit) -> str:
+        """Why the results are wrong, if that is a known story. `fits` tries another answer."""
+        return ""
+
+    def as_taken_by(self, kernel: Kernel, case: Case) -> Case | None:
+        """For an op with several signatures: the case in that of someone else's kernel."""
+        return case
 
     def mutants(self) -> Mutants:
         return Mutants({}, {})

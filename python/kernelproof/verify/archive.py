@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.dtypes import BF16, Array, DType
+from kernelproof.dtypes import BF16, FLOATS, Array, DType
 from kernelproof.specs.case import Case
 from kernelproof.specs.expected import Exact
-from kernelproof.specs.operand import OMITTED, Addresses, Operand, Role, operands_of
+from kernelproof.specs.operand import OMITTED, Arrays, Operand, Role, operands_of
 from kernelproof.specs.spec import Results, Spec
 
 SCHEMA = 1
@@ -19,15 +19,16 @@ def _portable(dtype: DType, bits: Array) -> Array:
     """numpy has no bf16, which fp32 holds exactly, and no fp8, which stays as its bytes."""
     if dtype == BF16:
         return (bits.astype(np.uint32) << 16).view(np.float32)
-    return bits.view(dtype.library_name) if dtype.is_float else bits
+    return bits.view(dtype.library_name) if dtype in FLOATS else bits
 
 
 def _described(value: Any) -> Any:
-    if isinstance(value, Addresses):
+    if isinstance(value, Arrays):
         return [_described(operand) for operand in value.operands]
     if not isinstance(value, Operand):
         return value
     layout = {"shape": value.shape, "strides": value.steps, "offset": value.offset}
+    layout |= {"gap": value.gap} if value.gap else {}
     return {"dtype": value.dtype.name, "role": value.role.value, **layout}
 
 

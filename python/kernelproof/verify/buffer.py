@@ -1,5 +1,6 @@
 """One allocation: its operands, with guard bands around and between them."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,11 @@ _PIECE = 4 << 20
 
 def _axes(operand: Operand) -> list[Axis]:
     return axes_of(operand.shape, operand.steps, operand.dtype.itemsize)
+
+
+def _held(operand: Operand) -> Any:
+    """The index that picks its bits out of the whole array."""
+    return operand.past_gap(np.arange(len(operand.bits))) if operand.gap else ...
 
 
 @dataclass
@@ -54,12 +60,26 @@ class Buffer:
         return self.guard + operand.offset * operand.dtype.itemsize
 
     def _spans_of(self, operand: Operand) -> Iterator[Span]:
-        return spans_of(self._start(operand), _axes(operand), operand.dtype.itemsize)
+        size, start = operand.dtype.itemsize, self._start(operand)
+        if not operand.gap:
+            return spans_of(start, _axes(operand), size)
+        (count, *rest), steps = operand.bits.shape, operand.steps
+        runs = (start, 1), (start + (operand.gap + 1) * steps[0] * size, count - 1)
+        return itertools.chain.from_iterable(
+            spans_of(first, axes_of((length, *rest), steps, size), size) for first, length in runs
+        )
 
     def _view(self, memory: Array, operand: Operand) -> Array:
         return strided_view(
             memory, self._start(operand), operand.dtype.raw, operand.shape, operand.steps
         )
+
+    def _get(self, memory: Array, operand: Operand) -> Array:
+        bits: Array = self._view(memory, operand)[_held(operand)]
+        return bits
+
+    def _put(self, memory: Array, operand: Operand, bits: Array) -> None:
+        self._view(memory, operand)[_held(operand)] = bits
 
     def address(self, operand: Operand) -> int:
         return self.allocation.address + self._start(operand)
@@ -75,12 +95,12 @@ class Buffer:
             self.before[start:end].view(np.uint16)[:] = poison
         for name, operand in self.operands.items():
             if operand.role is not Role.WRITTEN:
-                self._view(self.before, operand)[...] = contents.get(name, operand).bits
+                self._put(self.before, operand, contents.get(name, operand).bits)
         for start, end in self.windows:
             self.allocation.write(start, self.before[start:end])
 
     def initial_bits(self, name: str) -> Array:
-        return self._view(self.before, self.operands[name])
+        return self._get(self.before, self.operands[name])
 
     def _is_unchanged(self) -> bool:
         """Reads a piece at a time, so that a large input costs no further copy."""
@@ -104,8 +124,8 @@ class Buffer:
         outputs = {}
         for name, operand in self.operands.items():
             if operand.role is not Role.READ:
-                outputs[name] = self._view(after, operand).copy()
-                self._view(after, operand)[...] = self.initial_bits(name)
+                outputs[name] = self._get(after, operand).copy()
+                self._put(after, operand, self.initial_bits(name))
         for start, end in self.windows:
             if not np.array_equal(after[start:end], self.before[start:end]):
                 changed = start + np.flatnonzero(after[start:end] != self.before[start:end])
@@ -114,7 +134,7 @@ class Buffer:
 
     def _describe(self, after: Array, changed: Array) -> str:
         for name, operand in self.operands.items():
-            differing = np.argwhere(self._view(after, operand) != self.initial_bits(name))
+            differing = np.argwhere(self._get(after, operand) != self.initial_bits(name))
             if len(differing):
                 return (
                     f"the input {name} was changed in {len(differing)} elements, "

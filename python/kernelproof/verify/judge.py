@@ -1,5 +1,6 @@
 """Holds one output to what its spec expects: element by element, then for bias."""
 
+import math
 import sys
 from dataclasses import dataclass, replace
 
@@ -42,7 +43,7 @@ def judge(name: str, bits: Array, expected: Expected, slack: float = 1.0) -> Jud
 
 
 def _finite(value: float) -> float:
-    return float(np.nan_to_num(value, nan=_LARGEST))
+    return _LARGEST if math.isnan(value) else min(max(float(value), -_LARGEST), _LARGEST)
 
 
 def _place(name: str, flat_index: int, shape: tuple[int, ...]) -> str:

@@ -12,9 +12,9 @@ from kernelproof.row import Row, Status
 from kernelproof.specs.case import AFTER_OTHER_DATA, Case
 from kernelproof.specs.lookup import spec_of
 from kernelproof.specs.operand import Operand
-from kernelproof.verify.judge import judge
+from kernelproof.specs.promises import SAME_BITS
 from kernelproof.verify.rows import Options, Site, conclude
-from kernelproof.verify.trial import Verdict
+from kernelproof.verify.verdict import Verdict, judged
 
 
 def answer_with_program(
@@ -27,10 +27,12 @@ def answer_with_program(
     except OSError as error:
         raise no_room(scratch, error.strerror) from error
     try:
-        verdict = Verdict(Status.SKIPPED, "the program's variables cannot describe it")
+        detail = "the program's variables cannot describe it"
+        verdict = Verdict(Status.SKIPPED, detail, is_left_out=True)
         if problem:
+            held = replace(options, strict=options.strict or subject.is_ours)
             with np.errstate(all="ignore"):
-                verdict = _trial(case, problem, program, options, folder)
+                verdict = _trial(case, problem, program, held, folder)
     except ProgramError as error:
         verdict = Verdict(error.status, str(error))
     site = replace(site, ran_on=subject.ran_on_after(program))
@@ -42,23 +44,21 @@ def _trial(
 ) -> Verdict:
     spec = spec_of(case)
     arguments = spec.arguments(case, options.seed)
-    q, k, v = (arguments[name].bits for name in "qkv")
-    out = program.attend(problem, q, k, v, folder)
 
-    results = {"out": Operand(case.dtype, out)}
-    judgement = judge("out", out, spec.expect(case, arguments, results)["out"], options.slack)
-    verdict = Verdict(Status.GREEN, judgement.complaint, [judgement], results=results)
-    if judgement.complaint:
-        verdict.status = Status.DRIFT
-        if (errors := judgement.errors) and errors.wrong.any():
-            heat_map = {"output": "out", "shape": list(out.shape), "rows": errors.heat_map()}
-            verdict.extra = {"pattern": errors.pattern(), "heat_map": heat_map}
-            verdict.detail += f" ({errors.pattern()})" if errors.pattern() else ""
+    def run() -> Verdict:
+        q, k, v = (arguments[name].bits for name in "qkv")
+        results = {"out": Operand(case.dtype, program.attend(problem, q, k, v, folder))}
+        return judged(spec, case, arguments, results, options.slack)
 
+    verdict = run()
     # Starting a program takes seconds on a device, so only these cases are run twice.
-    elif case.setting == AFTER_OTHER_DATA:
-        again = program.attend(problem, q, k, v, folder)
-        if differing := np.count_nonzero(again != out):
-            verdict.status = Status.FAULT
-            verdict.detail = f"a second run gave other bits in {differing} elements"
+    if verdict.status is Status.GREEN and case.setting == AFTER_OTHER_DATA:
+        again = run()
+        if differing := np.count_nonzero(again.results["out"].bits != verdict.results["out"].bits):
+            detail = f"a second run gave other bits in {differing} elements"
+            if options.strict or again.status is not Status.GREEN:
+                return replace(
+                    again, status=Status.FAULT, detail=f"{detail}. {again.detail}".strip()
+                )
+            verdict.note(SAME_BITS, detail)
     return verdict

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelproof.device.base import Device
 from kernelproof.dtypes import INT64, Array, DType
-from kernelproof.specs.operand import OMITTED, Addresses, Operand, operands_of, read
+from kernelproof.specs.operand import OMITTED, Addresses, Arrays, Operand, operands_of, read
 from kernelproof.specs.spec import Arguments, Kernel
 from kernelproof.verify.buffer import Buffer
 
@@ -24,7 +24,8 @@ class Attempt:
     returned: Any = None
     error: Exception | None = None
     broke_the_device: bool = False
-    faults: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)  # of the device itself
+    damage: list[str] = field(default_factory=list)
 
 
 class Rig:
@@ -71,6 +72,8 @@ class Rig:
         if isinstance(value, Addresses):
             value = read(INT64, [self._buffer_of[each].address(each) for each in value.operands])
             self._place({name: value})
+        if isinstance(value, Arrays):
+            return [self._on_device(name, each) for each in value.operands]
         if isinstance(value, Operand):
             return self._buffer_of[value].array(value)
         return self.device.dtype_argument(value) if isinstance(value, DType) else value
@@ -84,17 +87,19 @@ class Rig:
             attempt.returned = self.device.run(lambda: kernel(*self._positional, **self._keywords))
         except Exception as error:
             attempt.error = error
-        attempt.faults += self.device.take_findings()
+        attempt.findings += self.device.take_findings()
         try:
             for buffer in self.buffers:
                 aftermath = buffer.inspect()
                 attempt.outputs |= aftermath.outputs
-                attempt.faults += [aftermath.damage] if aftermath.damage else []
+                attempt.damage += [aftermath.damage] if aftermath.damage else []
         except Exception as error:  # after a failed launch, a device may refuse every copy
             attempt.error, attempt.broke_the_device = attempt.error or error, True
         return attempt
 
     def untouched(self, name: str, bits: Array) -> Array:
         """Which elements of an output still hold what the last attempt began with."""
+        if name not in self.operands:  # it was returned
+            return np.zeros(bits.shape, bool)
         same: Array = np.equal(bits, self._buffer_of[self.operands[name]].initial_bits(name))
         return same

@@ -4,12 +4,17 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernelproof.dtypes import FLOATS
 from kernelproof.impls.base import Impl, Subject
-from kernelproof.row import Row
-from kernelproof.specs.case import Case
-from kernelproof.specs.lookup import spec_of
+from kernelproof.row import Row, Status
+from kernelproof.specs.case import HARDENING, Case
+from kernelproof.specs.lookup import spec_of, specs_of
+from kernelproof.specs.promises import BAD_INDICES
+from kernelproof.specs.spec import Spec
 from kernelproof.verify import outputs
-from kernelproof.verify.trial import Verdict, run_trial
+from kernelproof.verify.spelling import nearly_named
+from kernelproof.verify.trial import excused, run_trial
+from kernelproof.verify.verdict import Verdict
 
 _LONGEST_DETAIL = 2000
 
@@ -19,6 +24,7 @@ class Options:
     seed: int = 0
     slack: float = 1.0
     timeout: float = 180.0
+    strict: bool = False  # holds someone else's kernels to our extra promises, as ours always are
 
 
 @dataclass(frozen=True)
@@ -34,14 +40,28 @@ def replay_command(case: Case, subject: Subject, options: Options) -> str:
     words = ["kernelproof", "replay", case.name, *case.flags, *subject.replay_flags()]
     words += ["--seed", str(options.seed)]
     words += ["--slack", repr(options.slack)] if options.slack != 1 else []
+    words += ["--strict"] * options.strict
     variables = [f"{name}={shlex.quote(v)}" for name, v in subject.replay_environment().items()]
     return " ".join([*variables, shlex.join(words)])
 
 
 def answer(case: Case, impl: Impl, subject: Subject, site: Site, options: Options) -> Row:
     """All that a worker does for one case."""
-    verdict = run_trial(spec_of(case), case, impl, options.seed, options.slack)
+    verdict = verdict_on(spec_of(case), case, impl, subject, options)
     return conclude(case, verdict, subject, site, options)
+
+
+def verdict_on(spec: Spec, case: Case, impl: Impl, subject: Subject, options: Options) -> Verdict:
+    if subject.is_ours:
+        return run_trial(spec, case, impl, options.seed, options.slack)
+    if kernel := impl.functions.get(case.op):
+        if (taken := spec.as_taken_by(kernel, case)) is None:
+            return Verdict(Status.SKIPPED, "its signature cannot express it", is_left_out=True)
+        case = taken
+    elif near := nearly_named(case.op, impl.functions, specs_of(case)):
+        advice = f"Rename it, or call it _{near} if it is not the op."
+        return Verdict(Status.SKIPPED, f"it has no {case.op}, but has {near}. {advice}")
+    return run_trial(spec, case, impl, options.seed, options.slack, options.strict)
 
 
 def conclude(case: Case, verdict: Verdict, subject: Subject, site: Site, options: Options) -> Row:
@@ -54,12 +74,24 @@ def conclude(case: Case, verdict: Verdict, subject: Subject, site: Site, options
     return make_row(case, verdict, subject, site, options)
 
 
+def _is_unverified(case: Case, verdict: Verdict, subject: Subject, options: Options) -> bool:
+    """Whether the case needed a verdict, and has none."""
+    if verdict.status is Status.REJECTED and not subject.is_ours:  # for ours it is a failure
+        return options.strict or HARDENING not in case.tags
+    is_skipped = verdict.status is Status.SKIPPED and not verdict.is_left_out
+    return is_skipped and HARDENING not in case.tags
+
+
 def make_row(case: Case, verdict: Verdict, subject: Subject, site: Site, options: Options) -> Row:
+    crashed = verdict.status is Status.LAUNCH_FAIL and "worker_lost" in verdict.extra
+    if crashed and not (subject.is_ours or options.strict):
+        is_invited = spec_of(case).promise_of(case) is BAD_INDICES
+        verdict = excused(verdict, BAD_INDICES) if is_invited else verdict
     row = Row(
         family=case.op,
         name=case.name,
         status=verdict.status,
-        dtype=case.dtype.name if case.dtype.is_float else "fp32",  # readers know only the floats
+        dtype=case.dtype.name if case.dtype in FLOATS else "fp32",  # readers know only these
         shape=list(case.shape),
         detail=verdict.detail[:_LONGEST_DETAIL],
         extra={
@@ -67,8 +99,11 @@ def make_row(case: Case, verdict: Verdict, subject: Subject, site: Site, options
             "tags": list(case.tags),
             "seed": options.seed,
             "slack": options.slack,
-            **({} if case.dtype.is_float else {"element_type": case.dtype.name}),
+            **({} if case.dtype in FLOATS else {"element_type": case.dtype.name}),
             **({} if subject.is_ours else {"foreign": True}),
+            **({"strict": True} if options.strict else {}),
+            **({"unverified": True} if _is_unverified(case, verdict, subject, options) else {}),
+            **({"left_out": True} if verdict.is_left_out else {}),
             **site.extra,
             **verdict.extra,
         },

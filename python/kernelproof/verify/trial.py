@@ -1,81 +1,69 @@
 """Runs one case on one implementation and gives its verdict."""
 
-import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from kernelproof.device.base import UnsupportedError
-from kernelproof.files import is_users_module
+from kernelproof.device.base import NotApplicableError, UnsupportedError
 from kernelproof.impls.base import Impl
 from kernelproof.row import Status
 from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, Case
-from kernelproof.specs.expected import Bounded, Exact, Expected
 from kernelproof.specs.operand import Operand, Role
+from kernelproof.specs.promises import BAD_INDICES, SAME_BITS, Promise
 from kernelproof.specs.spec import Arguments, Results, Spec
-from kernelproof.verify.judge import Judgement, judge
+from kernelproof.verify.errors import is_declined, place_of, said
 from kernelproof.verify.rig import FINITE_POISON, NAN_POISON, Attempt, Rig
+from kernelproof.verify.verdict import DecidedError, Verdict, blaming_the_spec, judged
 
-_LONGEST_MESSAGE = 1000
-
-
-@dataclass
-class Verdict:
-    status: Status
-    detail: str = ""
-    judgements: list[Judgement] = field(default_factory=list)
-    extra: dict[str, Any] = field(default_factory=dict)
-    results: Results = field(default_factory=dict)  # if the values were judged
-    expected: Mapping[str, Expected] = field(default_factory=dict)
+_BROKEN = (Status.DRIFT, Status.FAULT, Status.LAUNCH_FAIL)
+_CALLS_IF_BITS_VARY = 4  # after the first
+_STRAY_READ = "out-of-bounds: a global read"  # how a simulator's finding of one begins
 
 
-class _DecidedError(Exception):
-    """Ends a trial before its values are judged."""
-
-    def __init__(self, status: Status, detail: str, **extra: Any) -> None:
-        self.verdict = Verdict(status, detail, extra=extra)
-
-
-def run_trial(spec: Spec, case: Case, impl: Impl, seed: int = 0, slack: float = 1.0) -> Verdict:
+def run_trial(
+    spec: Spec, case: Case, impl: Impl, seed: int = 0, slack: float = 1.0, strict: bool = True
+) -> Verdict:
+    """Unless `strict`, an extra promise that the kernel breaks is only noted."""
     if case.op not in impl.functions:
-        return Verdict(Status.SKIPPED, impl.absence or f"it has no {case.op}")
+        detail = impl.absence or f"it has no {case.op}"
+        return Verdict(Status.SKIPPED, detail, is_left_out=not impl.absence)
+
+    def tried(is_strict: bool) -> Verdict:
+        return _try(spec, replace(case, is_strict=is_strict), impl, seed, slack, strict)
+
+    promise = None if strict else spec.promise_of(case)
+    verdict = tried(strict or promise is not None)
+    if promise is None or verdict.always_binds or verdict.status not in _BROKEN:
+        return verdict
+    if not promise.has_plain_form:
+        return excused(verdict, promise)
+    if "broke_the_device" in verdict.extra:
+        return verdict
+    plain = tried(is_strict=False)
+    return plain.note(promise, verdict.detail) if plain.status is Status.GREEN else plain
+
+
+def excused(verdict: Verdict, promise: Promise) -> Verdict:
+    """For a case that tests nothing but the promise."""
+    kept = {key: value for key, value in verdict.extra.items() if key == "broke_the_device"}
+    detail = f"only --strict asks for {promise.name}"
+    return Verdict(Status.SKIPPED, detail, extra=kept).note(promise, verdict.detail)
+
+
+def _try(spec: Spec, case: Case, impl: Impl, seed: int, slack: float, strict: bool) -> Verdict:
     try:
         device = impl.device.within(case.setting)
         with np.errstate(all="ignore"):
-            with _blaming_the_spec():
+            with blaming_the_spec():
                 arguments = spec.arguments(case, seed)
             with Rig(device, arguments) as rig:
-                return _Trial(spec, case, impl, rig).run(seed, slack)
+                return _Trial(spec, case, impl, rig, slack).run(seed, strict)
     except UnsupportedError as error:
-        return Verdict(Status.SKIPPED, str(error))
-    except _DecidedError as decided:
+        is_left_out = isinstance(error, NotApplicableError)
+        return Verdict(Status.SKIPPED, str(error), is_left_out=is_left_out)
+    except DecidedError as decided:
         return decided.verdict
-
-
-def _said(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]}"
-
-
-def _place_of(error: Exception) -> str:
-    """The last line of the user's own file that the error passed through."""
-    frames = traceback.walk_tb(error.__traceback__)
-    own = [(frame, line) for frame, line in frames if is_users_module(frame.f_globals)]
-    return f" (at {Path(own[-1][0].f_code.co_filename).name}:{own[-1][1]})" if own else ""
-
-
-@contextmanager
-def _blaming_the_spec() -> Iterator[None]:
-    try:
-        yield
-    except UnsupportedError:
-        raise
-    except Exception as error:
-        detail = f"the spec failed, not the kernel: {_said(error)}{_place_of(error)}"
-        raise _DecidedError(Status.LAUNCH_FAIL, detail, spec_error=True) from error
 
 
 @dataclass
@@ -84,9 +72,10 @@ class _Trial:
     case: Case
     impl: Impl
     rig: Rig
+    slack: float
     returned: Any = None  # by the last call
 
-    def run(self, seed: int, slack: float) -> Verdict:
+    def run(self, seed: int, needs_same_bits: bool) -> Verdict:
         earlier: Results = {}
         if self.case.setting == AFTER_OTHER_DATA:
             earlier = self._call(FINITE_POISON, self.spec.arguments(self.case, seed + 1))
@@ -97,52 +86,58 @@ class _Trial:
         if earlier:
             self._check_still_holds(returned_earlier, earlier)
 
-        with _blaming_the_spec():
-            expected = self.spec.expect(self.case, self.rig.arguments, results)
-            _check_complete(results, expected)
-        _check_shapes(results, expected)
-        judgements = {n: judge(n, results[n].bits, expected[n], slack) for n in results}
-        verdict = Verdict(Status.GREEN, "", list(judgements.values()), counters, results, expected)
-        if complaints := {name: j for name, j in judgements.items() if j.complaint}:
-            verdict.status = Status.DRIFT
-            self._explain(verdict, complaints)
-        elif difference := _first_difference(results, self._call(FINITE_POISON)):
-            verdict.status = Status.FAULT
-            verdict.detail = (
-                f"a second call gave {difference}: a race, or a use of memory that holds no input"
-            )
-        return verdict
+        verdict = self._judged(results)
+        verdict.extra |= counters
+        if verdict.status is not Status.GREEN:
+            return verdict
+        again = self._call(FINITE_POISON)
+        if not (difference := _first_difference(results, again)):
+            return verdict
+        cause = f"a second call gave {difference}: a race, or a use of memory that holds no input"
+        if needs_same_bits:
+            return replace(verdict, status=Status.FAULT, detail=cause)
+        for number in range(_CALLS_IF_BITS_VARY):  # as atomics may; then each must be right
+            later = self._judged(self._call(FINITE_POISON) if number else again)
+            if later.status is not Status.GREEN:
+                return replace(later, status=Status.FAULT, detail=f"{cause}; {later.detail}")
+        return verdict.note(SAME_BITS, f"a second call gave {difference}")
+
+    def _judged(self, results: Results) -> Verdict:
+        rig = self.rig
+        return judged(self.spec, self.case, rig.arguments, results, self.slack, rig.untouched)
 
     def _call(self, poison: int, contents: Arguments | None = None) -> dict[str, Operand]:
         """Every array that the call wrote or returned."""
         attempt = self.rig.attempt(self.impl.functions[self.case.op], poison, contents)
-        if attempt.faults:
-            raise _DecidedError(Status.FAULT, "; ".join(attempt.faults[:3]))
+        if faults := attempt.findings + attempt.damage:
+            only_reads = all(fault.startswith(_STRAY_READ) for fault in faults)
+            is_invited = only_reads and self.spec.promise_of(self.case) is BAD_INDICES
+            raise DecidedError(Status.FAULT, "; ".join(faults[:3]), binds=not is_invited)
         if attempt.error is not None:
             raise self._verdict_on_error(attempt, attempt.error)
         if self.case.refusal is IndexError and self.impl.raises_on_bad_index:
-            raise _DecidedError(Status.DRIFT, "it took an index out of range without an IndexError")
+            raise DecidedError(Status.DRIFT, "it took an index out of range without an IndexError")
         operands, self.returned = self.rig.operands, attempt.returned
         written = {name: Operand(operands[name].dtype, b) for name, b in attempt.outputs.items()}
         return written | self._fetch(attempt.returned)
 
     def _verdict_on_error(self, attempt: Attempt, error: Exception) -> Exception:
-        said = _said(error)
         if isinstance(error, UnsupportedError):
             return error
-        declined = isinstance(error, NotImplementedError)
+        declined = is_declined(error, self.impl.functions[self.case.op])
         if HARDENING in self.case.tags or self.case.refusal:
             declined |= isinstance(error, self.impl.refusals)
         if attempt.broke_the_device:
-            return _DecidedError(Status.LAUNCH_FAIL, said, broke_the_device=True)
+            return DecidedError(Status.LAUNCH_FAIL, said(error), broke_the_device=True)
         if not declined:
-            return _DecidedError(Status.LAUNCH_FAIL, said + _place_of(error))
+            return DecidedError(Status.LAUNCH_FAIL, said(error) + place_of(error))
         for name, bits in attempt.outputs.items():
-            if not self.rig.untouched(name, bits).all():
-                return _DecidedError(Status.FAULT, f"it wrote to {name}, and then raised {said}")
+            if not np.all(self.rig.untouched(name, bits)):
+                detail = f"it wrote to {name}, and then raised {said(error)}"
+                return DecidedError(Status.FAULT, detail)
         if self.case.refusal and isinstance(error, self.case.refusal):
-            return _DecidedError(Status.GREEN, f"refused, as it may be: {said}")
-        return _DecidedError(Status.REJECTED, said)
+            return DecidedError(Status.GREEN, f"refused, as it may be: {said(error)}")
+        return DecidedError(Status.REJECTED, said(error))
 
     def _fetch(self, returned: Any) -> dict[str, Operand]:
         names = self.spec.returns
@@ -152,57 +147,14 @@ class _Trial:
                 raise TypeError(f"{len(arrays)} values, expected {', '.join(names)}")
             return {n: Operand(*self.rig.device.fetch(arrays[i])) for i, n in enumerate(names)}
         except TypeError as error:
-            raise _DecidedError(Status.BAD_SHAPE, f"it returned {error}") from error
+            raise DecidedError(Status.BAD_SHAPE, f"it returned {error}") from error
 
     def _check_still_holds(self, returned: Any, results: Results) -> None:
         """A returned array is the caller's, unless it is an output that the caller passed."""
         only_returns = all(operand.role is Role.READ for operand in self.rig.operands.values())
         if only_returns and (difference := _first_difference(self._fetch(returned), results)):
             detail = f"a later call reused the arrays that it returned: {difference}"
-            raise _DecidedError(Status.FAULT, detail)
-
-    def _explain(self, verdict: Verdict, complaints: Mapping[str, Judgement]) -> None:
-        details = []
-        for name, judgement in list(complaints.items())[:3]:
-            errors, pattern = judgement.errors, ""
-            assert errors is not None
-            if errors.wrong.any():
-                if name in self.rig.operands:
-                    untouched = self.rig.untouched(name, verdict.results[name].bits)
-                    errors.unwritten = np.atleast_1d(untouched)
-                pattern = errors.pattern()
-            details.append(judgement.complaint + (f" ({pattern})" if pattern else ""))
-            verdict.extra.setdefault("pattern", pattern)
-            heat_map = {
-                "output": name,
-                "shape": list(errors.wrong.shape),
-                "rows": errors.heat_map(),
-            }
-            verdict.extra.setdefault("heat_map", heat_map)
-        verdict.detail = "; ".join(details)
-
-
-def _check_complete(results: Results, expected: Mapping[str, Expected]) -> None:
-    """Else a slip in a spec would leave an output unjudged."""
-    if not results or results.keys() != expected.keys():
-        raise ValueError(f"it expects {list(expected)}, and the op's outputs are {list(results)}")
-    for due in expected.values():
-        if not isinstance(due, Bounded | Exact):
-            raise TypeError("expect() must give a Bounded or an Exact for each output")
-        if isinstance(due, Bounded):
-            np.broadcast_to(due.bound, due.value.shape)
-
-
-def _check_shapes(results: Results, expected: Mapping[str, Expected]) -> None:
-    for name, result in results.items():
-        due = expected[name]
-        shape = (due.bits if isinstance(due, Exact) else due.value).shape
-        if (result.dtype, result.shape) != (due.dtype, shape):
-            raise _DecidedError(
-                Status.BAD_SHAPE,
-                f"{name} is {result.dtype} {list(result.shape)}, "
-                f"expected {due.dtype} {list(shape)}",
-            )
+            raise DecidedError(Status.FAULT, detail, binds=True)
 
 
 def _first_difference(first: Results, second: Results) -> str:

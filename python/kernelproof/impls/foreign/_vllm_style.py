@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from kernelproof.device.base import NotApplicableError
+
 Tensor = Any
 
 
@@ -10,7 +12,7 @@ def rotary_arguments(
 ) -> tuple[Any, ...]:
     """int64 positions, the query and the key as one row a token, the head size and the cache."""
     if cache.dtype != query.dtype:
-        raise NotImplementedError("it takes the cache in the query's dtype")
+        raise NotApplicableError("it takes the cache in the query's dtype")
     has_head_axis = query.dim() == positions.dim() + 2
     size = query.shape[-1] if has_head_axis else head_size or cache.shape[-1]
     rows = [x if x is None else _as_rows(x, positions.dim()) for x in (query, key)]
@@ -21,4 +23,4 @@ def _as_rows(heads: Tensor, token_axes: int) -> Tensor:
     try:
         return heads.view(heads.shape[:token_axes].numel(), heads.shape[token_axes:].numel())
     except RuntimeError as error:
-        raise NotImplementedError("it takes a token's heads as one contiguous row") from error
+        raise NotApplicableError("it takes a token's heads as one contiguous row") from error

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from kernelproof.device.base import NotApplicableError
 from kernelproof.impls.foreign._vllm_style import rotary_arguments
 
 Tensor = Any
@@ -41,6 +42,6 @@ def rotary_embedding(
     head_size: int | None = None,
 ) -> None:
     if key is None:
-        raise NotImplementedError("ixformer needs a key")
+        raise NotApplicableError("ixformer needs a key")
     arguments = rotary_arguments(positions, query, key, cos_sin_cache, head_size)
     _functions.vllm_rotary_embedding_neox(*arguments, is_neox)

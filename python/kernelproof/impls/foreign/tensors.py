@@ -9,6 +9,7 @@ from kernelproof.device.base import Allocation, Device, UnsupportedError
 from kernelproof.device.host import cpu_name, lazy_bytes
 from kernelproof.dtypes import Array, DType, dtype_named
 from kernelproof.errors import DeviceError
+from kernelproof.impls.foreign.triton_interpreter import as_if_compiled
 
 
 def _torch_dtype(dtype: DType) -> Any:
@@ -80,7 +81,7 @@ class Tensors(Device):
         return _torch_dtype(dtype)
 
     def run(self, call: Callable[[], Any]) -> Any:
-        with torch.no_grad():
+        with torch.no_grad(), as_if_compiled():
             result = call()
         if self._runtime:
             self._runtime.synchronize(self.device)

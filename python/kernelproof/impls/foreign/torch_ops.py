@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from kernelproof.device.base import NotApplicableError
+
 Tensor = Any
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -90,7 +92,9 @@ def moe_fused_topk(
         ranks = scores + correction_bias
     ids = (-ranks).argsort(dim=-1, stable=True)[..., :topk]  # topk has no order for ties
     weights = scores.gather(-1, ids)
-    return weights / weights.sum(-1, keepdim=True) if renormalize else weights, ids.int()
+    if renormalize:
+        weights = weights / (weights.sum(-1, keepdim=True) + 1e-20)  # as transformers guards it
+    return weights, ids.int()
 
 
 def moe_compute_index(expert_id: Tensor, num_experts: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -167,7 +171,7 @@ def paged_attention(
 
 def _decline(sink: Tensor | None, lse: Tensor | None) -> None:
     if sink is not None or lse is not None:
-        raise NotImplementedError("scaled_dot_product_attention has no sink and returns no lse")
+        raise NotApplicableError("scaled_dot_product_attention has no sink and returns no lse")
 
 
 def _one_sequence(

@@ -15,7 +15,7 @@ class Edit:
 
     @property
     def mutant(self) -> Mutant:
-        return Mutant(self.op, self.name, is_bug=True, in_cuda=True)
+        return Mutant(self.op, self.name, is_bug=True, in_cuda=True, is_strict=True)
 
 
 def _either(op: str, name: str, file: str, right: str, wrong: str) -> Edit:

@@ -45,7 +45,7 @@ def try_edits(
         gpu.take_findings()
         return Impl(gpu, "simulator", {spec.op: getattr(module, spec.op)})
 
-    cases = [case for case in quick_cases(spec) if case.dtype not in (BF16, FP32)]
+    cases = [case for case in quick_cases(spec, seed) if case.dtype not in (BF16, FP32)]
     findings = [Finding(edit.mutant, seed) for edit in edits]
     for edit, finding in zip(edits, findings, strict=True):
         impl = with_bug(number_of(edit))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from kernelproof.row import Status
-from kernelproof.specs.spec import Spec
+from kernelproof.specs.spec import Kernel, Spec
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,8 @@ class Mutant:
     name: str
     is_bug: bool
     in_cuda: bool = False  # an edit of the CUDA source, not a function on numpy arrays
+    from_axes: bool = False  # "ignores A when B"
+    is_strict: bool = False  # whether it is held to our extra promises
 
     def __str__(self) -> str:
         return f"{self.op}/{'CUDA: ' * self.in_cuda}{self.name}"
@@ -21,7 +23,7 @@ class Mutant:
 class Finding:
     mutant: Mutant
     seed: int
-    status: Status = Status.GREEN  # of the first case that is not GREEN, if there is one
+    status: Status = Status.GREEN  # of the first case that does not pass, if there is one
     case: str = ""
     detail: str = ""
     failed_by: dict[str, bool] = field(default_factory=dict)  # each of the common rules
@@ -33,7 +35,13 @@ class Finding:
         return caught if self.mutant.is_bug else self.status is Status.GREEN
 
 
-def mutants_of(spec: Spec) -> list[Mutant]:
-    mutants = spec.mutants()
-    bugs = [Mutant(spec.op, name, is_bug=True) for name in mutants.bugs]
-    return bugs + [Mutant(spec.op, name, is_bug=False) for name in mutants.variants]
+def written_mutants(spec: Spec) -> dict[Mutant, Kernel]:
+    """A bug must be caught without --strict, and a variant accepted with it. A lapse is both a
+    variant without it and a bug with it."""
+    op, kernels, lapses = spec.op, spec.mutants(), spec.mutants().lapses
+    return {
+        **{Mutant(op, name, True): kernel for name, kernel in kernels.bugs.items()},
+        **{Mutant(op, f"{n} (--strict)", True, is_strict=True): k for n, k in lapses.items()},
+        **{Mutant(op, n, False, is_strict=True): k for n, k in kernels.variants.items()},
+        **{Mutant(op, name, False): kernel for name, kernel in kernels.lapses.items()},
+    }

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from kernelproof.dtypes import BF16, FLOATS, FP16, Array
-from kernelproof.specs import kinds
+from kernelproof.specs import common_axes, faults, kinds
 from kernelproof.specs.activation import mutants, reference
+from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Expected
 from kernelproof.specs.models import Model
@@ -50,6 +51,20 @@ class Gated(Spec):
             yield self.case("batched", dtype, (2, 3, 5, 40), "forms")
         yield from kinds.layout_cases(self, (3, 4, 72), ["out"], ["input"])
 
+    def axes(self) -> list[Axis]:
+        data = {"": None, "range": "range", "large-gates": "wide"}
+        return [
+            common_axes.dtypes("input"),
+            *common_axes.of_rows("out", "out", "input"),
+            common_axes.batched("out"),
+            Axis("data", data, blunt=("range", "large-gates")),
+        ]
+
+    def case_at(self, point: Point) -> Case:
+        shape, layouts = common_axes.shape_at(point), common_axes.layouts_at(point)
+        params = {name: point[name] for name in ("data", "mode") if name in point}
+        return self.case("", point["dtype"], shape, layouts=layouts, **params)
+
     def cases_for(self, model: Model) -> Iterator[Case]:
         return kinds.model_row_cases(self, model.name, [model.mlp_width, *model.other_mlp_widths])
 
@@ -84,6 +99,11 @@ class ActAndMul(Gated):
         yield self.case("many-rows", FP16, (kinds.GRID_LIMIT + 1, 2), "grid")
         yield from kinds.layout_cases(self, (3, 4, 72), ["out"], ["input"], mode="gelu")
         yield self.case("non-finite", FP16, (19, 72), "nan", HARDENING, data="non-finite")
+
+    def axes(self) -> list[Axis]:
+        modes = {"": "silu"} | {mode: mode for mode in reference.GATES if mode != "silu"}
+        always_silu = faults.editing("act_mode", lambda _: "silu")
+        return [*super().axes(), Axis("mode", modes, fault=always_silu)]
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         return {**super().inputs(case, rng), "act_mode": case.params.get("mode", "silu")}

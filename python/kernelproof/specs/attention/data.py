@@ -10,6 +10,7 @@ from kernelproof.specs import kinds
 from kernelproof.specs.attention.masks import Sight
 
 _POOL = 1 << 18
+_PIECE = 1 << 14  # elements that are edited at once: they stay in the cache
 
 
 def normal_bits(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -52,6 +53,11 @@ class Draft:
 
     def aim(self, queries: Array, heads: Array, keys: Array, scores: Array) -> None:
         """Moves each key along its query until they have this score."""
+        step = max(_PIECE // self.k.shape[-1], 1)
+        for start in range(0, len(keys), step):
+            self._aim(*(each[start : start + step] for each in (queries, heads, keys, scores)))
+
+    def _aim(self, queries: Array, heads: Array, keys: Array, scores: Array) -> None:
         q, at = self.dtype.decode(self.q[queries, heads]), (keys, heads // self.group)
         k = self.dtype.decode(self.k[at])
         lacking = scores / self.scale - np.einsum("nd,nd->n", q, k)

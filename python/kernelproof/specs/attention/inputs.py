@@ -9,9 +9,12 @@ from kernelproof.specs.operand import OMITTED, Operand, read, row_major, written
 from kernelproof.specs.spec import Arguments
 
 _MOST_EDITED = 64  # sequences; those of a larger batch keep their normal data
+_FINITE_PADDING = 256.0  # for values. Their keys stay normal, so that a kernel would weigh them
 
 
-def _qkv(p: Problem, dtype: DType, rng: np.random.Generator, default_mask: str) -> list[Array]:
+def _qkv(
+    p: Problem, dtype: DType, rng: np.random.Generator, is_paged: bool, padding: float = np.nan
+) -> list[Array]:
     """Each [batch, tokens, heads, size], as long as the longest sequence."""
     arrays = []
     for tokens, heads, size in (
@@ -27,15 +30,20 @@ def _qkv(p: Problem, dtype: DType, rng: np.random.Generator, default_mask: str) 
     if p.storage == "v-in-k":
         v = k[..., : p.out_size]
 
-    nan, scale = dtype.encode(np.nan), p.head_size**-0.5 if p.scale is None else p.scale
+    scale = p.head_size**-0.5 if p.scale is None else p.scale
+    default_mask, evicted_in = ("causal", p.block_size) if is_paged else ("none", 1)
     for b in range(min(p.batch, _MOST_EDITED)):
         sight, keys = p.sight(b, default_mask), p.key_count(b)
         draft = Draft(rng, dtype, q[b, : p.query_count(b)], k[b, :keys], v[b, :keys], sight, scale)
         if draft.q.size and len(sight.keys) and scale:
             draft.multiply(draft.q, 1 / (abs(scale) * p.head_size**0.5))
             KINDS[p.data](draft)
-        unread = np.setdiff1d(np.arange(p.keys), sight.keys) if p.evicted else slice(keys, None)
-        k[b, unread] = v[b, unread] = nan
+        unread = np.arange(p.keys) >= keys
+        if p.evicted:
+            unread |= ~np.isin(np.arange(p.keys) // evicted_in, sight.keys // evicted_in)
+        v[b, unread] = dtype.encode(padding)
+        if np.isnan(padding):
+            k[b, unread] = dtype.encode(padding)
     return [q, k, v]
 
 
@@ -43,7 +51,7 @@ def _sink(p: Problem, rng: np.random.Generator) -> Operand:
     """Mostly as heavy as all the keys together. 0 is a logit like any other, and -inf is none."""
     shape = (p.batch, p.heads) if p.sink == "sequences" else (p.heads,)
     logits = np.log(min(p.keys, p.window or p.keys) + 1) + rng.uniform(0, 3, shape)
-    for start, logit in ((1, 0), (3, -np.inf), (5, 120)):
+    for start, logit in ((1, 0), (3, -np.inf), (5, 120)) if p.heads > 1 else ():
         logits.reshape(-1)[start::7] = logit
     return read(FP32, logits)
 
@@ -97,13 +105,16 @@ def _kv_lens(p: Problem) -> Array:
     return lengths
 
 
-def contiguous(p: Problem, dtype: DType, rng: np.random.Generator) -> Arguments:
-    q, k, v = (Operand(dtype, bits) for bits in _qkv(p, dtype, rng, "none"))
+def contiguous(p: Problem, dtype: DType, rng: np.random.Generator, is_strict: bool) -> Arguments:
+    padding = np.nan if is_strict else _FINITE_PADDING
+    q, k, v = (Operand(dtype, bits) for bits in _qkv(p, dtype, rng, False, padding))
     out = written(dtype, (*q.shape[:-1], p.out_size))
     options = _options(p, rng, out)
     _store(p, k, v)
     if p.storage == "fused":
         _interleave([q, k, v], 2)
+    elif p.storage == "fused-kv":
+        _interleave([k, v], 2)
     elif p.storage == "head-major":
         for operand in (q, out, *[options["lse"]] * p.lse):
             _in_order(operand, (0, 2, 1, 3)[: len(operand.shape)])
@@ -113,11 +124,11 @@ def contiguous(p: Problem, dtype: DType, rng: np.random.Generator) -> Arguments:
 
 def paged(p: Problem, dtype: DType, rng: np.random.Generator) -> Arguments:
     """Blocks lie in random order, around one that no sequence owns."""
-    q, k, v = _qkv(p, dtype, rng, "causal")
+    q, k, v = _qkv(p, dtype, rng, True)
     kv_lens, width = _kv_lens(p), -(-p.keys // p.block_size)
     is_used = np.arange(width) * p.block_size < kv_lens[:, None]
     blocks = is_used.sum() + 1
-    spare = (blocks - 1) // 2
+    spare = 0 if p.gap else (blocks - 1) // 2
     table = np.full((p.batch, width), spare)
     table[is_used] = rng.permutation(np.delete(np.arange(blocks), spare))
     table[:, : p.shared_blocks] = table[:1, : p.shared_blocks]
@@ -128,10 +139,11 @@ def paged(p: Problem, dtype: DType, rng: np.random.Generator) -> Arguments:
     for bits in (k, v):
         cache = np.full((blocks, p.block_size, *bits.shape[2:]), dtype.encode(np.nan))
         cache[slots] = bits[sequences, keys]
-        caches.append(Operand(dtype, cache))
+        caches.append(Operand(dtype, cache, gap=p.gap))
     _store(p, *caches)
-    if p.storage == "fused":
+    if p.storage in ("fused", "fused-kv"):
         _interleave(caches, 1)
+    table = caches[0].past_gap(table)
     if p.table_tail is not None:
         table[~is_used] = p.table_tail
 

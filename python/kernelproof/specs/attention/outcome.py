@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelproof.dtypes import FP32, Array
 from kernelproof.specs.attention.masks import sight_of
-from kernelproof.specs.attention.reference import Rows, Sequence, attend, decode
+from kernelproof.specs.attention.reference import Rows, Sequence, attend
 from kernelproof.specs.expected import Bounded, Expected, after_rounding
 from kernelproof.specs.operand import OMITTED
 from kernelproof.specs.spec import Arguments, Results
@@ -46,6 +46,7 @@ def paged_sequences(arguments: Arguments) -> Iterator[tuple[Place, Sequence]]:
     q, table = arguments["q"].bits, arguments["block_table"].bits
     caches = arguments["key_cache"].bits, arguments["value_cache"].bits
     blocks, block_size = caches[0].shape[:2]
+    table = arguments["key_cache"].in_bits(table)
     q_starts = _given(arguments, "q_starts")
     starts = np.clip(q_starts.bits, 0, len(q)) if q_starts else np.arange(len(q) + 1)
     for b, length in enumerate(np.clip(arguments["kv_lens"].bits, 0, table.shape[1] * block_size)):
@@ -80,12 +81,12 @@ def _attend_all(
 
 
 def _allow_nan(s: Sequence, rows: Rows, out: Array, lse: Array | None) -> None:
-    """A NaN or an infinity may spoil any row of its own KV head, as 0 · NaN does in a product."""
-    group = s.q.shape[1] // s.k.shape[1]
+    """A NaN or an infinity that some query sees may spoil its whole KV head, as 0 · NaN does."""
+    group, seen = s.q.shape[1] // s.k.shape[1], s.seen_keys(s.sight)
     for head in np.unique(np.nonzero(np.isnan(out).any((0, 2)))[0] // group):
         heads = slice(head * group, (head + 1) * group)
-        inputs = (s.q[:, heads], s.k[:, head], s.v[:, head])
-        if all(np.isfinite(decode(s.dtype, bits)).all() for bits in inputs):
+        inputs = (s.q[:, heads], s.k[seen, head], s.v[seen, head])
+        if all(np.isfinite(s.dtype.decode(bits)).all() for bits in inputs):
             continue
         rows.out[:, heads][np.isnan(out[:, heads])] = np.nan
         if lse is not None:

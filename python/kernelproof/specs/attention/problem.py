@@ -27,13 +27,14 @@ class Problem:
     data: str = "probing"  # a name in data.KINDS
     kv_lens: tuple[int, ...] = ()  # repeated to fill the batch
     int64: bool = False  # the type of the indices
-    storage: str = ""  # "head-major", "transposed-v", "fused" or "v-in-k"
-    evicted: bool = False  # NaN in the keys that no query sees
+    storage: str = ""  # "head-major", "transposed-v", "fused", "fused-kv" or "v-in-k"
+    evicted: bool = False  # NaN in the keys that no query sees; if paged, in whole blocks
     legacy_seed: int | None = None  # of a case in the legacy suite; see sweep.py
 
     # For paged attention only.
     block_size: int = 16
     q_lens: tuple[int, ...] = ()  # repeated to fill the batch
+    gap: int = 0  # unused blocks at the start of the pool
     shared_blocks: int = 0  # every sequence starts with the same ones
     table_tail: int | None = None  # in entries past a sequence's end; by default a block of NaN
     bad_index: tuple[str, int] | None = None  # an argument, and a value that is out of range

@@ -3,13 +3,12 @@
 It takes a few queries and keys at a time, so its memory does not grow with the inputs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
-from kernelproof.dtypes import FP32, Array, DType
+from kernelproof.dtypes import Array, DType
 from kernelproof.specs.attention.masks import Sight
 from kernelproof.specs.expected import EPS32, TINY32, accumulated
 
@@ -48,16 +47,10 @@ class Sequence:
     scale: float
     sink: Array | None = None  # [heads], in float64
     exists: Array | None = None  # [keys], false in a block that the cache lacks
+    score: Callable[[Array, Array, float], Array] | None = None  # of q and k, in place of the exact
 
-
-@cache
-def _every_value(dtype: DType) -> Array:
-    return dtype.decode(np.arange(1 << 16, dtype=np.uint16))
-
-
-def decode(dtype: DType, bits: Array) -> Array:
-    """As DType.decode, and faster for fp16."""
-    return dtype.decode(bits) if dtype == FP32 else _every_value(dtype).take(bits, mode="wrap")
+    def seen_keys(self, sight: Sight) -> Array:
+        return sight.keys if self.exists is None else sight.keys[self.exists[sight.keys]]
 
 
 def _pieces(dtype: DType, bits: Array, keys: Array) -> Iterator[tuple[slice, Array]]:
@@ -66,15 +59,17 @@ def _pieces(dtype: DType, bits: Array, keys: Array) -> Iterator[tuple[slice, Arr
     for start in range(0, len(keys), step):
         run = keys[start : start + step]
         rows = bits[run[0] : run[-1] + 1] if run[-1] - run[0] < len(run) else bits[run]
-        yield slice(start, start + step), decode(dtype, rows.swapaxes(0, 1))
+        yield slice(start, start + step), dtype.decode(rows.swapaxes(0, 1))
 
 
 def _scores(s: Sequence, q: Array, heads: slice, keys: Array) -> tuple[Array, Array]:
     """The scores, [heads, rows, keys], and the sum of the magnitudes of each one's terms."""
     scores, sizes = np.empty((2, *q.shape[:2], len(keys)))
-    magnitudes = np.abs(q)
+    scaled = q * s.scale
+    magnitudes = np.abs(scaled)
     for run, k in _pieces(s.dtype, s.k[:, heads], keys):
-        scores[..., run] = q @ k.swapaxes(1, 2)
+        columns = k.swapaxes(1, 2)
+        scores[..., run] = s.score(q, columns, s.scale) if s.score else scaled @ columns
         sizes[..., run] = magnitudes @ np.abs(k, out=k).swapaxes(1, 2)
     return scores, sizes
 
@@ -121,10 +116,10 @@ def _softmax(
 def _attend(s: Sequence, queries: slice, heads: slice, wants_bias: bool) -> Rows:
     """Arrays here are [KV heads, rows, ...], where a row is a query and a head of the group."""
     dtype, sight, group = s.dtype, s.sight[queries], s.q.shape[1] // s.k.shape[1]
-    q = decode(dtype, s.q[queries, heads.start * group : heads.stop * group]) * s.scale
+    q = dtype.decode(s.q[queries, heads.start * group : heads.stop * group])
     count, size = len(q), q.shape[-1]
     q = q.reshape(count, -1, group, size).swapaxes(0, 1).reshape(-1, count * group, size)
-    keys = sight.keys if s.exists is None else sight.keys[s.exists[sight.keys]]
+    keys = s.seen_keys(sight)
     visible = np.repeat(sight.sees(keys), group, 0)
     seen = visible.sum(-1, keepdims=True)
     sink = np.full((*q.shape[:2], 1), -np.inf)

@@ -1,20 +1,39 @@
 """The two attention ops. problem.py lists what a case's parameters may be."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from kernelproof.specs.attention import cases, inputs, mutants, outcome, sweep
+from kernelproof.dtypes import DType
+from kernelproof.specs import promises
+from kernelproof.specs.attention import axes, cases, causes, inputs, mutants, outcome, sweep
 from kernelproof.specs.attention.cases.models import of_model
 from kernelproof.specs.attention.problem import Problem
+from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import Case
 from kernelproof.specs.expected import Expected
 from kernelproof.specs.models import Model
-from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
+from kernelproof.specs.spec import Arguments, Fit, Mutants, Results, Spec
+
+_OPTIONS = ("window", "prefix", "scale", "sink", "lse")
 
 
 class _AnyAttention(Spec):
     sizes = ("keys", "group")
+
+    def case(
+        self, label: str, dtype: DType, shape: tuple[int, ...], *tags: str, **more: Any
+    ) -> Case:
+        """Each option that it uses is a tag, so that one term leaves them all out."""
+        used = [
+            name for name in _OPTIONS if more.get(name) or (name, more.get(name)) == ("scale", 0)
+        ]
+        used += ["top-left"] * (more.get("mask") == "causal_top_left")
+        return super().case(label, dtype, shape, *dict.fromkeys([*tags, *used]), **more)
+
+    def case_at(self, point: Point) -> Case:
+        return axes.case_at(self, point)
 
     def cases_for(self, model: Model) -> Iterator[Case]:
         return of_model(self, model)
@@ -45,10 +64,23 @@ class Attention(_AnyAttention):
         yield from cases.of_attention(self)
         yield from sweep.cases(self)
 
+    def axes(self) -> Sequence[Axis]:
+        return axes.CONTIGUOUS
+
+    def promise_of(self, case: Case) -> promises.Promise | None:
+        p = Problem.of(case)
+        is_padded = p.evicted or min(p.kv_lens, default=p.keys) < p.keys
+        if is_padded and not p.bad_index:
+            return promises.UNREAD_PADDING
+        return super().promise_of(case)
+
+    def cause_of(self, case: Case, arguments: Arguments, results: Results, fits: Fit) -> str:
+        return causes.lost_precision(arguments, outcome.contiguous_sequences, results, fits)
+
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         if sweep.LEGACY in case.suites:
             return sweep.legacy_inputs(Problem.of(case))
-        return inputs.contiguous(Problem.of(case), case.dtype, rng)
+        return inputs.contiguous(Problem.of(case), case.dtype, rng, case.is_strict)
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         if sweep.LEGACY in case.suites:
@@ -64,6 +96,14 @@ class PagedAttention(_AnyAttention):
 
     def cases(self) -> Iterator[Case]:
         return cases.of_paged_attention(self)
+
+    def axes(self) -> Sequence[Axis]:
+        return axes.PAGED
+
+    def cause_of(self, case: Case, arguments: Arguments, results: Results, fits: Fit) -> str:
+        if np.isnan(results["out"].values).any() and Problem.of(case).data != "non-finite":
+            return causes.STALE
+        return causes.lost_precision(arguments, outcome.paged_sequences, results, fits)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         return inputs.paged(Problem.of(case), case.dtype, rng)

@@ -1,21 +1,64 @@
 """block_copy. A case's shape is [layers, destinations, elements in a block]."""
 
+import inspect
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from kernelproof.dtypes import BF16, FLOATS, FP8, FP16, INT32, UINT8
-from kernelproof.specs import kinds
+from kernelproof.specs import common_axes, kinds
+from kernelproof.specs.axes import Axis, Fault, Point
 from kernelproof.specs.cache import mutants
 from kernelproof.specs.cache.contents import contents
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Exact, Expected
 from kernelproof.specs.models import Model
-from kernelproof.specs.operand import Addresses, Role, read
-from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
+from kernelproof.specs.operand import Addresses, Arrays, Role, read
+from kernelproof.specs.spec import Arguments, Kernel, Mutants, Results, Spec
 
-_CACHES = ("key_cache_ptrs", "value_cache_ptrs")
+_LAYERS = {"": range(2, 5), "one-layer": range(1, 2), "many-layers": range(33, 81)}
+_COPIES = {"": range(2, 9), "one-copy": range(1, 2), "many-copies": range(33, 131)}
+_SIZES = {"": range(16, 1025, 8), "large-blocks": range(8200, 33_000, 8)}
+
+
+def _planted(**steps: Any) -> Fault:
+    return lambda _: mutants.Copy(**steps)
+
+
+_AXES = (
+    Axis(
+        "dtype",
+        {dtype.name: dtype for dtype in (*FLOATS, FP8, UINT8)},
+        fault=_planted(copied_bytes=lambda size: size // 2),
+    ),
+    Axis(
+        *("layers", _LAYERS),
+        allowed=lambda layers, copies, size: layers[-1] * copies[-1] * size[-1] < 1_100_000,
+        fault={"many-layers": _planted(layers=lambda keys, values: [*keys[:32], *values[:32]])},
+        costly=("many-layers",),
+    ),
+    Axis(
+        *("copies", _COPIES),
+        fault={"many-copies": _planted(copies=lambda ends, _: min(int(ends[-1]), 32))},
+        costly=("many-copies",),
+    ),
+    Axis("size", _SIZES, fault=_planted(copied_bytes=partial(min, 8192)), costly=("large-blocks",)),
+    Axis("tail", {"": 0, "tail": range(1, 8, 2)}, fault=_planted(copied_bytes=lambda n: n & ~7)),
+    Axis(
+        *("idle", {"": False, "idle-sources": True}),
+        fault=_planted(owner=lambda ends, d: np.searchsorted(np.unique(ends), d, "right")),
+    ),
+    Axis(
+        *("gap", {"": 0, "large-pool": common_axes.LARGE_POOL}),
+        allowed=lambda gap, layers, size: not gap or layers[-1] * size[-1] <= 4096,
+        fault=_planted(block=lambda block: block & 0xFFFF),
+    ),
+    Axis("by_address", {"": False, "by-address": True}),
+)
 
 
 class BlockCopy(Spec):
@@ -43,6 +86,34 @@ class BlockCopy(Spec):
             yield self.case(
                 f"negative-{name}", FP16, (2, 5, 64), *tags, refusal=IndexError, bad=name
             )
+            yield self.case(
+                *(f"past-the-cache-{name}", FP16, (2, 5, 64), *tags),
+                refusal=IndexError,
+                bad=name,
+                past_the_end=True,
+                by_address=False,
+            )
+        yield self.case("vast-pool", BF16, (1, 5, 2048), "offsets", HARDENING, gap=2**31 // 2048)
+
+    def axes(self) -> Sequence[Axis]:
+        return _AXES
+
+    def case_at(self, point: Point) -> Case:
+        shape = (point["layers"], point["copies"], point["size"] + point["tail"])
+        params = {name: point[name] for name in ("idle", "gap", "by_address")}
+        return self.case("", point["dtype"], shape, **params)
+
+    def as_taken_by(self, kernel: Kernel, case: Case) -> Case | None:
+        """A function that can take addresses gets them, and so does a compiled one."""
+        try:
+            signature = inspect.signature(kernel)
+            by_address = any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values())
+            by_address |= len(signature.parameters) >= 7 or inspect.isbuiltin(kernel)
+        except ValueError:
+            by_address = True
+        if by_address and case.params.get("past_the_end"):  # an address has no end
+            return None
+        return replace(case, params={**case.params, "by_address": by_address})
 
     def cases_for(self, model: Model) -> Iterator[Case]:
         numel = 16 * model.kv_heads * model.cached_size
@@ -58,23 +129,31 @@ class BlockCopy(Spec):
             np.arange(sources), rng.integers(0, sources or 1, destinations - sources)
         )
         counts = case.params.get("counts", np.bincount(owners))
+        counts = [0, 0, *counts, 0] if case.params.get("idle") else counts
         blocks = rng.permutation(len(counts) + destinations + 2)
+        caches = [
+            contents(case, rng, (len(blocks), numel), Role.UPDATED) for _ in range(2 * layers)
+        ]
+        for cache in (caches[0], caches[-1]):  # one layer's keys, and another's values
+            cache.offset = case.params.get("offset", 0)
+        for cache in caches:
+            cache.gap = case.params.get("gap", 0)
+        blocks = caches[0].past_gap(blocks)
         indices = {
             "src_block_indices": blocks[: len(counts)],
             "dst_block_indices": blocks[len(counts) : -2],
             "cum_sum": np.cumsum(counts),
         }
         if bad := case.params.get("bad"):
-            indices[bad][-1] = -1
-        caches = [
-            contents(case, rng, (len(blocks), numel), Role.UPDATED) for _ in range(2 * layers)
-        ]
-        for cache in (caches[0], caches[-1]):  # one layer's keys, and another's values
-            cache.offset = case.params.get("offset", 0)
+            indices[bad][-1] = len(blocks) if case.params.get("past_the_end") else -1
+        index_arrays = {name: read(INT32, values) for name, values in indices.items()}
+        if not case.params.get("by_address", True):
+            keys, values = Arrays(caches[:layers]), Arrays(caches[layers:])
+            return {"key_caches": keys, "value_caches": values, **index_arrays}
         return {
-            _CACHES[0]: Addresses(caches[:layers]),
-            _CACHES[1]: Addresses(caches[layers:]),
-            **{name: read(INT32, values) for name, values in indices.items()},
+            "key_cache_ptrs": Addresses(caches[:layers]),
+            "value_cache_ptrs": Addresses(caches[layers:]),
+            **index_arrays,
             "numel_per_block": numel,
             "cache_dtype": case.dtype,
         }
@@ -83,12 +162,12 @@ class BlockCopy(Spec):
         counts = np.diff(arguments["cum_sum"].values, prepend=0)
         sources = np.repeat(arguments["src_block_indices"].values, counts)
         destinations = arguments["dst_block_indices"].values[: len(sources)]
-        kept = (sources >= 0) & (destinations >= 0)
-        expected = {}
-        for name in _CACHES:
+        pairs, expected = np.stack([destinations, sources]), {}
+        for name in list(arguments)[:2]:
             for layer, cache in enumerate(arguments[name].operands):
-                bits = cache.bits.copy()
-                bits[destinations[kept]] = bits[sources[kept]]
+                kept = ((pairs >= 0) & (pairs < cache.shape[0])).all(0)
+                bits, (to, source) = cache.bits.copy(), cache.in_bits(pairs[:, kept])
+                bits[to] = bits[source]
                 expected[f"{name}[{layer}]"] = Exact(case.dtype, bits, ("block", "element"))
         return expected
 

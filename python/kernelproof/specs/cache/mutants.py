@@ -28,8 +28,10 @@ class Reshape:
     writes_values: bool = True
     refuses: bool = True  # as a CPU does; a GPU skips the entry
 
-    def __call__(self, slot_ids: Array, keys: Array, values: Array, *caches: Array) -> None:
-        slots = self.slot(slot_ids)
+    def __call__(
+        self, slot_ids: Array, keys: Array, values: Array, key_cache: Array, value_cache: Array
+    ) -> None:
+        slots, caches = self.slot(slot_ids), (key_cache, value_cache)
         inside = slots < caches[0].shape[0] * caches[0].shape[1]
         if self.refuses and not inside.all():
             raise IndexError("a slot is past the cache")
@@ -48,7 +50,6 @@ def of_reshape_paged_cache() -> Mutants:
         "skips slot 0": Reshape(kept=lambda slots: slots > 0),
         "stops at the first padding": Reshape(kept=lambda s: np.logical_and.accumulate(s >= 0)),
         "stops at the grid limit": Reshape(kept=lambda s: (s >= 0) & (np.arange(len(s)) < 65_535)),
-        "keeps 32 bits of a slot": Reshape(slot=lambda slots: slots.astype(np.int32)),
         "masks for the offset": Reshape(
             place=lambda slots, size: (slots // size, slots & size - 1)
         ),
@@ -63,7 +64,13 @@ def of_reshape_paged_cache() -> Mutants:
         "ignores strides": faults.assuming_contiguous(Reshape(), 2),
         "keeps the last call's slots": faults.caching(Reshape(), 0),
     }
-    return Mutants(bugs, {"refuses a bad slot": Reshape(), "skips it": Reshape(refuses=False)})
+    lapses = {"keeps 32 bits of a slot": Reshape(slot=lambda slots: slots.astype(np.int32))}
+    variants = {"refuses a bad slot": Reshape(), "skips it": Reshape(refuses=False)}
+    return Mutants(bugs, variants, lapses)
+
+
+def _blocks_of(cache: Array) -> tuple[int, int]:
+    return cache[0].nbytes, len(cache)
 
 
 @dataclass(frozen=True)
@@ -74,27 +81,25 @@ class Copy:
     copies: Callable[[Array, Array], int] = lambda ends, dst: int(ends[-1])
     layers: Callable[[Array, Array], Any] = lambda keys, values: [*keys, *values]
     copied_bytes: Callable[[int], int] = lambda size: size
+    block: Callable[[int], int] = int
     backwards: bool = False
     refuses: bool = True
 
     def __call__(
-        self,
-        keys: Array,
-        values: Array,
-        src: Array,
-        dst: Array,
-        ends: Array,
-        numel: int,
-        dtype: Any,
+        self, keys: Any, values: Any, src: Array, dst: Array, ends: Array, *block: Any
     ) -> None:
-        if self.refuses and ((src < 0).any() or (dst < 0).any()):
-            raise IndexError("a block is negative")
-        size, copies = numel * dtype.itemsize, self.copies(ends, dst) if len(ends) else 0
+        """`block` is its elements and their dtype, where the caches come as addresses."""
+        size, blocks = (block[0] * block[1].itemsize, 2**31) if block else _blocks_of(keys[0])
+        if not block:
+            keys, values = ([cache.ctypes.data for cache in each] for each in (keys, values))
+        if self.refuses and not all(0 <= each < blocks for each in (*src.tolist(), *dst.tolist())):
+            raise IndexError("a block is out of range")
+        copies = self.copies(ends, dst) if len(ends) else 0
         sources = src[np.minimum(self.owner(ends, np.arange(copies)), len(src) - 1)]
         for address in self.layers(keys, values):
             for pair in zip(dst.tolist(), sources.tolist(), strict=False):
-                if min(pair) >= 0:
-                    to, source = (int(address) + block * size for block in pair)
+                if min(pair) >= 0 and max(pair) < blocks:
+                    to, source = (int(address) + self.block(each) * size for each in pair)
                     to, source = (source, to) if self.backwards else (to, source)
                     ctypes.memmove(to, source, self.copied_bytes(size))
 

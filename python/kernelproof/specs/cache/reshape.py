@@ -1,13 +1,14 @@
 """reshape_paged_cache. A case's shape is [tokens, heads, head size]."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from kernelproof.dtypes import BF16, FLOATS, FP8, FP16, INT32, INT64, UINT8
-from kernelproof.specs import kinds
+from kernelproof.specs import common_axes, faults, kinds
+from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.cache import mutants
 from kernelproof.specs.cache.contents import contents
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
@@ -17,6 +18,58 @@ from kernelproof.specs.operand import Role, read
 from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
 
 _SMALL = (9, 2, 64)
+_TOKENS = {"": range(4, 17), "one-token": range(1, 2), "hundreds-of-tokens": range(257, 321)}
+_HEADS = {"": range(2, 5), "one-head": range(1, 2), "many-heads": range(9, 41)}
+_SIZES = {"": range(16, 129, 8), "large-heads": range(136, 577, 8)}
+_STORAGES = {"cut-from-qkv": "cut", "padded": "padded", "ragged": "ragged"}
+_AXES = (
+    common_axes.dtypes("keys", (*FLOATS, FP8, UINT8)),
+    common_axes.sizes(
+        *("tokens", _TOKENS, "keys", 0),
+        allowed=lambda tokens, heads, size: tokens[-1] * heads[-1] * size[-1] < 800_000,
+    ),
+    common_axes.sizes("heads", _HEADS, "keys", 1),
+    common_axes.sizes("size", _SIZES, "keys", 2),
+    common_axes.tail("keys"),
+    Axis(
+        "narrower",
+        {"": 0, "narrower-values": 8},
+        fault=faults.stopping("keys", 2, lambda size: size - 8),
+    ),
+    Axis(
+        *("block_size", common_axes.BLOCK_SIZES),
+        allowed=lambda block_size, heads: block_size.start <= 16 or heads.start < 9,
+        matters=lambda tokens: tokens.start > 1,
+        fault=lambda _: mutants.Reshape(
+            place=lambda slots, size: (slots // max(size, 16), slots % min(size, 16))
+        ),
+    ),
+    Axis(
+        *("gap", {"": 0, "large-pool": common_axes.LARGE_POOL}),
+        allowed=lambda gap, block_size, heads, size: (
+            not gap or block_size[-1] * heads[-1] * size[-1] <= 16 * 4 * 128
+        ),
+        fault=lambda _: mutants.Reshape(place=lambda s, size: (s // size & 0xFFFF, s % size)),
+    ),
+    Axis(
+        *("index_dtype", {"": INT32, "int64-slots": INT64}),
+        matters=lambda tokens: tokens.start > 1,
+        fault=faults.editing("slot_ids", lambda slots: slots.view(np.int32)[: len(slots)]),
+    ),
+    Axis(
+        *("padding", {"": False, "padding": True}),
+        allowed=lambda padding, tokens: not padding or tokens.start > 1,
+        fault=lambda _: mutants.Reshape(kept=lambda slots: slots == slots),
+    ),
+    Axis(
+        *("storage", {"": "", **_STORAGES}),
+        allowed=lambda storage, narrower: not (storage == "cut" and narrower),
+        matters=lambda tokens: tokens.start > 1,
+        fault=faults.reading_contiguously("values"),
+        tags=("strides",),
+        hardening=("ragged",),
+    ),
+)
 
 
 class ReshapePagedCache(Spec):
@@ -54,11 +107,45 @@ class ReshapePagedCache(Spec):
             )
         for label, start in (("whole-blocks", 16), ("across-blocks", 5), ("all-padding", -40)):
             yield self.case(label, BF16, (32, 2, 16), "forms", run=start)
+        yield self.case(
+            *("vast-pool", BF16, _SMALL, "offsets", HARDENING), gap=2**31 // (16 * 2 * 64)
+        )
         yield self.case("cut-from-qkv", FP16, _SMALL, "strides", cut=True)
         written, sources = ["key_cache", "value_cache"], ["keys", "values"]
         for case in kinds.layout_cases(self, (5, 3, 40), written, sources, block_size=4):
             is_odd = case.layouts.keys() & written and HARDENING not in case.tags  # no engine's is
             yield replace(case, tags=(*case.tags, HARDENING)) if is_odd else case
+
+    def axes(self) -> Sequence[Axis]:
+        return _AXES
+
+    def axes_for(self, model: Model) -> Sequence[Axis]:
+        sizes = {"heads": model.kv_heads, "size": model.cached_size, "tail": 0, "narrower": 0}
+        return [
+            Axis("dtype", {model.dtype.name: model.dtype, FP8.name: FP8}),
+            Axis("model", {model.name: None}),
+            *(Axis(name, {"": size}) for name, size in sizes.items()),
+            Axis("block_size", common_axes.BLOCK_SIZES),
+            Axis(
+                *("gap", {"": 0, "large-pool": common_axes.LARGE_POOL}),
+                lambda gap, block_size: not gap or block_size[-1] <= common_axes.most_slots(model),
+            ),
+            Axis("tokens", _TOKENS),
+            *(axis for axis in _AXES if axis.name in ("index_dtype", "padding")),
+            Axis("storage", {"": "", "cut-from-qkv": "cut"}, tags=("strides",)),
+        ]
+
+    def case_at(self, point: Point) -> Case:
+        size, storage = point["size"] + point["tail"], str(point["storage"])
+        params = {name: point[name] for name in ("block_size", "gap", "index_dtype", "padding")}
+        params |= {"value_size": size - 8} if point["narrower"] else {}
+        strided = ("keys", "values") if storage in ("padded", "ragged") else ()
+        return self.case(
+            *("", point["dtype"], (point["tokens"], point["heads"], size)),
+            layouts=dict.fromkeys(strided, storage),
+            cut=storage == "cut",
+            **params,
+        )
 
     def cases_for(self, model: Model) -> Iterator[Case]:
         for run, tokens, dtype, suites in kinds.model_runs():
@@ -89,23 +176,28 @@ class ReshapePagedCache(Spec):
             keys.buffer = values.buffer = "qkv"
             keys.strides = values.strides = (6 * heads * key_size, key_size, 1)
             keys.offset, values.offset = 4 * heads * key_size, 5 * heads * key_size
+        key_cache, value_cache = (
+            contents(case, rng, (blocks, block_size, heads, size), Role.UPDATED)
+            for size in (key_size, value_size)
+        )
+        key_cache.gap = value_cache.gap = params.get("gap", 0)
+        slots = key_cache.past_gap(slots // block_size) * block_size + slots % block_size
         return {
             "slot_ids": read(params.get("index_dtype", INT32), slots),
             "keys": keys,
             "values": values,
-            "key_cache": contents(case, rng, (blocks, block_size, heads, key_size), Role.UPDATED),
-            "value_cache": contents(
-                case, rng, (blocks, block_size, heads, value_size), Role.UPDATED
-            ),
+            "key_cache": key_cache,
+            "value_cache": value_cache,
         }
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         slots, expected = arguments["slot_ids"].values, {}
         for source, name in (("keys", "key_cache"), ("values", "value_cache")):
             cache = arguments[name].bits.copy()
-            blocks, block_size = cache.shape[:2]
+            blocks, block_size = arguments[name].shape[:2]
             kept = (slots >= 0) & (slots < blocks * block_size)
-            cache[np.divmod(slots[kept], block_size)] = arguments[source].bits[kept]
+            block, offset = np.divmod(slots[kept], block_size)
+            cache[arguments[name].in_bits(block), offset] = arguments[source].bits[kept]
             expected[name] = Exact(case.dtype, cache, ("block", "slot", "head", "column"))
         return expected
 

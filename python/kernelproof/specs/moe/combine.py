@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, Array
-from kernelproof.specs import faults, kinds
+from kernelproof.specs import common_axes, faults, kinds
+from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import (
     TINY32,
@@ -46,6 +47,38 @@ class MoeCombineResult(Spec):
             self, (3, 72), ["out"], ["gemm2", "reduce_weight"], topk=2, out=True
         )
 
+    def axes(self) -> list[Axis]:
+        counts = {"": range(2, 5), "top-1": range(1, 2), "many-choices": range(5, 11)}
+        width, tail, rows = common_axes.of_rows("gemm2")
+        return [
+            common_axes.dtypes("gemm2"),
+            width,
+            tail,
+            replace(rows, fault=faults.stopping_short("reduce_weight", 0, rows.values)),
+            common_axes.sizes(
+                *("topk", counts, "reduce_weight", 1),
+                allowed=lambda topk, rows, width: topk[-1] * rows[-1] * width[-1] < 1_700_000,
+            ),
+            Axis("out", {"": False, "into-out": True}, fault=faults.ignoring("out")),
+            Axis(
+                *("narrow_weights", {"": False, "16-bit-weights": True}),
+                allowed=lambda narrow_weights, dtype: not narrow_weights or dtype != FP32,
+                fault=faults.misreading("reduce_weight"),
+            ),
+            common_axes.layout("gemm2", lambda rows, topk: rows.start * topk.start > 1),
+            common_axes.layout("reduce_weight", lambda rows: rows.start > 1),
+            common_axes.layout(
+                "out", lambda rows: rows.start > 1, lambda out_layout, out: out or not out_layout
+            ),
+            Axis("data", {"": None, "range": "range"}, blunt=("range",)),
+        ]
+
+    def case_at(self, point: Point) -> Case:
+        params = {name: point[name] for name in ("topk", "out", "data")}
+        params |= {"weight_dtype": point["dtype"]} if point["narrow_weights"] else {}
+        shape, layouts = common_axes.shape_at(point), common_axes.layouts_at(point)
+        return self.case("", point["dtype"], shape, layouts=layouts, **params)
+
     def cases_for(self, model: Model) -> Iterator[Case]:
         if routing := model.routing:
             yield from kinds.model_row_cases(self, model.name, [model.hidden], topk=routing.topk)
@@ -83,7 +116,7 @@ class MoeCombineResult(Spec):
         error = accumulated(topk + 1) * np.abs(terms).sum(1) + topk * TINY32
         bias_scale = where_rounding_dominates(value, error, case.dtype)
         bound = after_rounding(value, error, case.dtype)
-        if case.params.get("data") == "ties":
+        if case.params.get("data") == "ties" and case.is_strict:
             return dict.fromkeys(results, rounded_exactly(value, case.dtype))
         due = Bounded(case.dtype, value, bound, bias_scale, ("token", "column"), False)
         return dict.fromkeys(results, due)
@@ -94,7 +127,6 @@ class MoeCombineResult(Spec):
             "16-bit weights": _Combine(round_weight=nearest),
             "16-bit products": _Combine(round_term=nearest),
             "truncates the result": _Combine(round_result=truncated),
-            "rounds ties away": _Combine(round_result=faults.ties_away),
             "saturates": _Combine(round_result=faults.saturated),
             "skips negative weights": _Combine(weights=lambda w: np.maximum(w, 0)),
             "stops after 8 experts": _Combine(experts=lambda topk: range(min(topk, 8))),
@@ -109,7 +141,12 @@ class MoeCombineResult(Spec):
             "overwrites its input": faults.clobbering(_Combine(), 0),
         }
         backwards = _Combine(experts=lambda topk: range(topk)[::-1])
-        return Mutants(bugs, {"first to last": _Combine(), "last to first": backwards})
+        orders = itertools.cycle((_Combine(), backwards))
+        lapses: dict[str, Kernel] = {
+            "rounds ties away": _Combine(round_result=faults.ties_away),
+            "adds in another order each time": lambda *args: next(orders)(*args),
+        }
+        return Mutants(bugs, {"first to last": _Combine(), "last to first": backwards}, lapses)
 
 
 @dataclass(frozen=True)

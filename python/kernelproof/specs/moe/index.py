@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from kernelproof.dtypes import INT32, INT64, Array
-from kernelproof.specs import faults, kinds
+from kernelproof.specs import common_axes, faults, kinds
+from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Exact, Expected
 from kernelproof.specs.models import Model
@@ -53,6 +55,52 @@ class MoeComputeIndex(Spec):
                 f"id-{label}", INT64, (70,), *hostile, refusal=IndexError, experts=8, bad=bad
             )
 
+    def axes(self) -> list[Axis]:
+        entries = {
+            "": range(40, 257),
+            "thousands-of-entries": range(1025, 4097),
+            "many-entries": range(16_385, 20_000),
+        }
+        experts = {
+            "": range(4, 33),
+            "many-experts": range(33, 257),
+            "most-experts": range(300, 1025),
+        }
+        as_if_32_bits = faults.editing("expert_id", _low_and_high_halves)
+        return [
+            Axis("dtype", {"int32": INT32, "int64": INT64}, fault={"int64": as_if_32_bits}),
+            common_axes.sizes("entries", entries, "expert_id", 0, matters=lambda topk: not topk),
+            Axis(
+                *("experts", experts),
+                fault={
+                    word: faults.editing("expert_id", partial(np.minimum, band.start - 2))
+                    for word, band in experts.items()
+                    if word
+                },
+            ),
+            Axis(
+                *("padding", {"": 0, "padding": 0.2}),
+                fault=faults.editing("expert_id", partial(np.maximum, 0)),
+            ),
+            Axis("busy", {"": False, "one-busy-expert": True}),
+            Axis(
+                *("topk", {"": 0, "two-axes": range(2, 9)}),
+                fault=faults.editing("expert_id", np.transpose),
+                hardening=("two-axes",),
+            ),
+            Axis(
+                "stable", {"": False, "stable": True}, tags=("stable-order",), hardening=("stable",)
+            ),
+        ]
+
+    def case_at(self, point: Point) -> Case:
+        entries, topk = point["entries"], point["topk"]
+        params = {"experts": point["experts"], "padding": point["padding"]}
+        params |= {"busy": point["experts"] // 2} if point["busy"] else {}
+        return self.case(
+            "", point["dtype"], (entries // topk, topk) if topk else (entries,), **params
+        )
+
     def cases_for(self, model: Model) -> Iterator[Case]:
         if routing := model.routing:
             for tokens in (1, 19, 512):
@@ -64,7 +112,7 @@ class MoeComputeIndex(Spec):
         ids = (rng.random(case.shape) ** 2 * params["experts"]).astype(int)  # some are far busier
         ids.flat[:1] = params["experts"] - 1
         if "busy" in params:
-            ids[100:] = params["busy"]
+            ids.flat[min(100, ids.size // 2) :] = params["busy"]
         is_padding = rng.random(case.shape) < params.get("padding", 0)
         ids[is_padding] = rng.choice([-1, -1, -5], is_padding.sum())
         if "bad" in params:
@@ -79,7 +127,8 @@ class MoeComputeIndex(Spec):
         # A stable order is a promise of ours. Elsewhere, any sort by expert is right.
         given = results["dst_src"].values.ravel()[: len(order)]
         is_permutation = np.array_equal(np.sort(given), counted)
-        if HARDENING not in case.tags and is_permutation and (np.diff(ids[given]) >= 0).all():
+        is_stable = case.is_strict and "stable-order" in case.tags
+        if not is_stable and is_permutation and (np.diff(ids[given]) >= 0).all():
             order = given
         src_dst, dst_src = np.full((2, len(ids)), -1)
         src_dst[order], dst_src[: len(order)] = np.arange(len(order)), order
@@ -89,20 +138,29 @@ class MoeComputeIndex(Spec):
     def mutants(self) -> Mutants:
         unstable = _Sort(order=lambda ids: len(ids) - 1 - _stable(ids[::-1]))
         bugs: dict[str, Kernel] = {
-            "is not stable": unstable,
             "sorts by 8 bits of an id": _Sort(order=lambda ids: _stable(ids & 0xFF)),
             "counts padding as expert 0": _Sort(clean=lambda ids: np.maximum(ids, 0)),
-            "keeps 32 bits of an id": _Sort(clean=lambda ids: ids.astype(np.int32)),
             "16-bit counters": _Sort(sizes=lambda counts: counts & 0xFFFF),
             "returns offsets for sizes": _Sort(sizes=np.cumsum),
             "leaves the tail at 0": _Sort(unused=0),
             "swaps the two maps": _Sort(swaps=True),
             "reuses the arrays that it returned": faults.reusing_results(_Sort()),
-            "is not stable past 4096 entries": faults.for_counts(_Sort(), unstable, 0, 4097, 8191),
             "keeps the last call's ids": faults.caching(_Sort(), 0),
         }
         by_key = _Sort(order=lambda ids: np.lexsort((np.arange(len(ids)), ids)), refuses=False)
-        return Mutants(bugs, {"stable sort": _Sort(), "sort by two keys, skips a bad id": by_key})
+        orders = itertools.cycle((_Sort(), unstable))
+        lapses: dict[str, Kernel] = {
+            "is not stable": unstable,
+            "is not stable past 4096 entries": faults.for_counts(_Sort(), unstable, 0, 4097, 8191),
+            "sorts in another order each time": lambda *args: next(orders)(*args),
+            "keeps 32 bits of an id": _Sort(clean=lambda ids: ids.astype(np.int32)),
+        }
+        variants = {"stable sort": _Sort(), "sort by two keys, skips a bad id": by_key}
+        return Mutants(bugs, variants, lapses)
+
+
+def _low_and_high_halves(ids: Array) -> Array:
+    return ids.ravel().view(np.int32)[: ids.size]
 
 
 def _stable(ids: Array) -> Array:

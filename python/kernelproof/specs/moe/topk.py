@@ -1,17 +1,18 @@
 """moe_fused_topk. A case's shape is [tokens..., experts]."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, Array
-from kernelproof.specs import kinds
+from kernelproof.specs import kinds, promises
+from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Bounded, Exact, Expected
 from kernelproof.specs.models import Model
-from kernelproof.specs.moe import topk_mutants
+from kernelproof.specs.moe import topk_axes, topk_mutants
 from kernelproof.specs.moe.routing import Routing
 from kernelproof.specs.operand import OMITTED, read
 from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
@@ -33,7 +34,7 @@ _AXES = ("token", "choice")
 def _logits_and_bias(case: Case, rng: np.random.Generator) -> tuple[Array, Array]:
     data, experts = case.params.get("data"), case.shape[-1]
     logits, bias = kinds.scaled_rows(rng, case.shape, 1.5), rng.uniform(-0.3, 0.3, experts)
-    rows = kinds.as_rows(logits)
+    rows, is_softmax = kinds.as_rows(logits), _is_softmax(case)
     if data in ("ties", "non-finite"):
         rows[...] = rng.integers(-1, 2, rows.shape) * rng.choice([-1.0, 1.0], rows.shape)  # -0 too
         bias = rng.integers(0, 2, experts) / 8
@@ -47,19 +48,36 @@ def _logits_and_bias(case: Case, rng: np.random.Generator) -> tuple[Array, Array
         rows[...] = rng.uniform(20, 40, rows.shape)
     elif data == "wide":
         rows[...] = rng.uniform(-30, 30, rows.shape)
-        if "scoring" not in case.params:  # softmax must subtract the maximum, of either sign
+        if is_softmax:  # it must subtract the maximum, of either sign
             rows += rng.choice([-300, 300], (len(rows), 1))
     elif data == "close":  # yet far enough apart for fp32 to tell
         steps = rng.permuted(np.broadcast_to(np.arange(experts), rows.shape), axis=-1)
         rows[...] = rng.uniform(-1, 1, (len(rows), 1)) + steps * 8e-6
         bias[...] = rng.permutation(experts) * 2e-6
     elif data == "negative":  # below any finite stand-in for -inf that fp16 holds
-        rows[...] = rows * 64 - 60_000 if "scoring" not in case.params else rows
+        rows[...] = rows * 64 - 60_000 if is_softmax else rows
         bias -= 12
-    elif data is None and len(rows) > 2:
+    elif data == "underflow":  # in fp32, each score that is chosen
+        rows[...] = rng.uniform(-210, -190, rows.shape)
+        if is_softmax:  # the bias outweighs the one score that is left
+            rows[:, 0], bias[0] = 0, -2
+    elif data is None and rows.size:
+        _plant_rivals(rows, bias)
+    return logits, bias
+
+
+def _plant_rivals(rows: Array, bias: Array) -> None:
+    """In the last row the last expert comes first, unless the bias is heeded."""
+    if len(rows) > 2:
         rows[1, -1] = rows[2, 0] = 9  # the experts at either end are chosen
         rows[0] -= 12  # all negative, so a padding of zeros would win
-    return logits, bias
+    rows[-1] = np.minimum(rows[-1], 2)
+    rows[-1, len(bias) // 2], rows[-1, -1] = 2.7, 2.96
+    bias[len(bias) // 2], bias[-1] = 0.3, 0.1
+
+
+def _is_softmax(case: Case) -> bool:
+    return bool(case.params.get("scoring", "softmax") == "softmax")
 
 
 class MoeFusedTopk(Spec):
@@ -100,12 +118,23 @@ class MoeFusedTopk(Spec):
         yield self.case("1024-of-1024", FP32, (3, 1024), "edges", topk=1024)
         yield self.case("saturated", FP32, (9, 64), "ties", HARDENING, data="saturated", **sigmoid)
         yield self.case("16-bit-bias", BF16, (9, 64), "forms", bias=BF16, **sigmoid)
-        yield self.case("softmax-bias", FP32, (9, 64), "forms", HARDENING, bias=FP32)
+        for data, tags in (("close", ["range"]), ("non-finite", ["nan", HARDENING])):
+            yield self.case(f"softmax-bias-{data}", FP32, (21, 72), *tags, data=data, bias=FP32)
         yield self.case("batched", BF16, (2, 5, 64), "forms", HARDENING)
         yield self.case("no-tokens", BF16, (0, 256), "empty")
         yield self.case("many-tokens", FP16, (kinds.GRID_LIMIT + 1, 4), "grid", topk=1)
         yield self.case("large", BF16, (4096, 256), "large", suites=FULL)
         yield from kinds.layout_cases(self, (5, 72), [], ["gating_output"])
+
+    def axes(self) -> Sequence[Axis]:
+        return topk_axes.AXES
+
+    def case_at(self, point: Point) -> Case:
+        return topk_axes.case_at(self, point)
+
+    def promise_of(self, case: Case) -> promises.Promise | None:
+        underflows = case.params.get("data") == "underflow"
+        return promises.UNDERFLOW if underflows else super().promise_of(case)
 
     def cases_for(self, model: Model) -> Iterator[Case]:
         if routing := model.routing:
@@ -132,23 +161,27 @@ class MoeFusedTopk(Spec):
         }
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
-        is_softmax = case.params.get("scoring", "softmax") == "softmax"
-        logits = kinds.as_rows(arguments["gating_output"].values)
-        bias = getattr(arguments["correction_bias"], "values", None)
-        if is_softmax and bias is not None:  # Routing's scores are not yet divided by their sum
-            bias = bias * np.exp(logits - logits.max(-1, keepdims=True)).sum(-1, keepdims=True)
-        routing = Routing(logits, arguments["topk"], is_softmax, bias)
+        bias = arguments["correction_bias"]
+        routing = Routing(
+            kinds.as_rows(arguments["gating_output"].values),
+            arguments["topk"],
+            _is_softmax(case),
+            None if bias is OMITTED else bias.values,
+        )
         ids, shape = routing.best_ids(), (*case.shape[:-1], routing.topk)
+        given = {
+            name: kinds.as_rows(results[name].values)
+            for name, dtype in (("ids", INT32), ("weights", FP32))
+            if (results[name].dtype, results[name].shape) == (dtype, shape)
+        }
 
         # Near a tie there is more than one right order, and the weights follow the one given.
-        given = results["ids"]
-        if case.params.get("data") not in _EXACT_DATA and (given.dtype, given.shape) == (
-            INT32,
-            shape,
-        ):
-            given_ids = kinds.as_rows(given.values)
-            ids = np.where(routing.admits(given_ids)[:, None], given_ids, ids)
-        weights = routing.weights(ids, case.params.get("renormalize", True))
+        if "ids" in given and not (case.is_strict and case.params.get("data") in _EXACT_DATA):
+            ids = np.where(routing.admits(given["ids"])[:, None], given["ids"], ids)
+        renormalize = arguments["renormalize"] is not False
+        weights = routing.weights(
+            ids, renormalize, None if case.is_strict else given.get("weights")
+        )
         value, bound = weights.value.reshape(shape), weights.bound.reshape(shape)
         return {
             "ids": Exact(INT32, INT32.encode(ids).reshape(shape), _AXES),

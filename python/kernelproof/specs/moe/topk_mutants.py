@@ -8,7 +8,7 @@ import numpy as np
 from kernelproof.dtypes import Array
 from kernelproof.specs import faults
 from kernelproof.specs.faults import Rounding, fp32, nearest, unrounded
-from kernelproof.specs.moe.routing import best_first
+from kernelproof.specs.moe.routing import GUARD, best_first, softmax_for_ranking
 from kernelproof.specs.spec import Kernel, Mutants
 
 
@@ -26,6 +26,7 @@ class Topk:
     ranks_by_score: bool = False
     bias_counts: tuple[str, ...] = ("sigmoid", "softmax")
     weighs_the_bias: bool = False
+    minds_underflow: bool = True
     id_type: type = np.int32
 
     def __call__(
@@ -45,12 +46,18 @@ class Topk:
         scores = self.round_scores(scores, gating_output.dtype)
         ranks = scores if self.ranks_by_score else x
         if correction_bias is not None and scoring_func in self.bias_counts:
-            ranks = scores + fp32(correction_bias)
+            is_spoilt = np.isnan(scores) & (scoring_func == "softmax")
+            ranks = np.where(is_spoilt, softmax_for_ranking(x), scores) + fp32(correction_bias)
             scores = ranks if self.weighs_the_bias else scores
         ids = self.arrange(self.order(ranks)[..., :topk])
         weights = np.take_along_axis(scores, ids, -1)
         if self.renormalizes(renormalize):
-            weights /= self.total(weights)
+            totals = self.total(weights)
+            weights /= totals
+            if self.minds_underflow:  # there a score is the logit's exponential, times a constant
+                logits = np.take_along_axis(x, ids, -1)
+                powers = np.exp(logits - logits.max(-1, keepdims=True))
+                weights = np.where(totals < 1e-30, powers / faults.pairwise_sum(powers), weights)
         return weights, ids.astype(self.id_type)
 
 
@@ -82,15 +89,10 @@ def of_moe_fused_topk() -> Mutants:
         "never renormalises": Topk(renormalizes=lambda _: False),
         "16-bit scores": Topk(round_scores=nearest),
         "sums only 32 lanes of 64": Topk(total=lambda x: faults.pairwise_sum(x[..., :32])),
-        "ties go to the higher id": Topk(order=_higher_id_first),
-        "NaN ranks first": Topk(order=lambda r: best_first(np.where(np.isnan(r), np.inf, r))),
+        "divides 0 by 0": Topk(minds_underflow=False),
         "loses the tail's last expert": Topk(order=_with_last_expert_lost),
-        "ranks by saturated scores": Topk(ranks_by_score=True),
         "packs the id into the score": Topk(order=_by_24_bits),
         "masks a chosen expert with -1e4": Topk(order=_with_finite_mask),
-        "ranks -0 below +0": Topk(
-            order=lambda r: best_first(r - np.float32(1e-30) * np.signbit(r))
-        ),
         "adds 1e-6 to a sum": Topk(total=lambda x: faults.pairwise_sum(x) + np.float32(1e-6)),
         "reuses the arrays that it returned": faults.reusing_results(Topk()),
         "sorts the chosen by id": Topk(arrange=lambda ids: np.sort(ids, -1)),
@@ -101,4 +103,15 @@ def of_moe_fused_topk() -> Mutants:
         "ignores strides": faults.assuming_contiguous(Topk(), 0),
     }
     fast = Topk(exp=faults.fast_exp, total=faults.serial_sum)
-    return Mutants(bugs, {"pairwise sums": Topk(), "fast exponential, serial sums": fast})
+    lapses = {
+        "ties go to the higher id": Topk(order=_higher_id_first),
+        "NaN ranks first": Topk(order=lambda r: best_first(np.where(np.isnan(r), np.inf, r))),
+        "ranks by saturated scores": Topk(ranks_by_score=True),
+        "ranks -0 below +0": Topk(
+            order=lambda r: best_first(r - np.float32(1e-30) * np.signbit(r))
+        ),
+        "adds 1e-20 to a sum": Topk(
+            total=lambda x: faults.pairwise_sum(x) + np.float32(GUARD), minds_underflow=False
+        ),
+    }
+    return Mutants(bugs, {"pairwise sums": Topk(), "fast exponential, serial sums": fast}, lapses)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from kernelproof.dtypes import FLOATS, FP16, FP32, Array
-from kernelproof.specs import kinds
+from kernelproof.specs import common_axes, faults, kinds
+from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import HARDENING, Case
 from kernelproof.specs.expected import Expected, rounded_exactly
 from kernelproof.specs.models import Model
@@ -67,8 +68,31 @@ def _shared_cases(spec: Spec) -> Iterator[Case]:
         yield spec.case("weight-shifted", dtype, (6, 128), "alignment", HARDENING, layouts=shifted)
 
 
-class RmsNorm(Spec):
+def _axes(output: str, other: str, eps: str) -> list[Axis]:
+    epsilons = {"": 1e-5, "default-eps": OMITTED, "large-eps": 0.25, "tiny-eps": 1e-12}
+    fixed_eps = faults.editing(eps, lambda _: 1e-5)
+    return [
+        common_axes.dtypes("weight"),
+        *common_axes.of_rows(output, output, other),
+        common_axes.batched(output),
+        Axis("eps", epsilons, None, lambda rows: rows.start > 1, fixed_eps, tags=("eps",)),
+        Axis("data", {"": None, "range": "range"}, blunt=("range",)),
+    ]
+
+
+class _AnyNorm(Spec):
+    def case_at(self, point: Point) -> Case:
+        shape, layouts = common_axes.shape_at(point), common_axes.layouts_at(point)
+        return self.case(
+            "", point["dtype"], shape, layouts=layouts, eps=point["eps"], data=point["data"]
+        )
+
+
+class RmsNorm(_AnyNorm):
     op = "rms_norm"
+
+    def axes(self) -> list[Axis]:
+        return _axes("output", "input", "eps")
 
     def cases(self) -> Iterator[Case]:
         yield from _shared_cases(self)
@@ -101,8 +125,11 @@ class RmsNorm(Spec):
         return mutants.of_rms_norm()
 
 
-class FusedAddRmsNorm(Spec):
+class FusedAddRmsNorm(_AnyNorm):
     op = "fused_add_rms_norm"
+
+    def axes(self) -> list[Axis]:
+        return _axes("input", "residual", "epsilon")
 
     def cases(self) -> Iterator[Case]:
         yield from _shared_cases(self)

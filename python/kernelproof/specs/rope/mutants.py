@@ -77,15 +77,12 @@ def of_rotary_embedding() -> Mutants:
         "is always NeoX": Rope(style=lambda _: True),
         "counts positions from 0": Rope(position=lambda at: np.arange(len(at)) % 50),
         "keeps 16 bits of a position": Rope(position=lambda at: np.where(at > 0, at & 0xFFFF, at)),
-        "keeps 32 bits of a position": Rope(position=lambda at: at.astype(np.int32)),
-        "wraps a negative position": Rope(position=lambda at: np.where(at < 0, at + 50, at)),
         "turns with the element it just wrote": Rope(reuses_first_result=True),
         "takes rot for the head size": Rope(ignores_head_size=True),
         "clears what is past rot": Rope(clears_the_rest=True),
         "stops after 64 heads": Rope(most_heads=64),
         "turns one head of the key": Rope(most_key_heads=1),
         "truncates the result": Rope(round_result=truncated),
-        "rounds ties away": Rope(round_result=faults.ties_away),
         "flushes subnormal results": Rope(round_result=faults.flushed),
         "takes a position as fp16": Rope(position=lambda at: np.where(at > 2048, at & ~1, at)),
         "wrong for 33 to 64 tokens": faults.for_counts(Rope(), Rope(most_heads=1), 0, 33, 64),
@@ -93,4 +90,10 @@ def of_rotary_embedding() -> Mutants:
         "ignores strides": faults.assuming_contiguous(Rope(), 1),
         "keeps the last call's table": faults.caching(Rope(), 3),
     }
-    return Mutants(bugs, {"one rounding": Rope(), "rounded products": Rope(round_product=nearest)})
+    lapses = {
+        "keeps 32 bits of a position": Rope(position=lambda at: at.astype(np.int32)),
+        "wraps a negative position": Rope(position=lambda at: np.where(at < 0, at + 50, at)),
+        "rounds ties away": Rope(round_result=faults.ties_away),
+    }
+    variants = {"one rounding": Rope(), "rounded products": Rope(round_product=nearest)}
+    return Mutants(bugs, variants, lapses)

@@ -1,18 +1,20 @@
 """The cases and inputs of rotary embedding. A case's shape is [tokens..., heads, head size]."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, INT32, INT64, Array
 from kernelproof.specs import kinds
+from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Expected, rounded_exactly
 from kernelproof.specs.models import Model
 from kernelproof.specs.operand import OMITTED, Operand, read, row_major, updated
-from kernelproof.specs.rope import mutants, reference
+from kernelproof.specs.rope import axes, mutants, reference
 from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
 
 _STYLES = {"neox": True, "interleaved": False}
@@ -52,6 +54,16 @@ def _positions(case: Case, rng: np.random.Generator, known: int) -> Array:
     return np.sort(positions) if order == "ascending" else positions
 
 
+def _cut_from_qkv(case: Case, query: Operand, key: Operand | None) -> None:
+    tokens = case.shape[:-2]
+    width, key_width = (math.prod((each or query).shape[len(tokens) :]) for each in (query, key))
+    outer = row_major((*tokens, width + 2 * key_width))[:-1]
+    for operand, offset in ((query, 0), (key, width)):
+        if operand:
+            operand.strides = (*outer, *row_major(operand.shape[len(tokens) :]))
+            operand.buffer, operand.offset = "qkv", offset
+
+
 class RotaryEmbedding(Spec):
     op = "rotary_embedding"
 
@@ -88,6 +100,15 @@ class RotaryEmbedding(Spec):
         for layout, dtype in itertools.product(("padded", "ragged", "shifted"), FLOATS):
             layouts, tags = {"cos_sin_cache": layout}, ["strides", HARDENING]
             yield self.case(f"cache-{layout}", dtype, (5, 2, 64), *tags, layouts=layouts)
+
+    def axes(self) -> Sequence[Axis]:
+        return axes.AXES
+
+    def axes_for(self, model: Model) -> Sequence[Axis]:
+        return axes.of_model(model)
+
+    def case_at(self, point: Point) -> Case:
+        return axes.case_at(self, point)
 
     def cases_for(self, model: Model) -> Iterator[Case]:
         params: dict[str, Any] = {"key_heads": model.kv_heads}
@@ -129,16 +150,16 @@ class RotaryEmbedding(Spec):
         key_heads = params.get("key_heads", (heads + 1) // 2)
         query = self._heads(case, rng, heads)
         key = None if key_heads is None else self._heads(case, rng, key_heads)
-        if key and params.get("fused"):
-            query.buffer = key.buffer = "qkv"
-            query.strides = key.strides = (query.shape[-1] + 2 * key.shape[-1], 1)
-            key.offset = query.shape[-1]
+        if params.get("fused"):
+            _cut_from_qkv(case, query, key)
+        cache = read(params.get("cache_dtype", case.dtype), table)
+        cache.gap = params.get("gap", 0)
         needs_size = params.get("flat") and rotated < head_size
         return {
-            "positions": read(params.get("index_dtype", INT64), positions),
+            "positions": read(params.get("index_dtype", INT64), cache.past_gap(positions)),
             "query": query,
             "key": key,
-            "cos_sin_cache": read(params.get("cache_dtype", case.dtype), table),
+            "cos_sin_cache": cache,
             "is_neox": params.get("is_neox", OMITTED),
             "head_size": head_size if params.get("names_head_size", needs_size) else OMITTED,
         }
@@ -161,15 +182,16 @@ class RotaryEmbedding(Spec):
         return operand
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
-        positions, table = arguments["positions"].values, arguments["cos_sin_cache"].values
-        is_neox = case.params.get("is_neox", True)
+        cache = arguments["cos_sin_cache"]
+        positions, table = cache.in_bits(arguments["positions"].values), cache.values
+        is_neox = arguments["is_neox"] is not False
         expected = {
             name: reference.rotate(
                 arguments[name].values, positions, table, is_neox, case.shape[-1], case.dtype
             )
             for name in results
         }
-        if case.params.get("data") == "ties":
+        if case.params.get("data") == "ties" and case.is_strict:
             return {name: rounded_exactly(due.value, case.dtype) for name, due in expected.items()}
         return expected
 

@@ -8,7 +8,7 @@ from typing import Any
 from kernelproof.dtypes import BF16, FLOATS
 from kernelproof.specs.attention.cases.turns import any_dtype
 from kernelproof.specs.attention.masks import MASKS
-from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
+from kernelproof.specs.case import FULL, HARDENING, QUICK, SETTINGS, Case
 from kernelproof.specs.spec import Spec
 
 
@@ -54,7 +54,15 @@ def windows(spec: Spec) -> Iterator[Case]:
         )
         yield case(label, next(dtypes), shape, "masks", lse=queries < 4)
         if keys > 100:  # an engine may have reused what lies before the window
-            yield case(f"{label}-evicted", BF16, shape, "nan", HARDENING, evicted=True, suites=FULL)
+            tags = ["nan", *[HARDENING] * (spec.op == "attention")]
+            yield case(
+                f"{label}-evicted",
+                BF16,
+                shape,
+                *tags,
+                evicted=True,
+                suites=QUICK if queries < 3 else FULL,
+            )
 
 
 def nothing_visible(spec: Spec) -> Iterator[Case]:

@@ -5,30 +5,50 @@ from functools import partial
 
 from kernelproof.dtypes import BF16, FLOATS
 from kernelproof.specs.case import FULL, QUICK, Case
+from kernelproof.specs.common_axes import LARGE_POOL, most_slots
 from kernelproof.specs.models import MODELS, Model
 from kernelproof.specs.spec import Spec
 
+_LONGEST_WINDOW = 32_768
+
 
 def of_model(spec: Spec, model: Model) -> Iterator[Case]:
+    """Each kind of layer that it has: with its window, and without."""
+    if model.window:
+        yield from _of_layer(spec, model, f"{model.name}-window", model.window)
+    if model.has_full_layers or not model.window:
+        yield from _of_layer(spec, model, model.name, 0)
+
+
+def _of_layer(spec: Spec, model: Model, name: str, window: int) -> Iterator[Case]:
     """A model with latent attention decodes on its latent, and prefills on whole heads."""
     sink = "heads" if model.has_sinks else ""
-    case = partial(spec.case, mask="causal", window=model.window, sink=sink)
+    case = partial(spec.case, mask="causal", window=window, sink=sink, scale=model.scale)
     decode = prefill = partial(case, group=model.heads // model.kv_heads)
     if model.latent:
         decode = partial(case, group=model.heads, value_size=model.latent, storage="v-in-k")
         prefill = partial(case, value_size=model.head_size - model.rotated)
+
+    reach = window if window <= _LONGEST_WINDOW else 0  # every phase goes past the window
     for run, batch, queries, keys, suites in (
         ("decode", 1, 1, 33, QUICK),
-        ("speculative", 2, 4, 600, FULL),
-        ("batch", 5, 1, 1500, FULL),
-        ("long-decode", 1, 1, max(16_384, model.window + 100), FULL),
+        ("speculative", 2, 4, 600 + reach, FULL),
+        ("batch", 5, 1, 1500 + reach, FULL),
+        ("long-decode", 1, 1, max(16_384, window + 100), FULL),
     ):
         shape, lengths = (batch, queries, model.heads, model.cached_size), (keys, 513, 64, 1025, 7)
         sized = partial(decode, keys=keys, kv_lens=lengths if batch > 1 else (), suites=suites)
-        yield sized(f"{model.name}-{run}", model.dtype, shape, "model", "decode")
-    for run, queries, keys, suites in (("prompt", 18, 18, QUICK), ("chunk", 130, 700, FULL)):
+        yield sized(f"{name}-{run}", model.dtype, shape, "model", "decode")
+    if spec.op == "paged_attention" and (slots := min(most_slots(model), 16)):
+        pooled = partial(decode, keys=70, block_size=1 << slots.bit_length() - 1, gap=LARGE_POOL)
+        shape = (2, 1, model.heads, model.cached_size)
+        yield pooled(f"{name}-large-pool", model.dtype, shape, "model", "decode")
+    for run, queries, keys, suites in (
+        ("prompt", 18, 18, QUICK),
+        ("chunk", 130, 700 + reach, FULL),
+    ):
         shape, sized = (1, queries, model.heads, model.head_size), partial(prefill, keys=keys)
-        yield sized(f"{model.name}-{run}", model.dtype, shape, "model", "prefill", suites=suites)
+        yield sized(f"{name}-{run}", model.dtype, shape, "model", "prefill", suites=suites)
 
 
 def _deepseek(spec: Spec) -> Iterator[Case]:

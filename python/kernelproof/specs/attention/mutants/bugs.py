@@ -146,7 +146,6 @@ SOFTMAX_BUGS = {
     "hides with the lowest float": Flash(hide=lambda scores: np.finfo(np.float32).min),
     "divides 0 by 0": Flash(divisor=lambda total: total),
     "adds 1e-3 to the total": Flash(divisor=lambda total: total + np.float32(1e-3)),
-    "turns NaN into 0": Flash(round_result=lambda out, dtype: nearest(np.nan_to_num(out), dtype)),
 }
 
 PRECISION_BUGS = {

@@ -49,8 +49,12 @@ _LENGTH_BUGS = {
     "kv_lens of the first sequence for all": Flash(length=lambda kv_lens, b: int(kv_lens[0])),
     "reads one key past kv_lens": Flash(length=lambda kv_lens, b: int(kv_lens[b]) + 1),
     "takes a length of 0 for 1": Flash(length=lambda kv_lens, b: max(int(kv_lens[b]), 1)),
-    "weighs stale values by 0": Flash(read_past_end=4),
 }
+_STALE_BUGS = {
+    "weighs values past the end by 0": Flash(read_past_end=4),
+    "weighs values before the window by 0": Flash(skips_unseen=False),
+}
+_LOSING_NAN = Flash(round_result=lambda out, dtype: nearest(np.nan_to_num(out), dtype))
 
 _PAGE_BUGS = {
     "table of the first sequence for all": Flash(
@@ -113,11 +117,15 @@ def of_attention() -> Mutants:
         "overwrites q": faults.clobbering(right, 1),
         "keeps the last call's k": faults.caching(right, 2),
     }
-    return Mutants(bugs, {name: flash.contiguous for name, flash in VARIANTS.items()})
+    variants, lapses = (
+        {name: flash.contiguous for name, flash in flashes.items()}
+        for flashes in (VARIANTS, {**_STALE_BUGS, "turns NaN into 0": _LOSING_NAN})
+    )
+    return Mutants(bugs, variants, lapses)
 
 
 def of_paged_attention() -> Mutants:
-    flashes = {name: BUGS[name] for name in _IN_BOTH} | _LENGTH_BUGS | _PAGE_BUGS
+    flashes = {name: BUGS[name] for name in _IN_BOTH} | _LENGTH_BUGS | _STALE_BUGS | _PAGE_BUGS
     bugs: dict[str, Kernel] = {
         **{name: flash.paged for name, flash in flashes.items()},
         "no mask by default": _unmasked_by_default,

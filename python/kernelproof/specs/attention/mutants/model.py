@@ -82,16 +82,17 @@ class Flash:
     # Where the keys lie.
     length: Callable[[Array, int], int] = lambda kv_lens, sequence: int(kv_lens[sequence])
     read_past_end: int = 1  # V is read up to a multiple of this, and weighted by 0
+    skips_unseen: bool = True  # else a value that no query sees is weighted by 0
     block_of: Callable[[Array, int, Array, int], Array] = _through_table
     slot_of: Callable[[Array, int], Array] = lambda keys, block_size: keys % block_size
 
-    def _scores(self, c: Call, q: Array, k: Array, scale: float) -> Array:
+    def _scores(self, c: Call, q: Array, k: Array, scale: float, visible: Array) -> Array:
         q, k = self.round_operands(q, c.q.dtype), self.round_operands(k, c.q.dtype)
         if self.round_scaled_q:
             scores = self.round_scaled_q(q * np.float32(scale), c.q.dtype) @ k.swapaxes(1, 2)
         else:
             scores = q @ k.swapaxes(1, 2) * np.float32(scale)
-        visible = np.repeat(self.mask.of(c), c.q.shape[1] // c.k.shape[1], 0)
+        visible = np.repeat(visible, c.q.shape[1] // c.k.shape[1], 0)
         return np.where(visible, self.round_scores(scores, c.q.dtype), self.hide(scores))
 
     def _sequence(self, call: Call) -> None:
@@ -116,7 +117,11 @@ class Flash:
         if self.sink_in_each_split:
             start = State(sink, fp32(sink > -np.inf), np.zeros_like(sink))
             sink = np.full_like(sink, -np.inf)
-        keys = self.softmax.over(self._scores(c, q, k, scale), v[:, : len(c.k)], dtype, start)
+        visible = self.mask.of(c)
+        if self.skips_unseen:
+            v[:, : len(c.k)][:, ~visible.any(0)] = 0
+        scores = self._scores(c, q, k, scale, visible)
+        keys = self.softmax.over(scores, v[:, : len(c.k)], dtype, start)
         top = self.top_with_sink(keys.top, sink)
         weight = np.exp(keys.top - shift_for(top))
         whole = State(top, keys.total * weight + np.exp(sink - shift_for(top)), keys.sums * weight)
