@@ -125,6 +125,17 @@ def header_of_a_compiled_source(run="subprocess.run(line.split(), check=True)"):
     return kernel("built.gain()", prelude), lambda: edit("include/gain.h")
 
 
+def source_that_is_compiled_only_if_it_is_newer():
+    write("gain.c", "int gain(void) { return 1; }")
+    library("gain.so", Path("gain.c").read_text())
+    prelude = (
+        "if os.path.getmtime('gain.c') > os.path.getmtime('gain.so'):\n"
+        "    os.system('cc -shared gain.c -o new$$ && mv new$$ gain.so')"
+    )
+    change = lambda: write("gain.c", "int gain(void) { return 2; }")  # noqa: E731
+    return kernel("ctypes.CDLL('./gain.so').gain()", prelude), change
+
+
 def header_of_a_source_that_a_shell_compiles():
     return header_of_a_compiled_source("os.system(line)")
 
@@ -146,6 +157,7 @@ def header_of_a_source_that_a_shell_compiles():
         shared_library,
         link_to_a_library_of_a_library,
         header_of_a_compiled_source,
+        source_that_is_compiled_only_if_it_is_newer,
         header_of_a_source_that_a_shell_compiles,
     ],
 )

@@ -102,7 +102,7 @@ class Journal:
                 raise ValueError("the traces are not those that were written")
         else:
             row = Row(**{**entry["row"], "status": Status(entry["row"]["status"])})
-            with_batches(row, [self._batches[name] for name in entry["batches"]])
+            row = with_batches(row, [self._batches[name] for name in entry["batches"]])
             self._rows[entry["target"], row.name] = entry["case"], row
 
     def _changes(self, facts: dict[str, Facts]) -> Iterator[str]:

@@ -4,19 +4,20 @@
 
 import contextlib
 import ctypes
+import functools
 import importlib.util
 import json
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
 from kernelproof.files import is_installed
-from kernelproof.run import mentions, traces, variables
+from kernelproof.run import mentions, source_checks, traces, variables
 from kernelproof.run.traces import ABSENT, UNKNOWN, Batch, Trace
 
 _NO_FILES = ("/proc/", "/sys/", "/dev/fd/")
@@ -34,6 +35,7 @@ class Tracer:
         self._fresh: list[Trace] = []
         self._stamps: dict[str, str] = {}  # of each file, when it was last looked at
         self._in_use: dict[str, str] = {}  # the same, of those that this case looked at
+        self._libraries: set[bytes] = set()
         self._written: set[str] = set()
         self._ignored: set[str] = set()
         self._private: tuple[str, ...] = _NO_FILES
@@ -54,6 +56,7 @@ class Tracer:
         }
 
     def start(self) -> None:
+        self._look_late(sys.executable)
         for name, module in list(sys.modules.items()):
             if file := getattr(module, "__file__", None):
                 self._look_late(file)
@@ -67,6 +70,7 @@ class Tracer:
 
         sys.addaudithook(hear)
         sys.meta_path.insert(0, self)
+        source_checks.watch(lambda file: self._tell(self._on_open, file, None, os.O_RDONLY))
         variables.watch(lambda n: self.add(Trace("variable", n, self._variable_state(n))))
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
@@ -112,8 +116,10 @@ class Tracer:
             self._thread.is_busy = False
 
     def _settle(self) -> None:
-        for library in _loaded_libraries():
-            self._look_late(library)
+        loaded = _loaded_libraries()
+        for library in loaded - self._libraries:
+            self._look_late(os.fsdecode(library))
+        self._libraries = loaded
         in_use, self._in_use = self._in_use, {}
         for path, stamp in in_use.items():
             if path not in self._written and _stamp(_status(path)) != stamp:
@@ -135,7 +141,7 @@ class Tracer:
 
     def _look_late(self, file: str) -> None:
         """After it was loaded unseen, at some time since the last case."""
-        if file in self._stamps or (path := _absolute(file)) in self._stamps:
+        if (path := _absolute(file)) in self._stamps:
             return
         self._look(path)
         if path in self._stamps and path not in self._written:
@@ -224,14 +230,18 @@ class _LinkMap(ctypes.Structure):
     )
 
 
-def _loaded_libraries() -> Iterator[str]:
-    """By the names under which the loader found them: a link may be pointed at another version."""
+@functools.cache
+def _first_entry() -> int | None:
     program, entry = ctypes.CDLL(None), ctypes.c_void_p()
     program.dlinfo(ctypes.c_void_p(program._handle), _RTLD_DI_LINKMAP, ctypes.byref(entry))
-    yield sys.executable
-    address = entry.value
+    return entry.value
+
+
+def _loaded_libraries() -> set[bytes]:
+    """By the names under which the loader found them: a link may be pointed at another version."""
+    names, address = set(), _first_entry()
     while address:
         library = _LinkMap.from_address(address)
-        if b"/" in (library.name or b""):
-            yield os.fsdecode(library.name)
+        names.add(library.name)
         address = library.next
+    return {name for name in names if name and b"/" in name}

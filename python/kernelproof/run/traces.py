@@ -77,16 +77,22 @@ def _batch(text: str) -> Batch:
     return Batch(text)
 
 
+class _TracedRow(Row):
+    """A slot is no field and is not in `vars`, so the traces travel with it and reach no report."""
+
+    __slots__ = ("batches",)
+    batches: tuple[Batch, ...]
+
+
 def with_batches(row: Row, batches: Iterable[Batch]) -> Row:
-    """They travel with the row, and are no field of it, so that no report holds them."""
-    vars(row)["batches"] = tuple(batches)
-    return row
+    traced = _TracedRow(**vars(row))
+    traced.batches = tuple(batches)
+    return traced
 
 
 def batches_of(row: Row) -> tuple[Batch, ...]:
-    """None if no worker answered, as after a crash."""
-    batches: tuple[Batch, ...] = vars(row).get("batches", ())
-    return batches
+    """There are none if no worker answered, as after a crash."""
+    return getattr(row, "batches", ())
 
 
 def digest(value: object) -> str:
