@@ -18,6 +18,7 @@ from kernelproof.impls.foreign.subjects import device_for, foreign_impl
 from kernelproof.report import terminal
 from kernelproof.row import DECLINED, Row, Status, exit_status, leave_out_declined
 from kernelproof.run.select import Selection, cases_of, in_settings, select, terms_of_axes
+from kernelproof.run.simulated_rows import spread_simulator
 from kernelproof.specs import all_specs
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import Case
@@ -138,6 +139,7 @@ def assert_passes(
     __tracebackhide__ = True
     chosen = checks(op) if isinstance(op, str | Spec) else op
     rows = [check._row(_Function(check.case.op, kernel, arrays, device)) for check in chosen]
+    spread_simulator(rows)
     if exit_status(rows):
         raise AssertionError(f"{terminal.failures(rows)}\n\n{terminal.summary(rows)}".lstrip())
     return rows

@@ -168,3 +168,14 @@ def test_in_a_users_own_tests(way):
     assert check(kernel, arrays="numpy").ran_on == "simulator"
     on_the_host = import_file(Path(norm_file(name="host.py"))).rms_norm
     assert check(on_the_host, arrays="numpy").ran_on == "hardware"
+
+
+def test_in_a_users_own_tests_a_case_that_launches_nothing_follows_its_op():
+    checks = testing.checks("rms_norm", only="rms_norm/plain/", skip="@,declined")
+    rows = testing.assert_passes(
+        import_file(Path(kernels("by_launch"))).rms_norm, checks, arrays="numpy"
+    )
+    assert {(str(row.status), row.ran_on) for row in rows} == {
+        ("GREEN", "simulator"),
+        ("REJECTED", "simulator"),
+    }
