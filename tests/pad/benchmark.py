@@ -59,18 +59,20 @@ def main(scratch):
     for title, (config, storage) in WRITTEN.items():
         shutil.rmtree(source)
         size = fill(hollow(source, config, storage) / "model.safetensors")
-        rounds = []
-        for _ in range(ROUNDS):
-            copying, _ = measure("cp", "-r", "--reflink=never", source, out)
-            copying += measure("sync", *out.iterdir(), out)[0]
-            shutil.rmtree(out)
-            rounds.append((copying, *pad(source, "--out", out)))
-            shutil.rmtree(out)
-        copying, padding, memory = map(statistics.median, zip(*rounds, strict=True))
-        print(
-            f"write, {title} ({size / 1e9:.1f} GB): {padding:.2f} s, cp and sync {copying:.2f} s, "
-            f"{copying / padding:.2f} of its speed, {memory:.0f} MB"
-        )
+        for flag in ("--sync", "--no-sync"):
+            rounds = []
+            for _ in range(ROUNDS):
+                copying, _ = measure("cp", "-r", "--reflink=never", source, out)
+                if flag == "--sync":
+                    copying += measure("sync", *out.iterdir(), out)[0]
+                shutil.rmtree(out)
+                rounds.append((copying, *pad(source, "--out", out, flag)))
+                shutil.rmtree(out)
+            copying, padding, memory = map(statistics.median, zip(*rounds, strict=True))
+            print(
+                f"write {flag}, {title} ({size / 1e9:.1f} GB): {padding:.2f} s, "
+                f"cp {copying:.2f} s, {copying / padding:.2f} of its speed, {memory:.0f} MB"
+            )
 
 
 if __name__ == "__main__":
