@@ -8,7 +8,6 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +90,7 @@ class Journal:
                 self._append({"batch": batch.name, "traces": batch.traces})
                 self._batches[batch.name] = batch
         names = [batch.name for batch in batches_of(row)]
-        self._append({"target": target, "case": key, "batches": names, "row": asdict(row)})
+        self._append({"target": target, "case": key, "batches": names, "row": vars(row)})
 
     def _take_in(self, entry: Any) -> None:
         if "facts" in entry:

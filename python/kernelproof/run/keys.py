@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelproof.dtypes import DType
 from kernelproof.impls.base import Subject
 from kernelproof.prebuilt.manifest import sha256_of
 from kernelproof.run.traces import digest
@@ -17,6 +18,8 @@ from kernelproof.specs.case import Case
 from kernelproof.verify.rows import Options
 
 Facts = dict[str, Any]
+
+_ATOMS = (str, int, float, type, DType)  # whose repr says all
 
 
 def facts_of(subject: Subject, cases: Sequence[Case], options: Options) -> Facts:
@@ -51,12 +54,14 @@ def _settings(subject: Subject, options: Options) -> Facts:
 
 def _plain(value: Any) -> Any:
     """With every field, and in an order that is the same in every process."""
-    if isinstance(value, str | int | float | type):
+    if value is None or isinstance(value, _ATOMS):
         return value
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
     if is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, Mapping):
         return {name: _plain(each) for name, each in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(_plain, value), key=repr)
-    return [*map(_plain, value)] if isinstance(value, list | tuple) else value
+    return value

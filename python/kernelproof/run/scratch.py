@@ -1,5 +1,6 @@
 """A worker's private folder. A case that needs files makes a fresh folder in it."""
 
+import contextlib
 import re
 import shutil
 import tempfile
@@ -33,9 +34,9 @@ class Scratch:
         return kept
 
     def clear(self) -> None:
-        for folder in self.path.glob("*"):
-            shutil.rmtree(folder, ignore_errors=True)
-        (self.path / "run.sh").unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            for entry in self.path.iterdir():
+                shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink()
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

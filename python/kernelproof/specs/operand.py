@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,7 @@ class Addresses(Arrays):
     """An int64 array of the addresses of other operands, which the call reaches only through it."""
 
 
+@lru_cache(maxsize=256)
 def row_major(shape: tuple[int, ...], padding: int = 0) -> tuple[int, ...]:
     """Strides, with `padding` elements after every run of each axis."""
     strides, step = [], 1
