@@ -1,5 +1,6 @@
 """The verdict on one case, as reports hold it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
@@ -26,6 +27,8 @@ class Status(str, Enum):
 
 def has_term(name: str, tags: Iterable[str], term: str) -> bool:
     """How --only and --skip match a case. Slashes around its name let a term be a whole part."""
+    if "+" in term and "/" not in term:  # the words of a combination, in any order
+        return set(term.split("+")) - {""} <= set(re.split("[+/]", name))
     return term in f"/{name}/" or any(term in tag for tag in tags)
 
 
@@ -57,6 +60,11 @@ class Row:
         return self.status not in (Status.GREEN, Status.SKIPPED)
 
     @property
+    def may_be_declined(self) -> bool:
+        """Not a combination for which no other could stand in, as its other pairs are lost."""
+        return self.status is Status.REJECTED and self.extra.get("instead") != []
+
+    @property
     def is_unverified(self) -> bool:
         """It was selected, and was declined or not run. That fails the run too."""
         return bool(self.extra.get("unverified"))
@@ -70,5 +78,5 @@ def exit_status(rows: list[Row]) -> int:
 def leave_out_declined(rows: list[Row]) -> None:
     """For `--skip declined`."""
     for row in rows:
-        if row.status is Status.REJECTED and row.extra.pop("unverified", False):
+        if row.may_be_declined and row.extra.pop("unverified", False):
             row.extra["left_out"] = True

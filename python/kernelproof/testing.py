@@ -138,7 +138,8 @@ def assert_passes(
     """Runs an op's quick suite, or the given checks. It passes when the command line would."""
     __tracebackhide__ = True
     chosen = checks(op) if isinstance(op, str | Spec) else op
-    rows = [check._row(_Function(check.case.op, kernel, arrays, device)) for check in chosen]
+    subjects = {op: _Function(op, kernel, arrays, device) for op in {c.case.op for c in chosen}}
+    rows = [check._row(subjects[check.case.op]) for check in chosen]
     spread_simulator(rows)
     if exit_status(rows):
         raise AssertionError(f"{terminal.failures(rows)}\n\n{terminal.summary(rows)}".lstrip())

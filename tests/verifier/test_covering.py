@@ -90,8 +90,23 @@ def test_any_combination_can_be_typed(cli):
     kernel = ("--impl", norm_file("y *= 1 + (eps > 0.1)"), "--no-shrink")
     assert cli("replay", "rms_norm/with+tail+wide/bf16", *kernel).status == 0
     assert cli("replay", "rms_norm/with+large-eps+wide/bf16", *kernel).status == 1
-    for name in ("with+wide+wider/bf16", "with+widest+hundreds-of-rows/bf16", "with+wid/bf16"):
-        assert cli("replay", f"rms_norm/{name}", *kernel).status == 2
+    for name, said in {
+        "with+wide+wider/bf16": "both values of the axis width",
+        "with+widest+hundreds-of-rows/bf16": "do not go together",
+        "with+tails/bf16": "Did you mean tail?",
+        "with+wide": "must end in a dtype",
+    }.items():
+        run = cli("replay", f"rms_norm/{name}", *kernel)
+        assert (run.status, said in run.err) == (2, True), run.err
+    assert "- wide wider widest" in cli("list", "--axes", "--only", "/rms_norm/").out
+
+
+def test_a_term_may_be_several_words_in_any_order():
+    cases = [check.case for check in testing.checks("paged_attention", only="window+decode")]
+    assert {(case.words["queries"], case.words["window"]) for case in cases} == {
+        ("decode", "window")
+    }
+    assert {case.words["sink"] for case in cases} == {"", "sink", "sink-per-sequence"}
 
 
 def test_a_failure_is_shrunk_to_the_values_that_it_needs(cli):
@@ -112,6 +127,7 @@ def test_a_failure_is_shrunk_to_the_values_that_it_needs(cli):
         ([Axis("a", {"x": 1}), Axis("a", {"y": 2})], "two axes are named 'a'"),
         ([Axis("a", {"x+y": 1})], "holds one of"),
         ([Axis("a", {"x": range(3, 3)})], "an empty range"),
+        ([Axis("a", {"x": 1}, tags="big")], "are one string"),
         ([Axis("a", {"x": 1}, hardening=("y",))], "has no value 'y'"),
         ([Axis("a", {"x": 1}, allowed=lambda b: b)], "a rule names 'b'"),
     ],

@@ -7,7 +7,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import torch
 
+from kernelproof import testing
+from verifier import kernels
 from verifier.tools import NORM, ONLY_PLAIN, norm_file, write
 
 SOME = ("--only", "/rms_norm/plain,/rms_norm/with,/rms_norm/width-1,/rms_norm/input-")
@@ -24,8 +27,9 @@ def declining(condition):
 @pytest.mark.parametrize(
     ("condition", "term"),
     [
-        ("input.dtype.name == 'bfloat16'", "bf16"),
-        ("not input.flags.c_contiguous", "input-padded"),
+        ("input.dtype.name == 'bfloat16'", "/bf16"),
+        ("eps > 0.1 and x.ndim > 2", "declined"),
+        ("input.strides[-2] != input.shape[-1] * input.itemsize", "strides"),
         ("x.shape[-1] % 3 == 1", "declined"),
     ],
 )
@@ -37,6 +41,45 @@ def test_a_declined_case_fails_until_it_is_left_out(cli, condition, term):
     assert cli("report", "report.json").status == 1
     assert offered(run) == ["--skip", term]
     assert cli.verify(*words, *offered(run)).status == 0
+
+
+def test_a_declined_combination_takes_no_other_pairs_with_it():
+    def narrow(edit):
+        def paged_attention(out, q, key_cache, *more, scale=None, **options):
+            is_plain = len(more) < 6 and not options.keys() & {"sink", "prefix", "mask"}
+            if not is_plain or q.shape[-1] != 128 or q.dtype != torch.bfloat16:
+                raise NotImplementedError("only causal bf16, with heads of 128")
+            scale = {"scale": scale} if len(more) < 5 else {}
+            kernels.paged(edit)(out, q, key_cache, *more, **scale, **options)
+
+        return paged_attention
+
+    checks = testing.checks("paged_attention", only="combinations", skip="declined,hardening")
+    rows = testing.assert_passes(narrow(lambda call: None), checks)
+    assert sum(row.status == "GREEN" for row in rows) < 3
+    assert len({name for row in rows for name in row.extra.get("instead", ())}) > 40
+
+    def ignoring_the_scale_in_decode(call):
+        call["scale"] = None if call["is_decode"] else call["scale"]
+
+    with pytest.raises(
+        AssertionError, match=r"declined, and as paged_attention/with\+decode.*scale"
+    ):
+        testing.assert_passes(narrow(ignoring_the_scale_in_decode), checks)
+
+
+def test_combinations_that_nothing_can_stand_in_for_must_be_named(cli):
+    words = ("--impl", declining("x.shape != (7, 769)"), "--only", "/rms_norm/plain,/rms_norm/with")
+    run = cli.verify(*words, "--skip", "declined")
+    assert run.status == 1
+    assert cli.verify(*words, *offered(run)).status == 0
+
+
+def test_failed_keeps_the_reports_seed_and_strictness(cli):
+    words = ("--impl", declining("input.ctypes.data % 16"))
+    cli.verify(*words, "--only", "/rms_norm/input-shifted", "--seed", 5, "--strict")
+    run = cli.verify(*words, "--failed")
+    assert (run.status, {row["extra"]["seed"] for row in run.rows}) == (1, {5})
 
 
 def test_failed_runs_the_declined_cases_again(cli):
@@ -67,7 +110,9 @@ mmap.mmap = short
     assert cli.verify(*words, *offered(run)).status == 0
 
 
-@pytest.mark.parametrize("name", ["silu_and_mull", "siluAndMul", "silu_mul", "silu_adn_mul"])
+@pytest.mark.parametrize(
+    "name", ["silu_and_mull", "siluAndMul", "silu_mul", "silu_adn_mul", "silu_and_mul_fwd"]
+)
 def test_a_function_that_is_nearly_an_op_is_named(cli, name):
     kernel = write("kernels.py", NORM.format(fault="pass") + f"def {name}(out, x): pass")
     words = ("--impl", kernel, "--only", "/plain/fp16/")
@@ -77,8 +122,9 @@ def test_a_function_that_is_nearly_an_op_is_named(cli, name):
 
 
 def test_helpers_and_ops_that_it_lacks_are_not_selected(cli):
-    helpers = "def rms_norm_(): pass\ndef _silu_and_mul(): pass\ndef attention_2(): pass\n"
-    source = NORM.format(fault="attention_2()") + helpers
+    names = "rms_norm_ _silu_and_mul attention_fwd relu_and_mul gelu_quick_and_mul test_attention"
+    helpers = "".join(f"def {name}(): pass\n" for name in names.split())
+    source = NORM.format(fault="attention_fwd()") + helpers
     run = cli.verify("--impl", write("kernels.py", source), "--only", "/plain/fp16/,/keys-7/")
     assert run.status == 0, run.out
     assert re.search(r"Not selected: \d+ SKIPPED on kernels.py: it has no silu_and_mul,", run.out)

@@ -121,3 +121,34 @@ def test_another_error_is_not_blamed_on_16_bit_scores():
     with pytest.raises(AssertionError, match="DRIFT") as failure:
         testing.checks("attention", only="sharp-decode/fp16")[0](slightly_off)
     assert "16 bits" not in str(failure.value)
+
+
+def test_other_16_bit_roundings_are_named_too():
+    def combine(gemm2, weights, tokens, topk):
+        terms = gemm2.view(tokens, topk, -1) * weights[..., None]
+        return terms.float().sum(1).to(gemm2.dtype)
+
+    def rope(positions, query, key, table):
+        cos, sin = table[positions].to(query.dtype)[:, None].chunk(2, -1)
+        for heads in (query, key):
+            a, b = heads.chunk(2, -1)
+            heads.copy_(torch.cat([a * cos - b * sin, b * cos + a * sin], -1))
+
+    with pytest.raises(AssertionError, match="Each product is rounded to 16 bits"):
+        testing.checks("moe_combine_result", only="/16-bit-weights/bf16")[0](combine)
+    [check] = testing.checks(
+        "rotary_embedding", only="/rotary_embedding/with+tens-of-tokens+many-heads+wide-table/bf16"
+    )
+    with pytest.raises(AssertionError, match="fp32 table is rounded to 16 bits"):
+        check(rope)
+
+
+def test_a_result_of_another_shape_for_a_bad_index_is_a_note():
+    def counting_it(ids, experts):
+        *maps, _ = kernels.sort_with_atomics(ids, experts)
+        return *maps, ids.bincount(minlength=experts).int()
+
+    rows = testing.assert_passes(
+        counting_it, testing.checks("moe_compute_index", only="/plain/,id-past")
+    )
+    assert rows[-1].extra["notes"].keys() == {promises.BAD_INDICES.name}

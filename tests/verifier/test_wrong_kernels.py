@@ -50,6 +50,22 @@ WRONG = {
     "writes 16-bit block ids": kernels.cache_write(block_of=lambda blocks: blocks & 0xFFFF),
     "writes slot -1": kernels.cache_write(is_kept=lambda slots: slots == slots),
 }
+
+
+def keeping_its_first_lengths(kernel):
+    def paged_attention(out, q, key_cache, value_cache, table, kv_lens, *more, **options):
+        kv_lens.plan = getattr(kv_lens, "plan", kv_lens.clone())
+        kernel(out, q, key_cache, value_cache, table, kv_lens.plan, *more, **options)
+
+    return paged_attention
+
+
+WRONG |= {
+    "keeps a plan of the lengths": keeping_its_first_lengths(paged()),
+    "takes equal lengths for full ones": dense(
+        when(lambda call: call["keys"] > 100, keys=lambda call: call["room"])
+    ),
+}
 RIGHT = [dense(), paged(), kernels.rope(), kernels.router(1e-20), kernels.cache_write()]
 
 

@@ -71,10 +71,11 @@ void Journal::add_image(uint64_t id, std::string_view code) {
 
 std::string Journal::take_findings() { return std::exchange(findings_, {}); }
 
-std::string Journal::take_launches() {
+std::string Journal::take_launches(bool with_sites) {
   std::string records = std::exchange(new_images_, {});
   for (const LaunchRecord& launch : launches_) {
-    records += "launch\t" + launch.totals_json() + "\t" + launch.sites_json() + "\n";
+    const std::string sites = with_sites ? launch.sites_json() : "[]";
+    records += "launch\t" + launch.totals_json() + "\t" + sites + "\n";
   }
   launches_.clear();
   return records;

@@ -33,7 +33,7 @@ class Journal {
   // The code that launches refer to, for tools that have more to say about it.
   void add_image(uint64_t id, std::string_view code);
   std::string take_findings();
-  std::string take_launches();
+  std::string take_launches(bool with_sites);
 
  private:
   void log(const std::string& record) const;

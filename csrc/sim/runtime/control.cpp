@@ -39,8 +39,8 @@ KP_EXPORT const char* kernelproof_sim_take_findings() {
   return answer([](Machine& machine) { return machine.journal.take_findings(); });
 }
 
-KP_EXPORT const char* kernelproof_sim_take_launches() {
-  return answer([](Machine& machine) { return machine.journal.take_launches(); });
+KP_EXPORT const char* kernelproof_sim_take_launches(uint64_t with_sites) {
+  return answer([=](Machine& machine) { return machine.journal.take_launches(with_sites); });
 }
 
 KP_EXPORT const char* kernelproof_sim_forbid(uint64_t address, uint64_t bytes) {

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from kernelproof.cli import _arguments
+from kernelproof.errors import UsageError
 from kernelproof.impls.base import Subject
 from kernelproof.run.select import (
     SUITES,
@@ -15,7 +16,9 @@ from kernelproof.run.select import (
     select_each,
     terms_of_axes,
 )
+from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import Case
+from kernelproof.specs.combinations import Combinations
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,12 +58,25 @@ def _select(
 
 
 def _own(subject: Subject, known: list[Case]) -> list[Case]:
-    return subject.own_cases(in_settings([c for c in known if not c.setting], subject.settings))
+    return subject.own_cases(
+        in_settings([c for c in known if c.words or not c.setting], subject.settings)
+    )
 
 
 def named_case(args: argparse.Namespace, subject: Subject) -> Case:
     selection = Selection(names=frozenset([args.case]), seed=args.seed)
-    return case_named(args.case, _own(subject, every_case((), _source(args), selection)))
+    source, (op, _, label) = _source(args), args.case.partition("/")
+    if label.startswith("with+") and op in source.specs():
+        combinations = Combinations(source.specs()[op], args.seed, source.read_model())
+        if not combinations.named(args.case):
+            why = f"{combinations.fault_in(args.case)} `kernelproof list --axes` shows them."
+            raise UsageError(f"no case is named {args.case!r}. {why}")
+    return case_named(args.case, _own(subject, every_case((), source, selection)))
+
+
+def axes_by_op(args: argparse.Namespace) -> dict[str, Sequence[Axis]]:
+    source, ops = _source(args), dict.fromkeys(case.op for case in chosen_cases(args))
+    return {op: Combinations(source.specs()[op], 0, source.read_model()).axes for op in ops}
 
 
 def chosen_cases(args: argparse.Namespace) -> list[Case]:

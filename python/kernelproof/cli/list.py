@@ -8,12 +8,23 @@ from kernelproof.specs.case import Case
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--cases", action="store_true", help="one line a case, not an op")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--cases", action="store_true", help="one line a case, not an op")
+    add("--axes", action="store_true", help="the words that combinations are named by")
     _cases.add_arguments(parser)
     _arguments.add_seed(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.axes:
+        axes = [
+            (op, axis.name, " ".join(word or "-" for word in axis.words))
+            for op, own in _cases.axes_by_op(args).items()
+            for axis in own
+        ]
+        print(table(["op", "axis", "values"], axes, left=3))
+        return 0
+
     cases = _cases.chosen_cases(args)
     if args.cases:
         lines = [(case.name, list(case.shape), " ".join(case.tags)) for case in cases]

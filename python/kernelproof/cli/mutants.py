@@ -92,7 +92,7 @@ def _chosen(args: argparse.Namespace, spec_file: str) -> list[Mutant]:
                 raise UsageError(f"{flag} {term!r} matches no op and no mutant")
     chosen = [m for m in mutants if _matches(m, args.only or [""]) and not _matches(m, args.skip)]
     if not chosen:
-        raise UsageError("no mutant is selected")
+        raise UsageError("no mutant is selected. A spec has none until mutants() gives a variant.")
     return chosen
 
 

@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _arguments.add_trial_flags(parser)
     _running.add_arguments(parser)
     _reports.add_arguments(parser)
+    parser.set_defaults(seed=None)  # --failed takes its report's
 
 
 def run(args: argparse.Namespace) -> int:
@@ -49,7 +50,9 @@ def _verify(args: argparse.Namespace, cluster: Cluster | None) -> int:
     backends = [subject.backend for subject in subjects] + [row.backend for row in failures]
     _reports.check_paths(args, backends)
 
-    work = [(s, _last_failures(args, s) if args.failed else None) for s in subjects]
+    last = {s: _last_failures(args, s) for s in subjects} if args.failed else {}
+    _repeat_settings(args, [row for rows in last.values() for row in rows])
+    work = [(s, frozenset(row.name for row in last[s]) if last else None) for s in subjects]
     work = [(subject, names) for subject, names in work if names != frozenset()]
     plans = _cases.plans(args, work) if work else []
     if not plans and not failures:
@@ -122,7 +125,14 @@ def _failure_row(backend: str, target: str, error: KernelproofError) -> Row:
     )
 
 
-def _last_failures(args: argparse.Namespace, subject: Subject) -> frozenset[str]:
+def _last_failures(args: argparse.Namespace, subject: Subject) -> list[Row]:
     rows = read_rows(_reports.json_path(args, subject.backend))
     own = [row for row in rows if target_of(row) == subject.name]
-    return frozenset(row.name for row in own if row.failed or row.is_unverified)
+    return [row for row in own if row.failed or row.is_unverified]
+
+
+def _repeat_settings(args: argparse.Namespace, failures: list[Row]) -> None:
+    """On other data, or without --strict, a failure might pass with nothing mended."""
+    if args.seed is None:
+        args.seed = next((row.extra["seed"] for row in failures if "seed" in row.extra), 0)
+    args.strict |= any(row.extra.get("strict") for row in failures)

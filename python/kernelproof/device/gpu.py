@@ -168,6 +168,7 @@ class Gpu(Device):
         return self.runtime.simulator.take_launches() if self.runtime.simulator else []
 
     def take_counters(self) -> dict[str, Any]:
-        launches = self.take_launches()
+        simulator = self.runtime.simulator
+        launches = simulator.take_launches(with_sites=False) if simulator else []
         totals = {name: sum(getattr(each, name) for each in launches) for name in _TOTALS}
         return {"counters": {"launches": len(launches), **totals}} if launches else {}

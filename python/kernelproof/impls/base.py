@@ -21,6 +21,7 @@ class Impl:
     extra: Mapping[str, Any] = field(default_factory=dict)  # goes into every row
     refusals: tuple[type[Exception], ...] = (ValueError, TypeError, IndexError)  # not crashes
     absence: str = ""  # why it has no functions at all
+    memory: dict[Any, Any] = field(default_factory=dict)  # what earlier cases found out about it
 
     @property
     def ran_on(self) -> RanOn:

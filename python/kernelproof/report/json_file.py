@@ -23,6 +23,7 @@ _EXTRA: dict[str, object] = {
     "moved_from": [str],
     "notes": dict,
     "cause": str,
+    "instead": [str],
     "shard": {"index": int, "count": int, "cases": int, "run": str},
     "smallest": {"shape": [int], "sizes": dict, "detail": str, "replay": str},
     "heat_map": {"output": str, "shape": [int], "rows": [str]},

@@ -109,7 +109,9 @@ def remarks(rows: Sequence[Row]) -> list[str]:
     not_judged = [row for row in rows if not row.failed and row.status is not Status.GREEN]
     unverified = [row for row in not_judged if row.is_unverified]
     said = _left_out([row for row in not_judged if row.extra.get("left_out")])
-    said += _reasons([row for row in not_judged if not row.extra.keys() & _SAID_ELSEWHERE], "")
+    said += _reasons(
+        [row for row in not_judged if not row.extra.keys() & _SAID_ELSEWHERE], "Optional: "
+    )
     said += _broken_promises(rows)
     caused = [row for row in rows if row.failed and "cause" in row.extra]
     for (target, cause), own in grouped(caused, lambda r: (target_of(r), r.extra["cause"])).items():

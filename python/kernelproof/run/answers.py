@@ -43,7 +43,7 @@ def answer_cases(parent: Connection, scratch: Path, tracer: Tracer) -> None:
             impl.device.begin_case()
             row = answer(case, impl, part, site, options)
             row.device, row.ran_on = impl.device.name, impl.ran_on
-        send(with_batches(row, tracer.batches()))
+        send(with_batches(row, tracer.new_batches()))
 
 
 def _introduce(subject: Subject, tracer: Tracer) -> None:

@@ -16,6 +16,7 @@ from kernelproof.impls.output import Output, how_it_ended
 from kernelproof.row import Row, Status
 from kernelproof.run.keeper import SECONDS_TO_DIE
 from kernelproof.run.scratch import Scratch
+from kernelproof.run.traces import Batch, batches_of, with_batches
 from kernelproof.specs.case import Case
 from kernelproof.verify.rows import Options, Site
 
@@ -38,6 +39,7 @@ class Worker:
         self.scratch = Scratch()
         self._opening = (subject, device, options)
         self._timeout = options.timeout
+        self._batches: list[Batch] = []
         self._leaving = _SECONDS_TO_LEAVE if subject.is_ours else _SECONDS_FOR_OTHERS_TO_LEAVE
         self._is_idle = False
         self._pipe, theirs = Pipe()
@@ -66,7 +68,8 @@ class Worker:
     def run(self, case: Case) -> Row:
         self.scratch.clear()
         row: Row = self._ask(case, self._timeout)
-        return row
+        self._batches += batches_of(row)  # what an earlier case loaded may have served this one
+        return with_batches(row, self._batches)
 
     def kill(self) -> None:
         """Safe from any thread."""

@@ -30,7 +30,6 @@ class Tracer:
     def __init__(self) -> None:
         self.environment = dict(os.environ)
         self._search_path = list(sys.path)
-        self._batches: list[Batch] = []
         self._known: set[Trace] = set()
         self._fresh: list[Trace] = []
         self._stamps: dict[str, str] = {}  # of each file, when it was last looked at
@@ -93,16 +92,15 @@ class Tracer:
             self._known.add(trace)
             self._fresh.append(trace)
 
-    def batches(self) -> list[Batch]:
-        """All so far: what an earlier case loaded may have served this one."""
+    def new_batches(self) -> list[Batch]:
+        """Since it was last asked."""
         now = time.time_ns()
         self._tell(self._settle)
         fresh, self._fresh, self._since = self._fresh, [], now
         # What the worker made and removed again came from code that has its own traces.
         gone = {path for _, path, _ in fresh if path in self._written and not os.path.exists(path)}
-        if fresh := [trace for trace in fresh if trace.name not in gone]:
-            self._batches.append(Batch.of(fresh))
-        return self._batches
+        fresh = [trace for trace in fresh if trace.name not in gone]
+        return [Batch.of(fresh)] if fresh else []
 
     def _tell(self, listener: Callable[..., None], *arguments: Any) -> None:
         if getattr(self._thread, "is_busy", False):  # the tracer's own reading

@@ -23,8 +23,9 @@ class Control:
     def take_findings(self) -> list[Finding]:
         return self._reader.read(self._ask("take_findings"))[0]
 
-    def take_launches(self) -> list[Launch]:
-        return self._reader.read(self._ask("take_launches"))[1]
+    def take_launches(self, with_sites: bool = True) -> list[Launch]:
+        """Listing the sites takes longer than a small kernel does."""
+        return self._reader.read(self._ask("take_launches", with_sites))[1]
 
     def change(self, how: str, address: int, nbytes: int) -> None:
         if nbytes and (refusal := self._ask(how, address, nbytes)):

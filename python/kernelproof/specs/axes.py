@@ -34,6 +34,7 @@ class Axis:
     hardening: tuple[str, ...] = ()  # the words that a kernel may decline
     blunt: tuple[str, ...] = ()  # those that may hide a fault on another axis
     costly: tuple[str, ...] = ()  # those that are used no more often than is needed
+    heavy: tuple[str, ...] = ()  # those that only the full suite has, and only in every pair
 
     @property
     def words(self) -> list[str]:
@@ -80,6 +81,10 @@ def check_axes(axes: Sequence[Axis]) -> None:
     for axis in axes:
         if not axis.values or any(value == range(0) for value in axis.values.values()):
             raise ValueError(f"the axis {axis.name} has no values, or an empty range")
-        marked = (*axis.faults, *axis.hardening, *axis.blunt, *axis.costly)
+        if isinstance(axis.tags, str):
+            raise ValueError(
+                f"the tags of the axis {axis.name} are one string, not a tuple of them"
+            )
+        marked = (*axis.faults, *axis.hardening, *axis.blunt, *axis.costly, *axis.heavy)
         if unknown := [word for word in marked if word not in axis.values]:
             raise ValueError(f"the axis {axis.name} has no value {unknown[0]!r}")

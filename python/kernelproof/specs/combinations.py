@@ -1,9 +1,11 @@
 """The cases that a spec's axes give. Each is named by its values, so the name makes it again."""
 
+import difflib
 import random
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -34,11 +36,14 @@ class Combinations:
         skipped = {axis.name: _words_matching(axis, skip) for axis in self.axes}
         cases = [case for term in only if (case := self.named(term.strip("/")))]
         for barred in self._narrowed(skipped, only):
-            space, seed = Space(self.axes, barred), self._seed ^ zlib.crc32(self._spec.op.encode())
-            pairs = covering(space, 2, seed)
-            triples = covering(space, 3, seed, pairs) if suite == "full" else []
-            cases += [self._case(row) for row in pairs]
-            cases += [replace(self._case(row), suites=FULL) for row in triples]
+            light = {axis.name: barred[axis.name] | set(axis.heavy) for axis in self.axes}
+            seed = self._seed ^ zlib.crc32(self._spec.op.encode())
+            rows = quick = covering(Space(self.axes, light), 2, seed)
+            if suite == "full":
+                rows = rows + covering(Space(self.axes, light), 3, seed, rows)
+                rows = rows + covering(Space(self.axes, barred), 2, seed, rows)
+            cases += [self._case(row) for row in quick]
+            cases += [replace(self._case(row), suites=FULL) for row in rows[len(quick) :]]
         return list({case.name: case for case in cases}.values())
 
     def _narrowed(
@@ -49,8 +54,10 @@ class Combinations:
         if not only or any(term in f"/{op}/{_START}+" or term in TAG for term in only):
             yield skipped
             return
-        if any("+" in term and not self.named(term.strip("/")) for term in only):
-            yield skipped  # it may be a part of some names
+        for term in (term for term in only if "+" in term and not self.named(term.strip("/"))):
+            words = set(term.split("+"))  # all of them at once, unless it is a part of some names
+            others = {a.name: a.values.keys() - words for a in self.axes if a.values.keys() & words}
+            yield {name: skipped[name] | others.get(name, set()) for name in skipped}
         for axis in self.axes:
             if wanted := _words_matching(axis, only):
                 yield {**skipped, axis.name: skipped[axis.name] | (axis.values.keys() - wanted)}
@@ -69,7 +76,28 @@ class Combinations:
     def at(self, words: Mapping[str, str]) -> Case | None:
         """None if the rules do not allow it."""
         row = tuple(axis.words.index(words.get(axis.name, axis.words[0])) for axis in self.axes)
-        return self._case(row) if Space(self.axes).allows(np.array([row]))[0] else None
+        return self._case(row) if self._space.allows(np.array([row]))[0] else None
+
+    @cached_property
+    def _space(self) -> Space:
+        return Space(self.axes)
+
+    def fault_in(self, name: str) -> str:
+        """Why a name that begins as these cases' do is none of theirs."""
+        _, label, dtype = (*name.split("/"), "", "")[:3]
+        words = label.split("+")[1:]
+        known = [word for axis in self.axes if axis.name != DTYPE for word in axis.words if word]
+        for word in (word for word in words if word not in known):
+            near = difflib.get_close_matches(word, known, n=1)
+            return f"{word!r} is no value of its axes." + (
+                f" Did you mean {near[0]}?" if near else ""
+            )
+        for axis in self.axes:
+            if len(own := [word for word in words if word in axis.values]) > 1:
+                return f"{' and '.join(own)} are both values of the axis {axis.name}."
+            if axis.name == DTYPE and dtype not in axis.values:
+                return f"It must end in a dtype: /{', /'.join(axis.words)}."
+        return "Its values do not go together, or make too large a case."
 
     def is_term(self, term: str) -> bool:
         """Whether it means some of these cases, though they may have been left out."""
@@ -82,7 +110,7 @@ class Combinations:
         rng = random.Random(f"{self._seed} {self._spec.op} {words}")
         values = {axis.name: axis.values[word] for axis, word in chosen}
         case = self._spec.case_at(
-            {name: rng.choice(v) if isinstance(v, range) else v for name, v in values.items()}
+            {name: _drawn(v, rng) if isinstance(v, range) else v for name, v in values.items()}
         )
         label = "+".join([_START, *(w for name, w in words.items() if w and name != DTYPE)])
         tags = [TAG, *(tag for axis, word in chosen for tag in _tags(axis, word)), *case.tags]
@@ -90,6 +118,12 @@ class Combinations:
         return replace(
             case, name=name, tags=tuple(dict.fromkeys(tags)), words=words, model=self._model
         )
+
+
+def _drawn(band: range, rng: random.Random) -> int:
+    """A power of two more often than chance has it, as kernels keep their fast paths for those."""
+    powers = [1 << exponent for exponent in range(band[-1].bit_length()) if 1 << exponent in band]
+    return rng.choice(powers if powers and rng.random() < 1 / 3 else band)
 
 
 def _tags(axis: Axis, word: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The axes that most ops have. Each takes the name of the argument in which its bug is planted."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from kernelproof.dtypes import FLOATS, DType
 from kernelproof.specs import faults
@@ -12,7 +13,7 @@ BLOCK_SIZES = {
     "": range(16, 17),
     "blocks-of-1": range(1, 2),
     "odd-blocks": range(3, 16, 2),
-    "large-blocks": range(32, 257, 32),
+    "large-blocks": range(32, 545, 16),
 }
 
 _WIDTHS = {
@@ -25,9 +26,15 @@ _ROWS = {
     "": range(2, 17),
     "one-row": range(1, 2),
     "tens-of-rows": range(17, 41),
-    "hundreds-of-rows": range(257, 289),
+    "more-rows": range(41, 257),
+    "hundreds-of-rows": range(513, 545),
+    "thousands-of-rows": range(2049, 2081),
 }
-_MOST_ELEMENTS = 420_000  # larger cases would take most of a run's time on a simulator
+_HEAVY = "thousands-of-rows"
+_MOST_ELEMENTS, _MOST_IF_HEAVY = (
+    700_000,
+    11_000_000,
+)  # larger cases would take most of a run's time on a simulator
 
 
 def dtypes(argument: str, among: Sequence[DType] = FLOATS, matters: Rule | None = None) -> Axis:
@@ -68,20 +75,25 @@ def layouts_at(point: Point) -> dict[str, str]:
     return {name.removesuffix("_layout"): value for name, value in chosen.items()}
 
 
+def _is_small(rows: range, width: range) -> bool:
+    return rows[-1] * width[-1] < (_MOST_IF_HEAVY if rows == _ROWS[_HEAVY] else _MOST_ELEMENTS)
+
+
 def of_rows(output: str, *strided: str) -> list[Axis]:
     """For an op that works row by row. `shape_at` gives its shape."""
     return [
         sizes("width", _WIDTHS, output, -1),
         tail(output),
-        sizes("rows", _ROWS, output, -2, lambda rows, width: rows[-1] * width[-1] < _MOST_ELEMENTS),
+        replace(sizes("rows", _ROWS, output, -2, _is_small), heavy=(_HEAVY,)),
         *(layout(argument, lambda rows: rows.start > 1) for argument in strided),
     ]
 
 
 def batched(output: str) -> Axis:
-    """A further leading axis."""
+    """Further leading axes."""
+    batches = {"": (), "batched": (2,), "four-axes": (2, 2)}
     return Axis(
-        *("batch", {"": (), "batched": (2,)}, lambda batch, rows: not batch or rows.start < 17),
+        *("batch", batches, lambda batch, rows, width: not batch or rows[-1] * width[-1] < 170_000),
         fault=faults.stopping(output, 0, lambda _: 1),
     )
 

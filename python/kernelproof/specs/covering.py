@@ -16,7 +16,7 @@ from kernelproof.specs.axes import Axis, Table
 Row = tuple[int, ...]
 
 _CANDIDATES, _REPAIRS = 32, 40
-_PRICE_OF_COSTLY = 1.5  # in combinations covered
+_PRICE_OF_COSTLY = 1.5  # in combinations covered. Sizes multiply, so each further one doubles it
 
 
 class Space:
@@ -57,7 +57,7 @@ class Space:
         return marked
 
     def price(self, rows: Array) -> Array:
-        prices: Array = self._costly[self._each, rows].sum(1) * _PRICE_OF_COSTLY
+        prices: Array = (2.0 ** self._costly[self._each, rows].sum(1) - 1) * _PRICE_OF_COSTLY
         return prices
 
     def completions(
@@ -112,21 +112,21 @@ class _Combinations:
         self._subsets = np.array(list(itertools.combinations(range(count), min(strength, count))))
         self._shapes = space.sizes[self._subsets]
         self._starts = np.r_[0, np.cumsum(self._shapes.prod(1))]
+        # [axes, subsets]: what a value adds to the number, and 1 for an axis outside the subset.
+        self._steps = np.zeros((count, len(self._subsets)), np.float32)
+        strides = self._shapes.prod(1, keepdims=True) // self._shapes.cumprod(1)
+        self._steps[self._subsets, np.arange(len(self._subsets))[:, None]] = strides
+        self._others = (self._steps == 0).astype(np.float32)
         self.count = int(self._starts[-1])
         self.is_due = np.r_[np.ones(2 * self.count, bool), False]  # the last stands for none
 
     def of(self, rows: Array) -> Array:
         """[rows, ...], the numbers of those that each row counts for."""
         apart, matter = self._space.apart(rows), self._space.matter(rows)
-        numbers, held_apart = np.zeros((2, len(rows), len(self._subsets)), int)
-        live = np.ones(numbers.shape, bool)
-        for axes, sizes in zip(self._subsets.T, self._shapes.T, strict=True):
-            numbers = numbers * sizes + rows[:, axes]
-            held_apart += apart[:, axes]
-            live &= matter[:, axes]
-        numbers += self._starts[:-1]
-        counts = held_apart == apart.sum(1, keepdims=True)
-        both = np.where(counts & live, numbers, -1), np.where(counts, numbers + self.count, -1)
+        numbers = (rows.astype(np.float32) @ self._steps).astype(np.intp) + self._starts[:-1]
+        counts = apart @ self._others == 0
+        is_live = counts & (~matter @ (1 - self._others) == 0)
+        both = np.where(is_live, numbers, -1), np.where(counts, numbers + self.count, -1)
         return np.concatenate(both, 1)
 
     def values(self, number: int) -> dict[int, int]:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from kernelproof.specs.spec import Spec
 GRID_LIMIT = 65_536  # the first count that a grid's y or z dimension cannot hold
 BIAS_ROWS = 320  # the test of bias needs 256 rows that each have an element to count
 LARGE_BYTES = 16 << 20
+_POOL, _RUN, _LEAST_POOLED = 1 << 19, 61, 1 << 13  # a run is prime, so it keeps no step with rows
 
 
 def edges(most: int, least: int = 1) -> list[int]:
@@ -86,8 +88,20 @@ def layout_cases(
             )
 
 
-def normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    return rng.standard_normal(shape, np.float32)
+@cache
+def _normal_pool(dtype: DType | None) -> Array:
+    pool = np.random.default_rng(0).standard_normal(_POOL + _RUN, np.float32)
+    return np.lib.stride_tricks.sliding_window_view(dtype.encode(pool) if dtype else pool, _RUN)
+
+
+def normal(rng: np.random.Generator, shape: tuple[int, ...], bits_of: DType | None = None) -> Array:
+    """fp32, or a dtype's bits. A large array is made of runs from one pool, at the cost of a copy."""
+    count = math.prod(shape)
+    if count < _LEAST_POOLED:
+        values = rng.standard_normal(shape, np.float32)
+        return bits_of.encode(values) if bits_of else values
+    runs = _normal_pool(bits_of)[rng.integers(_POOL, size=-(-count // _RUN), dtype=np.int32)]
+    return np.asarray(runs.reshape(-1)[:count].reshape(shape))
 
 
 def scaled_rows(rng: np.random.Generator, shape: tuple[int, ...], octaves: float = 2) -> Array:
@@ -112,8 +126,8 @@ def halfway_terms(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType
 
 def factors(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     """Multipliers of either sign that are neither 1 nor small, so that each one matters."""
-    signed: Array = rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape)
-    return signed
+    offsets = rng.uniform(-1.5, 1.5, shape)
+    return np.asarray(offsets + np.copysign(0.5, offsets))
 
 
 def as_rows(array: Array) -> Array:

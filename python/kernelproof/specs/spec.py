@@ -41,8 +41,9 @@ class Spec(ABC):
     returns: tuple[str, ...] = ()  # names for the arrays that the op returns, in order
     sizes: tuple[str, ...] = ()  # the parameters that are shrunk with a failing case's shape
 
-    @abstractmethod
-    def cases(self) -> Iterable[Case]: ...
+    def cases(self) -> Iterable[Case]:
+        """Those that are listed one by one, beside the combinations of its axes."""
+        return ()
 
     def cases_for(self, model: Model) -> Iterable[Case]:
         """The op at this model's sizes, for `--model`. None if the model does not use it."""
@@ -118,3 +119,7 @@ class Spec(ABC):
         for name, layout in case.layouts.items():
             LAYOUTS[layout](arguments[name])
         return arguments
+
+    def other_arguments(self, case: Case, seed: int) -> Arguments:
+        """For the call that comes first in the same buffers. Every array should differ."""
+        return self.arguments(case, seed + 1)

@@ -1,18 +1,20 @@
 """Turns a verdict into a row that stands on its own."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelproof.dtypes import FLOATS
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.row import Row, Status
 from kernelproof.specs.case import HARDENING, Case
+from kernelproof.specs.combinations import Combinations
 from kernelproof.specs.lookup import spec_of, specs_of
 from kernelproof.specs.promises import BAD_INDICES
 from kernelproof.specs.spec import Spec
 from kernelproof.verify import outputs
 from kernelproof.verify.spelling import nearly_named
+from kernelproof.verify.stand_ins import StandIns
 from kernelproof.verify.trial import excused, run_trial
 from kernelproof.verify.verdict import Verdict
 
@@ -54,14 +56,31 @@ def answer(case: Case, impl: Impl, subject: Subject, site: Site, options: Option
 def verdict_on(spec: Spec, case: Case, impl: Impl, subject: Subject, options: Options) -> Verdict:
     if subject.is_ours:
         return run_trial(spec, case, impl, options.seed, options.slack)
-    if kernel := impl.functions.get(case.op):
-        if (taken := spec.as_taken_by(kernel, case)) is None:
-            return Verdict(Status.SKIPPED, "its signature cannot express it", is_left_out=True)
-        case = taken
-    elif near := nearly_named(case.op, impl.functions, specs_of(case)):
+    kernel = impl.functions.get(case.op)
+    if not kernel and (near := _nearly_named(case, impl)):
         advice = f"Rename it, or call it _{near} if it is not the op."
         return Verdict(Status.SKIPPED, f"it has no {case.op}, but has {near}. {advice}")
-    return run_trial(spec, case, impl, options.seed, options.slack, options.strict)
+
+    def run(each: Case) -> Verdict:
+        if (taken := spec.as_taken_by(kernel, each) if kernel else each) is None:
+            return Verdict(Status.SKIPPED, "its signature cannot express it", is_left_out=True)
+        return run_trial(spec, taken, impl, options.seed, options.slack, options.strict)
+
+    verdict = run(case)
+    is_declined = verdict.status is Status.REJECTED or (kernel and verdict.is_left_out)
+    if not (is_declined and case.words) or HARDENING in case.tags:
+        return verdict
+    key = spec, case.model, options
+    if key not in impl.memory:
+        impl.memory[key] = StandIns(Combinations(spec, options.seed, case.model), run)
+    stand_ins: StandIns = impl.memory[key]
+    return stand_ins.verdict(case, verdict)
+
+
+def _nearly_named(case: Case, impl: Impl) -> str:
+    if case.op not in impl.memory:
+        impl.memory[case.op] = nearly_named(case.op, impl.functions, specs_of(case))
+    return str(impl.memory[case.op])
 
 
 def conclude(case: Case, verdict: Verdict, subject: Subject, site: Site, options: Options) -> Row:
@@ -87,6 +106,7 @@ def make_row(case: Case, verdict: Verdict, subject: Subject, site: Site, options
     if crashed and not (subject.is_ours or options.strict):
         is_invited = spec_of(case).promise_of(case) is BAD_INDICES
         verdict = excused(verdict, BAD_INDICES) if is_invited else verdict
+    ran = replace(case, name=verdict.ran_instead.name) if verdict.ran_instead else case
     row = Row(
         family=case.op,
         name=case.name,
@@ -111,7 +131,7 @@ def make_row(case: Case, verdict: Verdict, subject: Subject, site: Site, options
         device=site.device,
         ran_on=site.ran_on,
         artifact_sha256=subject.artifact_sha256(case.op),
-        replay=replay_command(case, subject, options),
+        replay=replay_command(ran, subject, options),
     )
     if judgements := verdict.judgements:
         worst = max(judgements, key=lambda judgement: (judgement.margin > 0, judgement.share))

@@ -16,7 +16,7 @@ from kernelproof.verify.errors import is_declined, place_of, said
 from kernelproof.verify.rig import FINITE_POISON, NAN_POISON, Attempt, Rig
 from kernelproof.verify.verdict import DecidedError, Verdict, blaming_the_spec, judged
 
-_BROKEN = (Status.DRIFT, Status.FAULT, Status.LAUNCH_FAIL)
+_BROKEN = (Status.DRIFT, Status.FAULT, Status.BAD_SHAPE, Status.LAUNCH_FAIL)
 _CALLS_IF_BITS_VARY = 4  # after the first
 _STRAY_READ = "out-of-bounds: a global read"  # how a simulator's finding of one begins
 
@@ -58,7 +58,7 @@ def _try(spec: Spec, case: Case, impl: Impl, seed: int, slack: float, strict: bo
             with blaming_the_spec():
                 arguments = spec.arguments(case, seed)
             with Rig(device, arguments) as rig:
-                return _Trial(spec, case, impl, rig, slack).run(seed, strict)
+                return _Trial(spec, case, impl, rig, slack, strict).run(seed)
     except UnsupportedError as error:
         is_left_out = isinstance(error, NotApplicableError)
         return Verdict(Status.SKIPPED, str(error), is_left_out=is_left_out)
@@ -73,12 +73,13 @@ class _Trial:
     impl: Impl
     rig: Rig
     slack: float
+    strict: bool
     returned: Any = None  # by the last call
 
-    def run(self, seed: int, needs_same_bits: bool) -> Verdict:
+    def run(self, seed: int) -> Verdict:
         earlier: Results = {}
         if self.case.setting == AFTER_OTHER_DATA:
-            earlier = self._call(FINITE_POISON, self.spec.arguments(self.case, seed + 1))
+            earlier = self._call(FINITE_POISON, self.spec.other_arguments(self.case, seed))
         returned_earlier = self.returned
         self.rig.device.take_counters()
         results = self._call(NAN_POISON)
@@ -94,7 +95,7 @@ class _Trial:
         if not (difference := _first_difference(results, again)):
             return verdict
         cause = f"a second call gave {difference}: a race, or a use of memory that holds no input"
-        if needs_same_bits:
+        if self.strict:
             return replace(verdict, status=Status.FAULT, detail=cause)
         for number in range(_CALLS_IF_BITS_VARY):  # as atomics may; then each must be right
             later = self._judged(self._call(FINITE_POISON) if number else again)
@@ -131,7 +132,8 @@ class _Trial:
             return DecidedError(Status.LAUNCH_FAIL, said(error), broke_the_device=True)
         if not declined:
             return DecidedError(Status.LAUNCH_FAIL, said(error) + place_of(error))
-        for name, bits in attempt.outputs.items():
+        must_be_clean = self.strict or self.case.refusal or HARDENING not in self.case.tags
+        for name, bits in attempt.outputs.items() if must_be_clean else ():
             if not np.all(self.rig.untouched(name, bits)):
                 detail = f"it wrote to {name}, and then raised {said(error)}"
                 return DecidedError(Status.FAULT, detail)

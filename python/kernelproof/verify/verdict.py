@@ -31,6 +31,7 @@ class Verdict:
     results: Results = field(default_factory=dict)  # if the values were judged
     expected: Mapping[str, Expected] = field(default_factory=dict)
     is_left_out: bool = False  # it was not run, and does not count as selected
+    ran_instead: Case | None = None  # that failed, in the place of one that was declined
     always_binds: bool = False  # a failure that no leniency excuses, such as a stray write
 
     def note(self, promise: Promise, detail: str) -> "Verdict":

@@ -30,7 +30,18 @@ def as_if_compiled() -> Iterator[None]:
         if os.environ.get("TRITON_INTERPRET", "0") not in ("", "0"):
             for name, method in _mended().items():
                 stack.enter_context(patch.object(_interpreter().InterpreterBuilder, name, method))
+            for name in ("nanargmax", "nanargmin"):
+                stack.enter_context(patch.object(np, name, _taking_all_nan(getattr(np, name))))
         yield
+
+
+def _taking_all_nan(find: Method) -> Method:
+    """The interpreter would raise for a row of NaN, even one that is masked off."""
+
+    def call(values: Any, axis: int | None = None, **options: Any) -> Any:
+        return find(np.where(np.isnan(values).all(axis, keepdims=True), 0, values), axis, **options)
+
+    return call
 
 
 def _interpreter() -> Any:

@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 
+from kernelproof.errors import UsageError
 from kernelproof.run.mutation.mutant import Mutant
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.covering import Space
@@ -28,7 +29,8 @@ class Conditional:
 def conditionals(spec: Spec) -> dict[Mutant, Conditional]:
     if not spec.axes() or not spec.mutants().variants:
         return {}
-    space, rng = Space(spec.axes()), np.random.RandomState(0)
+    heavy = {axis.name: set(axis.heavy) for axis in spec.axes()}
+    space, rng = Space(spec.axes(), heavy), np.random.RandomState(0)
     found = {}
     for a, value_a, axis_a, word_a in _values(space):
         for b, value_b, axis_b, word_b in _values(space) if word_a in axis_a.faults else ():
@@ -42,11 +44,15 @@ def conditionals(spec: Spec) -> dict[Mutant, Conditional]:
 def _values(space: Space) -> Iterator[tuple[int, int, Axis, str]]:
     for number, axis in enumerate(space.axes):
         for value, word in enumerate(axis.values):
-            if word not in axis.blunt:
+            if word not in (*axis.blunt, *axis.heavy):
                 yield number, value, axis, word
 
 
 def ignoring(spec: Spec, value: Value) -> Kernel:
     """The spec's first valid variant, with the fault."""
     axis = next(axis for axis in spec.axes() if axis.name == value[0])
-    return axis.faults[value[1]](next(iter(spec.mutants().variants.values())))
+    try:
+        return axis.faults[value[1]](next(iter(spec.mutants().variants.values())))
+    except Exception as error:  # the spec may be a user's
+        said = f"{type(error).__name__}: {error}"
+        raise UsageError(f"the fault of the axis {axis.name} cannot be planted: {said}") from error

@@ -95,6 +95,9 @@ class _OneCase(Spec):
             self._arguments[seed, case.is_strict] = self._spec.arguments(case, seed)
         return self._arguments[seed, case.is_strict]
 
+    def other_arguments(self, case: Case, seed: int) -> Arguments:
+        return self._spec.other_arguments(case, seed)
+
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         """An op may have other right answers, so only its spec can say no."""
         known = self._answers.get(case.is_strict)

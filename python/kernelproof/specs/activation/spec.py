@@ -41,7 +41,9 @@ class Gated(Spec):
     def cases(self) -> Iterator[Case]:
         yield from kinds.row_cases(self, [*kinds.edges(4096), 8448])
         yield from self.model_cases()
-        for width, dtype in zip((6144, 9728, 11_008, 17_408, 24_577), itertools.cycle(FLOATS)):
+        for width, dtype in zip(
+            (6144, 9728, 11_008, 17_408, 24_577, 53_248, 73_728), itertools.cycle(FLOATS)
+        ):
             yield self.case(f"width-{width}", dtype, (2, width), "edges")
         for dtype in (FP16, BF16):
             yield self.case("every-gate", dtype, (64, 1024), "overflow", data="every-gate")

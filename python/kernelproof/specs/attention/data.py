@@ -9,17 +9,8 @@ from kernelproof.dtypes import FP16, Array, DType
 from kernelproof.specs import kinds
 from kernelproof.specs.attention.masks import Sight
 
-_POOL = 1 << 18
+_MOST_PROBED = 40_000  # keys. Among more, one alone is within the error of their sum
 _PIECE = 1 << 14  # elements that are edited at once: they stay in the cache
-
-
-def normal_bits(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
-    """Normal data. The rows of a large array are cut from one pool, which costs only a copy."""
-    if np.prod(shape) <= _POOL:
-        return dtype.encode(kinds.normal(rng, shape))
-    pool = dtype.encode(kinds.normal(rng, (_POOL + shape[-1],)))
-    rows: Array = np.lib.stride_tricks.sliding_window_view(pool, shape[-1])
-    return np.asarray(rows[rng.integers(_POOL, size=shape[:-1], dtype=np.int32)])
 
 
 @dataclass
@@ -80,6 +71,7 @@ def _probing(d: Draft) -> None:
     """Every key decides part of some row, and a key just out of sight would decide its own."""
     rng, sight, kv_heads = d.rng, d.sight, d.k.shape[1]
     keys, crowd = sight.keys, np.log(sight.counts + 1)
+    keys = keys if len(keys) <= _MOST_PROBED else keys[(keys + 1) % 64 < 2]
 
     # Each key goes to one head of one query that sees it. Together a row's keys outweigh the rest.
     first = np.where(keys < sight.prefix, 0, np.searchsorted(sight.end, keys, "right"))

@@ -3,8 +3,9 @@
 import numpy as np
 
 from kernelproof.dtypes import FP32, INT32, INT64, Array, DType
-from kernelproof.specs.attention.data import KINDS, Draft, normal_bits
+from kernelproof.specs.attention.data import KINDS, Draft
 from kernelproof.specs.attention.problem import Problem
+from kernelproof.specs.kinds import normal
 from kernelproof.specs.operand import OMITTED, Operand, read, row_major, written
 from kernelproof.specs.spec import Arguments
 
@@ -23,9 +24,9 @@ def _qkv(
         (p.keys, p.kv_heads, p.out_size),
     ):
         if p.storage == "head-major":  # as it will lie in memory, so that no copy transposes
-            arrays.append(normal_bits(rng, dtype, (p.batch, heads, tokens, size)).swapaxes(1, 2))
+            arrays.append(normal(rng, (p.batch, heads, tokens, size), dtype).swapaxes(1, 2))
         else:
-            arrays.append(normal_bits(rng, dtype, (p.batch, tokens, heads, size)))
+            arrays.append(normal(rng, (p.batch, tokens, heads, size), dtype))
     q, k, v = arrays
     if p.storage == "v-in-k":
         v = k[..., : p.out_size]

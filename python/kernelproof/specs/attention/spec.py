@@ -14,6 +14,7 @@ from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import Case
 from kernelproof.specs.expected import Expected
 from kernelproof.specs.models import Model
+from kernelproof.specs.operand import Operand
 from kernelproof.specs.spec import Arguments, Fit, Mutants, Results, Spec
 
 _OPTIONS = ("window", "prefix", "scale", "sink", "lse")
@@ -37,6 +38,15 @@ class _AnyAttention(Spec):
 
     def cases_for(self, model: Model) -> Iterator[Case]:
         return of_model(self, model)
+
+    def other_arguments(self, case: Case, seed: int) -> Arguments:
+        """Shorter sequences, as at an earlier step, and their queries in the opposite order."""
+        arguments = super().other_arguments(case, seed)
+        if isinstance(lengths := arguments.get("kv_lens"), Operand):
+            lengths.bits = lengths.bits // 2
+        if isinstance(starts := arguments.get("q_starts"), Operand):
+            starts.bits = starts.bits[-1] - starts.bits[::-1]
+        return arguments
 
     def memory(self, case: Case) -> int:
         """The reference takes K and V a piece at a time, but a run holds up to four copies."""

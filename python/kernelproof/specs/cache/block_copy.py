@@ -17,7 +17,7 @@ from kernelproof.specs.cache.contents import contents
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.expected import Exact, Expected
 from kernelproof.specs.models import Model
-from kernelproof.specs.operand import Addresses, Arrays, Role, read
+from kernelproof.specs.operand import Addresses, Arrays, Operand, Role, read
 from kernelproof.specs.spec import Arguments, Kernel, Mutants, Results, Spec
 
 _LAYERS = {"": range(2, 5), "one-layer": range(1, 2), "many-layers": range(33, 81)}
@@ -46,8 +46,10 @@ _AXES = (
         fault={"many-copies": _planted(copies=lambda ends, _: min(int(ends[-1]), 32))},
         costly=("many-copies",),
     ),
-    Axis("size", _SIZES, fault=_planted(copied_bytes=partial(min, 8192)), costly=("large-blocks",)),
-    Axis("tail", {"": 0, "tail": range(1, 8, 2)}, fault=_planted(copied_bytes=lambda n: n & ~7)),
+    Axis("size", _SIZES, fault=_planted(copied_bytes=partial(min, 4096)), costly=("large-blocks",)),
+    Axis(
+        "tail", {"": 0, "tail": range(1, 8, 2)}, fault=_planted(copied_bytes=lambda n: n - 1 & ~7)
+    ),
     Axis(
         *("idle", {"": False, "idle-sources": True}),
         fault=_planted(owner=lambda ends, d: np.searchsorted(np.unique(ends), d, "right")),
@@ -58,7 +60,29 @@ _AXES = (
         fault=_planted(block=lambda block: block & 0xFFFF),
     ),
     Axis("by_address", {"": False, "by-address": True}),
+    Axis("storage", {"": "", **{word: word for word in ("heads", "narrower-values", "fused-kv")}}),
 )
+
+
+def _caches(case: Case, rng: np.random.Generator, blocks: int) -> list[Operand]:
+    """Each layer's keys, then each one's values. An address can stand only for a dense one."""
+    layers, _, numel = case.shape
+    storage = "" if case.params.get("by_address", True) else case.params.get("storage")
+    shapes = {
+        "heads": [(2, 2, numel // 4 + 1)] * 2,
+        "narrower-values": [(numel,), (numel // 2 + 1,)],
+    }.get(storage or "", [(numel,)] * 2)
+    caches = [
+        contents(case, rng, (blocks, *s), Role.UPDATED) for s in shapes for _ in range(layers)
+    ]
+    for number, cache in enumerate(caches):
+        cache.gap = case.params.get("gap", 0)
+        if storage == "fused-kv":
+            cache.buffer, cache.strides = f"layer {number % layers}", (2 * numel, 1)
+            cache.offset = number // layers * numel
+    for cache in (caches[0], caches[-1]):  # one layer's keys, and another's values
+        cache.offset += case.params.get("offset", 0)
+    return caches
 
 
 class BlockCopy(Spec):
@@ -79,7 +103,7 @@ class BlockCopy(Spec):
         yield self.case("idle-sources", FP16, (2, 4, 64), "forms", counts=[0, 3, 0, 0, 1, 0])
         yield self.case("spare-destinations", FP16, (2, 6, 64), "forms", HARDENING, counts=[2, 1])
         yield self.case("no-copies", FP16, (2, 0, 64), "empty")
-        yield self.case("many-layers", FP16, (80, 2, 24), "edges")
+        yield self.case("many-layers", FP16, (131, 2, 24), "edges")
         yield self.case("many-copies", FP16, (1, kinds.GRID_LIMIT + 1, 8), "grid")
         for name in ("src_block_indices", "dst_block_indices"):
             tags = ("indices", HARDENING)
@@ -100,7 +124,7 @@ class BlockCopy(Spec):
 
     def case_at(self, point: Point) -> Case:
         shape = (point["layers"], point["copies"], point["size"] + point["tail"])
-        params = {name: point[name] for name in ("idle", "gap", "by_address")}
+        params = {name: point[name] for name in ("idle", "gap", "by_address", "storage")}
         return self.case("", point["dtype"], shape, **params)
 
     def as_taken_by(self, kernel: Kernel, case: Case) -> Case | None:
@@ -131,13 +155,7 @@ class BlockCopy(Spec):
         counts = case.params.get("counts", np.bincount(owners))
         counts = [0, 0, *counts, 0] if case.params.get("idle") else counts
         blocks = rng.permutation(len(counts) + destinations + 2)
-        caches = [
-            contents(case, rng, (len(blocks), numel), Role.UPDATED) for _ in range(2 * layers)
-        ]
-        for cache in (caches[0], caches[-1]):  # one layer's keys, and another's values
-            cache.offset = case.params.get("offset", 0)
-        for cache in caches:
-            cache.gap = case.params.get("gap", 0)
+        caches = _caches(case, rng, len(blocks))
         blocks = caches[0].past_gap(blocks)
         indices = {
             "src_block_indices": blocks[: len(counts)],
@@ -168,7 +186,9 @@ class BlockCopy(Spec):
                 kept = ((pairs >= 0) & (pairs < cache.shape[0])).all(0)
                 bits, (to, source) = cache.bits.copy(), cache.in_bits(pairs[:, kept])
                 bits[to] = bits[source]
-                expected[f"{name}[{layer}]"] = Exact(case.dtype, bits, ("block", "element"))
+                expected[f"{name}[{layer}]"] = Exact(
+                    case.dtype, bits, ("block", *["element"] * (bits.ndim - 1))
+                )
         return expected
 
     def mutants(self) -> Mutants:

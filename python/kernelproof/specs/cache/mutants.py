@@ -69,8 +69,11 @@ def of_reshape_paged_cache() -> Mutants:
     return Mutants(bugs, variants, lapses)
 
 
-def _blocks_of(cache: Array) -> tuple[int, int]:
-    return cache[0].nbytes, len(cache)
+def _place_of(cache: Any, numel: int = 0, dtype: Any = None) -> tuple[int, int, int]:
+    """Its address, the bytes from one block to the next, and those in a block."""
+    if dtype is None:
+        return cache.ctypes.data, cache.strides[0], cache[0].nbytes
+    return int(cache), numel * dtype.itemsize, numel * dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -89,17 +92,16 @@ class Copy:
         self, keys: Any, values: Any, src: Array, dst: Array, ends: Array, *block: Any
     ) -> None:
         """`block` is its elements and their dtype, where the caches come as addresses."""
-        size, blocks = (block[0] * block[1].itemsize, 2**31) if block else _blocks_of(keys[0])
-        if not block:
-            keys, values = ([cache.ctypes.data for cache in each] for each in (keys, values))
+        blocks = 2**31 if block else len(keys[0])
         if self.refuses and not all(0 <= each < blocks for each in (*src.tolist(), *dst.tolist())):
             raise IndexError("a block is out of range")
         copies = self.copies(ends, dst) if len(ends) else 0
         sources = src[np.minimum(self.owner(ends, np.arange(copies)), len(src) - 1)]
-        for address in self.layers(keys, values):
+        for cache in self.layers(keys, values):
+            address, step, size = _place_of(cache, *block)
             for pair in zip(dst.tolist(), sources.tolist(), strict=False):
                 if min(pair) >= 0 and max(pair) < blocks:
-                    to, source = (int(address) + self.block(each) * size for each in pair)
+                    to, source = (address + self.block(each) * step for each in pair)
                     to, source = (source, to) if self.backwards else (to, source)
                     ctypes.memmove(to, source, self.copied_bytes(size))
 

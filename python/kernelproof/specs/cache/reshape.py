@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelproof.dtypes import BF16, FLOATS, FP8, FP16, INT32, INT64, UINT8
+from kernelproof.dtypes import BF16, FLOATS, FP8, FP16, INT32, INT64, UINT8, Array
 from kernelproof.specs import common_axes, faults, kinds
 from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.cache import mutants
@@ -18,15 +18,27 @@ from kernelproof.specs.operand import Role, read
 from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
 
 _SMALL = (9, 2, 64)
-_TOKENS = {"": range(4, 17), "one-token": range(1, 2), "hundreds-of-tokens": range(257, 321)}
+_TOKENS = {
+    "": range(4, 17),
+    "one-token": range(1, 2),
+    "tens-of-tokens": range(17, 130),
+    "hundreds-of-tokens": range(513, 545),
+}
 _HEADS = {"": range(2, 5), "one-head": range(1, 2), "many-heads": range(9, 41)}
 _SIZES = {"": range(16, 129, 8), "large-heads": range(136, 577, 8)}
 _STORAGES = {"cut-from-qkv": "cut", "padded": "padded", "ragged": "ragged"}
+
+
+def _as_if_adjacent(slots: Array) -> Array:
+    kept = slots >= 0
+    return np.where(kept, slots[kept].min() + np.cumsum(kept) - 1, slots)
+
+
 _AXES = (
     common_axes.dtypes("keys", (*FLOATS, FP8, UINT8)),
     common_axes.sizes(
         *("tokens", _TOKENS, "keys", 0),
-        allowed=lambda tokens, heads, size: tokens[-1] * heads[-1] * size[-1] < 800_000,
+        allowed=lambda tokens, heads, size: tokens[-1] * heads[-1] * size[-1] < 1_300_000,
     ),
     common_axes.sizes("heads", _HEADS, "keys", 1),
     common_axes.sizes("size", _SIZES, "keys", 2),
@@ -41,7 +53,7 @@ _AXES = (
         allowed=lambda block_size, heads: block_size.start <= 16 or heads.start < 9,
         matters=lambda tokens: tokens.start > 1,
         fault=lambda _: mutants.Reshape(
-            place=lambda slots, size: (slots // max(size, 16), slots % min(size, 16))
+            place=lambda slots, size: (slots // max(size, 16), slots % 16 % size)
         ),
     ),
     Axis(
@@ -60,6 +72,11 @@ _AXES = (
         *("padding", {"": False, "padding": True}),
         allowed=lambda padding, tokens: not padding or tokens.start > 1,
         fault=lambda _: mutants.Reshape(kept=lambda slots: slots == slots),
+    ),
+    Axis(
+        *("prompt", {"": False, "prompt": True}),
+        matters=lambda tokens, block_size: tokens.start > 2 * block_size[-1] + 9,
+        fault=faults.editing("slot_ids", _as_if_adjacent),
     ),
     Axis(
         *("storage", {"": "", **_STORAGES}),
@@ -90,7 +107,7 @@ class ReshapePagedCache(Spec):
             yield self.case(f"tokens-{tokens}", dtype, (tokens, 1, 8), "edges", padding=tokens > 8)
         for heads, dtype in zip(kinds.edges(128, 4), itertools.cycle(FLOATS)):
             yield self.case(f"heads-{heads}", dtype, (3, heads, 16), "edges", block_size=2)
-        for block_size in (1, 4, 8, 13, 32, 48, 64, 128, 256):
+        for block_size in (1, 4, 8, 13, 32, 48, 64, 128, 256, 528, 1024):
             yield self.case(
                 f"block-size-{block_size}", BF16, _SMALL, "edges", block_size=block_size
             )
@@ -132,12 +149,14 @@ class ReshapePagedCache(Spec):
             ),
             Axis("tokens", _TOKENS),
             *(axis for axis in _AXES if axis.name in ("index_dtype", "padding")),
+            Axis("prompt", {"": False, "prompt": True}),
             Axis("storage", {"": "", "cut-from-qkv": "cut"}, tags=("strides",)),
         ]
 
     def case_at(self, point: Point) -> Case:
         size, storage = point["size"] + point["tail"], str(point["storage"])
-        params = {name: point[name] for name in ("block_size", "gap", "index_dtype", "padding")}
+        names = "block_size", "gap", "index_dtype", "padding", "prompt"
+        params = {name: point[name] for name in names}
         params |= {"value_size": size - 8} if point["narrower"] else {}
         strided = ("keys", "values") if storage in ("padded", "ragged") else ()
         return self.case(
@@ -162,6 +181,9 @@ class ReshapePagedCache(Spec):
         slots = 1 + rng.permutation(capacity - 2)[:tokens]
         slots[:1] = capacity - 1
         slots[1:2] = 0
+        if params.get("prompt"):  # its slots run on within each block, and the blocks lie anywhere
+            block, offset = np.divmod(np.arange(tokens) + max(block_size - 2, 0), block_size)
+            slots = (blocks - 1 - block) * block_size + offset
         if params.get("padding"):
             slots[::3] = -1
             slots[-1] = -7

@@ -22,7 +22,7 @@ from kernelproof.specs.expected import (
 from kernelproof.specs.faults import Rounding, fp32, nearest, truncated, unrounded
 from kernelproof.specs.models import Model
 from kernelproof.specs.operand import OMITTED, read, written
-from kernelproof.specs.spec import Arguments, Kernel, Mutants, Results, Spec
+from kernelproof.specs.spec import Arguments, Fit, Kernel, Mutants, Results, Spec
 
 
 class MoeCombineResult(Spec):
@@ -57,7 +57,10 @@ class MoeCombineResult(Spec):
             replace(rows, fault=faults.stopping_short("reduce_weight", 0, rows.values)),
             common_axes.sizes(
                 *("topk", counts, "reduce_weight", 1),
-                allowed=lambda topk, rows, width: topk[-1] * rows[-1] * width[-1] < 1_700_000,
+                allowed=lambda topk, rows, width: (
+                    topk[-1] * rows[-1] * width[-1]
+                    < (2_800_000 if rows.start < 2048 else 27_000_000)
+                ),
             ),
             Axis("out", {"": False, "into-out": True}, fault=faults.ignoring("out")),
             Axis(
@@ -120,6 +123,15 @@ class MoeCombineResult(Spec):
             return dict.fromkeys(results, rounded_exactly(value, case.dtype))
         due = Bounded(case.dtype, value, bound, bias_scale, ("token", "column"), False)
         return dict.fromkeys(results, due)
+
+    def cause_of(self, case: Case, arguments: Arguments, results: Results, fits: Fit) -> str:
+        dtype, (tokens, width) = case.dtype, case.shape
+        rows = arguments["gemm2"].values.reshape(tokens, case.params["topk"], width)
+        terms = dtype.round(rows * arguments["reduce_weight"].values[..., None])
+        error = accumulated(terms.shape[1] + 1) * np.abs(terms).sum(1)
+        due = Bounded(dtype, terms.sum(1), after_rounding(terms.sum(1), error, dtype))
+        is_cause = dtype != FP32 and fits(dict.fromkeys(results, due))
+        return "Each product is rounded to 16 bits before the sum. Keep them in fp32." * is_cause
 
     def mutants(self) -> Mutants:
         bugs: dict[str, Kernel] = {

@@ -58,8 +58,9 @@ class MoeComputeIndex(Spec):
     def axes(self) -> list[Axis]:
         entries = {
             "": range(40, 257),
+            "few-entries": range(16, 33),
             "thousands-of-entries": range(1025, 4097),
-            "many-entries": range(16_385, 20_000),
+            "many-entries": range(32_769, 34_000),
         }
         experts = {
             "": range(4, 33),
@@ -105,7 +106,9 @@ class MoeComputeIndex(Spec):
         if routing := model.routing:
             for tokens in (1, 19, 512):
                 label, shape = f"{model.name}-{tokens}", (tokens * routing.topk,)
-                yield self.case(label, INT32, shape, "model", experts=routing.experts)
+                case = partial(self.case, experts=routing.experts)
+                yield case(label, INT32, shape, "model")
+                yield case(f"{label}-padded", INT32, shape, "model", "padding", padding=0.2)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         params = case.params
@@ -114,6 +117,10 @@ class MoeComputeIndex(Spec):
         if "busy" in params:
             ids.flat[min(100, ids.size // 2) :] = params["busy"]
         is_padding = rng.random(case.shape) < params.get("padding", 0)
+        is_padding.flat[:1], is_padding.flat[1:2] = (
+            params.get("padding") == 1,
+            bool(params.get("padding")),
+        )
         ids[is_padding] = rng.choice([-1, -1, -5], is_padding.sum())
         if "bad" in params:
             ids[33] = params["bad"]

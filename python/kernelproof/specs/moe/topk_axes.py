@@ -14,7 +14,7 @@ _EXPERTS = {
     "most-experts": range(520, 1025),
 }
 _CHOICES = {"": range(2, 9), "top-1": range(1, 2), "many-choices": range(9, 33)}
-_TOKENS = {"": range(6, 17), "one-token": range(1, 2), "hundreds-of-tokens": range(129, 301)}
+_TOKENS = {"": range(6, 17), "one-token": range(1, 2), "hundreds-of-tokens": range(513, 545)}
 _SCORINGS = {
     "": (OMITTED, False),
     "softmax-bias": ("softmax", True),
@@ -41,7 +41,15 @@ AXES = (
         *("topk", _CHOICES, lambda topk, experts: topk[-1] <= experts.start),
         fault={"many-choices": faults.editing("topk", lambda _: 8)},
     ),
-    common_axes.sizes("tokens", _TOKENS, "gating_output", 0),
+    Axis(
+        "is_power",
+        {"": False, "power-of-two": True},
+        lambda is_power, experts: not is_power or experts.start < 512,
+    ),
+    common_axes.sizes(
+        *("tokens", _TOKENS, "gating_output", 0),
+        lambda tokens, experts: tokens[-1] * experts[-1] < 300_000,
+    ),
     Axis(
         *("scoring", _SCORINGS),
         matters=lambda scoring, topk, renormalize: scoring[1] or _weights_vary(topk, renormalize),
@@ -69,7 +77,8 @@ def case_at(spec: Spec, point: Point) -> Case:
     params = {name: point[name] for name in ("topk", "renormalize", "data")}
     params |= {} if scoring is OMITTED else {"scoring": scoring}
     params |= {"bias": point["dtype"] if point["narrow_bias"] else FP32} if has_bias else {}
-    shape, tags = (point["tokens"], point["experts"]), ["ties"] * (point["data"] == "ties")
+    experts = 1 << (point["experts"] - 1).bit_length() if point["is_power"] else point["experts"]
+    shape, tags = (point["tokens"], experts), ["ties"] * (point["data"] == "ties")
     return spec.case(
         "", point["dtype"], shape, *tags, layouts=common_axes.layouts_at(point), **params
     )

@@ -103,7 +103,12 @@ class RmsNorm(_AnyNorm):
 
     def cases_for(self, model: Model) -> Iterator[Case]:
         widths = [model.hidden, *model.other_norm_widths]
-        return kinds.model_row_cases(self, model.name, widths, eps=model.eps)
+        yield from kinds.model_row_cases(self, model.name, widths, eps=model.eps)
+        size = model.head_size  # a norm of each head of q, where the projection left it
+        strides = ((model.heads + 2 * model.kv_heads) * size, size, 1)
+        if size in model.other_norm_widths:
+            label, shape = f"{model.name}-heads-of-qkv", (19, model.heads, size)
+            yield self.case(label, model.dtype, shape, "model", eps=model.eps, strides=strides)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         x = read(case.dtype, _rows(case, rng))

@@ -16,12 +16,12 @@ from kernelproof.specs.spec import Spec
 _TOKENS = {
     "": range(2, 17),
     "one-token": range(1, 2),
-    "tens-of-tokens": range(17, 66),
-    "hundreds-of-tokens": range(257, 321),
+    "tens-of-tokens": range(17, 130),
+    "hundreds-of-tokens": range(513, 545),
 }
 _HEADS = {"": range(2, 9), "many-heads": range(33, 73)}
 _SIZES = {"": range(16, 65, 16), "large-heads": range(80, 257, 16)}
-_MOST_ELEMENTS = 700_000
+_MOST_ELEMENTS = 1_200_000
 
 
 def _as_if_16_bits(table: Array) -> Array:
@@ -30,6 +30,10 @@ def _as_if_16_bits(table: Array) -> Array:
 
 def _as_if_64_bits(positions: Array) -> Array:
     return np.resize(positions.ravel()[::2], positions.shape)
+
+
+def _as_if_one_prompt(positions: Array) -> Array:
+    return np.minimum(np.arange(positions.size).reshape(positions.shape), 49)
 
 
 def _whole_heads(cache: Array) -> Array:
@@ -44,15 +48,16 @@ AXES = (
         matters=lambda batched: not batched,
     ),
     common_axes.sizes("heads", _HEADS, "query", -2, matters=lambda flat: not flat),
-    common_axes.sizes("size", _SIZES, "query", -1),
+    common_axes.sizes("size", _SIZES, "query", -1, matters=lambda rotated: rotated(256) > 128),
     Axis("is_neox", {"": OMITTED, "interleaved": False}, fault=faults.ignoring("is_neox")),
     Axis(
         "rotated",
         {"": lambda size: size, "partial": lambda size: size // 2, "odd-pairs": lambda s: s - 6},
         fault={"partial": faults.editing("cos_sin_cache", _whole_heads)},
+        tags=("partial",),
     ),
     Axis(
-        *("table", {"": None, "fp32-cache": FP32}, lambda table, dtype: table != dtype),
+        *("table", {"": None, "wide-table": FP32}, lambda table, dtype: table != dtype),
         fault=faults.editing("cos_sin_cache", _as_if_16_bits),
     ),
     Axis(
@@ -63,6 +68,11 @@ AXES = (
     Axis(
         *("gap", {"": 0, "long-context": 2 * common_axes.LARGE_POOL}),
         fault=faults.keeping_16_bits("positions"),
+    ),
+    Axis(
+        *("order", {"": None, "packed-prompts": "packed"}),
+        matters=lambda tokens: tokens.start > 16,
+        fault=faults.editing("positions", _as_if_one_prompt),
     ),
     Axis("flat", {"": False, "flat": True}),
     Axis(
@@ -113,7 +123,7 @@ def of_model(model: Model) -> list[Axis]:
 
 def case_at(spec: Spec, point: Point) -> Case:
     heads, size, storage = point["heads"], point["size"], str(point["storage"])
-    key_heads, names = point["key_heads"](heads), ("is_neox", "index_dtype", "gap", "flat")
+    key_heads, names = point["key_heads"](heads), ("is_neox", "index_dtype", "gap", "order", "flat")
     params = {name: point[name] for name in names}
     params |= {"rotated": point["rotated"](size), "key_heads": key_heads}
     params |= {"cache_dtype": point["table"]} if point["table"] else {}

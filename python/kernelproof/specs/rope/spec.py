@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from kernelproof.specs.expected import Expected, rounded_exactly
 from kernelproof.specs.models import Model
 from kernelproof.specs.operand import OMITTED, Operand, read, row_major, updated
 from kernelproof.specs.rope import axes, mutants, reference
-from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
+from kernelproof.specs.spec import Arguments, Fit, Mutants, Results, Spec
 
 _STYLES = {"neox": True, "interleaved": False}
 
@@ -49,6 +50,9 @@ def _positions(case: Case, rng: np.random.Generator, known: int) -> Array:
     positions.flat[:1] = known - 1
     positions.flat[1:2] = 0
     positions.flat[2:3] = case.params.get("bad", known // 2)
+    if order == "packed":  # the second starts again at 0
+        places, second = np.arange(positions.size).reshape(tokens), (positions.size + 1) // 2
+        return np.where(places < second, places + 1, places - second) % known
     if order == "consecutive":
         return (11 + np.arange(positions.size).reshape(tokens)) % known
     return np.sort(positions) if order == "ascending" else positions
@@ -87,6 +91,7 @@ class RotaryEmbedding(Spec):
         yield self.case(
             "long-context", BF16, (54, 2, 8), "edges", positions=140_000, order="octaves"
         )
+        yield self.case("longer-context", BF16, (5, 2, 8), "edges", gap=11_000_000)
         for label, position in (("negative", -1), ("past-the-cache", 50), ("beyond-int32", 2**32)):
             tags, shape = ["indices", HARDENING], (5, 2, 64)
             yield self.case(
@@ -131,7 +136,7 @@ class RotaryEmbedding(Spec):
         yield "non-finite", (19, 3, 32), ["nan", HARDENING], {"data": "non-finite"}
         yield "range", (12, 4, 32), ["range"], {"data": "range"}
         for label, (shape, params) in _FORMS.items():
-            yield label, shape, ["forms"], params
+            yield label, shape, ["forms", *["partial"] * ("rotated" in params)], params
         for pairs in (*kinds.edges(256), 20, 28, 56, 80, 112):
             yield f"pairs-{pairs}", (3, 3, 2 * pairs), ["edges"], {}
 
@@ -194,6 +199,14 @@ class RotaryEmbedding(Spec):
         if case.params.get("data") == "ties" and case.is_strict:
             return {name: rounded_exactly(due.value, case.dtype) for name, due in expected.items()}
         return expected
+
+    def cause_of(self, case: Case, arguments: Arguments, results: Results, fits: Fit) -> str:
+        cache = arguments["cos_sin_cache"]
+        narrow = replace(cache, dtype=case.dtype, bits=case.dtype.encode(cache.values))
+        is_cause = cache.dtype != case.dtype and fits(
+            self.expect(case, {**arguments, "cos_sin_cache": narrow}, results)
+        )
+        return "Its fp32 table is rounded to 16 bits, and then so are the products." * is_cause
 
     def mutants(self) -> Mutants:
         return mutants.of_rotary_embedding()

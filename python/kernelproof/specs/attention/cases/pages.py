@@ -21,7 +21,8 @@ def blocks(spec: Spec) -> Iterator[Case]:
         for phase, shape in (("prefill", (1, 20, 2, 64)), ("decode", (4, 1, 4, 64))):
             yield case(f"block-size-{size}-{phase}", next(dtypes), shape, "pages", "nan")
     vast = partial(spec.case, keys=70, group=2, gap=2**31 // (16 * 2 * 64))
-    yield vast("vast-pool", BF16, (2, 1, 4, 64), "offsets", HARDENING)
+    for phase, queries in (("decode", 1), ("prefill", 20)):
+        yield vast(f"vast-pool-{phase}", BF16, (2, queries, 4, 64), "offsets", HARDENING)
     case = partial(spec.case, keys=70, kv_lens=(70, 33, 48), group=2, shared_blocks=2)
     yield case("shared-blocks", BF16, (3, 1, 4, 64), "pages")
 
