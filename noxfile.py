@@ -169,3 +169,15 @@ def tests(session: nox.Session) -> None:
     # The workers share the cores, so one's idle threads must not spin.
     no_spin = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
     _python(session, "-m", "pytest", *(session.posargs or [*spread, "--durations=20"]), **no_spin)
+
+
+@nox.session
+def soak(session: nox.Session) -> None:
+    """Run the long sweeps: the mutants and the quick suite on other seeds, and the full suite."""
+    _need(session, RUNTIME)
+    run = ("-m", "kernelproof")
+    _python(session, *run, "mutants", "--seeds", "5", "--json", "reports/soak-mutants.json")
+    verify = (*run, "verify", "--no-build", *session.posargs)
+    for seed in range(1, 5):
+        _python(session, *verify, "--seed", str(seed), "--json", f"reports/soak-{seed}.json")
+    _python(session, *verify, "--suite", "full", "--json", "reports/soak-full.json")

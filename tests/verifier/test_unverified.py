@@ -29,7 +29,7 @@ def declining(condition):
     [
         ("input.dtype.name == 'bfloat16'", "/bf16"),
         ("eps > 0.1 and x.ndim > 2", "declined"),
-        ("input.strides[-2] != input.shape[-1] * input.itemsize", "strides"),
+        ("input.strides[-2] != input.shape[-1] * input.itemsize", "input-padded"),
         ("x.shape[-1] % 3 == 1", "declined"),
     ],
 )
@@ -54,7 +54,8 @@ def test_a_declined_combination_takes_no_other_pairs_with_it():
 
         return paged_attention
 
-    checks = testing.checks("paged_attention", only="combinations", skip="declined,hardening")
+    only = "combinations,/heads-32-8/"
+    checks = testing.checks("paged_attention", only=only, skip="declined,hardening")
     rows = testing.assert_passes(narrow(lambda call: None), checks)
     assert sum(row.status == "GREEN" for row in rows) < 3
     assert len({name for row in rows for name in row.extra.get("instead", ())}) > 40

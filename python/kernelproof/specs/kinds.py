@@ -95,7 +95,7 @@ def _normal_pool(dtype: DType | None) -> Array:
 
 
 def normal(rng: np.random.Generator, shape: tuple[int, ...], bits_of: DType | None = None) -> Array:
-    """fp32, or a dtype's bits. A large array is made of runs from one pool, at the cost of a copy."""
+    """fp32, or a dtype's bits. A large array is copied together from runs of one pool."""
     count = math.prod(shape)
     if count < _LEAST_POOLED:
         values = rng.standard_normal(shape, np.float32)

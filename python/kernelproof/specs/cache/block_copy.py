@@ -68,10 +68,11 @@ def _caches(case: Case, rng: np.random.Generator, blocks: int) -> list[Operand]:
     """Each layer's keys, then each one's values. An address can stand only for a dense one."""
     layers, _, numel = case.shape
     storage = "" if case.params.get("by_address", True) else case.params.get("storage")
-    shapes = {
+    forms: dict[str, list[tuple[int, ...]]] = {
         "heads": [(2, 2, numel // 4 + 1)] * 2,
         "narrower-values": [(numel,), (numel // 2 + 1,)],
-    }.get(storage or "", [(numel,)] * 2)
+    }
+    shapes = forms.get(storage or "", [(numel,)] * 2)
     caches = [
         contents(case, rng, (blocks, *s), Role.UPDATED) for s in shapes for _ in range(layers)
     ]
