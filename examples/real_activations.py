@@ -19,14 +19,14 @@ from unittest import mock
 import numpy as np
 
 from kernelproof import Spec
-from kernelproof.dtypes import BY_LIBRARY_NAME, FLOATS, DType
+from kernelproof.catalog import all_specs
 from kernelproof.errors import KernelproofError
 from kernelproof.impls.base import Placement, Subject
 from kernelproof.impls.staged import staged_subjects
+from kernelproof.numerics.expected import Expected
+from kernelproof.numerics.formats import BY_LIBRARY_NAME, FLOATS, DType
 from kernelproof.prebuilt.find import find_targets
-from kernelproof.specs import all_specs
 from kernelproof.specs.case import Case
-from kernelproof.specs.expected import Expected
 from kernelproof.specs.operand import OMITTED, Operand, Role
 from kernelproof.specs.spec import Arguments, Results
 from kernelproof.verify.trial import run_trial

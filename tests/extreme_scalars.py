@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from kernelproof.dtypes import BF16, FP16, FP32, INT32
+from kernelproof.numerics.formats import BF16, FP16, FP32, INT32
 
 LARGEST = float(np.finfo(np.float32).max)
 

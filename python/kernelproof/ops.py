@@ -17,7 +17,7 @@ from kernelproof.errors import BuildError
 from kernelproof.prebuilt.choose import target_for_device
 from kernelproof.prebuilt.find import BACKENDS, nothing_staged, staged_targets
 from kernelproof.prebuilt.target import Target
-from kernelproof.torch_tracing import is_watched
+from kernelproof.torch.tracing import is_watched
 
 _HOST = ("cpu", 0)
 _REGISTERING = threading.Lock()
@@ -71,9 +71,9 @@ def _on_its_device(op: str) -> Callable[..., Any]:
 
 @cache
 def _register() -> None:
-    from kernelproof import torch_library
+    from kernelproof.torch import operators
 
-    torch_library.register(_on_its_device)
+    operators.register(_on_its_device)
 
 
 def register_with_torch() -> None:
@@ -92,7 +92,7 @@ def _dispatcher(op: str) -> Callable[..., Any]:
             xllm_forms.refuse_addresses(args, kwargs)
         if is_watched(args, kwargs):
             register_with_torch()
-            from kernelproof.torch_library import traced
+            from kernelproof.torch.operators import traced
 
             return traced(op, *args, **kwargs)
         return _kernel_for(op, args, kwargs)(*args, **kwargs)

@@ -11,18 +11,18 @@ import unittest
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelproof.dtypes import BF16, FLOATS, FP8, FP16, FP32, INT32, INT64
+from kernelproof.catalog import all_specs
 from kernelproof.errors import UsageError
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.foreign.subjects import device_for, foreign_impl
+from kernelproof.numerics.expected import Bounded, Exact, accumulated, after_rounding
+from kernelproof.numerics.formats import BF16, FLOATS, FP8, FP16, FP32, INT32, INT64
 from kernelproof.report import terminal
 from kernelproof.row import DECLINED, Row, Status, exit_status, leave_out_declined
 from kernelproof.run.select import Selection, cases_of, in_settings, select, terms_of_axes
 from kernelproof.run.simulated_rows import spread_simulator
-from kernelproof.specs import all_specs
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import Case
-from kernelproof.specs.expected import Bounded, Exact, accumulated, after_rounding
 from kernelproof.specs.faults import ignoring
 from kernelproof.specs.kinds import layout_cases, row_cases
 from kernelproof.specs.operand import OMITTED, read, updated, written

@@ -10,11 +10,11 @@ import pytest
 
 from ascend.tools import only, script, stand_in, verify
 from kernelproof.builder.toolchains import npu as toolchain
+from kernelproof.catalog import all_specs
 from kernelproof.cli import main
 from kernelproof.errors import BuildError, DeviceError
 from kernelproof.impls import npu
 from kernelproof.run.select import Selection, case_named, every_case, select
-from kernelproof.specs import all_specs
 
 no_npu = pytest.mark.skipif(bool(npu.sign_of_npu()), reason="this host has an NPU")
 

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 
 from attention.oracle import randn
 from kernelproof import ops
+from kernelproof.catalog import all_specs
+from kernelproof.catalog.attention.masks import MASKS
 from kernelproof.device.host import Host
-from kernelproof.dtypes import FLOATS
 from kernelproof.impls.base import Impl
+from kernelproof.numerics.formats import FLOATS
 from kernelproof.row import Status
-from kernelproof.specs import all_specs
-from kernelproof.specs.attention.masks import MASKS
 from kernelproof.verify.trial import run_trial
 
 

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from attention.oracle import attend
+from kernelproof.catalog import all_specs
+from kernelproof.catalog.attention import outcome, reference
+from kernelproof.catalog.attention.mutants.bugs import BUGS
 from kernelproof.device.host import Host
-from kernelproof.dtypes import BF16, FP16
 from kernelproof.impls.base import Impl
+from kernelproof.numerics.formats import BF16, FP16
 from kernelproof.row import Status
-from kernelproof.specs import all_specs
-from kernelproof.specs.attention import outcome, reference
-from kernelproof.specs.attention.mutants.bugs import BUGS
 from kernelproof.specs.operand import OMITTED
 from kernelproof.verify.trial import run_trial
 

@@ -11,8 +11,8 @@ from kernelproof.bench.families import all_workloads
 from kernelproof.bench.host import HostStation
 from kernelproof.bench.station import IDLE_INSTRUCTIONS, Yardstick
 from kernelproof.bench.timing import interleave
-from kernelproof.dtypes import BF16
 from kernelproof.impls.cpu import CpuModules
+from kernelproof.numerics.formats import BF16
 from kernelproof.prebuilt.find import find_target
 
 

@@ -11,8 +11,8 @@ from kernelproof.bench import peers
 from kernelproof.bench.contest import Contest
 from kernelproof.bench.families import all_workloads
 from kernelproof.bench.host import HostStation
-from kernelproof.dtypes import BF16
 from kernelproof.impls.cpu import CpuModules
+from kernelproof.numerics.formats import BF16
 from kernelproof.prebuilt.find import find_target
 from kernelproof.sim import preload
 

@@ -39,7 +39,7 @@ def test_a_simulator_gives_counters_and_no_times(backend, tmp_path, capsys):
 REPLAY = """
 import sys
 from kernelproof.bench import contest, families, gpu
-from kernelproof.dtypes import BF16
+from kernelproof.numerics.formats import BF16
 from kernelproof.impls.gpu import GpuModules
 from kernelproof.prebuilt.find import staged_targets
 

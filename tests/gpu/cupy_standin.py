@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from kernelproof.dtypes import BY_LIBRARY_NAME
+from kernelproof.numerics.formats import BY_LIBRARY_NAME
 
 gpus = {}  # by index; each one's stream is the current one there
 entered = [0]

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kernelproof.dtypes import DType
 from kernelproof.impls.base import Placement
 from kernelproof.impls.staged import staged_subjects
+from kernelproof.numerics.formats import DType
 from kernelproof.prebuilt.find import staged_targets
 from needs import need
 

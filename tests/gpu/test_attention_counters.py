@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpu.simulated import gpu_targets, simulate
-from kernelproof.dtypes import BF16, FP16, INT32
+from kernelproof.numerics.formats import BF16, FP16, INT32
 
 SECTOR = 32
 SIZES = [(64, 64), (128, 128), (192, 128), (192, 192), (256, 256), (512, 512), (576, 512)]

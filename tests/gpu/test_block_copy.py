@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpu.simulated import gpu_targets, simulate
-from kernelproof.dtypes import FP32, INT32
+from kernelproof.numerics.formats import FP32, INT32
 
 pytestmark = pytest.mark.parametrize("target", gpu_targets())
 

@@ -10,14 +10,14 @@ from ctypes import byref, c_int, c_uint, c_uint64, c_void_p
 import numpy as np
 
 from gpu.simulated import Kernels, cuda_target, simulate
+from kernelproof.catalog.lookup import spec_of
 from kernelproof.device.array import calling_from
 from kernelproof.device.gpu import Gpu
-from kernelproof.dtypes import FP32
 from kernelproof.impls.base import Impl
 from kernelproof.impls.gpu import GpuModules
+from kernelproof.numerics.formats import FP32
 from kernelproof.run.select import every_case
 from kernelproof.sim import preload
-from kernelproof.specs.lookup import spec_of
 from kernelproof.verify.trial import run_trial
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from gpu import cupy_standin as cupy
 from gpu.simulated import gpu_targets, simulate
-from kernelproof.dtypes import BF16, FP32, INT32
+from kernelproof.numerics.formats import BF16, FP32, INT32
 
 
 def route_and_attend(k, setting):

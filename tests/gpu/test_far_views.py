@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gpu.simulated import gpu_targets, simulate
-from kernelproof.dtypes import INT32
+from kernelproof.catalog import all_specs
+from kernelproof.numerics.formats import INT32
 from kernelproof.row import Status
-from kernelproof.specs import all_specs
 from kernelproof.verify.trial import run_trial
 from resident import with_growth
 

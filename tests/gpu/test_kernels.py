@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpu.simulated import gpu_targets, simulate
-from kernelproof.dtypes import BF16, FP16, FP32, INT32, INT64
+from kernelproof.numerics.formats import BF16, FP16, FP32, INT32, INT64
 
 pytestmark = pytest.mark.parametrize("target", gpu_targets())
 

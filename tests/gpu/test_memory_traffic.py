@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpu.simulated import gpu_targets, simulate
-from kernelproof.dtypes import BF16, FP16, FP32, INT32, INT64
+from kernelproof.numerics.formats import BF16, FP16, FP32, INT32, INT64
 
 SECTOR = 32
 TOKENS = 64

@@ -5,7 +5,7 @@ import pytest
 
 import routing_problems as routing
 from gpu.simulated import gpu_targets, simulate
-from kernelproof.dtypes import FP32
+from kernelproof.numerics.formats import FP32
 
 
 def route_each(k, problems):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from kernelproof.dtypes import INT32, INT64, DType, dtype_named
-from kernelproof.specs import all_specs
+from kernelproof.catalog import all_specs
+from kernelproof.numerics.formats import INT32, INT64, DType, dtype_named
+from kernelproof.numerics.judge import judge
 from kernelproof.specs.operand import OMITTED, Addresses, Operand, Role, operands_of
-from kernelproof.verify.judge import judge
 
 GUARD, CANARY = 128, 0xA5
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernelproof.dtypes import BF16, FLOATS
+from kernelproof.numerics.formats import BF16, FLOATS
 from resident import with_growth
 
 from .calls import Shifted

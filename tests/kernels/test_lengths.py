@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernelproof.dtypes import BF16, FLOATS, FP32
+from kernelproof.numerics.formats import BF16, FLOATS, FP32
 
 from .calls import FORMS, Call, Shifted, as_bytes
 from .guarded import BesideForbiddenPages

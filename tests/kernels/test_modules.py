@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from kernelproof.device.array import ExchangingArray, GpuArray
-from kernelproof.dtypes import BF16, FP32
+from kernelproof.numerics.formats import BF16, FP32
 from kernelproof.prebuilt.target import load_module
 
 BY_PATH_ALONE = """

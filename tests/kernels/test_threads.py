@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from kernelproof.dtypes import BF16, FP32
+from kernelproof.numerics.formats import BF16, FP32
 
 from .calls import FORMS, Call, as_bytes
 

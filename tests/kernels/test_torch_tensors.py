@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kernelproof.dtypes import FLOATS
+from kernelproof.numerics.formats import FLOATS
 
 from .calls import FORMS, Call
 from .compiler import compile_program

@@ -10,7 +10,7 @@ from pathlib import Path
 import pybind11
 import pytest
 
-from kernelproof.specs import all_specs
+from kernelproof.catalog import all_specs
 from needs import need
 from programs import ROOT, run
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelproof.catalog import all_specs
 from kernelproof.impls.cpu import CpuModules
 from kernelproof.prebuilt.target import Target
-from kernelproof.specs import all_specs
 from kernelproof.verify.trial import run_trial
 
 GUARD_BYTES = 256

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelproof.dtypes import FP16
+from kernelproof.numerics.formats import FP16
 from kernelproof.row import Row, Status
 from kernelproof.run.queue import Job, Queue
 from kernelproof.run.station import Place

@@ -10,8 +10,8 @@ import time
 
 import numpy as np
 
-from kernelproof.dtypes import BF16, FP16, FP32
 from kernelproof.impls.gpu import SimulatedModules
+from kernelproof.numerics.formats import BF16, FP16, FP32
 from kernelproof.prebuilt.find import find_target
 from kernelproof.sim import control
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelproof.dtypes import BF16, FLOATS, FP8, FP16, FP32, INT32
-from kernelproof.specs.expected import Bounded, Exact, accumulated, after_rounding, half_ulp
+from kernelproof.numerics.expected import Bounded, Exact, accumulated, after_rounding, half_ulp
+from kernelproof.numerics.formats import BF16, FLOATS, FP8, FP16, FP32, INT32
+from kernelproof.numerics.judge import judge
 from kernelproof.specs.faults import truncated
 from kernelproof.specs.operand import read
-from kernelproof.verify.judge import judge
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
 

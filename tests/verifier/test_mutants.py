@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from kernelproof.catalog import all_specs
 from kernelproof.run.mutation.cuda_bugs import EDITS
 from kernelproof.run.mutation.cuda_build import misfits, number_of, plant
-from kernelproof.specs import all_specs
 from verifier.tools import write
 
 

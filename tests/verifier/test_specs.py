@@ -5,13 +5,13 @@ import pytest
 import torch
 from torch.nn import functional
 
-from kernelproof.dtypes import FP32
+from kernelproof.catalog.activation.reference import act_and_mul
+from kernelproof.catalog.moe_topk.reference import Routing
+from kernelproof.catalog.norm.reference import rms_norm
+from kernelproof.catalog.rope.reference import rotate
 from kernelproof.errors import UsageError
+from kernelproof.numerics.formats import FP32
 from kernelproof.run.select import Selection, every_case, select
-from kernelproof.specs.activation.reference import act_and_mul
-from kernelproof.specs.moe.routing import Routing
-from kernelproof.specs.norm.reference import rms_norm
-from kernelproof.specs.rope.reference import rotate
 
 RNG = np.random.default_rng(0)
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from kernelproof import testing
+from kernelproof.catalog import all_specs
 from kernelproof.run.select import Source, cases_of
-from kernelproof.specs import all_specs
 from verifier import kernels
 from verifier.kernels import dense, paged
 from verifier.tools import write

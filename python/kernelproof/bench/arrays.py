@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelproof.device.base import Allocation, Device
 from kernelproof.device.host import strided_view
-from kernelproof.dtypes import INT64, Array, DType
+from kernelproof.numerics.formats import INT64, Array, DType
 from kernelproof.specs.operand import OMITTED, Addresses, Operand, Role, operands_of, read
 from kernelproof.specs.spec import Arguments
 

@@ -13,9 +13,9 @@ from kernelproof.bench.results import OLDER, OURS, Entry, Result
 from kernelproof.bench.station import IDLE_INSTRUCTIONS, Station
 from kernelproof.bench.timing import COLD_CACHES, interleave, times_as_long
 from kernelproof.bench.workload import Call, Goal, Peer, Returning, Workload
+from kernelproof.catalog import all_specs
 from kernelproof.impls.base import Impl
 from kernelproof.row import Status
-from kernelproof.specs import all_specs
 from kernelproof.specs.operand import Operand, operands_of
 
 _MOST_COPIES = 64

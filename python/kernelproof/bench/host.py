@@ -16,7 +16,7 @@ from kernelproof.bench.timing import COLD_CACHES
 from kernelproof.bench.workload import Call, Goal, Limit, Workload
 from kernelproof.device.base import Device
 from kernelproof.device.host import lazy_bytes
-from kernelproof.dtypes import DType
+from kernelproof.numerics.formats import DType
 from kernelproof.prebuilt.target import Target
 
 _ASSUMED_CACHE_BYTES = 64 << 20

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelproof.bench.workload import Call, Goal, Limit, Workload
 from kernelproof.device.base import Device
-from kernelproof.dtypes import DType
+from kernelproof.numerics.formats import DType
 from kernelproof.specs.operand import Operand
 
 IDLE_INSTRUCTIONS = 1 << 24

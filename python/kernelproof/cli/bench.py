@@ -18,10 +18,10 @@ from kernelproof.bench.table import duration, summary
 from kernelproof.cli import _arguments
 from kernelproof.cli._signals import interrupted_once
 from kernelproof.cli._subjects import subjects_of
-from kernelproof.dtypes import FLOATS
 from kernelproof.errors import UsageError
 from kernelproof.files import check_writable, write_whole
 from kernelproof.impls.staged import StagedModules
+from kernelproof.numerics.formats import FLOATS
 
 _DTYPES = {dtype.name: dtype for dtype in FLOATS}
 _MOST_SCALE, _MOST_THREADS = 16, 1024

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from kernelproof.builder.recipe import MissingToolchainError
+from kernelproof.catalog import all_specs
+from kernelproof.catalog.lookup import specs_in
 from kernelproof.cli import _arguments, _cases
 from kernelproof.errors import UsageError
 from kernelproof.files import check_writable, write_whole
@@ -22,8 +24,6 @@ from kernelproof.run.mutation.cuda_bugs import EDITS
 from kernelproof.run.mutation.cuda_build import built_checkout, misfits
 from kernelproof.run.mutation.from_axes import conditionals
 from kernelproof.run.mutation.mutant import Finding, Mutant, written_mutants
-from kernelproof.specs import all_specs
-from kernelproof.specs.lookup import specs_in
 
 SCHEMA = 1
 _MOST_SEEDS = 1000

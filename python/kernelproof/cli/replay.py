@@ -10,6 +10,7 @@ import re
 import tempfile
 from pathlib import Path
 
+from kernelproof.catalog.lookup import spec_of
 from kernelproof.cli import _arguments, _cases, _foreign
 from kernelproof.cli._subjects import one_subject
 from kernelproof.errors import UsageError
@@ -21,7 +22,6 @@ from kernelproof.row import Row, Status, exit_status
 from kernelproof.run.pool import run_cases
 from kernelproof.run.shrink import Shrinker, named_sizes, resized
 from kernelproof.specs.case import Case
-from kernelproof.specs.lookup import spec_of
 from kernelproof.verify import outputs
 from kernelproof.verify.archive import archive
 from kernelproof.verify.rows import Options

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from kernelproof.device import dlpack
-from kernelproof.dtypes import BY_LIBRARY_NAME, DType
+from kernelproof.numerics.formats import BY_LIBRARY_NAME, DType
 
 
 class Framework(Protocol):

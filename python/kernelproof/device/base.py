@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kernelproof.dtypes import Array, DType
+from kernelproof.numerics.formats import Array, DType
 
 
 class UnsupportedError(Exception):

@@ -6,7 +6,7 @@ from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uin
 from ctypes import c_void_p as Address
 from typing import Any
 
-from kernelproof.dtypes import BF16, FP8, FP16, FP32, INT32, INT64, UINT8, DType
+from kernelproof.numerics.formats import BF16, FP8, FP16, FP32, INT32, INT64, UINT8, DType
 
 VERSION = (1, 3)
 DEVICE_TYPES = {"cuda": 2, "hip": 10}

@@ -21,7 +21,7 @@ from kernelproof.device.dlpack import DEVICE_TYPES
 from kernelproof.device.host import strided_view
 from kernelproof.device.runtime import OUT_OF_MEMORY, TO_DEVICE, TO_HOST, GpuError, Runtime
 from kernelproof.device.spans import axes_of, merged, scratch_for_spans, spans_of
-from kernelproof.dtypes import Array, DType
+from kernelproof.numerics.formats import Array, DType
 from kernelproof.sim.records import Launch
 
 SETTINGS = SIDE_STREAM, SECOND_DEVICE, GRAPH, DLPACK_CAPSULE = (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernelproof.device.base import Allocation, Device, UnsupportedError
-from kernelproof.dtypes import Array, DType, dtype_named
+from kernelproof.numerics.formats import Array, DType, dtype_named
 
 _MAP_NORESERVE = 0x4000
 _LEAST_LAZY = 16 << 20  # less is all used, and one fault for each page takes longer

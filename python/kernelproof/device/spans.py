@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from kernelproof.device.host import lazy_bytes
-from kernelproof.dtypes import Array
+from kernelproof.numerics.formats import Array
 
 _FAR = 16 << 20  # a wider gap is left out
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelproof.device.base import Allocation, Device, one_finding
-from kernelproof.dtypes import Array, DType
+from kernelproof.numerics.formats import Array, DType
 from kernelproof.sim.witness import Testimony, witnessing
 
 _SIMULATOR = "kernelproof simulator"

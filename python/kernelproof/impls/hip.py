@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernelproof.dtypes import Array
 from kernelproof.errors import DeviceError
 from kernelproof.impls import code_object
 from kernelproof.impls.base import AnyCase, Impl, Placement, Subject
@@ -20,6 +19,7 @@ from kernelproof.impls.gpu import (
 )
 from kernelproof.impls.program import Problem, Program, ProgramError
 from kernelproof.impls.program_subject import ProgramSubject, listed_devices
+from kernelproof.numerics.formats import Array
 from kernelproof.prebuilt.target import Target
 from kernelproof.row import Status
 from kernelproof.sim.amd import CHIPS

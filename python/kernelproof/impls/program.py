@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelproof.dtypes import Array, DType
 from kernelproof.errors import UsageError
 from kernelproof.impls.output import Output, how_it_ended
+from kernelproof.numerics.formats import Array, DType
 from kernelproof.row import Status
 
 BASIC = ("NUM_HEADS", "Q_LEN", "HEAD_DIM", "KV_LEN", "DEVICE_ID", "IO_DIR")

@@ -4,6 +4,7 @@ import functools
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from kernelproof.catalog import all_specs
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.code_object import CodeObject
 from kernelproof.impls.program_subject import ProgramSubject
@@ -11,7 +12,6 @@ from kernelproof.impls.staged import StagedModules
 from kernelproof.run.tracer import Tracer
 from kernelproof.run.traces import subject_traces, with_batches
 from kernelproof.sim.log import sign_off
-from kernelproof.specs import all_specs
 from kernelproof.verify.program_trial import answer_with_program
 from kernelproof.verify.rows import Site, answer
 

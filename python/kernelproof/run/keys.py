@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.dtypes import DType
+from kernelproof.catalog import all_specs
 from kernelproof.impls.base import Subject
+from kernelproof.numerics.formats import DType
 from kernelproof.prebuilt.manifest import sha256_of
 from kernelproof.run.traces import digest
-from kernelproof.specs import all_specs
 from kernelproof.specs.case import Case
 from kernelproof.verify.rows import Options
 

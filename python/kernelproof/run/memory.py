@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from kernelproof.catalog.lookup import spec_of
 from kernelproof.specs.case import Case
-from kernelproof.specs.lookup import spec_of
 
 _SHARE_OF_FREE = 0.8
 _CGROUPS = Path("/sys/fs/cgroup")

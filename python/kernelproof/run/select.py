@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 from pathlib import Path
 
+from kernelproof.catalog import all_specs
+from kernelproof.catalog.lookup import specs_in
 from kernelproof.errors import UsageError
 from kernelproof.row import DECLINED, has_term
-from kernelproof.specs import all_specs
 from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, QUICK, SETTINGS, Case
 from kernelproof.specs.combinations import Combinations
-from kernelproof.specs.lookup import specs_in
 from kernelproof.specs.model_config import one_rank, read_model
 from kernelproof.specs.models import Model
 from kernelproof.specs.spec import Spec

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from kernelproof.catalog.lookup import spec_of
 from kernelproof.errors import KernelproofError
 from kernelproof.impls.base import Subject
 from kernelproof.row import Row, Status
 from kernelproof.run.process import Worker, WorkerLostError
 from kernelproof.specs.case import Case
 from kernelproof.specs.combinations import Combinations
-from kernelproof.specs.lookup import spec_of
 from kernelproof.verify.rows import Options, Site, make_row
 from kernelproof.verify.verdict import Verdict
 

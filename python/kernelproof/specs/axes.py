@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.dtypes import Array
+from kernelproof.numerics.formats import Array
 
 Point = Mapping[str, Any]  # a value for each axis, by the axis's name
 Rule = Callable[..., object]  # its parameters are named after axes, and get their values

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kernelproof.dtypes import DType
+from kernelproof.numerics.formats import DType
 from kernelproof.specs.models import Model
 
 # Tags that mean something to the verifier. Other tags are only for --only and --skip.

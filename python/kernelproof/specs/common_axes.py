@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from kernelproof.dtypes import FLOATS, DType
+from kernelproof.numerics.formats import FLOATS, DType
 from kernelproof.specs import faults
 from kernelproof.specs.axes import DTYPE, Axis, Point, Rule
 from kernelproof.specs.models import Model

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from kernelproof.dtypes import Array
+from kernelproof.numerics.formats import Array
 from kernelproof.specs.axes import Axis, Table
 
 Row = tuple[int, ...]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from kernelproof.dtypes import BY_LIBRARY_NAME, Array
+from kernelproof.numerics.formats import BY_LIBRARY_NAME, Array
 from kernelproof.specs.axes import Fault
 from kernelproof.specs.spec import Kernel
 

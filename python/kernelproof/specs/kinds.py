@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.dtypes import BF16, FLOATS, FP16, FP32, Array, DType
+from kernelproof.numerics.formats import BF16, FLOATS, FP16, FP32, Array, DType
 from kernelproof.specs.case import FULL, HARDENING, QUICK, SETTINGS, Case
 from kernelproof.specs.spec import Spec
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernelproof.dtypes import BF16, BY_LIBRARY_NAME, FLOATS
 from kernelproof.errors import UsageError
+from kernelproof.numerics.formats import BF16, BY_LIBRARY_NAME, FLOATS
 from kernelproof.pad.files import read_json
 from kernelproof.specs.models import Model, Routing
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kernelproof.dtypes import BF16, DType
+from kernelproof.numerics.formats import BF16, DType
 
 
 @dataclass(frozen=True)

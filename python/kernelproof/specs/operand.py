@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kernelproof.dtypes import Array, DType
+from kernelproof.numerics.formats import Array, DType
 
 
 class _Absence(Enum):  # an enum, so that it is still itself in a worker process

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.dtypes import FP16, FP32, INT32, Array, DType
+from kernelproof.numerics.formats import FP16, FP32, INT32, Array, DType
 from kernelproof.specs.case import Case
 from kernelproof.specs.operand import operands_of
 from kernelproof.specs.spec import Arguments, Spec

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.dtypes import DType
+from kernelproof.numerics.expected import Expected
+from kernelproof.numerics.formats import DType
 from kernelproof.specs import promises
 from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import QUICK, Case
-from kernelproof.specs.expected import Expected
 from kernelproof.specs.layouts import LAYOUTS
 from kernelproof.specs.models import MODELS, Model
 from kernelproof.specs.operand import Operand

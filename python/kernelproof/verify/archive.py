@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.dtypes import BF16, FLOATS, Array, DType
+from kernelproof.numerics.expected import Exact
+from kernelproof.numerics.formats import BF16, FLOATS, Array, DType
 from kernelproof.specs.case import Case
-from kernelproof.specs.expected import Exact
 from kernelproof.specs.operand import OMITTED, Arrays, Operand, Role, operands_of
 from kernelproof.specs.spec import Results, Spec
 

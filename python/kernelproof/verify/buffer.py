@@ -10,7 +10,7 @@ import numpy as np
 from kernelproof.device.base import Device
 from kernelproof.device.host import strided_view
 from kernelproof.device.spans import Axis, Span, axes_of, merged, scratch_for_spans, spans_of
-from kernelproof.dtypes import Array
+from kernelproof.numerics.formats import Array
 from kernelproof.specs.operand import Operand, Role
 
 _LEAST_GUARD, _MOST_GUARD = 4 << 10, 256 << 10

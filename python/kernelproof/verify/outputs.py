@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from kernelproof.numerics.expected import Bounded, Expected
 from kernelproof.specs.case import Case
-from kernelproof.specs.expected import Bounded, Expected
 from kernelproof.specs.spec import Results
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelproof.catalog.lookup import spec_of
 from kernelproof.impls.program import Problem, Program, ProgramError, no_room
 from kernelproof.impls.program_subject import ProgramSubject
 from kernelproof.row import Row, Status
 from kernelproof.specs.case import AFTER_OTHER_DATA, Case
-from kernelproof.specs.lookup import spec_of
 from kernelproof.specs.operand import Operand
 from kernelproof.specs.promises import SAME_BITS
 from kernelproof.verify.rows import Options, Site, conclude

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kernelproof.device.base import Device
-from kernelproof.dtypes import INT64, Array, DType
+from kernelproof.numerics.formats import INT64, Array, DType
 from kernelproof.specs.operand import OMITTED, Addresses, Arrays, Operand, operands_of, read
 from kernelproof.specs.spec import Arguments, Kernel
 from kernelproof.verify.buffer import Buffer

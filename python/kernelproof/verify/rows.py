@@ -4,12 +4,12 @@ import shlex
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kernelproof.dtypes import FLOATS
+from kernelproof.catalog.lookup import spec_of, specs_of
 from kernelproof.impls.base import Impl, Subject
+from kernelproof.numerics.formats import FLOATS
 from kernelproof.row import Row, Status
 from kernelproof.specs.case import HARDENING, Case
 from kernelproof.specs.combinations import Combinations
-from kernelproof.specs.lookup import spec_of, specs_of
 from kernelproof.specs.promises import BAD_INDICES
 from kernelproof.specs.spec import Spec
 from kernelproof.verify import outputs

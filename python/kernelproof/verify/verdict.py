@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from kernelproof.device.base import UnsupportedError
-from kernelproof.dtypes import Array
+from kernelproof.numerics.expected import Bounded, Exact, Expected
+from kernelproof.numerics.formats import Array
+from kernelproof.numerics.judge import Judgement, judge
 from kernelproof.row import Status
 from kernelproof.specs.case import Case
-from kernelproof.specs.expected import Bounded, Exact, Expected
 from kernelproof.specs.promises import Promise
 from kernelproof.specs.spec import Arguments, Results, Spec
 from kernelproof.verify.errors import place_of, said
-from kernelproof.verify.judge import Judgement, judge
 
 Untouched = Callable[[str, Array], Array]  # which of an output's bits are those that it began with
 

@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Sequence
 
 from kernelproof.bench.workload import Workload
-from kernelproof.dtypes import DType
+from kernelproof.numerics.formats import DType
 
 
 def all_workloads(dtypes: Sequence[DType], scale: float) -> list[Workload]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from kernelproof.bench import peers
 from kernelproof.bench.workload import Call, Goal, Workload, returning, scaled
-from kernelproof.dtypes import DType
-from kernelproof.specs import all_specs
+from kernelproof.catalog import all_specs
+from kernelproof.numerics.formats import DType
 
 HEAD_SIZE, DECODE_KEYS, PREFILL_TOKENS, PREFILL_HEADS = 128, 16_384, 2048, 8
 _VLLM_BLOCK = 128

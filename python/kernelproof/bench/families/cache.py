@@ -8,8 +8,8 @@ import numpy as np
 
 from kernelproof.bench import peers
 from kernelproof.bench.workload import Call, Goal, Peer, Workload, phases, repeating, scaled
-from kernelproof.dtypes import INT64, DType
-from kernelproof.specs import all_specs
+from kernelproof.catalog import all_specs
+from kernelproof.numerics.formats import INT64, DType
 from kernelproof.specs.operand import read
 from kernelproof.specs.spec import Arguments
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from kernelproof.bench import peers
 from kernelproof.bench.workload import Call, Goal, Peer, Workload, phases, repeating, returning
-from kernelproof.dtypes import FP32, INT32, DType
-from kernelproof.specs import all_specs
+from kernelproof.catalog import all_specs
+from kernelproof.numerics.formats import FP32, INT32, DType
 from kernelproof.specs.spec import Arguments
 
 EXPERTS, TOPK, HIDDEN, TOKENS = 256, 8, 2048, 4096

@@ -6,8 +6,8 @@ from typing import Any
 
 from kernelproof.bench import peers
 from kernelproof.bench.workload import Call, Goal, Workload, phases, repeating
-from kernelproof.dtypes import DType
-from kernelproof.specs import all_specs
+from kernelproof.catalog import all_specs
+from kernelproof.numerics.formats import DType
 
 HEADS, KEY_HEADS, HEAD_SIZE, POSITIONS = 32, 8, 128, 8192
 

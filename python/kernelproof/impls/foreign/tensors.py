@@ -7,9 +7,9 @@ import torch
 
 from kernelproof.device.base import Allocation, Device, UnsupportedError
 from kernelproof.device.host import cpu_name, lazy_bytes
-from kernelproof.dtypes import Array, DType, dtype_named
 from kernelproof.errors import DeviceError
 from kernelproof.impls.foreign.triton_interpreter import as_if_compiled
+from kernelproof.numerics.formats import Array, DType, dtype_named
 
 
 def _torch_dtype(dtype: DType) -> Any:

@@ -16,7 +16,7 @@ from unittest.mock import patch
 import numpy as np
 
 from kernelproof.device.base import NotApplicableError
-from kernelproof.dtypes import BF16
+from kernelproof.numerics.formats import BF16
 
 Method = Callable[..., Any]
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from kernelproof.dtypes import Array
+from kernelproof.catalog import all_specs
 from kernelproof.impls.base import Impl
-from kernelproof.specs import all_specs
+from kernelproof.numerics.expected import Exact
+from kernelproof.numerics.formats import Array
 from kernelproof.specs.case import SETTINGS, Case
-from kernelproof.specs.expected import Exact
 from kernelproof.specs.operand import Operand
 from kernelproof.specs.smoke import SMOKE_TESTS, Outputs
 from kernelproof.specs.spec import Arguments, Spec

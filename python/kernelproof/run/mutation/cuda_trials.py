@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from kernelproof.catalog import all_specs
 from kernelproof.device.gpu import Gpu
 from kernelproof.device.runtime import Runtime
-from kernelproof.dtypes import BF16, FP32
 from kernelproof.errors import BuildError
 from kernelproof.impls.base import Impl
+from kernelproof.numerics.formats import BF16, FP32
 from kernelproof.row import Status
 from kernelproof.run.mutation.common_rules import failed_by
 from kernelproof.run.mutation.cuda_bugs import Edit
 from kernelproof.run.mutation.cuda_build import number_of
 from kernelproof.run.mutation.mutant import Finding
 from kernelproof.run.mutation.trials import note, quick_cases
-from kernelproof.specs import all_specs
 from kernelproof.verify.trial import run_trial
 
 

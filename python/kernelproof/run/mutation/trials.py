@@ -4,17 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from kernelproof.catalog import all_specs
+from kernelproof.catalog.lookup import specs_in
 from kernelproof.device.host import Host
 from kernelproof.impls.base import Impl
+from kernelproof.numerics.expected import Expected
 from kernelproof.row import Status
 from kernelproof.run.mutation import from_axes
 from kernelproof.run.mutation.common_rules import failed_by
 from kernelproof.run.mutation.mutant import Finding, Mutant, written_mutants
 from kernelproof.run.select import Selection, cases_of, in_settings, select
-from kernelproof.specs import all_specs
 from kernelproof.specs.case import Case
-from kernelproof.specs.expected import Expected
-from kernelproof.specs.lookup import specs_in
 from kernelproof.specs.promises import Promise
 from kernelproof.specs.spec import Arguments, Kernel, Results, Spec
 from kernelproof.verify.trial import run_trial

@@ -1,0 +1,3 @@
+from kernelproof.catalog.attention.spec import Attention, PagedAttention
+
+SPECS = (Attention(), PagedAttention())

@@ -1,0 +1,3 @@
+from kernelproof.catalog.block_copy.spec import BlockCopy
+
+SPECS = (BlockCopy(),)

@@ -1,0 +1,3 @@
+from kernelproof.catalog.cache_write.spec import ReshapePagedCache
+
+SPECS = (ReshapePagedCache(),)

@@ -1,0 +1,41 @@
+"""Finds an op's Spec: in this package, or in a user's own file."""
+
+import inspect
+from functools import cache
+from pathlib import Path
+
+from kernelproof.catalog import all_specs
+from kernelproof.errors import UsageError
+from kernelproof.files import import_file
+from kernelproof.specs.case import Case
+from kernelproof.specs.spec import Spec
+
+
+def spec_of(case: Case) -> Spec:
+    return specs_of(case)[case.op]
+
+
+def specs_of(case: Case) -> dict[str, Spec]:
+    """Its own, and the others of the same run."""
+    return specs_in(case.spec_file) if case.spec_file else all_specs()
+
+
+@cache
+def specs_in(file: str) -> dict[str, Spec]:
+    """The file's `SPECS` if it has that list, else one of each Spec class that it defines."""
+    if not Path(file).is_file():
+        raise UsageError(f"--spec {file} is not a file")
+    try:
+        names = vars(import_file(Path(file)))
+        classes = [
+            value
+            for value in names.values()
+            if inspect.isclass(value) and issubclass(value, Spec) and hasattr(value, "op")
+            if value.__module__ == names["__name__"]
+        ]
+        specs = {spec.op: spec for spec in names.get("SPECS") or [each() for each in classes]}
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"cannot load {file}: {type(error).__name__}: {error}") from error
+    if not specs:
+        raise UsageError(f"{file} defines no subclass of kernelproof.Spec that has an `op`")
+    return specs

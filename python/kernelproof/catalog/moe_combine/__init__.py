@@ -1,0 +1,3 @@
+from kernelproof.catalog.moe_combine.spec import MoeCombineResult
+
+SPECS = (MoeCombineResult(),)

@@ -1,0 +1,3 @@
+from kernelproof.catalog.moe_index.spec import MoeComputeIndex
+
+SPECS = (MoeComputeIndex(),)

@@ -1,0 +1,3 @@
+from kernelproof.catalog.moe_topk.spec import MoeFusedTopk
+
+SPECS = (MoeFusedTopk(),)

@@ -1,0 +1,3 @@
+from kernelproof.catalog.norm.spec import FusedAddRmsNorm, RmsNorm
+
+SPECS = (RmsNorm(), FusedAddRmsNorm())

@@ -1,0 +1,3 @@
+from kernelproof.catalog.rope.spec import RotaryEmbedding
+
+SPECS = (RotaryEmbedding(),)

@@ -1,0 +1,70 @@
+"""What a spec says that an output must be, and the pieces that bounds are built from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kernelproof.numerics.formats import FP32, Array, DType
+
+EPS32 = FP32.unit_roundoff
+TINY32 = 2.0**FP32.min_exponent  # what a device that flushes subnormals may lose in one step
+
+
+@dataclass
+class Exact:
+    dtype: DType
+    bits: Array
+    axes: tuple[str, ...] = ()  # what an index along each of the last axes is, as in "head"
+
+
+@dataclass
+class Bounded:
+    """Each element lies within `bound` of `value`. NaN and infinities must match."""
+
+    dtype: DType
+    value: Array
+    bound: Array
+    # The size that each element's rounding error is in proportion to, for the test of bias.
+    # Elements where it is 0 take no part.
+    bias_scale: Array | None = None
+    axes: tuple[str, ...] = ()
+    rows_round_alike: bool = True  # a row shares a factor, so the test of bias needs many rows
+
+
+Expected = Exact | Bounded
+
+
+def rounded_exactly(value: Array, dtype: DType) -> Bounded:
+    """For a result that fp32 arithmetic gets exactly in any order, so that only one is right."""
+    return Bounded(dtype, dtype.round(value), np.zeros(()))
+
+
+def half_ulp(magnitude: ArrayLike, dtype: DType) -> Array:
+    """The most that rounding to `dtype` changes a number of at most this magnitude."""
+    binade = np.asarray(magnitude, np.float64).view(np.uint64) & np.uint64(0x7FF << 52)
+    return np.maximum(binade.view(np.float64) * dtype.unit_roundoff, dtype.underflow)
+
+
+def after_rounding(value: Array, error: Array, dtype: DType) -> Array:
+    """The error once a number within `error` of `value` is rounded to `dtype` and stored."""
+    bound: Array = error + half_ulp(np.abs(value) + error, dtype) + TINY32
+    return bound
+
+
+def after_intermediate_rounding(value: Array, error: Array, dtype: DType) -> Array:
+    """The same for a step that a kernel may scale before it rounds, so its binade is unknown."""
+    bound: Array = error + dtype.unit_roundoff * (np.abs(value) + error) + dtype.underflow + TINY32
+    return bound
+
+
+def accumulated(roundings: ArrayLike) -> Array:
+    """The relative error of this many fp32 roundings in a row, in the worst case."""
+    growth: Array = np.expm1(np.asarray(roundings) * EPS32)
+    return growth
+
+
+def where_rounding_dominates(value: Array, arithmetic_error: Array, dtype: DType) -> Array:
+    """A bias scale: |value|, but 0 where fp32 arithmetic alone could shift the mean."""
+    size = np.abs(value)
+    return np.where(arithmetic_error <= size * (dtype.unit_roundoff / 8), size, 0)

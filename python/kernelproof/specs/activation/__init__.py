@@ -1,3 +1,0 @@
-from kernelproof.specs.activation.spec import ActAndMul, Gated
-
-SPECS = (Gated("silu"), Gated("gelu"), Gated("gelu_tanh"), ActAndMul())

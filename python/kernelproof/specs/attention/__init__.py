@@ -1,3 +1,0 @@
-from kernelproof.specs.attention.spec import Attention, PagedAttention
-
-SPECS = (Attention(), PagedAttention())

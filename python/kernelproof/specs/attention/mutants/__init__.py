@@ -1,5 +1,0 @@
-"""Attention in fp32, right and wrong."""
-
-from kernelproof.specs.attention.mutants.catalogue import of_attention, of_paged_attention
-
-__all__ = ["of_attention", "of_paged_attention"]

@@ -1,3 +1,0 @@
-from kernelproof.specs.norm.spec import FusedAddRmsNorm, RmsNorm
-
-SPECS = (RmsNorm(), FusedAddRmsNorm())

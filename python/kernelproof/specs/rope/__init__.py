@@ -1,3 +1,0 @@
-from kernelproof.specs.rope.spec import RotaryEmbedding
-
-SPECS = (RotaryEmbedding(),)
