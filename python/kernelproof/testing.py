@@ -19,15 +19,15 @@ from kernelproof.numerics.expected import Bounded, Exact, accumulated, after_rou
 from kernelproof.numerics.formats import BF16, FLOATS, FP8, FP16, FP32, INT32, INT64
 from kernelproof.report import terminal
 from kernelproof.row import DECLINED, Row, Status, exit_status, leave_out_declined
-from kernelproof.run.select import Selection, cases_of, in_settings, select, terms_of_axes
-from kernelproof.run.simulated_rows import spread_simulator
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import Case
 from kernelproof.specs.faults import ignoring
 from kernelproof.specs.kinds import layout_cases, row_cases
 from kernelproof.specs.operand import OMITTED, read, updated, written
 from kernelproof.specs.spec import Kernel, Mutants, Spec
-from kernelproof.verify.rows import Options, Site, make_row, verdict_on
+from kernelproof.verify.select import Selection, cases_of, in_settings, select, terms_of_axes
+from kernelproof.verify.simulated_rows import spread_simulator
+from kernelproof.verify.trial.rows import Options, Site, make_row, verdict_on
 
 __all__ = [
     "BF16",

@@ -14,7 +14,7 @@ from kernelproof.catalog import all_specs
 from kernelproof.cli import main
 from kernelproof.errors import BuildError, DeviceError
 from kernelproof.impls import npu
-from kernelproof.run.select import Selection, case_named, every_case, select
+from kernelproof.verify.select import Selection, case_named, every_case, select
 
 no_npu = pytest.mark.skipif(bool(npu.sign_of_npu()), reason="this host has an NPU")
 
@@ -113,7 +113,7 @@ export IO_DIR=short KV_LEN=$((KV_LEN - 1)); attend && mv short/output_o.bin .
 
 
 def test_production_catches_a_lost_last_key_among_16384(capsys, monkeypatch):
-    monkeypatch.setattr("kernelproof.run.shrink._MOST_SECONDS", 0)
+    monkeypatch.setattr("kernelproof.verify.shrink._MOST_SECONDS", 0)
     flags = ("--exe", script(Path(), LOSES_ITS_LAST_KEY), "--only", "experiment q1 kv16384")
     [row] = verify(capsys, *flags, "--suite", "production").rows
     assert row["status"] == "DRIFT"

@@ -10,7 +10,7 @@ from ascend.tools import KEY_COUNTS, is_alive, only, script, stand_in, verify
 from kernelproof.cli import main
 from kernelproof.cli._foreign.exe import Executable
 from kernelproof.impls.program import BASIC, FEATURES
-from kernelproof.run.select import every_case
+from kernelproof.verify.select import every_case
 
 EACH_KIND = r"""
 out=$IO_DIR/output_o.bin bytes=$((NUM_HEADS * Q_LEN * HEAD_DIM * 2))
@@ -30,7 +30,7 @@ esac
 
 @pytest.mark.parametrize("devices", ["0", "1,2,3"])
 def test_each_kind_of_failure_gets_its_status_and_each_case_one_row(capsys, monkeypatch, devices):
-    monkeypatch.setattr("kernelproof.run.shrink._MOST_SECONDS", 0)
+    monkeypatch.setattr("kernelproof.verify.shrink._MOST_SECONDS", 0)
     run = verify(capsys, "--exe", script(Path(), EACH_KIND), *only(), "--devices", devices)
     rows = run.by_keys()
     assert (run.status, len(run.rows), tuple(rows)) == (1, len(KEY_COUNTS), KEY_COUNTS)
@@ -83,7 +83,7 @@ def test_a_failing_cases_folder_is_kept_on_request_and_can_be_run(capsys):
 
 
 def test_a_program_that_does_not_repeat_its_bits_is_a_fault(capsys, monkeypatch):
-    monkeypatch.setattr("kernelproof.run.shrink._MOST_SECONDS", 0)
+    monkeypatch.setattr("kernelproof.verify.shrink._MOST_SECONDS", 0)
     body = """attend; [ -e "$IO_DIR/again" ] && printf xx 1<> "$IO_DIR/output_o.bin"
     touch "$IO_DIR/again" """
     run = verify(capsys, "--exe", script(Path(), body), "--only", "@after-other-data")

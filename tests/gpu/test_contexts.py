@@ -16,8 +16,8 @@ from kernelproof.device.gpu import Gpu
 from kernelproof.impls.base import Impl
 from kernelproof.impls.gpu import GpuModules
 from kernelproof.numerics.formats import FP32
-from kernelproof.run.select import every_case
 from kernelproof.sim import preload
+from kernelproof.verify.select import every_case
 from kernelproof.verify.trial import run_trial
 
 

@@ -13,9 +13,9 @@ from kernelproof.builder.recipe import MissingToolchainError
 from kernelproof.builder.toolchains import _nvcc, cuda
 from kernelproof.impls.gpu import SimulatedModules
 from kernelproof.prebuilt.target import Target
-from kernelproof.run.pool import run_cases
-from kernelproof.run.select import Selection, every_case, select
-from kernelproof.verify.rows import Options
+from kernelproof.verify.select import Selection, every_case, select
+from kernelproof.verify.trial.rows import Options
+from kernelproof.verify.workers.pool import run_cases
 from needs import need
 
 ROOT = Path(__file__).parents[2]

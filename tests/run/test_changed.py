@@ -16,7 +16,7 @@ import kernelproof
 from ascend.tools import only, script, stand_in, verify
 from kernelproof.prebuilt.find import find_target
 from kernelproof.prebuilt.manifest import sha256_of
-from kernelproof.verify.rows import Options
+from kernelproof.verify.trial.rows import Options
 from run.kernels import CASES, kernel, library, was_called
 from verifier.tools import NORM, write
 
@@ -235,7 +235,7 @@ def test_the_verifiers_own_code():
     for expected in (True, False):
         subprocess.run([*command, "--resume"], check=True)
         assert was_called() == expected
-    with Path("kernelproof/verify/judge.py").open("a") as judge:
+    with Path("kernelproof/numerics/judge.py").open("a") as judge:
         judge.write("# another release\n")
     subprocess.run([*command, "--resume"], check=True)
     assert was_called()
@@ -350,8 +350,8 @@ def test_a_crash_is_not_kept_as_nothing_says_what_it_ran(capsys):
 
 def test_the_key_covers_an_option_that_it_has_never_heard_of():
     from kernelproof.impls.foreign.subjects import PythonFile
-    from kernelproof.run.keys import facts_of, keys_of
-    from kernelproof.run.select import every_case
+    from kernelproof.verify.reuse.keys import facts_of, keys_of
+    from kernelproof.verify.select import every_case
 
     @dataclasses.dataclass(frozen=True)
     class More(Options):

@@ -63,7 +63,7 @@ def test_ctrl_c_does_not_wait_for_one_that_is_leaving():
     Path("kernels.py").write_text(KERNELS.format(more=more))
     script = (
         "import signal, sys; from kernelproof.cli import main\n"
-        "from kernelproof.run import process\n"
+        "from kernelproof.verify.workers import process\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "process._SECONDS_FOR_OTHERS_TO_LEAVE = 1000; sys.exit(main(sys.argv[1:]))"
     )

@@ -9,9 +9,9 @@ from ascend.tools import KEY_COUNTS, is_alive, only, script, stand_in, verify
 from kernelproof.cli import main
 from kernelproof.impls.foreign.subjects import Foreign
 from kernelproof.row import Status
-from kernelproof.run import fuse, memory
-from kernelproof.run.select import Selection, every_case, select
-from kernelproof.run.shard import Shard
+from kernelproof.verify.select import Selection, every_case, select
+from kernelproof.verify.shard import Shard
+from kernelproof.verify.workers import fuse, memory
 
 
 def test_the_largest_cases_come_first_and_alone_if_memory_is_short(capsys):

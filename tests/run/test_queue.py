@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from kernelproof.numerics.formats import FP16
 from kernelproof.row import Row, Status
-from kernelproof.run.queue import Job, Queue
-from kernelproof.run.station import Place
 from kernelproof.specs.case import Case
+from kernelproof.verify.workers.queue import Job, Queue
+from kernelproof.verify.workers.station import Place
 
 quick = settings(max_examples=300, derandomize=True, deadline=None, database=None)
 sizes = st.lists(st.integers(1, 12), min_size=1, max_size=25).map(sorted).map(lambda s: s[::-1])

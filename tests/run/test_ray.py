@@ -15,7 +15,7 @@ import pytest
 from ascend.namespace import isolated
 from ascend.tools import KEY_COUNTS, ROOT, stand_in
 from kernelproof.errors import DeviceError, UsageError
-from kernelproof.run.cluster import check_address
+from kernelproof.verify.workers.cluster import check_address
 from needs import need
 
 

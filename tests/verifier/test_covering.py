@@ -7,10 +7,10 @@ import pytest
 
 from kernelproof import testing
 from kernelproof.catalog import all_specs
-from kernelproof.run.select import Selection, cases_of
 from kernelproof.specs.axes import Axis, check_axes
 from kernelproof.specs.combinations import Combinations
 from kernelproof.specs.covering import Space, covering
+from kernelproof.verify.select import Selection, cases_of
 from verifier.tools import norm_file
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelproof.run.select import Source, every_case
+from kernelproof.verify.select import Source, every_case
 from verifier.tools import norm_file, write
 
 LLAMA = {

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from kernelproof.catalog import all_specs
-from kernelproof.run.mutation.cuda_bugs import EDITS
-from kernelproof.run.mutation.cuda_build import misfits, number_of, plant
+from kernelproof.verify.mutation.cuda_bugs import EDITS
+from kernelproof.verify.mutation.cuda_build import misfits, number_of, plant
 from verifier.tools import write
 
 
@@ -29,7 +29,7 @@ def test_every_bug_is_caught_and_every_variant_accepted(cli):
 
 def test_the_cuda_source_still_has_the_place_of_each_bug(tmp_path):
     root = Path(__file__).parents[2]
-    assert not misfits(root), "bring run/mutation/cuda_bugs.py up to date with csrc/gpu"
+    assert not misfits(root), "bring verify/mutation/cuda_bugs.py up to date with csrc/gpu"
     planted = plant(root, EDITS, tmp_path)
     for edit in EDITS:
         assert f"planted_bug == {number_of(edit)})" in (planted / edit.file).read_text("utf-8")

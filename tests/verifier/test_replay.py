@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelproof.run.shrink import smallest_shape
+from kernelproof.verify.shrink import smallest_shape
 from verifier.tools import ONLY_PLAIN, PLAIN, norm_file, write
 
 

@@ -11,7 +11,7 @@ from kernelproof.catalog.norm.reference import rms_norm
 from kernelproof.catalog.rope.reference import rotate
 from kernelproof.errors import UsageError
 from kernelproof.numerics.formats import FP32
-from kernelproof.run.select import Selection, every_case, select
+from kernelproof.verify.select import Selection, every_case, select
 
 RNG = np.random.default_rng(0)
 

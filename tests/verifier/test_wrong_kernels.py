@@ -9,7 +9,7 @@ import torch
 
 from kernelproof import testing
 from kernelproof.catalog import all_specs
-from kernelproof.run.select import Source, cases_of
+from kernelproof.verify.select import Source, cases_of
 from verifier import kernels
 from verifier.kernels import dense, paged
 from verifier.tools import write

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from kernelproof.cli import _arguments
 from kernelproof.errors import UsageError
 from kernelproof.impls.base import Subject
-from kernelproof.run.select import (
+from kernelproof.specs.axes import Axis
+from kernelproof.specs.case import Case
+from kernelproof.specs.combinations import Combinations
+from kernelproof.verify.select import (
     SUITES,
     Selection,
     Source,
@@ -16,9 +19,6 @@ from kernelproof.run.select import (
     select_each,
     terms_of_axes,
 )
-from kernelproof.specs.axes import Axis
-from kernelproof.specs.case import Case
-from kernelproof.specs.combinations import Combinations
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -108,9 +108,9 @@ def _try_a_case(backend: str, targets: list[Target], place: str) -> Iterator[Fin
     """In a worker, as `verify` does, so a crash on loading is a finding too."""
     from kernelproof.impls.base import Placement
     from kernelproof.impls.staged import staged_subjects
-    from kernelproof.run.pool import run_cases
-    from kernelproof.run.select import every_case
-    from kernelproof.verify.rows import Options
+    from kernelproof.verify.select import every_case
+    from kernelproof.verify.trial.rows import Options
+    from kernelproof.verify.workers.pool import run_cases
 
     plain = [case for case in every_case() if math.prod(case.shape) > 1 and not case.refusal]
     for subject in staged_subjects(backend, targets, Placement(place)):

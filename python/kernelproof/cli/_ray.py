@@ -11,8 +11,8 @@ from kernelproof.cli._subjects import subjects_of
 from kernelproof.errors import UsageError
 from kernelproof.impls.base import Subject
 from kernelproof.prebuilt.find import find_targets, staged_targets
-from kernelproof.run.cluster import Cluster
-from kernelproof.run.shipment import Shipment
+from kernelproof.verify.workers.cluster import Cluster
+from kernelproof.verify.workers.shipment import Shipment
 
 # The flags that name someone else's kernels, and the back end whose devices each asks Ray for.
 _FOREIGN = {"exe": "npu", "hsaco": "hip", "impl": "cpu"}

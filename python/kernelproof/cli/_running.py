@@ -15,17 +15,17 @@ from kernelproof.impls.base import Subject
 from kernelproof.impls.foreign.subjects import Foreign
 from kernelproof.report.progress import with_progress
 from kernelproof.row import Row, Status
-from kernelproof.run.cluster import Cluster
-from kernelproof.run.journal import Journal
-from kernelproof.run.keys import facts_of, keys_of
-from kernelproof.run.pool import local_stations, run_on
-from kernelproof.run.reuse import Standing, standing_rows
-from kernelproof.run.shard import Shard
-from kernelproof.run.shrink import with_smallest_failures
-from kernelproof.run.simulated_rows import spread_simulator
-from kernelproof.run.traces import changed_traces
 from kernelproof.specs.case import Case
-from kernelproof.verify.rows import Options
+from kernelproof.verify.reuse.journal import Journal
+from kernelproof.verify.reuse.keys import facts_of, keys_of
+from kernelproof.verify.reuse.standing import Standing, standing_rows
+from kernelproof.verify.reuse.traces import changed_traces
+from kernelproof.verify.shard import Shard
+from kernelproof.verify.shrink import with_smallest_failures
+from kernelproof.verify.simulated_rows import spread_simulator
+from kernelproof.verify.trial.rows import Options
+from kernelproof.verify.workers.cluster import Cluster
+from kernelproof.verify.workers.pool import local_stations, run_on
 
 Plan = tuple[Subject, list[Case]]
 

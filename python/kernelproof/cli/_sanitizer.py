@@ -15,7 +15,7 @@ from pathlib import Path
 from kernelproof.builder.recipe import Recipe
 from kernelproof.builder.toolchains import _nvcc
 from kernelproof.errors import BuildError
-from kernelproof.run.keeper import LAST_CALL
+from kernelproof.verify.workers.keeper import LAST_CALL
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
 _SOURCE = Path(__file__).with_name("_planted_faults.cu")

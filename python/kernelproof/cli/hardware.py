@@ -171,7 +171,7 @@ def _call(command: list[str]) -> Outcome:
 
 @cache
 def _a_case() -> str:
-    from kernelproof.run.select import Selection, every_case, select
+    from kernelproof.verify.select import Selection, every_case, select
 
     return select(every_case(), Selection(only=("settings",)))[0].name
 

@@ -18,12 +18,12 @@ from kernelproof.errors import UsageError
 from kernelproof.files import check_writable, write_whole
 from kernelproof.report.text import printable, table
 from kernelproof.row import Status
-from kernelproof.run.mutation import campaign
-from kernelproof.run.mutation.common_rules import RULES
-from kernelproof.run.mutation.cuda_bugs import EDITS
-from kernelproof.run.mutation.cuda_build import built_checkout, misfits
-from kernelproof.run.mutation.from_axes import conditionals
-from kernelproof.run.mutation.mutant import Finding, Mutant, written_mutants
+from kernelproof.verify.mutation import campaign
+from kernelproof.verify.mutation.common_rules import RULES
+from kernelproof.verify.mutation.cuda_bugs import EDITS
+from kernelproof.verify.mutation.cuda_build import built_checkout, misfits
+from kernelproof.verify.mutation.from_axes import conditionals
+from kernelproof.verify.mutation.mutant import Finding, Mutant, written_mutants
 
 SCHEMA = 1
 _MOST_SEEDS = 1000

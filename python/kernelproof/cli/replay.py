@@ -19,12 +19,12 @@ from kernelproof.report.rows import shape_text
 from kernelproof.report.terminal import describe
 from kernelproof.report.text import table
 from kernelproof.row import Row, Status, exit_status
-from kernelproof.run.pool import run_cases
-from kernelproof.run.shrink import Shrinker, named_sizes, resized
 from kernelproof.specs.case import Case
-from kernelproof.verify import outputs
-from kernelproof.verify.archive import archive
-from kernelproof.verify.rows import Options
+from kernelproof.verify.shrink import Shrinker, named_sizes, resized
+from kernelproof.verify.trial import outputs
+from kernelproof.verify.trial.archive import archive
+from kernelproof.verify.trial.rows import Options
+from kernelproof.verify.workers.pool import run_cases
 
 _MOST_ELEMENTS = 1 << 34
 _SHADES = str.maketrans("0123456789", "....++**##")

@@ -17,7 +17,7 @@ from kernelproof.prebuilt.find import checkout, chosen_folder
 from kernelproof.report.json_file import read_rows
 from kernelproof.report.rows import target_of
 from kernelproof.row import DECLINED, Row, Status, exit_status, leave_out_declined
-from kernelproof.run.cluster import Cluster
+from kernelproof.verify.workers.cluster import Cluster
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

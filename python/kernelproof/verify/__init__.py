@@ -1,1 +1,1 @@
-"""One case: place its operands between guards, make the call, judge it, and give a row."""
+"""Gives each case of a plan its row. A worker starts in this package, so nothing is imported."""

@@ -1,1 +1,0 @@
-"""Many cases: choose them, and run them in worker processes."""

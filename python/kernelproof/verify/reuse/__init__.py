@@ -1,0 +1,1 @@
+"""--resume and --changed: what each verdict depended on, and which verdicts still stand."""

@@ -1,0 +1,130 @@
+"""A run's rows, written as they finish so that a later run can take them over.
+
+Each line is a JSON object. The first holds the format's version. Each of the others holds a
+target's facts, a batch of traces, or a row with its case's key and the names of its batches.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kernelproof.errors import UsageError
+from kernelproof.row import Row, Status
+from kernelproof.verify.reuse.keys import Facts
+from kernelproof.verify.reuse.traces import Batch, batches_of, with_batches
+
+VERSION = 2
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        """Locks the file, and changes nothing in it yet."""
+        self.path = path
+        self.is_outdated = False  # its format does not say what code gave its rows
+        self._facts: dict[str, Facts] = {}
+        self._rows: dict[tuple[str, str], tuple[str, Row]] = {}  # the latest, by target and name
+        self._batches: dict[str, Batch] = {}
+        self._size = 0  # of the whole lines that were read
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("a+b", buffering=0)
+        except OSError as error:
+            raise self._cannot_write(error) from error
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            self.close()
+            raise UsageError(f"another run is writing {path}") from error
+        except OSError:  # some network file systems have no locks
+            pass
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read(self, flag: str) -> None:
+        """`flag` is the one that asks for the rows."""
+        self._file.seek(0)
+        *lines, _cut_short = self._file.read().split(b"\n")
+        for number, line in enumerate(lines, 1):
+            try:
+                if number > 1:
+                    self._take_in(json.loads(line))
+                elif (version := json.loads(line)["journal"]) > VERSION:
+                    raise _refusal(flag, f"a newer kernelproof wrote {self.path}")
+                elif version < VERSION:
+                    self.is_outdated = True
+                    return
+            except (ValueError, TypeError, KeyError, RecursionError) as error:
+                raise _refusal(flag, f"line {number} of {self.path} is damaged") from error
+        self._size = sum(len(line) + 1 for line in lines)
+
+    def check_same_run(self, facts: dict[str, Facts]) -> None:
+        """`facts` are by target."""
+        for change in self._changes(facts):
+            raise _refusal("--resume", f"{change}. --changed keeps the verdicts that still hold")
+
+    def start(self, facts: dict[str, Facts], tidy: bool) -> None:
+        """Keeps what was read. `tidy` leaves out the rows that later ones replaced."""
+        rows = self._rows if tidy else {}
+        if tidy:
+            self._size, self._facts, self._batches = 0, {}, {}
+        self._file.truncate(self._size)  # a kill or a full disk may have cut the last line short
+        if not self._size:
+            self._append({"journal": VERSION})
+        for target in facts:
+            if target not in self._facts:
+                self._append({"target": target, "facts": facts[target]})
+        for (target, _), (key, row) in rows.items():
+            self.add(target, key, row)
+
+    def row_of(self, target: str, name: str, key: str) -> Row | None:
+        earlier, row = self._rows.get((target, name), ("", None))
+        return row if earlier == key else None
+
+    def add(self, target: str, key: str, row: Row) -> None:
+        for batch in batches_of(row):
+            if batch.name not in self._batches:
+                self._append({"batch": batch.name, "traces": batch.traces})
+                self._batches[batch.name] = batch
+        names = [batch.name for batch in batches_of(row)]
+        self._append({"target": target, "case": key, "batches": names, "row": vars(row)})
+
+    def _take_in(self, entry: Any) -> None:
+        if "facts" in entry:
+            self._facts[entry["target"]] = dict(entry["facts"])
+        elif "batch" in entry:
+            batch = self._batches[entry["batch"]] = Batch.of(entry["traces"])
+            if batch.name != entry["batch"]:
+                raise ValueError("the traces are not those that were written")
+        else:
+            row = Row(**{**entry["row"], "status": Status(entry["row"]["status"])})
+            row = with_batches(row, [self._batches[name] for name in entry["batches"]])
+            self._rows[entry["target"], row.name] = entry["case"], row
+
+    def _changes(self, facts: dict[str, Facts]) -> Iterator[str]:
+        for target, earlier in self._facts.items():
+            if target not in facts:
+                yield f"the build changed: {self.path} is of {target}"
+            for name, now in facts.get(target, {}).items():
+                if earlier.get(name) != now:
+                    change = f"the {name} changed from {earlier.get(name)} to {now}"
+                    yield f"{change} since {self.path} was written"
+
+    def _append(self, entry: dict[str, Any]) -> None:
+        data = json.dumps(entry).encode() + b"\n"
+        try:
+            while data:
+                data = data[os.write(self._file.fileno(), data) :]
+        except OSError as error:
+            raise self._cannot_write(error) from error
+
+    def _cannot_write(self, error: OSError) -> UsageError:
+        return UsageError(f"cannot write the journal {self.path}: {error.strerror}")
+
+
+def _refusal(flag: str, cause: str) -> UsageError:
+    action = "resume" if flag == "--resume" else "tell what changed"
+    return UsageError(f"cannot {action}: {cause}. Run without {flag} to start again.")

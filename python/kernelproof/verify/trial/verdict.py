@@ -1,0 +1,145 @@
+"""The verdict on one call's results, and its explanation."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kernelproof.device.base import UnsupportedError
+from kernelproof.numerics.expected import Bounded, Exact, Expected
+from kernelproof.numerics.formats import Array
+from kernelproof.numerics.judge import Judgement, judge
+from kernelproof.row import Status
+from kernelproof.specs.case import Case
+from kernelproof.specs.promises import Promise
+from kernelproof.specs.spec import Arguments, Results, Spec
+from kernelproof.verify.trial.errors import place_of, said
+
+Untouched = Callable[[str, Array], Array]  # which of an output's bits are those that it began with
+
+_UNEXPLAINED = 0.05  # the share of the errors that a cause may leave, as a rounding can tip
+
+
+@dataclass
+class Verdict:
+    status: Status
+    detail: str = ""
+    judgements: list[Judgement] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
+    results: Results = field(default_factory=dict)  # if the values were judged
+    expected: Mapping[str, Expected] = field(default_factory=dict)
+    is_left_out: bool = False  # it was not run, and does not count as selected
+    ran_instead: Case | None = None  # that failed, in the place of one that was declined
+    always_binds: bool = False  # a failure that no leniency excuses, such as a stray write
+
+    def note(self, promise: Promise, detail: str) -> "Verdict":
+        self.extra.setdefault("notes", {})[promise.name] = detail
+        return self
+
+
+class DecidedError(Exception):
+    """Ends a trial before its values are judged."""
+
+    def __init__(self, status: Status, detail: str, binds: bool = False, **extra: Any) -> None:
+        self.verdict = Verdict(status, detail, extra=extra, always_binds=binds)
+
+
+@contextmanager
+def blaming_the_spec() -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        detail = f"the spec failed, not the kernel: {said(error)}{place_of(error)}"
+        raise DecidedError(Status.LAUNCH_FAIL, detail, binds=True, spec_error=True) from error
+
+
+def judged(
+    spec: Spec,
+    case: Case,
+    arguments: Arguments,
+    results: Results,
+    slack: float,
+    untouched: Untouched | None = None,
+) -> Verdict:
+    with blaming_the_spec():
+        expected = spec.expect(case, arguments, results)
+        _check_complete(results, expected)
+    _check_shapes(results, expected)
+
+    def against(answer: Mapping[str, Expected]) -> dict[str, Judgement]:
+        return {name: judge(name, results[name].bits, answer[name], slack) for name in results}
+
+    judgements = against(expected)
+    verdict = Verdict(Status.GREEN, "", list(judgements.values()), {}, results, expected)
+    if complaints := {name: j for name, j in judgements.items() if j.complaint}:
+        verdict.status = Status.DRIFT
+        _explain(verdict, complaints, untouched)
+
+        def fits(answer: Mapping[str, Expected]) -> bool:
+            left = against(answer)
+            is_nearly = 0 < _count_wrong(left) <= _UNEXPLAINED * _count_wrong(judgements)
+            return is_nearly or not any(judgement.complaint for judgement in left.values())
+
+        with blaming_the_spec():
+            if cause := spec.cause_of(case, arguments, results, fits):
+                verdict.detail, verdict.extra["cause"] = f"{verdict.detail}. {cause}", cause
+    return verdict
+
+
+def _count_wrong(judgements: Mapping[str, Judgement]) -> int:
+    return sum(int(each.errors.wrong.sum()) for each in judgements.values() if each.errors)
+
+
+def _explain(
+    verdict: Verdict, complaints: Mapping[str, Judgement], untouched: Untouched | None
+) -> None:
+    details = []
+    for name, judgement in list(complaints.items())[:3]:
+        errors, pattern = judgement.errors, ""
+        assert errors is not None
+        if errors.wrong.any():
+            if untouched:
+                errors.unwritten = np.atleast_1d(untouched(name, verdict.results[name].bits))
+            pattern = errors.pattern()
+        details.append(judgement.complaint + (f" ({pattern})" if pattern else ""))
+        verdict.extra.setdefault("pattern", pattern)
+        heat_map = {"output": name, "shape": list(errors.wrong.shape), "rows": errors.heat_map()}
+        verdict.extra.setdefault("heat_map", heat_map)
+    verdict.detail = "; ".join(details)
+
+
+def _check_complete(results: Results, expected: Mapping[str, Expected]) -> None:
+    """Else a slip in a spec would leave an output unjudged."""
+    if not results or results.keys() != expected.keys():
+        raise ValueError(f"it expects {list(expected)}, and the op's outputs are {list(results)}")
+    for due in expected.values():
+        if not isinstance(due, Bounded | Exact):
+            raise TypeError("expect() must give a Bounded or an Exact for each output")
+        if isinstance(due, Bounded):
+            np.broadcast_to(due.bound, due.value.shape)
+        elif due.bits.dtype.kind not in "iu":
+            raise TypeError("an Exact holds bits: give it dtype.encode(values)")
+
+
+def _check_shapes(results: Results, expected: Mapping[str, Expected]) -> None:
+    for name, result in results.items():
+        due = expected[name]
+        shape = (due.bits if isinstance(due, Exact) else due.value).shape
+        if (result.dtype, result.shape) != (due.dtype, shape):
+            raise DecidedError(
+                Status.BAD_SHAPE,
+                f"{name} is {result.dtype} {list(result.shape)}, "
+                f"expected {due.dtype} {list(shape)}",
+            )
+
+
+def agrees(results: Results, expected: Mapping[str, Expected]) -> bool:
+    try:
+        _check_shapes(results, expected)
+    except DecidedError:
+        return False
+    return not any(judge(name, results[name].bits, expected[name]).complaint for name in results)

@@ -1,0 +1,1 @@
+"""Runs cases in worker processes, on this host or on a Ray cluster."""

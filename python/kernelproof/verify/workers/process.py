@@ -1,0 +1,131 @@
+"""The parent's handle on one worker process."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from multiprocessing import Pipe
+from multiprocessing.connection import wait
+from typing import Any
+
+from kernelproof.errors import KernelproofError
+from kernelproof.impls.base import Subject
+from kernelproof.impls.output import Output, how_it_ended
+from kernelproof.row import Row, Status
+from kernelproof.specs.case import Case
+from kernelproof.verify.reuse.traces import Batch, batches_of, with_batches
+from kernelproof.verify.trial.rows import Options, Site
+from kernelproof.verify.workers.keeper import SECONDS_TO_DIE
+from kernelproof.verify.workers.scratch import Scratch
+
+_LEAST_SECONDS_TO_OPEN = 30  # a short --timeout is meant for the cases, not for importing torch
+_POLL_SECONDS = 0.2
+# A profiler or a sanitizer may take long over ours. Others' code may keep a thread that never ends.
+_SECONDS_TO_LEAVE, _SECONDS_FOR_OTHERS_TO_LEAVE = 30, 2
+
+
+class WorkerLostError(Exception):
+    """The process crashed, left or hung. It is gone, and so are its children."""
+
+    def __init__(self, status: Status, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class Worker:
+    def __init__(self, subject: Subject, device: int, options: Options) -> None:
+        self.scratch = Scratch()
+        self._opening = (subject, device, options)
+        self._timeout = options.timeout
+        self._batches: list[Batch] = []
+        self._leaving = _SECONDS_TO_LEAVE if subject.is_ours else _SECONDS_FOR_OTHERS_TO_LEAVE
+        self._is_idle = False
+        self._pipe, theirs = Pipe()
+        start = (
+            f"import sys; sys.path[:] = {sys.path!r}; import {__package__}.keeper as k; k.main()"
+        )
+        arguments = (theirs.fileno(), os.getpid(), self.scratch.path)
+        with theirs:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-c", start, *map(str, arguments)],
+                # Workers already fill the cores, so the references' matmuls get one each.
+                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **subject.worker_environment()},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # Ctrl-C is for the run, which then ends its workers
+            )
+        assert self._keeper.stdout is not None
+        self._printed = self._keeper.stdout
+
+    def open(self) -> Site:
+        site: Site = self._ask(self._opening, max(self._timeout, _LEAST_SECONDS_TO_OPEN))
+        return site
+
+    def run(self, case: Case) -> Row:
+        self.scratch.clear()
+        row: Row = self._ask(case, self._timeout)
+        self._batches += batches_of(row)  # what an earlier case loaded may have served this one
+        return with_batches(row, self._batches)
+
+    def kill(self) -> None:
+        """Safe from any thread."""
+        self._keeper.terminate()
+
+    def close(self) -> None:
+        """An idle worker leaves by itself, so that the tools in it can finish their reports."""
+        self._pipe.close()
+        try:
+            if self._is_idle:
+                self._see_off()
+        finally:
+            self._end()
+            self._printed.close()
+            self.scratch.remove()
+
+    def _see_off(self) -> None:
+        deadline, printed = time.monotonic() + self._leaving, self._printed.fileno()
+        while time.monotonic() < deadline and self._keeper.poll() is None:
+            if wait([printed], _POLL_SECONDS) and not Output().read_from(printed):
+                break  # the keeper holds this pipe to its end
+
+    def _end(self) -> int:
+        self.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(2 * SECONDS_TO_DIE)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._keeper.pid, signal.SIGKILL)  # in case the keeper itself was killed
+        return self._keeper.wait()
+
+    def _ask(self, message: object, seconds: float) -> Any:
+        deadline, output = time.monotonic() + seconds, Output()
+        self._is_idle = False
+        with contextlib.suppress(OSError):
+            self._pipe.send(message)
+
+        # Both pipes close once the keeper has ended all that the worker started.
+        pipes: list[Any] = [self._pipe, self._printed]
+        while pipes:
+            ready: list[Any] = wait(pipes, _POLL_SECONDS)
+            if self._printed in ready and not output.read_from(self._printed.fileno()):
+                pipes.remove(self._printed)
+            if self._pipe in ready:
+                try:
+                    answer = self._pipe.recv()
+                except (EOFError, OSError):
+                    pipes.remove(self._pipe)
+                    continue
+                self._is_idle = True
+                if isinstance(answer, KernelproofError):
+                    raise answer
+                return answer
+            if not ready and self._keeper.poll() is not None:
+                break
+            if time.monotonic() > deadline:
+                self._end()
+                raise WorkerLostError(Status.TIMEOUT, f"no answer in {seconds:g} s")
+        detail = f"the process {how_it_ended(self._end())} before it answered{output.last_words}"
+        raise WorkerLostError(Status.LAUNCH_FAIL, detail)
