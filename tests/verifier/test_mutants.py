@@ -21,7 +21,7 @@ def test_every_bug_is_caught_and_every_variant_accepted(cli):
         assert sum(row["from_axes"] for row in run.rows if row["op"] == op) >= 50
     bugs = [row for row in run.rows if row["is_bug"] and not row["from_axes"]]
     assert len(bugs) >= 150
-    for rule in ("allclose", "cosine", "smoke test"):
+    for rule in ("allclose", "cosine"):
         assert 0 < sum(row["failed_by"][rule] for row in bugs) < len(bugs) / 2
     if sum(row["in_cuda"] for row in bugs) < len(EDITS):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(run.out.splitlines()[-1])

@@ -4,12 +4,26 @@ import argparse
 import math
 import os
 import re
+from dataclasses import fields
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from kernelproof.errors import UsageError
 from kernelproof.prebuilt.find import BACKENDS
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
 _PLACES = ("auto", "hardware", "sim")
+
+Record = TypeVar("Record", bound="DataclassInstance")
+
+
+def record(kind: type[Record], args: argparse.Namespace) -> Record:
+    """Each field takes the flag of its name. Where none was given, it keeps its default."""
+    flags = {field.name: getattr(args, field.name, None) for field in fields(kind)}
+    given = {name: value for name, value in flags.items() if value is not None}
+    return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items()})
 
 
 def words(text: str) -> list[str]:

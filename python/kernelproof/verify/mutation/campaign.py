@@ -1,24 +1,103 @@
-"""Spreads the mutants over the cores: one task for each op and seed."""
+"""Chooses the mutants, and spreads them over the cores: one task for each op and seed."""
 
+import json
 import multiprocessing
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+from kernelproof.builder.recipe import MissingToolchainError
+from kernelproof.catalog import all_specs
+from kernelproof.catalog.lookup import specs_in
 from kernelproof.errors import UsageError
+from kernelproof.files import write_whole
 from kernelproof.sim import preload
 from kernelproof.verify.mutation import cuda_build
 from kernelproof.verify.mutation.cuda_bugs import EDITS
+from kernelproof.verify.mutation.cuda_build import built_checkout, misfits
 from kernelproof.verify.mutation.cuda_trials import try_edits
-from kernelproof.verify.mutation.mutant import Finding, Mutant
+from kernelproof.verify.mutation.from_axes import conditionals
+from kernelproof.verify.mutation.mutant import Finding, Mutant, written_mutants
 from kernelproof.verify.mutation.trials import try_mutants
 
+SCHEMA = 1
+_MOST_SEEDS = 1000
+
 Task = Callable[[], list[Finding]]
+
+
+@dataclass(frozen=True)
+class Campaign:
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    seed: int = 0  # the first
+    seeds: int = 1
+    spec: Path | None = None
+
+
+def findings_of(campaign: Campaign) -> tuple[list[Finding], str]:
+    """One for each mutant and seed, and a line about any mutants that could not be tried."""
+    if not 1 <= campaign.seeds <= _MOST_SEEDS:
+        raise UsageError(f"--seeds is {campaign.seeds}, expected 1 to {_MOST_SEEDS}")
+    spec_file = str(campaign.spec.absolute()) if campaign.spec else ""
+    mutants = _chosen(campaign, spec_file)
+    seeds = range(campaign.seed, campaign.seed + campaign.seeds)
+
+    findings, not_run = _try_cuda([mutant for mutant in mutants if mutant.in_cuda], seeds)
+    findings += on_numpy([mutant for mutant in mutants if not mutant.in_cuda], seeds, spec_file)
+    if not findings:
+        raise UsageError(not_run)
+    places = {mutant: place for place, mutant in enumerate(mutants)}
+    return sorted(findings, key=lambda finding: (places[finding.mutant], finding.seed)), not_run
+
+
+def write_findings(path: Path, findings: Sequence[Finding]) -> None:
+    rows = [
+        {"schema": SCHEMA, **asdict(f.mutant), **vars(f), "is_right": f.is_right} for f in findings
+    ]
+    write_whole(path, json.dumps(rows, indent=1, default=str) + "\n")
+
+
+def _try_cuda(mutants: Sequence[Mutant], seeds: range) -> tuple[list[Finding], str]:
+    """With a line about any that could not be tried."""
+    if not mutants:
+        return [], ""
+    try:
+        root = built_checkout()
+    except MissingToolchainError as error:
+        return [], f"{len(mutants)} bugs in the CUDA source were not tried: {error}"
+    stale = [edit.mutant for edit in misfits(root) if edit.mutant in mutants]
+    fitting = [mutant for mutant in mutants if mutant not in stale]
+    findings = list(on_simulator(fitting, seeds, root)) if fitting else []
+    names = ", ".join(map(str, stale))
+    return findings, names and f"Not tried, as the source that they edit has changed: {names}"
+
+
+def _chosen(campaign: Campaign, spec_file: str) -> list[Mutant]:
+    mutants = []
+    for op, spec in (specs_in(spec_file) if spec_file else all_specs()).items():
+        mutants += [*written_mutants(spec), *conditionals(spec)]
+        mutants += [edit.mutant for edit in EDITS if edit.op == op and not spec_file]
+    for flag, terms in (("--only", campaign.only), ("--skip", campaign.skip)):
+        for term in terms:
+            if not any(_matches(mutant, [term]) for mutant in mutants):
+                raise UsageError(f"{flag} {term!r} matches no op and no mutant")
+    chosen = [
+        m for m in mutants if _matches(m, campaign.only or [""]) and not _matches(m, campaign.skip)
+    ]
+    if not chosen:
+        raise UsageError("no mutant is selected. A spec has none until mutants() gives a variant.")
+    return chosen
+
+
+def _matches(mutant: Mutant, terms: Sequence[str]) -> bool:
+    return any(term.lower() in str(mutant).lower() for term in terms)
 
 
 def on_numpy(mutants: Sequence[Mutant], seeds: range, spec_file: str = "") -> Iterator[Finding]:

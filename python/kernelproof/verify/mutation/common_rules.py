@@ -1,20 +1,16 @@
 """The checks in common use, to show what they would have let through. They see only values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from kernelproof.catalog import all_specs
 from kernelproof.impls.base import Impl
 from kernelproof.numerics.expected import Exact
 from kernelproof.numerics.formats import Array
 from kernelproof.specs.case import SETTINGS, Case
 from kernelproof.specs.operand import Operand
-from kernelproof.specs.smoke import SMOKE_TESTS, Outputs
 from kernelproof.specs.spec import Arguments, Spec
 from kernelproof.verify.trial.rig import FINITE_POISON, Rig
-
-RULES = ALLCLOSE, COSINE, SMOKE_TEST = ("allclose", "cosine", "smoke test")
 
 
 def _is_allclose(got: Array, value: Array) -> bool:
@@ -26,46 +22,35 @@ def _is_parallel(got: Array, value: Array) -> bool:
     return bool(got @ value >= 0.999 * np.linalg.norm(got) * np.linalg.norm(value) > 0)
 
 
-_ON_PLAIN_CASES: dict[str, Callable[[Array, Array], bool]] = {
-    ALLCLOSE: _is_allclose,
-    COSINE: _is_parallel,
-}
+RULES = {"allclose": _is_allclose, "cosine": _is_parallel}
 
 
 def failed_by(spec: Spec, cases: Sequence[Case], impl: Impl, seed: int) -> dict[str, bool]:
-    """The first two rules get our own plain case in each dtype. A smoke test brings its inputs."""
+    """Each rule gets our own plain case in each dtype."""
     plain = [case for case in cases if SETTINGS in case.tags and not case.setting] or cases[:3]
     with np.errstate(all="ignore"):
         calls = [_outputs(spec, case, spec.arguments(case, seed), impl) for case in plain]
-        failed = {
-            name: not all(call and all(rule(*pair) for pair in call.values()) for call in calls)
-            for name, rule in _ON_PLAIN_CASES.items()
+        return {
+            name: not all(call and all(rule(*pair) for pair in call) for call in calls)
+            for name, rule in RULES.items()
         }
-        if spec is all_specs().get(spec.op) and (smoke_test := SMOKE_TESTS.get(spec.op)):
-            case, arguments = smoke_test.call(spec, seed)
-            outputs = _outputs(spec, case, arguments, impl)
-            failed[SMOKE_TEST] = not (outputs and smoke_test.passes(outputs, arguments))
-    return failed
 
 
-def _outputs(spec: Spec, case: Case, arguments: Arguments, impl: Impl) -> Outputs:
+def _outputs(spec: Spec, case: Case, arguments: Arguments, impl: Impl) -> list[tuple[Array, Array]]:
     """Each output beside its reference. None at all if the call raised or gave another shape."""
     with Rig(impl.device, arguments) as rig:
         attempt = rig.attempt(impl.functions[spec.op], FINITE_POISON)
         if attempt.error:
-            return {}
+            return []
         results = {n: Operand(rig.operands[n].dtype, bits) for n, bits in attempt.outputs.items()}
         returned = attempt.returned if len(spec.returns) > 1 else [attempt.returned]
         try:
             for name, array in zip(spec.returns, returned, strict=False):
                 results[name] = Operand(*impl.device.fetch(array))
         except TypeError:
-            return {}
-    outputs = {
-        name: (
-            results[name].values,
-            due.dtype.decode(due.bits) if isinstance(due, Exact) else due.value,
-        )
+            return []
+    pairs = [
+        (results[name].values, due.dtype.decode(due.bits) if isinstance(due, Exact) else due.value)
         for name, due in spec.expect(case, arguments, results).items()
-    }
-    return outputs if all(got.shape == value.shape for got, value in outputs.values()) else {}
+    ]
+    return pairs if all(got.shape == value.shape for got, value in pairs) else []
