@@ -1,13 +1,13 @@
 """`kernelproof mutants`: one seed of all of it, and that it can fail."""
 
 import os
-from pathlib import Path
 
 import pytest
 
 from kernelproof.catalog import all_specs
-from kernelproof.verify.mutation.cuda_bugs import EDITS
-from kernelproof.verify.mutation.cuda_build import misfits, number_of, plant
+from kernelproof.errors import BuildError
+from kernelproof.specs.ptx_rule import SECOND, Rule
+from kernelproof.verify.mutation.cuda import cuda_mutants, planted
 from verifier.tools import write
 
 
@@ -23,16 +23,61 @@ def test_every_bug_is_caught_and_every_variant_accepted(cli):
     assert len(bugs) >= 150
     for rule in ("allclose", "cosine"):
         assert 0 < sum(row["failed_by"][rule] for row in bugs) < len(bugs) / 2
-    if sum(row["in_cuda"] for row in bugs) < len(EDITS):
+    if sum(row["in_cuda"] for row in bugs) < len(cuda_mutants()):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(run.out.splitlines()[-1])
 
 
-def test_the_cuda_source_still_has_the_place_of_each_bug(tmp_path):
-    root = Path(__file__).parents[2]
-    assert not misfits(root), "bring verify/mutation/cuda_bugs.py up to date with csrc/gpu"
-    planted = plant(root, EDITS, tmp_path)
-    for edit in EDITS:
-        assert f"planted_bug == {number_of(edit)})" in (planted / edit.file).read_text("utf-8")
+PTX = """.version 8.0
+.target sm_80
+.visible .entry first()
+{
+bar.sync 0;
+div.rn.f32 %f3, %f1, %f2;
+add.f32 %f5, %f4, %f3;
+@%p1 bra $L__BB0_1;
+add.f32 %f6, %f4, %f2;
+st.global.f32 [%rd1+4], %f6;
+$L__BB0_1:
+@%p2 bra $L__BB0_2;
+$L__BB0_2:
+bar.sync 1;
+}
+.visible .entry second()
+{
+bar.sync 2;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("rule", "changes"),
+    [
+        (Rule("bar.sync", only=SECOND), {"bar.sync 1;": ""}),
+        (Rule("bar.*", kernels="second"), {"bar.sync 2;": ""}),
+        (Rule("@bra", skipping="st.*"), {"@%p1 bra $L__BB0_1;": ""}),
+        (
+            Rule("add.f32 sum, mean", "mov.f32 sum, mean;", where="div.* mean"),
+            {"add.f32 %f5, %f4, %f3;": "mov.f32 %f5, %f3;"},
+        ),
+        (Rule("st.* [at], x", "red.add.f32 [at], x;"), {"st.global.f32": "red.add.f32"}),
+        (Rule("div.*", where="add.f32 sum; st.* _, sum; add.f32"), {}),
+    ],
+)
+def test_a_rule_edits_what_it_describes_and_nothing_else(rule, changes):
+    expected = PTX
+    for right, wrong in changes.items():
+        expected = expected.replace(right, wrong)
+    assert rule.apply(PTX) == expected
+
+
+def test_a_module_keeps_its_length_and_a_rule_that_does_not_fit_is_an_error():
+    image = b"host\0" + PTX.encode() + b"\0code"
+    mutated = planted(image, Rule("bar.sync 0", "bar.sync 15;"))
+    assert (len(mutated), mutated[-5:], b"bar.sync 15;" in mutated) == (len(image), b"\0code", True)
+    with pytest.raises(BuildError, match="fits no instruction"):
+        planted(image, Rule("shfl.*"))
+    with pytest.raises(BuildError, match="no room"):
+        planted(image, Rule("bar.sync", "bar.sync 0;" * 9))
 
 
 def test_a_missed_bug_a_false_alarm_and_a_bug_that_only_raises_all_fail(cli):

@@ -1,8 +1,8 @@
 """Test the verifier on planted bugs and valid variants.
 
 The quick suite must catch every bug and accept every variant. The table also shows which of the
-common checks would have failed each. Bugs in the CUDA source run on the simulator, and need a
-checkout in which that back end is built; the others need no build.
+common checks would have failed each. Bugs in the CUDA kernels are edits of the staged build's PTX,
+and run on the simulator; the others need no build.
 """
 
 import argparse

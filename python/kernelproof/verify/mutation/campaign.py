@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -12,16 +11,12 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from kernelproof.builder.recipe import MissingToolchainError
 from kernelproof.catalog import all_specs
 from kernelproof.catalog.lookup import specs_in
-from kernelproof.errors import UsageError
+from kernelproof.errors import BuildError, UsageError
 from kernelproof.files import write_whole
 from kernelproof.sim import preload
-from kernelproof.verify.mutation import cuda_build
-from kernelproof.verify.mutation.cuda_bugs import EDITS
-from kernelproof.verify.mutation.cuda_build import built_checkout, misfits
-from kernelproof.verify.mutation.cuda_trials import try_edits
+from kernelproof.verify.mutation.cuda import cuda_mutants, simulated_target, try_in_cuda
 from kernelproof.verify.mutation.from_axes import conditionals
 from kernelproof.verify.mutation.mutant import Finding, Mutant, written_mutants
 from kernelproof.verify.mutation.trials import try_mutants
@@ -69,21 +64,17 @@ def _try_cuda(mutants: Sequence[Mutant], seeds: range) -> tuple[list[Finding], s
     if not mutants:
         return [], ""
     try:
-        root = built_checkout()
-    except MissingToolchainError as error:
-        return [], f"{len(mutants)} bugs in the CUDA source were not tried: {error}"
-    stale = [edit.mutant for edit in misfits(root) if edit.mutant in mutants]
-    fitting = [mutant for mutant in mutants if mutant not in stale]
-    findings = list(on_simulator(fitting, seeds, root)) if fitting else []
-    names = ", ".join(map(str, stale))
-    return findings, names and f"Not tried, as the source that they edit has changed: {names}"
+        findings = on_simulator(mutants, seeds)
+    except BuildError as error:
+        return [], f"{len(mutants)} bugs in the CUDA kernels were not tried: {error}"
+    return list(findings), ""
 
 
 def _chosen(campaign: Campaign, spec_file: str) -> list[Mutant]:
     mutants = []
     for op, spec in (specs_in(spec_file) if spec_file else all_specs()).items():
         mutants += [*written_mutants(spec), *conditionals(spec)]
-        mutants += [edit.mutant for edit in EDITS if edit.op == op and not spec_file]
+        mutants += [mutant for mutant in cuda_mutants() if mutant.op == op and not spec_file]
     for flag, terms in (("--only", campaign.only), ("--skip", campaign.skip)):
         for term in terms:
             if not any(_matches(mutant, [term]) for mutant in mutants):
@@ -100,22 +91,21 @@ def _matches(mutant: Mutant, terms: Sequence[str]) -> bool:
     return any(term.lower() in str(mutant).lower() for term in terms)
 
 
-def on_numpy(mutants: Sequence[Mutant], seeds: range, spec_file: str = "") -> Iterator[Finding]:
+def _by_op(mutants: Sequence[Mutant]) -> list[list[Mutant]]:
     by_op = [[m for m in mutants if m.op == op] for op in dict.fromkeys(m.op for m in mutants)]
-    by_op.sort(key=len, reverse=True)
+    return sorted(by_op, key=len, reverse=True)
+
+
+def on_numpy(mutants: Sequence[Mutant], seeds: range, spec_file: str = "") -> Iterator[Finding]:
+    by_op = _by_op(mutants)
     return _run([partial(try_mutants, own, s, spec_file) for s in seeds for own in by_op], {})
 
 
-def on_simulator(mutants: Sequence[Mutant], seeds: range, root: Path) -> Iterator[Finding]:
-    edits = [edit for edit in EDITS if edit.mutant in mutants]
-    soname = cuda_build.runtime().name
-    environment = preload.environment(soname, devices=1, threads=1)
-    with tempfile.TemporaryDirectory(prefix="kernelproof-") as folder:
-        library, tasks = cuda_build.build(root, edits, Path(folder)), []
-        for op in dict.fromkeys(edit.op for edit in edits):
-            own, family = [edit for edit in edits if edit.op == op], cuda_build.family_of(op, root)
-            tasks += [partial(try_edits, own, seed, library, family, soname) for seed in seeds]
-        yield from _run(tasks, environment)
+def on_simulator(mutants: Sequence[Mutant], seeds: range) -> Iterator[Finding]:
+    """Raises BuildError at once if no build or no simulator is staged for them."""
+    target, soname = simulated_target()
+    tasks = [partial(try_in_cuda, own, s, target, soname) for s in seeds for own in _by_op(mutants)]
+    return _run(tasks, preload.environment(soname, devices=1, threads=1))
 
 
 def _run(tasks: Sequence[Task], environment: Mapping[str, str]) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ class Mutant:
     op: str
     name: str
     is_bug: bool
-    in_cuda: bool = False  # an edit of the CUDA source, not a function on numpy arrays
+    in_cuda: bool = False  # an edit of the CUDA kernels, not a function on numpy arrays
     from_axes: bool = False  # "ignores A when B"
     is_strict: bool = False  # whether it is held to our extra promises
 
