@@ -145,6 +145,12 @@ def wheelhouse(session: nox.Session) -> None:
 
 
 @nox.session
+def generate(session: nox.Session) -> None:
+    """Renew the ops' type stubs and their entries in the manual, from the catalog."""
+    _python(session, "-m", "kernelproof.generate")
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff, mypy, import-linter and clang-format."""
     _need(session, [*RUNTIME, *_listed("build"), *_listed("lint")])

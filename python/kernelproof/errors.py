@@ -1,4 +1,4 @@
-"""Errors that the command line prints as one message, each with its exit status."""
+"""Errors that the command line prints as one message, and those that skip a case."""
 
 
 class KernelproofError(Exception):
@@ -19,3 +19,11 @@ class DeviceError(KernelproofError):
     """The device that was asked for is not there."""
 
     exit_status = 3
+
+
+class UnsupportedError(Exception):
+    """The device cannot hold or express this case, which is then SKIPPED."""
+
+
+class NotApplicableError(UnsupportedError):
+    """The case is past a limit that the manual lists, so it does not count as selected."""

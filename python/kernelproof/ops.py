@@ -4,20 +4,20 @@ Each function is the one of that name in the staged xllm modules, from the build
 device. A build is checked against its manifest when it is first used. docs/ops.md describes them.
 """
 
-import inspect
 import sys
 import threading
-from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from kernelproof import xllm_forms
-from kernelproof.errors import BuildError
+from kernelproof.catalog import signatures
 from kernelproof.prebuilt.choose import target_for_device
-from kernelproof.prebuilt.find import BACKENDS, nothing_staged, staged_targets
 from kernelproof.prebuilt.target import Target
+from kernelproof.specs.signature import In, Kernel, Out, without_annotations
 from kernelproof.torch.tracing import is_watched
+
+if TYPE_CHECKING:
+    from kernelproof.catalog.stubs import *  # noqa: F403
 
 _HOST = ("cpu", 0)
 _REGISTERING = threading.Lock()
@@ -43,30 +43,27 @@ def _module(backend: str, index: int, file_name: str) -> ModuleType:
 
 
 @cache
-def _kernel(op: str, device: tuple[str, int]) -> Callable[..., Any]:
+def _kernel(op: str, device: tuple[str, int]) -> Kernel:
     target = _target(*device)
     if op not in target.manifest.ops:
         raise NotImplementedError(f"{target.path} has no {op}")
-    kernel: Callable[..., Any] = getattr(_module(*device, target.manifest.ops[op]), op)
-    return xllm_forms.without_default_head_size(kernel) if op == "rotary_embedding" else kernel
+    kernel: Kernel = getattr(_module(*device, target.manifest.ops[op]), op)
+    adapt = vars(signatures()[op]).get("adapt")
+    return adapt(kernel) if adapt else kernel
 
 
-def _staged_ops() -> set[str]:
-    targets = [target for backend in BACKENDS for target in staged_targets(backend)]
-    return {op for target in targets for op in target.manifest.ops}
+def _on_its_device(op: str) -> Kernel:
+    """That of its first array."""
+    parameters = enumerate(signatures()[op].__annotations__.items())
+    place, name = next((place, name) for place, (name, kind) in parameters if kind in (In, Out))
 
+    def call(*args: Any, **kwargs: Any) -> Any:
+        array = args[place] if place < len(args) else kwargs.get(name)
+        # torch's own answer through DLPack takes twenty times as long.
+        device = _HOST if getattr(array, "is_cpu", False) else _device_of(array)
+        return _kernel(op, device)(*args, **kwargs)
 
-def _kernel_for(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
-    array = args[0] if args else next(filter(_is_array, kwargs.values()), None)
-    if op == "block_copy":  # which starts with lists, and ends with an array
-        array = kwargs.get("cum_sum", args[-1] if args else None)
-    if getattr(array, "is_cpu", False):  # torch's own answer takes twenty times as long
-        return _kernel(op, _HOST)
-    return _kernel(op, _device_of(array))
-
-
-def _on_its_device(op: str) -> Callable[..., Any]:
-    return lambda *args, **kwargs: _kernel_for(op, args, kwargs)(*args, **kwargs)
+    return call
 
 
 @cache
@@ -86,48 +83,32 @@ def register_with_torch() -> None:
 register_with_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def _dispatcher(op: str) -> Callable[..., Any]:
+def _function(op: str, signature: Kernel) -> Kernel:
+    direct = _on_its_device(op)
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        if op == "block_copy":
-            xllm_forms.refuse_addresses(args, kwargs)
-        if is_watched(args, kwargs):
-            register_with_torch()
-            from kernelproof.torch.operators import traced
+        if not is_watched(args, kwargs):
+            return direct(*args, **kwargs)
+        register_with_torch()
+        from kernelproof.torch.operators import traced
 
-            return traced(op, *args, **kwargs)
-        return _kernel_for(op, args, kwargs)(*args, **kwargs)
+        return traced(op, *args, **kwargs)
 
-    call.__name__ = call.__qualname__ = op
-    try:
-        kernel = _kernel(op, _HOST)
-    except (BuildError, NotImplementedError):  # only a GPU build is staged, or the call will say
-        return call
-    call.__doc__ = kernel.__doc__
-    call.__signature__ = inspect.signature(kernel)  # type: ignore[attr-defined]
+    call.__name__, call.__qualname__, call.__doc__ = op, op, signature.__doc__
+    vars(call)["__signature__"] = without_annotations(signature)
     return call
 
 
-def _is_array(value: Any) -> bool:
-    return hasattr(value, "__dlpack_device__")
+globals().update({op: _function(op, signature) for op, signature in signatures().items()})
 
+if not TYPE_CHECKING:
+    __all__ = [*signatures(), "register_with_torch"]
 
-def __getattr__(name: str) -> Any:
-    if name == "__all__":  # else `import *` would give only the ops that were used before it
-        return __dir__()
-    if not name.startswith("_"):
-        ops = _staged_ops()
-        if not ops:
-            raise nothing_staged("build", None)
-        if hasattr(sys.modules.get("torch"), "library"):
-            register_with_torch()
-        if name in ops:
-            globals()[name] = _dispatcher(name)
-            return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no op {name!r}")
+    def __getattr__(name: str) -> Any:
+        raise AttributeError(f"module {__name__!r} has no op {name!r}")
 
-
-def __dir__() -> list[str]:
-    return sorted({*_staged_ops(), "register_with_torch"})
+    def __dir__() -> list[str]:
+        return __all__
 
 
 if hasattr(sys.modules.get("torch"), "library"):

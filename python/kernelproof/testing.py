@@ -15,8 +15,9 @@ from kernelproof.catalog import all_specs
 from kernelproof.errors import UsageError
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.foreign.subjects import device_for, foreign_impl
+from kernelproof.numerics.approx import Approx, normal_cdf, sigmoid
 from kernelproof.numerics.expected import Bounded, Exact, accumulated, after_rounding
-from kernelproof.numerics.formats import BF16, FLOATS, FP8, FP16, FP32, INT32, INT64
+from kernelproof.numerics.formats import BF16, FLOATS, FP4, FP8, FP8_E5M2, FP16, FP32, INT32, INT64
 from kernelproof.report import terminal
 from kernelproof.row import DECLINED, Row, Status, exit_status, leave_out_declined
 from kernelproof.specs.axes import Axis
@@ -32,12 +33,15 @@ from kernelproof.verify.trial.rows import Options, Site, make_row, verdict_on
 __all__ = [
     "BF16",
     "FLOATS",
+    "FP4",
     "FP8",
+    "FP8_E5M2",
     "FP16",
     "FP32",
     "INT32",
     "INT64",
     "OMITTED",
+    "Approx",
     "Axis",
     "Bounded",
     "Check",
@@ -49,8 +53,10 @@ __all__ = [
     "checks",
     "ignoring",
     "layout_cases",
+    "normal_cdf",
     "read",
     "row_cases",
+    "sigmoid",
     "updated",
     "written",
 ]

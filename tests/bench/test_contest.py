@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from kernelproof.bench import peers
 from kernelproof.bench.contest import Contest
-from kernelproof.bench.families import all_workloads
 from kernelproof.bench.host import HostStation
 from kernelproof.bench.station import IDLE_INSTRUCTIONS, Yardstick
 from kernelproof.bench.timing import interleave
+from kernelproof.catalog import all_workloads
 from kernelproof.impls.cpu import CpuModules
 from kernelproof.numerics.formats import BF16
 from kernelproof.prebuilt.find import find_target
+from kernelproof.specs import peers
 
 
 class NumpyStation(HostStation):

@@ -7,14 +7,14 @@ import pytest
 
 from gpu import mock_driver
 from gpu.simulated import cuda_target
-from kernelproof.bench import peers
 from kernelproof.bench.contest import Contest
-from kernelproof.bench.families import all_workloads
 from kernelproof.bench.host import HostStation
+from kernelproof.catalog import all_workloads
 from kernelproof.impls.cpu import CpuModules
 from kernelproof.numerics.formats import BF16
 from kernelproof.prebuilt.find import find_target
 from kernelproof.sim import preload
+from kernelproof.specs import peers
 
 WORKLOADS = {w.case.name: w for w in all_workloads([BF16], 0.001) if "torch" in w.peers}
 

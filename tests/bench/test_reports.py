@@ -9,8 +9,8 @@ import pytest
 
 from kernelproof.bench.markdown import BEGIN, END
 from kernelproof.bench.results import Entry, Report, Result
-from kernelproof.bench.workload import Goal
 from kernelproof.cli import main
+from kernelproof.specs.workload import Goal
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -38,7 +38,8 @@ def test_a_simulator_gives_counters_and_no_times(backend, tmp_path, capsys):
 # The hardware's way of timing. The simulator checks each call, and has no time to give.
 REPLAY = """
 import sys
-from kernelproof.bench import contest, families, gpu
+from kernelproof import catalog
+from kernelproof.bench import contest, gpu
 from kernelproof.numerics.formats import BF16
 from kernelproof.impls.gpu import GpuModules
 from kernelproof.prebuilt.find import staged_targets
@@ -55,7 +56,7 @@ def interleave(stopwatches, seconds):
     return dict.fromkeys(stopwatches, [1.0, 1.0])
 
 contest.interleave = interleave
-for workload in families.all_workloads([BF16], 1e-9):
+for workload in catalog.all_workloads([BF16], 1e-9):
     if workload.case.name in ("rms_norm/prefill/bf16", "moe_fused_topk/prefill-softmax/bf16"):
         each = contest.Contest(workload, station, {"kernelproof": impl}, ["torch"])
         (result,) = each.time(1)

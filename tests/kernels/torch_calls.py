@@ -1,17 +1,22 @@
 """A call of each op on torch tensors, and the ways to make it."""
 
+from itertools import takewhile
+
 import pytest
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 from kernelproof import ops as library
+from kernelproof.catalog import all_specs
+from kernelproof.specs.combinations import Combinations
+from kernelproof.specs.operand import OMITTED, Operand
 
 
 def i32(*values):
     return torch.tensor(values, dtype=torch.int32)
 
 
-def samples():
+def _by_hand():
     torch.manual_seed(0)
     r = torch.randn
     qk = r(3, 3, 8)
@@ -34,6 +39,24 @@ def samples():
     yield "moe_combine_result.into", (r(6, 8), r(3, 2), 3, 2, r(3, 8))
     yield "attention", (r(1, 3, 2, 8), r(1, 3, 2, 8), r(1, 5, 1, 8), r(1, 5, 1, 8))
     yield "paged_attention", (*paged, i32(0, 3), 0.3, "causal", 4, 1, r(2), r(3, 2))
+
+
+def _from_its_spec(spec):
+    case = Combinations(spec).at({"dtype": "fp32"})
+    given = takewhile(lambda value: value is not OMITTED, spec.arguments(case, 0).values())
+    return tuple(
+        torch.from_numpy(value.bits.view(value.dtype.numpy).copy())
+        if isinstance(value, Operand)
+        else value
+        for value in given
+    )
+
+
+def samples():
+    """An op with none of its own gets its spec's plainest case."""
+    by_hand = list(_by_hand())
+    others = [spec for op, spec in all_specs().items() if op not in dict(by_hand)]
+    return [*by_hand, *((spec.op, _from_its_spec(spec)) for spec in others)]
 
 
 NAMES = [name for name, _ in samples()]

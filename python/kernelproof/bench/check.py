@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelproof.bench.workload import Workload
 from kernelproof.catalog import all_specs
 from kernelproof.numerics.expected import Exact, Expected
 from kernelproof.numerics.judge import judge
 from kernelproof.row import Status
 from kernelproof.specs.spec import Arguments, Results
+from kernelproof.specs.workload import Workload
 
 
 class Checker:

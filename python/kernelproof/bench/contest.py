@@ -8,15 +8,15 @@ from functools import partial
 
 from kernelproof.bench.arrays import Placed, extent
 from kernelproof.bench.check import Checker
-from kernelproof.bench.peers import eager
 from kernelproof.bench.results import OLDER, OURS, Entry, Result
 from kernelproof.bench.station import IDLE_INSTRUCTIONS, Station
 from kernelproof.bench.timing import COLD_CACHES, interleave, times_as_long
-from kernelproof.bench.workload import Call, Goal, Peer, Returning, Workload
 from kernelproof.catalog import all_specs
 from kernelproof.impls.base import Impl
 from kernelproof.row import Status
 from kernelproof.specs.operand import Operand, operands_of
+from kernelproof.specs.peers import eager
+from kernelproof.specs.workload import Call, Goal, Peer, Returning, Workload
 
 _MOST_COPIES = 64
 _YARDSTICK, _METRONOME = "limit", "pace"

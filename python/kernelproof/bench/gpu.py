@@ -11,10 +11,10 @@ from typing import Any
 
 from kernelproof.bench.station import Station, Stopwatch, Yardstick
 from kernelproof.bench.timing import COLD_CACHES
-from kernelproof.bench.workload import Call, Goal, Limit, Workload
 from kernelproof.device.array import GpuArray, calling_from
 from kernelproof.device.gpu import SIDE_STREAM, Gpu, GpuAllocation
 from kernelproof.numerics.formats import DType
+from kernelproof.specs.workload import Call, Goal, Limit, Workload
 
 _CUDA_L2_ATTRIBUTE, _DEVICE_TO_DEVICE = 38, 3
 _AMD_CACHE_BYTES = 256 << 20  # the largest Infinity Cache, which HIP does not report

@@ -13,11 +13,11 @@ import numpy as np
 
 from kernelproof.bench.station import IDLE_INSTRUCTIONS, Station, Stopwatch, Yardstick
 from kernelproof.bench.timing import COLD_CACHES
-from kernelproof.bench.workload import Call, Goal, Limit, Workload
 from kernelproof.device.base import Device
 from kernelproof.device.host import lazy_bytes
 from kernelproof.numerics.formats import DType
 from kernelproof.prebuilt.target import Target
+from kernelproof.specs.workload import Call, Goal, Limit, Workload
 
 _ASSUMED_CACHE_BYTES = 64 << 20
 _MATMUL_SIZE = 1024

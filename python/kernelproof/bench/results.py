@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from kernelproof.bench.timing import times_as_long
-from kernelproof.bench.workload import Goal
 from kernelproof.errors import UsageError
 from kernelproof.files import write_whole
+from kernelproof.specs.workload import Goal
 
 SCHEMA = 1
 OURS, OLDER = "kernelproof", "against"

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernelproof.bench.workload import Call, Goal, Limit, Workload
 from kernelproof.device.base import Device
 from kernelproof.numerics.formats import DType
 from kernelproof.specs.operand import Operand
+from kernelproof.specs.workload import Call, Goal, Limit, Workload
 
 IDLE_INSTRUCTIONS = 1 << 24
 

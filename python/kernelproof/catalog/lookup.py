@@ -1,6 +1,5 @@
 """Finds an op's Spec: in this package, or in a user's own file."""
 
-import inspect
 from functools import cache
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from kernelproof.catalog import all_specs
 from kernelproof.errors import UsageError
 from kernelproof.files import import_file
 from kernelproof.specs.case import Case
-from kernelproof.specs.spec import Spec
+from kernelproof.specs.spec import Spec, specs_among
 
 
 def spec_of(case: Case) -> Spec:
@@ -22,18 +21,10 @@ def specs_of(case: Case) -> dict[str, Spec]:
 
 @cache
 def specs_in(file: str) -> dict[str, Spec]:
-    """The file's `SPECS` if it has that list, else one of each Spec class that it defines."""
     if not Path(file).is_file():
         raise UsageError(f"--spec {file} is not a file")
     try:
-        names = vars(import_file(Path(file)))
-        classes = [
-            value
-            for value in names.values()
-            if inspect.isclass(value) and issubclass(value, Spec) and hasattr(value, "op")
-            if value.__module__ == names["__name__"]
-        ]
-        specs = {spec.op: spec for spec in names.get("SPECS") or [each() for each in classes]}
+        specs = {spec.op: spec for spec in specs_among(vars(import_file(Path(file))))}
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot load {file}: {type(error).__name__}: {error}") from error
     if not specs:

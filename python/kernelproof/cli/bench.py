@@ -8,13 +8,12 @@ import argparse
 import sys
 from pathlib import Path
 
-from kernelproof.bench import peers
 from kernelproof.bench.chart import draw
-from kernelproof.bench.families import all_workloads
 from kernelproof.bench.markdown import page_around, tables
 from kernelproof.bench.results import Report, Result
 from kernelproof.bench.session import Plan, run_plan
 from kernelproof.bench.table import duration, summary
+from kernelproof.catalog import all_workloads
 from kernelproof.cli import _arguments
 from kernelproof.cli._signals import interrupted_once
 from kernelproof.cli._subjects import subjects_of
@@ -22,6 +21,7 @@ from kernelproof.errors import UsageError
 from kernelproof.files import check_writable, write_whole
 from kernelproof.impls.staged import StagedModules
 from kernelproof.numerics.formats import FLOATS
+from kernelproof.specs import peers
 
 _DTYPES = {dtype.name: dtype for dtype in FLOATS}
 _MOST_SCALE, _MOST_THREADS = 16, 1024

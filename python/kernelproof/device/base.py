@@ -7,14 +7,6 @@ from typing import Any
 from kernelproof.numerics.formats import Array, DType
 
 
-class UnsupportedError(Exception):
-    """The device cannot hold or express this case, which is then SKIPPED."""
-
-
-class NotApplicableError(UnsupportedError):
-    """The case is past a limit that the manual lists, so it does not count as selected."""
-
-
 class Allocation(ABC):
     """Bytes aligned to 256. Those never written cost no host memory."""
 

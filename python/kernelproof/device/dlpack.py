@@ -6,11 +6,11 @@ from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uin
 from ctypes import c_void_p as Address
 from typing import Any
 
-from kernelproof.numerics.formats import BF16, FP8, FP16, FP32, INT32, INT64, UINT8, DType
+from kernelproof.numerics.formats import FORMATS, DType
 
 VERSION = (1, 3)
 DEVICE_TYPES = {"cuda": 2, "hip": 10}
-TYPE_CODES = {INT32: 0, INT64: 0, UINT8: 1, FP32: 2, FP16: 2, BF16: 4, FP8: 10}
+
 CAPSULE_NAME = b"dltensor"  # a capsule keeps only a pointer to its name
 
 
@@ -73,13 +73,13 @@ def describe(
     strides: Sequence[int],
 ) -> Tensor:
     sizes = c_int64 * len(shape)
-    element = TYPE_CODES[dtype], 8 * dtype.itemsize, 1
+    element = dtype.dlpack_code, 8 * dtype.itemsize, 1
     return Tensor(address, *device, len(shape), *element, sizes(*shape), sizes(*strides), 0)
 
 
 def dtype_of(tensor: Tensor) -> DType:
     element = tensor.code, tensor.bits
-    return next(each for each, code in TYPE_CODES.items() if (code, 8 * each.itemsize) == element)
+    return next(each for each in FORMATS if (each.dlpack_code, 8 * each.itemsize) == element)
 
 
 # Each struct that a consumer holds, with its array, by the struct's address.

@@ -10,17 +10,12 @@ from typing import Any
 import numpy as np
 
 from kernelproof.device.array import ElementType, ExchangingArray, GpuArray, calling_from
-from kernelproof.device.base import (
-    Allocation,
-    Device,
-    NotApplicableError,
-    UnsupportedError,
-    one_finding,
-)
+from kernelproof.device.base import Allocation, Device, one_finding
 from kernelproof.device.dlpack import DEVICE_TYPES
 from kernelproof.device.host import strided_view
 from kernelproof.device.runtime import OUT_OF_MEMORY, TO_DEVICE, TO_HOST, GpuError, Runtime
 from kernelproof.device.spans import axes_of, merged, scratch_for_spans, spans_of
+from kernelproof.errors import NotApplicableError, UnsupportedError
 from kernelproof.numerics.formats import Array, DType
 from kernelproof.sim.records import Launch
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.device.base import Allocation, Device, UnsupportedError
+from kernelproof.device.base import Allocation, Device
+from kernelproof.errors import UnsupportedError
 from kernelproof.numerics.formats import Array, DType, dtype_named
 
 _MAP_NORESERVE = 0x4000

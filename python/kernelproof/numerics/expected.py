@@ -52,19 +52,7 @@ def after_rounding(value: Array, error: Array, dtype: DType) -> Array:
     return bound
 
 
-def after_intermediate_rounding(value: Array, error: Array, dtype: DType) -> Array:
-    """The same for a step that a kernel may scale before it rounds, so its binade is unknown."""
-    bound: Array = error + dtype.unit_roundoff * (np.abs(value) + error) + dtype.underflow + TINY32
-    return bound
-
-
 def accumulated(roundings: ArrayLike) -> Array:
     """The relative error of this many fp32 roundings in a row, in the worst case."""
     growth: Array = np.expm1(np.asarray(roundings) * EPS32)
     return growth
-
-
-def where_rounding_dominates(value: Array, arithmetic_error: Array, dtype: DType) -> Array:
-    """A bias scale: |value|, but 0 where fp32 arithmetic alone could shift the mean."""
-    size = np.abs(value)
-    return np.where(arithmetic_error <= size * (dtype.unit_roundoff / 8), size, 0)

@@ -1,8 +1,8 @@
-"""Element types, and exact conversions between their bits and float64."""
+"""The table of number formats, and exact conversions between their bits and float64."""
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,9 +14,11 @@ Array = NDArray[Any]
 class DType:
     name: str
     library_name: str  # what numpy, ml_dtypes and torch call it
-    itemsize: int
+    itemsize: int  # a format of under 8 bits has a byte for each element
+    dlpack_code: int = -1  # where DLPack has one for whole bytes
     precision: int = 0  # bits of the significand; 0 for an integer
-    min_exponent: int = 0  # of the smallest normal number
+    exponent_bits: int = 0
+    beyond: Literal["infinity", "nan", "largest"] = "infinity"  # what too large a number becomes
 
     def __str__(self) -> str:
         return self.name
@@ -24,6 +26,11 @@ class DType:
     @property
     def is_float(self) -> bool:
         return self.precision > 0
+
+    @property
+    def min_exponent(self) -> int:
+        """Of the smallest normal number."""
+        return 2 - (1 << self.exponent_bits - 1) if self.is_float else 0
 
     @property
     def unit_roundoff(self) -> float:
@@ -36,7 +43,7 @@ class DType:
 
     @property
     def overflow(self) -> float:
-        """The least magnitude that rounds to infinity."""
+        """The least magnitude that rounds to infinity, in a format that has one."""
         return 2.0 ** (1 - self.min_exponent) * (2 - self.unit_roundoff)
 
     @property
@@ -48,7 +55,7 @@ class DType:
     def numpy(self) -> np.dtype[Any]:
         if hasattr(np, self.library_name):
             return np.dtype(self.library_name)
-        import ml_dtypes  # a device host may lack it, and device arrays do not need it
+        import ml_dtypes  # a device host may lack it, so no conversion here uses it
 
         scalar: type[np.generic] = getattr(ml_dtypes, self.library_name)
         return np.dtype(scalar)
@@ -58,6 +65,8 @@ class DType:
         if not self.is_float:
             return self._whole_numbers(np.asarray(values))
         with np.errstate(all="ignore"):
+            if self.itemsize == 1:
+                return self._nearest_byte(np.asarray(values, np.float64))
             if self != BF16:
                 return np.asarray(values).astype(self.numpy).view(self.raw)
             single = np.asarray(values).astype(np.float32)
@@ -73,41 +82,61 @@ class DType:
             raise ValueError(f"{self} cannot hold {values[lost].flat[0]}")
         return bits
 
+    def _nearest_byte(self, values: Array) -> Array:
+        every = _every_value(self)
+        sign, finite = len(every) // 2, int(np.isfinite(every).sum()) // 2
+        if self.beyond == "largest" and np.isnan(values).any():
+            raise ValueError(f"{self} cannot hold nan")
+        size = np.minimum(np.abs(np.nan_to_num(values)), 2 * every[finite - 1])
+        exponent = np.frexp(np.maximum(size, 2.0**self.min_exponent))[1] - 1
+        steps = np.rint(np.ldexp(size, self.precision - 1 - exponent)).astype(int)
+        code = np.minimum(steps + (exponent - self.min_exponent << self.precision - 1), finite)
+        code = np.where(np.isnan(values), sign - 1, np.minimum(code, sign - 1))
+        return np.asarray(code + sign * np.signbit(values), np.uint8)
+
     def decode(self, bits: Array) -> Array:
         """Floats as float64, and integers as int64."""
         if not self.is_float:
             return bits.astype(np.int64)
-        if self == FP8:  # by hand, so that a device host can judge a cache without ml_dtypes
-            exponent, fraction = (bits >> 3 & 15).astype(int), (bits & 7) / 8
-            size = np.ldexp(fraction + (exponent > 0), np.maximum(exponent, 1) - 7)
-            return np.where(bits & 127 == 127, np.nan, np.where(bits > 127, -size, size))
         with np.errstate(invalid="ignore"):  # a signalling NaN
             if self == BF16:
                 return (bits.astype(np.uint32) << 16).view(np.float32).astype(np.float64)
-            if self == FP16:
-                return np.asarray(_every_fp16().take(bits, mode="wrap"))
+            if self.itemsize <= 2:  # faster than numpy's own conversion of fp16
+                return np.asarray(_every_value(self).take(bits, mode="wrap"))
             return bits.view(self.numpy).astype(np.float64)
 
     def round(self, values: ArrayLike) -> Array:
         return self.decode(self.encode(values))
 
 
-FP32 = DType("fp32", "float32", 4, 24, -126)
-FP16 = DType("fp16", "float16", 2, 11, -14)
-BF16 = DType("bf16", "bfloat16", 2, 8, -126)
-FP8 = DType("fp8", "float8_e4m3fn", 1, 4, -6)
-UINT8 = DType("uint8", "uint8", 1)
-INT32 = DType("int32", "int32", 4)
-INT64 = DType("int64", "int64", 8)
-
+FORMATS = (
+    FP32 := DType("fp32", "float32", 4, 2, precision=24, exponent_bits=8),
+    FP16 := DType("fp16", "float16", 2, 2, precision=11, exponent_bits=5),
+    BF16 := DType("bf16", "bfloat16", 2, 4, precision=8, exponent_bits=8),
+    FP8 := DType("fp8", "float8_e4m3fn", 1, 10, precision=4, exponent_bits=4, beyond="nan"),
+    FP8_E5M2 := DType("fp8-e5m2", "float8_e5m2", 1, 12, precision=3, exponent_bits=5),
+    FP4 := DType("fp4", "float4_e2m1fn", 1, precision=2, exponent_bits=2, beyond="largest"),
+    UINT8 := DType("uint8", "uint8", 1, 1),
+    INT32 := DType("int32", "int32", 4, 0),
+    INT64 := DType("int64", "int64", 8, 0),
+)
 FLOATS = (FP16, BF16, FP32)  # those that the ops compute with
-BY_LIBRARY_NAME = {dtype.library_name: dtype for dtype in (*FLOATS, FP8, UINT8, INT32, INT64)}
+BY_LIBRARY_NAME = {dtype.library_name: dtype for dtype in FORMATS}
 
 
 @cache
-def _every_fp16() -> Array:
-    """Looking one up is faster than numpy's conversion."""
-    return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float64)
+def _every_value(dtype: DType) -> Array:
+    """By its bits."""
+    scale = 1 << dtype.precision - 1
+    exponent, fraction = np.divmod(np.arange(scale << dtype.exponent_bits), scale)
+    sizes = np.ldexp(
+        fraction / scale + (exponent > 0), np.maximum(exponent - 1, 0) + dtype.min_exponent
+    )
+    if dtype.beyond == "infinity":
+        sizes[-scale:] = np.where(fraction[-scale:], np.nan, np.inf)
+    elif dtype.beyond == "nan":
+        sizes[-1] = np.nan
+    return np.concatenate([sizes, -sizes])
 
 
 def dtype_named(library_name: str, itemsize: int) -> DType:

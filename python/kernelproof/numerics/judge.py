@@ -130,8 +130,15 @@ def _bias(got: Array, expected: Bounded) -> float | None:
     if value.size < least_rows * value.shape[-1]:
         return None
     counted = (scale > 0) & (np.abs(value) >= np.maximum(scale / 2, BIAS_LEAST_SIZE))
-    counted &= np.isfinite(got) & np.isfinite(value)
+    counted &= np.isfinite(got) & (np.abs(value) < expected.dtype.overflow)
     if counted.any(-1).sum() < least_rows or counted.sum() < BIAS_LEAST_ELEMENTS:
         return None
-    outward = np.sign(value) * (got - value) / scale
-    return float(np.mean(outward, where=counted) / expected.dtype.unit_roundoff)
+
+    def bias_of(results: Array) -> float:
+        outward = np.sign(value) * (results - value) / scale
+        return float(np.mean(outward, where=counted) / expected.dtype.unit_roundoff)
+
+    bias = bias_of(got)
+    if abs(bias) > BIAS_LIMIT:  # a function that is nearly the identity rightly rounds one way
+        bias -= np.clip(bias_of(expected.dtype.round(value)), min(bias, 0), max(bias, 0))
+    return float(bias)

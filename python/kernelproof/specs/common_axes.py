@@ -6,7 +6,9 @@ from dataclasses import replace
 from kernelproof.numerics.formats import FLOATS, DType
 from kernelproof.specs import faults
 from kernelproof.specs.axes import DTYPE, Axis, Point, Rule
+from kernelproof.specs.case import Case
 from kernelproof.specs.models import Model
+from kernelproof.specs.spec import Spec
 
 LARGE_POOL = 1 << 16  # blocks or rows that lie unused before those that a call names
 BLOCK_SIZES = {
@@ -105,3 +107,12 @@ def shape_at(point: Point) -> tuple[int, ...]:
 def most_slots(model: Model) -> int:
     """In a block of a large pool, so that each cache spans at most 2 GiB."""
     return (1 << 31) // (LARGE_POOL * model.kv_heads * model.cached_size * model.dtype.itemsize)
+
+
+class RowWise(Spec):
+    """An op whose axes are `of_rows`. Each further axis becomes a parameter of its cases."""
+
+    def case_at(self, point: Point) -> Case:
+        sizes = (DTYPE, "batch", "rows", "width", "tail")
+        params = {n: v for n, v in point.items() if n not in sizes and not n.endswith("_layout")}
+        return self.case("", point[DTYPE], shape_at(point), layouts=layouts_at(point), **params)

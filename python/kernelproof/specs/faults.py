@@ -155,6 +155,16 @@ def assuming_contiguous(kernel: Kernel, argument: int) -> Kernel:
     return call
 
 
+def of_rows(right: Kernel) -> dict[str, Kernel]:
+    """Bugs for any op that works row by row, and takes its output and then its input."""
+    return {
+        "skips the tail's last element": skipping_last_column(right, 0),
+        "stores whole vectors": storing_whole_vectors(right, 0),
+        "stops at the grid limit": within_grid_limit(right, 0),
+        "ignores strides": assuming_contiguous(right, 1),
+    }
+
+
 def through_fp16(values: Array, dtype: Any) -> Array:
     return nearest(values, np.float16)
 

@@ -1,5 +1,6 @@
 """All that the verifier knows about one op."""
 
+import inspect
 import math
 import zlib
 from abc import ABC, abstractmethod
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelproof.numerics.approx import Approx
 from kernelproof.numerics.expected import Expected
 from kernelproof.numerics.formats import DType
 from kernelproof.specs import promises
@@ -16,11 +18,11 @@ from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import QUICK, Case
 from kernelproof.specs.layouts import LAYOUTS
 from kernelproof.specs.models import MODELS, Model
-from kernelproof.specs.operand import Operand
+from kernelproof.specs.operand import OMITTED, Operand, operands_of
+from kernelproof.specs.signature import Kernel as Kernel
 
 Arguments = dict[str, Any]
 Results = Mapping[str, Operand]
-Kernel = Callable[..., Any]
 Fit = Callable[[Mapping[str, Expected]], bool]  # whether an answer accounts for the errors
 
 _BYTES_PER_ELEMENT = 100  # a dozen float64 arrays, in the reference and in the judge
@@ -68,12 +70,26 @@ class Spec(ABC):
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         """The call's arguments, in positional order: Operands, and plain Python values."""
 
-    @abstractmethod
+    # The op's formula. Its parameters are named after arguments, and a float array comes as an
+    # Approx. It returns the output, or a dict of them by name.
+    reference: Callable[..., Any]
+
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
-        """What each array that is written or returned must hold, from the inputs, in float64.
+        """What each array that is written or returned must hold. By default `reference` says.
 
         `results` is what the kernel gave, for an op that has more than one right answer.
         """
+        if not hasattr(self, "reference"):
+            raise NotImplementedError("a spec needs reference() or expect()")
+        wanted = inspect.signature(self.reference).parameters
+        given = {n: _as_number(v) for n, v in arguments.items() if n in wanted and v is not OMITTED}
+        due = self.reference(**given)
+        if not isinstance(due, Mapping):
+            if len(results) != 1:
+                raise TypeError(f"reference() must return a dict of {list(results)}")
+            due = dict.fromkeys(results, due)
+        dtypes = {name: operand.dtype for name, operand in operands_of(arguments).items()}
+        return {name: _as_output(v, dtypes.get(name, case.dtype)) for name, v in due.items()}
 
     def promise_of(self, case: Case) -> promises.Promise | None:
         """The extra promise that a kernel must keep to pass the case as it stands."""
@@ -123,3 +139,24 @@ class Spec(ABC):
     def other_arguments(self, case: Case, seed: int) -> Arguments:
         """For the call that comes first in the same buffers. Every array should differ."""
         return self.arguments(case, seed + 1)
+
+
+def specs_among(names: Mapping[str, Any]) -> list[Spec]:
+    """A module's `SPECS` if it has that list, else one of each Spec class that it defines."""
+    classes = [
+        value
+        for value in names.values()
+        if inspect.isclass(value) and issubclass(value, Spec) and hasattr(value, "op")
+        if value.__module__ == names["__name__"]
+    ]
+    return list(names.get("SPECS") or [each() for each in classes])
+
+
+def _as_number(argument: Any) -> Any:
+    if not isinstance(argument, Operand):
+        return argument
+    return Approx(argument.values) if argument.dtype.is_float else argument.values
+
+
+def _as_output(due: Any, dtype: DType) -> Any:
+    return due.stored(dtype) if isinstance(due, Approx) else due

@@ -4,16 +4,13 @@ The modules do the same for a direct call, in csrc/bindings/writes.cpp. Here it 
 tensors that torch traces with, which never reach a module.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 Tensor = Any
-
-# It counts for selection only, so no result varies with it.
-_NOT_A_SOURCE = "correction_bias"
 
 # torch.compile traces the backward pass along with the forward one. So the error is an operator,
 # which raises only when it is run.
@@ -57,12 +54,12 @@ def _tensors(args: tuple[Any, ...], places: Iterable[int]) -> list[Tensor]:
     return found
 
 
-def kernel_for(operator: Any) -> Callable[..., Any]:
-    """What the operator does at the dispatcher's Autograd key."""
+def kernel_for(operator: Any, choosing: Sequence[str]) -> Callable[..., Any]:
+    """What the operator does at the dispatcher's Autograd key. No result varies with `choosing`."""
     op = operator._schema.name.partition("::")[2]
     parameters = list(enumerate(operator._schema.arguments))
     writes = [place for place, it in parameters if it.alias_info and it.alias_info.is_write]
-    reads = [p for p, it in parameters if "Tensor" in str(it.type) and it.name != _NOT_A_SOURCE]
+    reads = [p for p, it in parameters if "Tensor" in str(it.type) and it.name not in choosing]
 
     def run(args: tuple[Any, ...]) -> Any:
         with torch._C._AutoDispatchBelowAutograd():

@@ -35,7 +35,7 @@ def attend(
     """Arrays are [batch, heads, tokens, ...]. The kernel gets transposed views, and no copies."""
     out = q.new_empty((*q.shape[:-1], v.shape[-1]))
     ops.attention(
-        *(array.transpose(1, 2) for array in (out, q, k, v)),
+        *(out.transpose(1, 2), q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)),
         scale=scale,
         mask="causal" if is_causal else "none",
         window=window or 0,

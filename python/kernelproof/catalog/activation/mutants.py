@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from kernelproof.catalog.activation.reference import normal_cdf
 from kernelproof.numerics.formats import Array
+from kernelproof.numerics.rules import erfc
 from kernelproof.specs import faults
 from kernelproof.specs.faults import Rounding, fast_exp, fp32, nearest, truncated, unrounded
 from kernelproof.specs.spec import Kernel, Mutants
@@ -19,7 +19,7 @@ def _cubic(x: Array, coefficient: float = 0.044715) -> Array:
 
 
 def _erf(x: Array) -> Array:
-    return fp32(2 * normal_cdf(x.astype(float) * np.sqrt(2)) - 1)
+    return fp32(erfc(-x) - 1)
 
 
 def _polynomial_erf(x: Array) -> Array:
@@ -92,11 +92,8 @@ def of_gated(mode: str) -> Mutants:
         "clamps up at 7": _kernel(activate, halves=_with_up_clamped),
         "flushes subnormal results": _kernel(activate, round_result=faults.flushed),
         "truncates in tails": _kernel(activate, round_result=faults.truncated_in_tails),
-        "skips the tail's last element": skipping,
+        **faults.of_rows(right),
         "skips it for widths above 1024": faults.in_band(right, skipping, 0, 1025, 10**9),
-        "stores whole vectors": faults.storing_whole_vectors(right, 0),
-        "stops at the grid limit": faults.within_grid_limit(right, 0),
-        "ignores strides": faults.assuming_contiguous(right, 1),
         "overwrites its input": faults.clobbering(right, 1),
         "keeps the last call's input": faults.caching(right, 1),
     }

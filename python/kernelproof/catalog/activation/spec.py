@@ -9,11 +9,11 @@ from kernelproof.catalog.activation import mutants, reference
 from kernelproof.numerics.expected import Expected
 from kernelproof.numerics.formats import BF16, FLOATS, FP16, Array
 from kernelproof.specs import common_axes, faults, kinds
-from kernelproof.specs.axes import Axis, Point
+from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import HARDENING, SETTINGS, Case
 from kernelproof.specs.models import Model
 from kernelproof.specs.operand import read, written
-from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
+from kernelproof.specs.spec import Arguments, Mutants, Results
 
 
 def _gates_and_ups(case: Case, rng: np.random.Generator) -> Array:
@@ -33,7 +33,7 @@ def _gates_and_ups(case: Case, rng: np.random.Generator) -> Array:
     return both
 
 
-class Gated(Spec):
+class Gated(common_axes.RowWise):
     def __init__(self, mode: str) -> None:
         self.mode = mode
         self.op = f"{mode}_and_mul"
@@ -61,11 +61,6 @@ class Gated(Spec):
             common_axes.batched("out"),
             Axis("data", data, blunt=("range", "large-gates")),
         ]
-
-    def case_at(self, point: Point) -> Case:
-        shape, layouts = common_axes.shape_at(point), common_axes.layouts_at(point)
-        params = {name: point[name] for name in ("data", "mode") if name in point}
-        return self.case("", point["dtype"], shape, layouts=layouts, **params)
 
     def cases_for(self, model: Model) -> Iterator[Case]:
         return kinds.model_row_cases(self, model.name, [model.mlp_width, *model.other_mlp_widths])
@@ -112,3 +107,6 @@ class ActAndMul(Gated):
 
     def mutants(self) -> Mutants:
         return mutants.of_act_and_mul()
+
+
+SPECS = (Gated("silu"), Gated("gelu"), Gated("gelu_tanh"), ActAndMul())

@@ -1,6 +1,8 @@
 """Attention in float64, with its bound. docs/attention.md has the derivation.
 
-It takes a few queries and keys at a time, so its memory does not grow with the inputs.
+The bound is written out, and is not `Approx`'s, which would count the error of a row's maximum in
+each score, though it cancels, and would hold every score at once. This takes a few queries and keys
+at a time, so its memory does not grow with the inputs.
 """
 
 from collections.abc import Callable, Iterator

@@ -6,14 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kernelproof.numerics.approx import Approx
 from kernelproof.numerics.expected import (
-    TINY32,
-    Bounded,
     Expected,
-    accumulated,
-    after_rounding,
     rounded_exactly,
-    where_rounding_dominates,
 )
 from kernelproof.numerics.formats import BF16, FLOATS, FP16, FP32, Array
 from kernelproof.specs import common_axes, faults, kinds
@@ -23,6 +19,13 @@ from kernelproof.specs.faults import Rounding, fp32, nearest, truncated, unround
 from kernelproof.specs.models import Model
 from kernelproof.specs.operand import OMITTED, read, written
 from kernelproof.specs.spec import Arguments, Fit, Kernel, Mutants, Results, Spec
+
+
+def _terms(case: Case, arguments: Arguments) -> Approx:
+    (tokens, width), topk = case.shape, case.params["topk"]
+    rows, weights = (Approx(arguments[name].values) for name in ("gemm2", "reduce_weight"))
+    terms: Approx = rows.reshape(tokens, topk, width) * weights[..., None]
+    return terms
 
 
 class MoeCombineResult(Spec):
@@ -112,25 +115,16 @@ class MoeCombineResult(Spec):
         }
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
-        (tokens, width), topk = case.shape, case.params["topk"]
-        rows = arguments["gemm2"].values.reshape(tokens, topk, width)
-        terms = rows * arguments["reduce_weight"].values[..., None]
-        value = terms.sum(1)
-        error = accumulated(topk + 1) * np.abs(terms).sum(1) + topk * TINY32
-        bias_scale = where_rounding_dominates(value, error, case.dtype)
-        bound = after_rounding(value, error, case.dtype)
+        total = _terms(case, arguments).sum(1)
         if case.params.get("data") == "ties" and case.is_strict:
-            return dict.fromkeys(results, rounded_exactly(value, case.dtype))
-        due = Bounded(case.dtype, value, bound, bias_scale, ("token", "column"), False)
+            return dict.fromkeys(results, rounded_exactly(total.value, case.dtype))
+        due = total.stored(case.dtype, ("token", "column"), rows_round_alike=False)
         return dict.fromkeys(results, due)
 
     def cause_of(self, case: Case, arguments: Arguments, results: Results, fits: Fit) -> str:
-        dtype, (tokens, width) = case.dtype, case.shape
-        rows = arguments["gemm2"].values.reshape(tokens, case.params["topk"], width)
-        terms = dtype.round(rows * arguments["reduce_weight"].values[..., None])
-        error = accumulated(terms.shape[1] + 1) * np.abs(terms).sum(1)
-        due = Bounded(dtype, terms.sum(1), after_rounding(terms.sum(1), error, dtype))
-        is_cause = dtype != FP32 and fits(dict.fromkeys(results, due))
+        total = Approx(case.dtype.round(_terms(case, arguments).value)).sum(1)
+        due = replace(total.stored(case.dtype), bias_scale=None)
+        is_cause = case.dtype != FP32 and fits(dict.fromkeys(results, due))
         return "Each product is rounded to 16 bits before the sum. Keep them in fp32." * is_cause
 
     def mutants(self) -> Mutants:

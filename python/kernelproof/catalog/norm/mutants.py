@@ -91,14 +91,11 @@ def _mutants(form: Callable[[Norm], Kernel], bugs: dict[str, Kernel], **variants
     return Mutants(
         {
             **{name: form(norm) for name, norm in _BUGS.items()},
-            "skips the tail's last element": faults.skipping_last_column(right, 0),
-            "stores whole vectors": faults.storing_whole_vectors(right, 0),
+            **faults.of_rows(right),
             "wrong for widths 129 to 255": faults.in_band(right, wrong_count, 0, 129, 255),
             "wrong for 9 to 16 rows": faults.for_counts(
                 right, form(_BUGS["divides by width - 1"]), 0, 9, 16
             ),
-            "stops at the grid limit": faults.within_grid_limit(right, 0),
-            "ignores strides": faults.assuming_contiguous(right, 1),
             "keeps the last call's weight": faults.caching(right, 2),
             **bugs,
         },

@@ -1,23 +1,20 @@
-"""RMS normalisation in float64, with its bound. docs/bounds.md has the derivation."""
+"""RMS normalisation."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from kernelproof.numerics.expected import (
-    Bounded,
-    accumulated,
-    after_intermediate_rounding,
-    after_rounding,
-    where_rounding_dominates,
-)
+from kernelproof.numerics.approx import Approx
+from kernelproof.numerics.expected import Bounded
 from kernelproof.numerics.formats import Array, DType
 
 
-def _normalised(x: Array, eps: float) -> Array:
-    mean_square = np.square(x).sum(-1, keepdims=True) / x.shape[-1]
-    normal: Array = x / np.sqrt(mean_square + eps)
-    return normal
+def _normalised(x: Any, eps: float) -> Any:
+    total = (x * x).sum(-1, keepdims=True)
+    if isinstance(x, Approx) and _sums_exactly(x.value):
+        total = Approx(total.value)  # in fp32 a wide sum's bound would hide one dropped element
+    return x / np.sqrt(total / x.shape[-1] + eps)
 
 
 def _sums_exactly(x: Array) -> bool:
@@ -31,17 +28,11 @@ def rms_norm(
     x: Array, weight: Array, eps: float, dtype: DType, unrounded: Array | None = None
 ) -> Bounded:
     """`unrounded` is what `x` was rounded from, if a kernel may have kept that in registers."""
-    normal = _normalised(x, eps)
-    value = normal * weight
-
-    # The root halves the mean's error. An approximate root, a division and two products follow.
-    relative = accumulated(((0 if _sums_exactly(x) else x.shape[-1]) + 4) / 2 + 10)
-    error = np.abs(normal) * relative
+    normal: Approx = _normalised(Approx(x), eps)
     if unrounded is not None:
-        error += np.abs(_normalised(unrounded, eps) - normal)
-    error = after_intermediate_rounding(normal, error, dtype) * np.abs(weight)
-    bias_scale = where_rounding_dominates(value, np.abs(value) * relative, dtype)
-    return Bounded(dtype, value, after_rounding(value, error, dtype), bias_scale)
+        normal = normal.or_else(_normalised(unrounded, eps))
+    result: Approx = normal.rounded(dtype) * Approx(weight)
+    return result.stored(dtype)
 
 
 def admitting_overflow(unrounded: Bounded, overflowed: Array, result: Array) -> Bounded:

@@ -8,7 +8,7 @@ from kernelproof.catalog.norm import mutants, reference
 from kernelproof.numerics.expected import Expected, rounded_exactly
 from kernelproof.numerics.formats import FLOATS, FP16, FP32, Array
 from kernelproof.specs import common_axes, faults, kinds
-from kernelproof.specs.axes import Axis, Point
+from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import HARDENING, Case
 from kernelproof.specs.models import Model
 from kernelproof.specs.operand import OMITTED, Operand, Role, read, updated, written
@@ -80,15 +80,7 @@ def _axes(output: str, other: str, eps: str) -> list[Axis]:
     ]
 
 
-class _AnyNorm(Spec):
-    def case_at(self, point: Point) -> Case:
-        shape, layouts = common_axes.shape_at(point), common_axes.layouts_at(point)
-        return self.case(
-            "", point["dtype"], shape, layouts=layouts, eps=point["eps"], data=point["data"]
-        )
-
-
-class RmsNorm(_AnyNorm):
+class RmsNorm(common_axes.RowWise):
     op = "rms_norm"
 
     def axes(self) -> list[Axis]:
@@ -130,7 +122,7 @@ class RmsNorm(_AnyNorm):
         return mutants.of_rms_norm()
 
 
-class FusedAddRmsNorm(_AnyNorm):
+class FusedAddRmsNorm(common_axes.RowWise):
     op = "fused_add_rms_norm"
 
     def axes(self) -> list[Axis]:

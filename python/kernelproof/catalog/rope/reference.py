@@ -1,8 +1,9 @@
-"""Rotary embedding in float64, with its bound. docs/bounds.md has the derivation."""
+"""Rotary embedding."""
 
 import numpy as np
 
-from kernelproof.numerics.expected import EPS32, TINY32, Bounded, after_rounding
+from kernelproof.numerics.approx import Approx
+from kernelproof.numerics.expected import Bounded
 from kernelproof.numerics.formats import Array, DType
 
 
@@ -16,28 +17,20 @@ def pair_columns(rotated: int, is_neox: bool) -> tuple[slice, slice]:
 def rotate(
     x: Array, positions: Array, table: Array, is_neox: bool, head_size: int, dtype: DType
 ) -> Bounded:
-    """A token whose position is out of range stays as it is."""
+    """What is not rotated must stay as it is, and so must a token at a position out of range."""
     heads = x.reshape(positions.size, x.size // max(positions.size * head_size, 1), head_size)
     known = ((positions >= 0) & (positions < len(table))).ravel()
-    cos, sin = np.split(table[positions.ravel()[known], None, :], 2, -1)
+    cos, sin = map(Approx, np.split(table[positions.ravel()[known], None, :], 2, -1))
     first, second = pair_columns(table.shape[1], is_neox)
-    a, b = heads[known, :, first], heads[known, :, second]
+    a, b = Approx(heads[known, :, first]), Approx(heads[known, :, second])
 
-    value, bound, size = heads.copy(), np.zeros_like(heads), np.zeros_like(heads)
-    for columns, one, other in ((first, a * cos, -b * sin), (second, b * cos, a * sin)):
-        products = np.abs(one) + np.abs(other)
-
-        # Each product may be rounded to the storage type, as in transformers' own definition.
-        error = (dtype.unit_roundoff + 2 * EPS32) * products + 2 * (dtype.underflow + TINY32)
-        value[known, :, columns] = one + other
-        bound[known, :, columns] = after_rounding(one + other, error, dtype)
-        size[known, :, columns] = products
+    value, bound, bias_scale = heads.copy(), np.zeros_like(heads), np.zeros_like(heads)
+    for columns, one, other in ((first, a * cos, b * -sin), (second, b * cos, a * sin)):
+        due = (one.rounded(dtype) + other.rounded(dtype)).stored(dtype)  # as transformers rounds
+        value[known, :, columns], bound[known, :, columns] = due.value, due.bound
+        bias_scale[known, :, columns] = 0 if due.bias_scale is None else due.bias_scale
     axes = ("token", "head", "column") if x.ndim == positions.ndim + 2 else ("token", "column")
+    shape = x.shape
     return Bounded(
-        dtype,
-        value.reshape(x.shape),
-        bound.reshape(x.shape),
-        size.reshape(x.shape),
-        axes,
-        rows_round_alike=False,
+        dtype, value.reshape(shape), bound.reshape(shape), bias_scale.reshape(shape), axes, False
     )

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from kernelproof.device.base import Allocation, Device, UnsupportedError
+from kernelproof.device.base import Allocation, Device
 from kernelproof.device.host import cpu_name, lazy_bytes
-from kernelproof.errors import DeviceError
+from kernelproof.errors import DeviceError, UnsupportedError
 from kernelproof.impls.foreign.triton_interpreter import as_if_compiled
 from kernelproof.numerics.formats import Array, DType, dtype_named
 

@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from kernelproof.device.base import NotApplicableError
+from kernelproof.errors import NotApplicableError
 from kernelproof.numerics.formats import BF16
 
 Method = Callable[..., Any]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.device.base import NotApplicableError, UnsupportedError
+from kernelproof.errors import NotApplicableError, UnsupportedError
 from kernelproof.impls.base import Impl
 from kernelproof.row import Status
 from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, Case

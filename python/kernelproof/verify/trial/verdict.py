@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.device.base import UnsupportedError
+from kernelproof.errors import UnsupportedError
 from kernelproof.numerics.expected import Bounded, Exact, Expected
 from kernelproof.numerics.formats import Array
 from kernelproof.numerics.judge import Judgement, judge

@@ -1,4 +1,4 @@
-"""Writes to Llama 3 8B's paged cache, at scattered slots, and copies of its blocks."""
+"""Writes to Llama 3 8B's paged cache, at scattered slots."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.bench import peers
-from kernelproof.bench.workload import Call, Goal, Peer, Workload, phases, repeating, scaled
 from kernelproof.catalog import all_specs
 from kernelproof.numerics.formats import INT64, DType
+from kernelproof.specs import peers
 from kernelproof.specs.operand import read
 from kernelproof.specs.spec import Arguments
+from kernelproof.specs.workload import Call, Goal, Peer, Workload, phases, repeating
 
-HEADS, HEAD_SIZE, BLOCK_SIZE, LAYERS = 8, 128, 16, 32
+HEADS, HEAD_SIZE, BLOCK_SIZE = 8, 128, 16
 
 
 def _write(slots: Any, keys: Any, values: Any, key_slots: Any, value_slots: Any) -> None:
@@ -46,10 +46,3 @@ def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
             _enlarge,
             decode_seconds=3e-6,
         )
-
-    # No peer takes its layers by address.
-    for label, blocks in (("one-block", 1), ("many-blocks", scaled(12, scale))):
-        shape = (LAYERS, blocks, BLOCK_SIZE * HEADS * HEAD_SIZE)
-        case = all_specs()["block_copy"].case(label, dtype, shape, counts=[1] * blocks)
-        goal = Goal(0.9 if label == "many-blocks" else 0)
-        yield Workload(case, LAYERS * blocks * BLOCK_SIZE * token_bytes, "copy", goal)

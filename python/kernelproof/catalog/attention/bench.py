@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from kernelproof.bench import peers
-from kernelproof.bench.workload import Call, Goal, Workload, returning, scaled
 from kernelproof.catalog import all_specs
 from kernelproof.numerics.formats import DType
+from kernelproof.specs import peers
+from kernelproof.specs.workload import Call, Goal, Workload, returning, scaled
 
 HEAD_SIZE, DECODE_KEYS, PREFILL_TOKENS, PREFILL_HEADS = 128, 16_384, 2048, 8
 _VLLM_BLOCK = 128

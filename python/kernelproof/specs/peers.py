@@ -5,9 +5,10 @@ import importlib
 import importlib.util
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
-from kernelproof.bench.workload import Call, Peer, returning
+from kernelproof.specs.workload import Call, Peer, returning
 
 NAMES = ("torch", "torch.compile", "vllm", "flashinfer")
 
@@ -49,20 +50,41 @@ def _compile(function: Callable[..., Any]) -> Any:
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 
-def vllm() -> Any:
-    """`torch.ops._C`, with vLLM's kernels loaded."""
+@cache
+def load_vllm() -> str:
+    """Registers `torch.ops._C`, and gives the device that it is for.
+
+    Only the compiled library is loaded, so vLLM's own needs may be missing.
+    """
     import torch
 
-    if importlib.util.find_spec("vllm") is None:
+    if not (found := importlib.util.find_spec("vllm")):
         raise ImportError("vllm is not installed")
-    importlib.import_module("kernelproof.impls.foreign.vllm_ops")
-    return torch.ops._C
+    folder = Path(next(iter(found.submodule_search_locations or ["vllm"])))
+
+    # A CPU wheel has a library for each instruction set, and its plain one needs the newest.
+    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    for_this_cpu = list(folder.glob("_C_AVX512.*so")) * is_wide or list(folder.glob("_C_AVX2.*so"))
+    for library in for_this_cpu or [*folder.glob("_C.*so"), *folder.glob("_C_stable_*.so")]:
+        torch.ops.load_library(str(library))
+    if not hasattr(torch.ops._C, "rms_norm"):
+        raise ImportError(f"{folder} holds no compiled operators")
+    return (
+        "cpu" if torch._C._dispatch_has_kernel_for_dispatch_key("_C::rms_norm", "CPU") else "cuda"
+    )
 
 
 def vllm_op(name: str, *args: Any) -> Call:
-    if not hasattr(vllm(), name):
+    import torch
+
+    load_vllm()
+    if not hasattr(torch.ops._C, name):
         raise NotImplementedError(f"this vllm has no {name}")
-    return partial(getattr(vllm(), name).default, *args)
+    return partial(getattr(torch.ops._C, name).default, *args)
+
+
+def ixformer() -> Any:
+    return importlib.import_module("ixformer.functions")
 
 
 def flashinfer(tensor: Any) -> Any:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from kernelproof.bench import peers
-from kernelproof.bench.workload import Call, Goal, Workload, phases, repeating
 from kernelproof.catalog import all_specs
 from kernelproof.numerics.formats import DType
+from kernelproof.specs import peers
+from kernelproof.specs.workload import Call, Goal, Workload, phases, repeating
 
 HEADS, KEY_HEADS, HEAD_SIZE, POSITIONS = 32, 8, 128, 8192
 

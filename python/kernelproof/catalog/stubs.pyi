@@ -1,0 +1,15 @@
+# Written by `nox -s generate`.
+from kernelproof.catalog.activation import act_and_mul as act_and_mul
+from kernelproof.catalog.activation import gelu_and_mul as gelu_and_mul
+from kernelproof.catalog.activation import gelu_tanh_and_mul as gelu_tanh_and_mul
+from kernelproof.catalog.activation import silu_and_mul as silu_and_mul
+from kernelproof.catalog.attention import attention as attention
+from kernelproof.catalog.attention import paged_attention as paged_attention
+from kernelproof.catalog.block_copy import block_copy as block_copy
+from kernelproof.catalog.cache_write import reshape_paged_cache as reshape_paged_cache
+from kernelproof.catalog.moe_combine import moe_combine_result as moe_combine_result
+from kernelproof.catalog.moe_index import moe_compute_index as moe_compute_index
+from kernelproof.catalog.moe_topk import moe_fused_topk as moe_fused_topk
+from kernelproof.catalog.norm import fused_add_rms_norm as fused_add_rms_norm
+from kernelproof.catalog.norm import rms_norm as rms_norm
+from kernelproof.catalog.rope import rotary_embedding as rotary_embedding
