@@ -21,8 +21,9 @@ import numpy as np
 from kernelproof import Spec
 from kernelproof.catalog import all_specs
 from kernelproof.errors import KernelproofError
-from kernelproof.impls.base import Placement, Subject
-from kernelproof.impls.staged import staged_subjects
+from kernelproof.impls.base import Subject
+from kernelproof.impls.choice import Choice
+from kernelproof.impls.staged import subjects_of
 from kernelproof.numerics.expected import Expected
 from kernelproof.numerics.formats import BY_LIBRARY_NAME, FLOATS, DType
 from kernelproof.prebuilt.find import find_targets
@@ -134,12 +135,10 @@ def _verdicts(subject: Subject, calls: Sequence[Recorded]) -> list[tuple[str, st
 def verify(backend: str, calls: Sequence[Recorded]) -> Iterator[tuple[str, str]]:
     """Each case's status, and a line about it."""
     targets = [target.check() for target in find_targets(backend)]
-    for subject in staged_subjects(
-        backend, targets, Placement(os.getenv("KERNELPROOF_ON", "auto"))
-    ):
+    for subject in subjects_of(targets, Choice()):
         # A new process, as a simulator is preloaded.
         with (
-            mock.patch.dict(os.environ, subject.worker_environment()),
+            mock.patch.dict(os.environ, subject.environment),
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
         ):
             verdicts = process.submit(_verdicts, subject, calls).result()

@@ -28,6 +28,10 @@ def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))  # unlike Path.resolve, it tolerates a loop of links
 
 
+def exists(path: str | Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (Path's raises for a name that is too long)
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:

@@ -1,13 +1,15 @@
 """The verdict on one case, as reports hold it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Literal, TypedDict
 
 SCHEMA = 1
 DECLINED = "declined"  # as a term of --skip: whatever the kernel says that it lacks
+
+RanOn = Literal["hardware", "simulator", "stand-in", "unknown"]
 
 
 class Status(str, Enum):
@@ -23,6 +25,90 @@ class Status(str, Enum):
 
     def __str__(self) -> str:
         return self.value
+
+
+WRONG_ANSWERS = (Status.DRIFT, Status.FAULT, Status.BAD_SHAPE)
+
+
+class NoAnswerError(Exception):
+    """A process that ran a case gave nothing that could be judged."""
+
+    def __init__(self, status: Status, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class HeatMap(TypedDict):
+    output: str
+    shape: list[int]
+    rows: list[str]  # a digit for each cell
+
+
+class Versus(TypedDict):
+    target: str
+    elements: int
+    differing: int
+    max_abs_diff: float
+    share_of_bound: float
+
+
+class ShardLabel(TypedDict):
+    index: int
+    count: int
+    cases: int  # of all shards
+    run: str
+
+
+class _Named(TypedDict, total=False):
+    name: str
+
+
+class Smallest(_Named):
+    shape: list[int]
+    sizes: dict[str, int]
+    detail: str
+    replay: str
+
+
+class Extra(TypedDict, total=False):
+    # What was asked.
+    target: str  # the subject's name
+    foreign: bool
+    tags: list[str]
+    element_type: str  # where `dtype` cannot say it
+    seed: int
+    slack: float
+    strict: bool
+    shard: ShardLabel
+    # What ran it.
+    device_id: int
+    host: str
+    isa: str
+    version: str
+    kernel_name: str
+    hsaco_bytes: int
+    counters: dict[str, int]  # a simulator's
+    # Its values.
+    share_of_bound: float
+    bias: float
+    notes: dict[str, str]  # by the promise that was broken
+    pattern: str
+    cause: str
+    heat_map: HeatMap
+    smallest: Smallest
+    versus: Versus
+    # Why it has no verdict.
+    unverified: bool
+    left_out: bool
+    instead: list[str]  # the combinations that passed in its place
+    spec_error: bool
+    # How the run went.
+    worker_lost: bool
+    broke_the_device: bool
+    device_retired: bool
+    moved_from: list[str]
+    kept: str
+    reused: bool
 
 
 def has_term(name: str, tags: Iterable[str], term: str) -> bool:
@@ -45,11 +131,11 @@ class Row:
     atol: float = 0.0  # the bound at the worst element
     margin: float = 0.0  # that element's error, less its bound
     detail: str = ""
-    extra: dict[str, Any] = field(default_factory=dict)
+    extra: Extra = field(default_factory=Extra)
     schema: int = SCHEMA
     backend: str = ""
     device: str = ""
-    ran_on: str = "unknown"
+    ran_on: RanOn = "unknown"
     artifact_sha256: str = ""
     replay: str = ""
 
@@ -70,13 +156,14 @@ class Row:
         return bool(self.extra.get("unverified"))
 
 
-def exit_status(rows: list[Row]) -> int:
+def failed_step(step: str, target: str, backend: str, detail: str, replay: str = "") -> Row:
+    """The row of something other than a case, such as a build."""
+    status = Status.BUILD_FAIL if step == "build" else Status.LAUNCH_FAIL
+    row = Row(step, f"{step}/{target}", status, "fp32", [], backend=backend)
+    row.detail, row.extra, row.replay = detail, {"target": target}, replay
+    return row
+
+
+def exit_status(rows: Sequence[Row]) -> int:
     passed = any(row.status is Status.GREEN for row in rows)
     return 0 if passed and not any(row.failed or row.is_unverified for row in rows) else 1
-
-
-def leave_out_declined(rows: list[Row]) -> None:
-    """For `--skip declined`."""
-    for row in rows:
-        if row.may_be_declined and row.extra.pop("unverified", False):
-            row.extra["left_out"] = True

@@ -14,7 +14,7 @@ from kernelproof.catalog import all_specs
 from kernelproof.cli import main
 from kernelproof.errors import BuildError, DeviceError
 from kernelproof.impls import npu
-from kernelproof.verify.select import Selection, case_named, every_case, select
+from kernelproof.verify.select import Selection, case_named, select
 
 no_npu = pytest.mark.skipif(bool(npu.sign_of_npu()), reason="this host has an NPU")
 
@@ -71,7 +71,7 @@ def test_production_holds_the_legacy_cases_and_eight_more():
     def shapes(suite):
         return {
             (case.name.replace("legacy ", ""), *case.shape, case.params["keys"])
-            for case in select(every_case(), Selection(suite))
+            for case in select(Selection(suite))
         }
 
     production, legacy = shapes("production"), shapes("legacy")
@@ -82,7 +82,7 @@ def test_production_holds_the_legacy_cases_and_eight_more():
 
 
 def test_legacy_data_is_numpys_old_stream_seeded_with_the_cases_number():
-    case = case_named("attention/legacy Llama-3.1-8B / Qwen3-8B q2 kv64/fp16", every_case())
+    case = case_named("attention/legacy Llama-3.1-8B / Qwen3-8B q2 kv64/fp16", Selection())
     arguments = all_specs()["attention"].arguments(case, seed=5)
     np.random.seed(12)  # it follows the model's twelve cases with one query
     for name, length in zip("qkv", (2, 64, 64), strict=True):

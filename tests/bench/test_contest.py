@@ -6,9 +6,8 @@ from dataclasses import replace
 import pytest
 
 from kernelproof.bench.contest import Contest
-from kernelproof.bench.host import HostStation
-from kernelproof.bench.station import IDLE_INSTRUCTIONS, Yardstick
-from kernelproof.bench.timing import interleave
+from kernelproof.bench.host import HostTimer
+from kernelproof.bench.timing import IDLE_INSTRUCTIONS, Yardstick, interleave
 from kernelproof.catalog import all_workloads
 from kernelproof.impls.cpu import CpuModules
 from kernelproof.numerics.formats import BF16
@@ -16,7 +15,7 @@ from kernelproof.prebuilt.find import find_target
 from kernelproof.specs import peers
 
 
-class NumpyStation(HostStation):
+class NumpyTimer(HostTimer):
     """Has a cache of 1 MiB, and leaves this process's allocator and threads alone."""
 
     def __init__(self, impl):
@@ -34,7 +33,7 @@ def impl():
 def contest(impl, name, scale, **contenders):
     workload = next(w for w in all_workloads([BF16], scale) if w.case.name == name)
     workload = replace(workload, peers={n: peers.eager(f) for n, f in contenders.items()})
-    (result,) = Contest(workload, NumpyStation(impl), {"kernelproof": impl}, [*contenders]).time(0)
+    (result,) = Contest(workload, NumpyTimer(impl), {"kernelproof": impl}, [*contenders]).time(0)
     return result
 
 
@@ -89,8 +88,8 @@ def test_a_change_of_pace_does_not_change_a_ratio(impl, monkeypatch):
     costs = {"kernelproof": (1, 21), "peer": (3, 5), "limit": (4, 9), "pace": (1, 21)}
     samples = {name: [cost * pace for pace in paces[:n]] for name, (cost, n) in costs.items()}
     monkeypatch.setattr("kernelproof.bench.contest.interleave", lambda *args: samples)
-    monkeypatch.setattr(NumpyStation, "yardstick", lambda *args: Yardstick("copy", None, 1 << 25))
-    monkeypatch.setattr(NumpyStation, "metronome", lambda self: object())
+    monkeypatch.setattr(NumpyTimer, "yardstick", lambda *args: Yardstick("copy", None, 1 << 25))
+    monkeypatch.setattr(NumpyTimer, "metronome", lambda self: object())
     result = contest(impl, "rms_norm/prefill/bf16", 1 / 16, peer=impl.functions["rms_norm"])
     assert (result.work, result.ours.seconds, result.entries["peer"].seconds) == (1 << 23, 2, 3)
     assert (result.over("peer"), result.of_limit(), result.of_limit("peer")) == (3, 1, 1 / 3)

@@ -8,7 +8,7 @@ import pytest
 from gpu import mock_driver
 from gpu.simulated import cuda_target
 from kernelproof.bench.contest import Contest
-from kernelproof.bench.host import HostStation
+from kernelproof.bench.host import HostTimer
 from kernelproof.catalog import all_workloads
 from kernelproof.impls.cpu import CpuModules
 from kernelproof.numerics.formats import BF16
@@ -19,7 +19,7 @@ from kernelproof.specs import peers
 WORKLOADS = {w.case.name: w for w in all_workloads([BF16], 0.001) if "torch" in w.peers}
 
 
-class TorchStation(HostStation):
+class TorchTimer(HostTimer):
     """Leaves this process's allocator and threads alone, and times nothing."""
 
     def __init__(self, impl):
@@ -46,9 +46,9 @@ class TorchStation(HostStation):
 def torch_in(workload):
     """Its entry, and the operators of the call that is timed."""
     impl = CpuModules(find_target("cpu")).open(0)
-    station = TorchStation(impl)
-    (result,) = Contest(workload, station, {"kernelproof": impl}, ["torch"]).time(0)
-    return result.entries["torch"], station.operators
+    timer = TorchTimer(impl)
+    (result,) = Contest(workload, timer, {"kernelproof": impl}, ["torch"]).time(0)
+    return result.entries["torch"], timer.operators
 
 
 @pytest.mark.parametrize("name", [name for name in WORKLOADS if "decode" in name])

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from kernelproof.cli import main
-from kernelproof.impls.base import Placement
-from kernelproof.impls.staged import staged_subjects
+from kernelproof.impls.choice import Choice
+from kernelproof.impls.staged import subjects_of
 from kernelproof.prebuilt.find import staged_targets
 from needs import need
 
@@ -45,20 +45,20 @@ from kernelproof.impls.gpu import GpuModules
 from kernelproof.prebuilt.find import staged_targets
 
 impl = GpuModules(staged_targets(sys.argv[1])[0], [0]).open(0)
-station = gpu.GpuStation(impl.device)
-station.cache_bytes, station.copy_bytes = 1, 4096
+timer = gpu.GpuTimer(impl.device)
+timer.cache_bytes, timer.copy_bytes = 1, 4096
 
 def interleave(stopwatches, seconds):
     for name, stopwatch in stopwatches.items():
-        station.device.take_launches()
+        timer.device.take_launches()
         assert not stopwatch(0, 20) > 0
-        print(name, len(station.device.take_launches()), station.device.take_findings())
+        print(name, len(timer.device.take_launches()), timer.device.take_findings())
     return dict.fromkeys(stopwatches, [1.0, 1.0])
 
 contest.interleave = interleave
 for workload in catalog.all_workloads([BF16], 1e-9):
     if workload.case.name in ("rms_norm/prefill/bf16", "moe_fused_topk/prefill-softmax/bf16"):
-        each = contest.Contest(workload, station, {"kernelproof": impl}, ["torch"])
+        each = contest.Contest(workload, timer, {"kernelproof": impl}, ["torch"])
         (result,) = each.time(1)
         print(result.goal.of_limit, *(entry.status for entry in result.entries.values()))
         each.free()
@@ -67,8 +67,8 @@ for workload in catalog.all_workloads([BF16], 1e-9):
 
 @each_backend
 def test_calls_are_captured_and_replayed_between_events(backend):
-    (subject,) = staged_subjects(backend, [first_target(backend)], Placement("sim"))
-    environment = {**os.environ, **subject.worker_environment()}
+    (subject,) = subjects_of([first_target(backend)], Choice(on="sim"))
+    environment = {**os.environ, **subject.environment}
     command = [sys.executable, "-c", REPLAY, backend]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kernelproof.impls.base import Placement
-from kernelproof.impls.staged import staged_subjects
+from kernelproof.impls.choice import Choice
+from kernelproof.impls.staged import subjects_of
 from kernelproof.numerics.formats import DType
 from kernelproof.prebuilt.find import staged_targets
 from needs import need
@@ -32,12 +32,12 @@ def cuda_target():
 def simulate(target, function, *arguments):
     """Returns function(kernels, *arguments). It must be defined in a module of `tests`."""
     need(target, "the back end's compiler")
-    (subject,) = staged_subjects(target.manifest.backend, [target], Placement("sim"))
+    (subject,) = subjects_of([target], Choice(on="sim"))
     paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     done = subprocess.run(
         [sys.executable, "-c", "from gpu.simulated import serve; serve()"],
         input=pickle.dumps((subject, function.__module__, function.__name__, arguments)),
-        env=os.environ | subject.worker_environment() | {"PYTHONPATH": os.pathsep.join(paths)},
+        env=os.environ | subject.environment | {"PYTHONPATH": os.pathsep.join(paths)},
         capture_output=True,
         check=False,
     )

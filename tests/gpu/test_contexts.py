@@ -17,7 +17,7 @@ from kernelproof.impls.base import Impl
 from kernelproof.impls.gpu import GpuModules
 from kernelproof.numerics.formats import FP32
 from kernelproof.sim import preload
-from kernelproof.verify.select import every_case
+from kernelproof.verify.select import Selection, select_each
 from kernelproof.verify.trial import run_trial
 
 
@@ -62,7 +62,8 @@ def run_cases_on_device_1(target):
 
     subject = GpuModules(target, (1,))
     impl = subject.open(1)
-    cases = [c for c in every_case(subject.settings) if c.name.startswith("rms_norm/plain/fp16")]
+    [quick] = select_each([subject], Selection())
+    cases = [c for c in quick if c.name.startswith("rms_norm/plain/fp16")]
     statuses = {str(run_trial(spec_of(case), case, impl).status) for case in cases}
     print(sorted(statuses), devices_with_context(impl.device.runtime))
 

@@ -11,11 +11,10 @@ from gpu import mock_driver
 from gpu.simulated import cuda_target
 from kernelproof.builder.recipe import MissingToolchainError
 from kernelproof.builder.toolchains import _nvcc, cuda
-from kernelproof.impls.gpu import SimulatedModules
+from kernelproof.impls.gpu import GpuModules
 from kernelproof.prebuilt.target import Target
-from kernelproof.verify.select import Selection, every_case, select
-from kernelproof.verify.trial.rows import Options
-from kernelproof.verify.workers.pool import run_cases
+from kernelproof.verify.pipeline import Plan, Task, verify
+from kernelproof.verify.select import Selection, select
 from needs import need
 
 ROOT = Path(__file__).parents[2]
@@ -82,9 +81,9 @@ def build(out, *flags, **variables):
 
 
 def failures_on_the_simulator(folder):
-    subject = SimulatedModules(Target.at(folder), ())
-    cases = select(every_case(), Selection(only=BROAD))
-    rows = list(run_cases(subject, cases, Options(0, 1.0, 180)))
+    subject = GpuModules(Target.at(folder), (), is_simulated=True)
+    cases = select(Selection(only=BROAD))
+    rows = verify(Plan([Task(subject, cases)]))
     assert {row.family for row in rows} >= {"rms_norm", "moe_fused_topk", "attention"}
     return [(row.name, row.detail) for row in rows if row.status != "GREEN"]
 

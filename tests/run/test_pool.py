@@ -9,9 +9,9 @@ from ascend.tools import KEY_COUNTS, is_alive, only, script, stand_in, verify
 from kernelproof.cli import main
 from kernelproof.impls.foreign.subjects import Foreign
 from kernelproof.row import Status
-from kernelproof.verify.select import Selection, every_case, select
+from kernelproof.verify.select import Selection, select
 from kernelproof.verify.shard import Shard
-from kernelproof.verify.workers import fuse, memory
+from kernelproof.verify.workers import memory, pool
 
 
 def test_the_largest_cases_come_first_and_alone_if_memory_is_short(capsys):
@@ -70,7 +70,7 @@ def test_a_worker_that_ends_is_its_cases_failure_and_leaves_nothing(capsys, endi
 
 def test_an_op_that_always_crashes_is_given_up(capsys, monkeypatch):
     monkeypatch.setattr(Foreign, "workers_per_device", 1)
-    monkeypatch.setitem(fuse._LIMITS, Status.LAUNCH_FAIL, (2, "crashed"))
+    monkeypatch.setitem(pool._MOST_LOSSES, Status.LAUNCH_FAIL, (2, "crashed"))
     Path("kernels.py").write_text("import os\nARRAYS = 'numpy'\nrms_norm = lambda *_: os.abort()")
     run = verify(capsys, "--impl", "kernels.py", "--only", "rms_norm", "--skip", "fused")
     crashes = [row for row in run.rows if row["status"] == "LAUNCH_FAIL"]
@@ -80,7 +80,7 @@ def test_an_op_that_always_crashes_is_given_up(capsys, monkeypatch):
 
 @pytest.mark.parametrize("count", [1, 2, 7, 300])
 def test_shards_hold_each_case_once_and_weigh_alike(count):
-    cases = select(every_case(), Selection("production"))
+    cases = select(Selection("production"))
     pieces = [Shard(index + 1, count).of(cases) for index in range(count)]
     assert sorted(c.name for piece in pieces for c in piece) == sorted(c.name for c in cases)
     assert Shard(1, count).of(cases[::-1]) == pieces[0][::-1]

@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 
-from kernelproof.impls.gpu import SimulatedModules
+from kernelproof.impls.gpu import GpuModules
 from kernelproof.numerics.formats import BF16, FP16, FP32
 from kernelproof.prebuilt.find import find_target
 from kernelproof.sim import control
@@ -44,7 +44,7 @@ def rate(gpu, function, arguments):
 
 
 def main():
-    subject = SimulatedModules(find_target("cuda"), ())
+    subject = GpuModules(find_target("cuda"), (), is_simulated=True)
     if not control.active():
         variables = os.environ | subject.environment | {"KERNELPROOF_SIM_THREADS": "1"}
         os.execve(sys.executable, [sys.executable, *sys.argv], variables)

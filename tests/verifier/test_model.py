@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelproof.verify.select import Source, every_case
+from kernelproof.verify.select import Selection, every_case
 from verifier.tools import norm_file, write
 
 LLAMA = {
@@ -21,7 +21,7 @@ LLAMA = {
 
 def cases_of(config, ranks=None):
     write("config.json", config if isinstance(config, str) else json.dumps(config))
-    return every_case((), Source(model=Path(), ranks=ranks))
+    return every_case(Selection(model=Path(), tp=ranks))
 
 
 def sizes(cases, op, start=-1):

@@ -68,8 +68,8 @@ def test_routing_admits_either_order_only_of_scores_that_fp32_cannot_tell_apart(
 def test_selection():
     cases = every_case()
     assert len({case.name for case in cases}) == len(cases)
-    chosen = select(cases, Selection(only=("rotary", "grid"), skip=("hardening",)))
+    chosen = select(Selection(only=("rotary", "grid"), skip=("hardening",)))
     assert all("hardening" not in case.tags for case in chosen)
     assert all(case.op == "rotary_embedding" or "grid" in case.tags for case in chosen)
     with pytest.raises(UsageError, match="Did you mean rms_norm"):
-        select(cases, Selection(only=("rotary", "rms_nrom")))
+        select(Selection(only=("rotary", "rms_nrom")))

@@ -9,7 +9,7 @@ import torch
 
 from kernelproof import testing
 from kernelproof.catalog import all_specs
-from kernelproof.verify.select import Source, cases_of
+from kernelproof.verify.select import Selection, cases_of
 from verifier import kernels
 from verifier.kernels import dense, paged
 from verifier.tools import write
@@ -133,7 +133,7 @@ GEMMA = {
 
 
 def model_checks(config, op):
-    model = Source(model=Path(write("config.json", json.dumps(config)))).read_model()
+    model = Selection(model=Path(write("config.json", json.dumps(config)))).read_model()
     cases = cases_of(all_specs()[op], model)
     return [testing.Check(all_specs()[op], case) for case in cases]
 

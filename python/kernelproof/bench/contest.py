@@ -3,20 +3,31 @@
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
-from kernelproof.bench.arrays import Placed, extent
-from kernelproof.bench.check import Checker
+import numpy as np
+
 from kernelproof.bench.results import OLDER, OURS, Entry, Result
-from kernelproof.bench.station import IDLE_INSTRUCTIONS, Station
-from kernelproof.bench.timing import COLD_CACHES, interleave, times_as_long
+from kernelproof.bench.timing import (
+    COLD_CACHES,
+    IDLE_INSTRUCTIONS,
+    Timer,
+    interleave,
+    times_as_long,
+)
 from kernelproof.catalog import all_specs
 from kernelproof.impls.base import Impl
+from kernelproof.numerics.formats import Array, DType
 from kernelproof.row import Status
-from kernelproof.specs.operand import Operand, operands_of
+from kernelproof.specs.operand import Operand
 from kernelproof.specs.peers import eager
+from kernelproof.specs.spec import Results
 from kernelproof.specs.workload import Call, Goal, Peer, Returning, Workload
+from kernelproof.verify.trial.rig import NAN_POISON, Rig, fetched
+from kernelproof.verify.trial.verdict import DecidedError, OneCase, Verdict, judged
 
 _MOST_COPIES = 64
 _YARDSTICK, _METRONOME = "limit", "pace"
@@ -33,21 +44,20 @@ def _failed(error: Exception) -> Entry:
 @dataclass
 class Contest:
     workload: Workload
-    station: Station
+    timer: Timer
     builds: Mapping[str, Impl]  # ours, and perhaps an older one
     peer_names: Sequence[str]
 
     def __post_init__(self) -> None:
         workload = self.workload
-        self._spec = all_specs()[workload.case.op]
-        tile = self._spec.arguments(workload.case, 0)
-        self._checker = Checker(workload, tile)
-        self._arguments = workload.enlarge(tile, workload.tiles)
-        self._copies = [Placed(self.station.device, self._arguments)]
+        self._spec = OneCase(all_specs()[workload.case.op])
+        self._tile = self._spec.arguments(workload.case, 0)
+        self._arguments = workload.enlarge(self._tile, workload.tiles)
+        self._placed = ExitStack()
+        self._copies = [self._new_copy()]
 
     def free(self) -> None:
-        for copy in self._copies:
-            copy.free()
+        self._placed.close()
 
     def count(self) -> Result:
         """What a simulator counted in one call of each build. It has no times to give."""
@@ -55,15 +65,15 @@ class Contest:
 
     def time(self, seconds: float) -> Iterator[Result]:
         """A result for each thread count."""
-        workload, station = self.workload, self.station
+        workload, timer = self.workload, self.timer
         peers = {name: peer for name, peer in workload.peers.items() if name in self.peer_names}
         contenders = self._builds() | peers
-        thread_counts = station.thread_counts if workload.cold else station.thread_counts[-1:]
+        thread_counts = timer.thread_counts if workload.cold else timer.thread_counts[-1:]
         self._add_copies()
-        station.use_threads(thread_counts[-1])
+        timer.use_threads(thread_counts[-1])
         entries = {name: self._verify(name, peer) for name, peer in contenders.items()}
         for threads in thread_counts:
-            station.use_threads(threads)
+            timer.use_threads(threads)
             yield self._race(threads, contenders, dict(entries), seconds)
 
     def _race(
@@ -73,26 +83,25 @@ class Contest:
         entries: dict[str, Entry],
         seconds: float,
     ) -> Result:
-        workload, station, stopwatches = self.workload, self.station, {}
+        workload, timer, stopwatches = self.workload, self.timer, {}
         for name in (name for name, entry in entries.items() if entry.status in _RAN):
             try:
-                calls = [self._call(name, contenders[name], copy) for copy in self._copies]
-                stopwatches[name] = station.stopwatch(calls, name not in self.builds)
+                bind = partial(self._bound, name, contenders[name])
+                calls = [copy.call(bind) for copy in self._copies]
+                stopwatches[name] = timer.stopwatch(calls, name not in self.builds)
             except Exception as error:  # such as a peer that cannot be captured in a graph
                 entries[name] = _failed(error)
-        yardstick = (
-            station.yardstick(workload.limit, workload.case.dtype) if workload.limit else None
-        )
+        yardstick = timer.yardstick(workload.limit, workload.case.dtype) if workload.limit else None
         if yardstick:
             stopwatches[_YARDSTICK] = yardstick.stopwatch
-        if metronome := station.metronome():
+        if metronome := timer.metronome():
             stopwatches[_METRONOME] = metronome
         samples = interleave(stopwatches, seconds)
         ours = samples.get(OURS)
         timed = {n: entries[n].timed(samples[n], ours) for n in entries if n in samples}
         result = self._result(threads, entries | timed)
         if workload.case.dtype.name != "fp32":
-            result.goal = station.goal(workload)
+            result.goal = timer.goal(workload)
         if yardstick:
             result.limit = yardstick.limit
             result.limit_rate = yardstick.work / statistics.median(samples[_YARDSTICK])
@@ -113,44 +122,77 @@ class Contest:
             raise NotImplementedError(f"it has no {op}")
         return eager(functions[op])(*args, **kwargs)
 
+    def _new_copy(self) -> Rig:
+        rig = self._placed.enter_context(Rig(self.timer.device, self._arguments, is_guarded=False))
+        rig.fill(NAN_POISON)
+        return rig
+
     def _add_copies(self) -> None:
         """Enough that each has left the cache before its next turn."""
         if self.workload.cold:
-            size = sum(map(extent, operands_of(self._arguments).values()))
+            size = sum(buffer.size for buffer in self._copies[0].buffers)
             if self.workload.limit in ("copy", "read"):
                 size = min(size, self.workload.work * self.workload.tiles)
-            copies = min(math.ceil(COLD_CACHES * self.station.cache_bytes / size), _MOST_COPIES)
-            self._copies += [Placed(self.station.device, self._arguments) for _ in range(1, copies)]
+            copies = min(math.ceil(COLD_CACHES * self.timer.cache_bytes / size), _MOST_COPIES)
+            self._copies += [self._new_copy() for _ in range(1, copies)]
 
-    def _call(self, name: str, peer: Peer, copy: Placed) -> Call:
-        convert = self.station.for_us if name in self.builds else self.station.for_peers
-        call: Call = copy.bind(peer, convert)
-        return call
+    def _bound(self, name: str, peer: Peer, /, *args: object, **kwargs: object) -> Call:
+        convert = self.timer.for_us if name in self.builds else self.timer.for_peers
+        return peer(*map(convert, args), **{key: convert(each) for key, each in kwargs.items()})
 
     def _verify(self, name: str, peer: Peer) -> Entry:
-        placed, device = self._copies[0], self.station.device
-        placed.reset_outputs()
-        device.take_counters()
+        """Holds the very call that is timed to the op's spec."""
+
+        def once(*args: object, **kwargs: object) -> tuple[Call, object]:
+            call = self._bound(name, peer, *args, **kwargs)
+            returned = call()
+            if name not in self.builds:
+                self.timer.wait_for_peers()
+            return call, returned
+
+        self.timer.device.take_counters()
+        attempt = self._copies[0].attempt(once, NAN_POISON)
+        if attempt.error:
+            return _failed(attempt.error)
+        if faults := attempt.findings + attempt.damage * (name in self.builds):
+            return Entry(Status.FAULT.value, faults[0])
+        counters, (call, returned) = self.timer.device.take_counters(), attempt.returned
         try:
-            call = self._call(name, peer, placed)
-            returned = self.station.run(call, name not in self.builds)
-            arrays = returned if isinstance(returned, tuple | list) else (returned,)
-            results = {n: self.station.fetch(arrays[i]) for i, n in enumerate(self._spec.returns)}
-            fresh = self._fresh_outputs(call, returned)
+            results = attempt.outputs | fetched(self._spec.returns, returned, self._fetch)
+            for key, tensor in (
+                call.outputs(returned) if isinstance(call, Returning) else {}
+            ).items():
+                results[key] = Operand(*self._fetch(tensor.reshape(self._arguments[key].shape)))
         except Exception as error:
             return _failed(error)
-        counters = device.take_counters().get("counters", {})
-        if findings := device.take_findings():
-            return Entry(Status.FAULT.value, findings[0])
-        status, detail = self._checker.check(results | placed.read_outputs() | fresh)
-        return Entry(status.value, detail, counters=counters)
+        verdict = self._judged(results)
+        return Entry(verdict.status.value, verdict.detail, counters=counters)
 
-    def _fresh_outputs(self, call: Call, returned: object) -> dict[str, Operand]:
-        outputs = call.outputs(returned) if isinstance(call, Returning) else {}
-        return {
-            name: self.station.fetch(tensor.reshape(self._arguments[name].shape))
-            for name, tensor in outputs.items()
-        }
+    def _fetch(self, array: Any) -> tuple[DType, Array]:
+        if not hasattr(array, "is_cuda"):
+            return self.timer.device.fetch(array)
+        from kernelproof.impls.foreign.tensors import Tensors
+
+        return Tensors(array.device).fetch(array)
+
+    def _judged(self, results: Results) -> Verdict:
+        """Only the tiles whose bits differ from the first one's are judged separately."""
+        case, tiles = self.workload.case, self.workload.tiles
+        if any(len(result.bits) % tiles for result in results.values()):
+            return Verdict(Status.BAD_SHAPE, "an output does not have a part for each token")
+        parts = {name: np.split(result.bits, tiles) for name, result in results.items()}
+        for at in range(tiles):
+            if at and all(np.array_equal(part[at], part[0]) for part in parts.values()):
+                continue
+            given = {name: replace(results[name], bits=part[at]) for name, part in parts.items()}
+            try:
+                with np.errstate(all="ignore"):
+                    verdict = judged(self._spec, case, self._tile, given, slack=1)
+            except DecidedError as decided:
+                verdict = decided.verdict
+            if verdict.status is not Status.GREEN:
+                return Verdict(verdict.status, f"in tile {at}, " * bool(at) + verdict.detail)
+        return Verdict(Status.GREEN)
 
     def _result(self, threads: int, entries: dict[str, Entry]) -> Result:
         workload = self.workload

@@ -1,4 +1,4 @@
-"""A GPU as a place to benchmark. Calls are replayed from a graph, between two events."""
+"""Timing on a GPU. Calls are replayed from a graph, between two events."""
 
 import ctypes
 import importlib
@@ -9,8 +9,7 @@ from ctypes import byref, c_size_t, c_void_p
 from functools import cached_property, partial
 from typing import Any
 
-from kernelproof.bench.station import Station, Stopwatch, Yardstick
-from kernelproof.bench.timing import COLD_CACHES
+from kernelproof.bench.timing import COLD_CACHES, Stopwatch, Timer, Yardstick
 from kernelproof.device.array import GpuArray, calling_from
 from kernelproof.device.gpu import SIDE_STREAM, Gpu, GpuAllocation
 from kernelproof.numerics.formats import DType
@@ -33,7 +32,7 @@ def _replaying(calls: int, replays_take: Callable[[int], float]) -> Stopwatch:
     return seconds
 
 
-class GpuStation(Station):
+class GpuTimer(Timer):
     device: Gpu
 
     def __init__(self, gpu: Gpu) -> None:
@@ -125,16 +124,9 @@ class GpuStation(Station):
 
         return replays_take
 
-    def for_us(self, value: Any) -> Any:
-        return value
-
     def for_peers(self, value: Any) -> Any:
         torch = self._torch()
         return torch.from_dlpack(value.__dlpack__()) if isinstance(value, GpuArray) else value
 
-    def run(self, call: Call, is_peer: bool) -> Any:
-        if not is_peer:
-            return self.device.run(call)
-        result = call()
+    def wait_for_peers(self) -> None:
         self._torch().cuda.synchronize()
-        return result

@@ -1,4 +1,4 @@
-"""The CPU as a place to benchmark."""
+"""Timing on the CPU."""
 
 import ctypes
 import importlib.util
@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.bench.station import IDLE_INSTRUCTIONS, Station, Stopwatch, Yardstick
-from kernelproof.bench.timing import COLD_CACHES
+from kernelproof.bench.timing import COLD_CACHES, IDLE_INSTRUCTIONS, Stopwatch, Timer, Yardstick
 from kernelproof.device.base import Device
 from kernelproof.device.host import lazy_bytes
 from kernelproof.numerics.formats import DType
@@ -46,7 +45,7 @@ def _keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, -1)
 
 
-class HostStation(Station):
+class HostTimer(Timer):
     def __init__(self, device: Device, target: Target, thread_counts: Sequence[int]) -> None:
         _keep_freed_memory()
         self._torch = importlib.util.find_spec("torch") and importlib.import_module("torch")
@@ -108,6 +107,3 @@ class HostStation(Station):
             return value
         bits = self._torch.from_numpy(value.view(f"i{value.itemsize}"))
         return bits.view(getattr(self._torch, value.dtype.name))
-
-    def run(self, call: Call, is_peer: bool) -> Any:
-        return call()

@@ -3,15 +3,70 @@
 import gc
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from kernelproof.bench.station import Stopwatch
+from kernelproof.device.base import Device
+from kernelproof.numerics.formats import DType
+from kernelproof.specs.workload import Call, Goal, Limit, Workload
 
 COLD_CACHES = 4  # a cold array is next used after this many times the cache's size has passed
+IDLE_INSTRUCTIONS = 1 << 24
 
 _LEAST_SAMPLES, _MOST_SAMPLES = 5, 21
 _SAMPLE_SECONDS = 1e-3
 _MOST_CALLS = 10_000
+
+
+# Makes so many calls in turn, from the one at a given index, and returns the seconds they took.
+Stopwatch = Callable[[int, int], float]
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """A call that runs at one of the machine's limits."""
+
+    limit: Limit
+    stopwatch: Stopwatch
+    work: int  # bytes read and written, or floating-point operations
+
+
+class Timer(ABC):
+    """Times calls on one device, and measures that device's limits."""
+
+    device: Device
+    cache_bytes: int
+    thread_counts: Sequence[int] = (0,)  # 0 where there is no such choice
+
+    def use_threads(self, threads: int) -> None:  # noqa: B027
+        """Applies to our kernels, the peers and the yardsticks alike."""
+
+    @abstractmethod
+    def goal(self, workload: Workload) -> Goal: ...
+
+    @abstractmethod
+    def yardstick(self, limit: Limit, dtype: DType) -> Yardstick | None:
+        """None if what is installed cannot measure this limit."""
+
+    def metronome(self) -> Stopwatch | None:
+        """Times IDLE_INSTRUCTIONS on each thread, to show when something else slowed the cores."""
+        return None
+
+    @abstractmethod
+    def stopwatch(self, calls: Sequence[Call], is_peer: bool) -> Stopwatch: ...
+
+    def for_us(self, value: Any) -> Any:
+        """An argument as our kernels are timed on it."""
+        return value
+
+    @abstractmethod
+    def for_peers(self, value: Any) -> Any:
+        """An array as a torch tensor of the same memory. ImportError if there can be none."""
+
+    def wait_for_peers(self) -> None:  # noqa: B027
+        """Their work is on torch's stream, for which the device does not wait."""
 
 
 def times_as_long(theirs: Sequence[float], ours: Sequence[float]) -> float:

@@ -1,20 +1,18 @@
-"""Flags that several commands share, and the types of their values."""
+"""Flags that several commands share, the types of their values, and the way into records."""
 
 import argparse
 import math
-import os
 import re
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from kernelproof.errors import UsageError
+from kernelproof.impls.choice import PLACES
 from kernelproof.prebuilt.find import BACKENDS
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-_PLACES = ("auto", "hardware", "sim")
 
 Record = TypeVar("Record", bound="DataclassInstance")
 
@@ -80,25 +78,22 @@ def add_target_flags(
     add("--backend", choices=BACKENDS, help=f"default: {default}")
     add_archs(parser, "only the targets for these architectures")
     add("--prebuilt", type=path, metavar="DIR", help="a prebuilt folder, or one target in it")
-    add(
-        "--on",
-        choices=_PLACES,
-        help="default: KERNELPROOF_ON, else auto, which takes the hardware if there is any",
-    )
-    add("--devices", type=naturals, default=(), metavar="1,2", help="default: every visible one")
+    about = "default: KERNELPROOF_ON, else auto, which takes the hardware if there is any"
+    add("--on", choices=PLACES, help=about)
+    add("--devices", type=naturals, metavar="1,2", help="default: every visible one")
 
 
 def add_seed(parser: argparse.ArgumentParser) -> None:
     about = "of the inputs, the combinations and their sizes (default: 0)"
-    parser.add_argument("--seed", type=natural, default=0, metavar="N", help=about)
+    parser.add_argument("--seed", type=natural, metavar="N", help=about)
 
 
 def add_trial_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_seed(parser)
     add("--strict", action="store_true", help="hold others' kernels to our extra promises too")
-    add("--slack", type=positive, default=1.0, metavar="X", help="widen every bound X times")
-    add("--timeout", type=positive, default=180.0, metavar="S", help="for a case (default: 180)")
+    add("--slack", type=positive, metavar="X", help="widen every bound X times")
+    add("--timeout", type=positive, metavar="S", help="for a case (default: 180)")
 
 
 def add_filter_flags(
@@ -108,8 +103,42 @@ def add_filter_flags(
     add_list(parser, "--skip", "the same, to leave out")
 
 
-def place(args: argparse.Namespace) -> str:
-    chosen = args.on or os.environ.get("KERNELPROOF_ON") or "auto"
-    if chosen not in _PLACES:
-        raise UsageError(f"KERNELPROOF_ON is {chosen!r}, expected one of {', '.join(_PLACES)}")
-    return chosen
+def add_spec_flag(parser: argparse.ArgumentParser) -> None:
+    about = "the ops that this file's kernelproof.Spec classes describe, instead of ours"
+    parser.add_argument("--spec", type=path, metavar="FILE.py", help=about)
+
+
+def add_source_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", type=path, metavar="DIR|config.json", help="the cases of this model's sizes")
+    add("--tp", type=natural, metavar="N", help="with --model: one of N ranks' sizes")
+    add_spec_flag(parser)
+
+
+def add_selection_flags(parser: argparse.ArgumentParser) -> None:
+    from kernelproof.verify.select import SUITES  # here, as `build` and `doctor` need no numpy
+
+    parser.add_argument("--suite", choices=SUITES)
+    add_source_flags(parser)
+    add_filter_flags(parser)
+
+
+def add_foreign_flags(parser: argparse.ArgumentParser) -> None:
+    from kernelproof.impls.foreign.subjects import LIBRARIES
+    from kernelproof.impls.program import FEATURES
+
+    add, about = parser.add_argument, "someone else's program, with the protocol of test_aclnn"
+    add("--exe", type=path, metavar="PATH", help=about)
+    about = f"the optional variables that it reads: all, or any of {', '.join(FEATURES)}"
+    add_list(parser, "--exe-features", about)
+    about = "someone else's AMD code object, with the arguments of fmha_fwd_mfma.hsaco"
+    add("--hsaco", type=path, metavar="FILE", help=about)
+    add("--kernel", metavar="NAME", help="with --hsaco: which of its kernels")
+    about = "someone else's kernels. Given again, each is also compared with the first"
+    add("--impl", action="append", metavar="|".join(["FILE.py", "DIR", *LIBRARIES]), help=about)
+
+
+def add_report_flags(parser: argparse.ArgumentParser, about_json: str) -> None:
+    parser.add_argument("--json", type=path, metavar="F", help=about_json)
+    parser.add_argument("--junit", type=path, metavar="F", help="XML, for CI")
+    parser.add_argument("--html", type=path, metavar="F", help="one page, for people")

@@ -10,21 +10,17 @@ from pathlib import Path
 
 from kernelproof.bench.chart import draw
 from kernelproof.bench.markdown import page_around, tables
-from kernelproof.bench.results import Report, Result
-from kernelproof.bench.session import Plan, run_plan
+from kernelproof.bench.results import OURS, Report, Result
+from kernelproof.bench.session import Builds, Measuring, builds_for, measure
 from kernelproof.bench.table import duration, summary
-from kernelproof.catalog import all_workloads
 from kernelproof.cli import _arguments
+from kernelproof.cli._arguments import record
 from kernelproof.cli._signals import interrupted_once
-from kernelproof.cli._subjects import subjects_of
 from kernelproof.errors import UsageError
 from kernelproof.files import check_writable, write_whole
-from kernelproof.impls.staged import StagedModules
-from kernelproof.numerics.formats import FLOATS
+from kernelproof.impls.choice import Choice
 from kernelproof.specs import peers
 
-_DTYPES = {dtype.name: dtype for dtype in FLOATS}
-_MOST_SCALE, _MOST_THREADS = 16, 1024
 _FOR_MEASURING = (
     *("backend", "arch", "prebuilt", "on", "devices", "only", "skip", "dtype", "peers"),
     *("threads", "scale", "seconds", "against", "json"),
@@ -55,20 +51,24 @@ def run(args: argparse.Namespace) -> int:
         report = Report.read(args.source)
         _show(report, args.chart, args.markdown)
     else:
-        report = _measure(args)
+        measuring = record(Measuring, args)
+        builds = builds_for(record(Choice, args), measuring)
+        json = args.json or Path(f"reports/bench-{builds[OURS].backend}.json")
+        chart = args.chart or (json.with_suffix(".svg") if json.suffix == ".json" else None)
+        report = _measure(builds, measuring, json, chart, args.markdown)
     statuses = {result.ours.status for result in report.results}
     return 0 if "GREEN" in statuses and statuses <= {"GREEN", "SKIPPED"} else 1
 
 
-def _measure(args: argparse.Namespace) -> Report:
-    plan, report = _plan(args), Report({}, [])
-    json_path = args.json or Path(f"reports/bench-{plan.subject.backend}.json")
-    chart = args.chart or (json_path.with_suffix(".svg") if json_path.suffix == ".json" else None)
+def _measure(
+    builds: Builds, measuring: Measuring, json_path: Path, chart: Path | None, markdown: Path | None
+) -> Report:
+    report = Report({}, [])
     check_writable(json_path)
-    _check_paths(json_path, chart, args.markdown)
+    _check_paths(json_path, chart, markdown)
     with interrupted_once():
         try:
-            for answer in run_plan(plan):
+            for answer in measure(builds, measuring):
                 if isinstance(answer, Result):
                     report.results.append(answer)
                     took = f" {duration(answer.ours.seconds)}" if answer.ours.seconds else ""
@@ -82,7 +82,7 @@ def _measure(args: argparse.Namespace) -> Report:
                 json_path = json_path.with_suffix(f".partial{json_path.suffix}")
             _save(report, json_path, None, None)
             raise
-        _save(report, json_path, chart, args.markdown)
+        _save(report, json_path, chart, markdown)
     return report
 
 
@@ -120,46 +120,3 @@ def _show(report: Report, chart: Path | None, markdown: Path | None) -> None:
         print(f"Wrote {markdown}")
     if not report.is_timed:
         print("A simulator gives counts and no times, so there is no chart and no Markdown.")
-
-
-def _among(flag: str, given: list[str], known: list[str]) -> list[str]:
-    for word in given:
-        if word not in known:
-            raise UsageError(f"{flag} is {word!r}, expected some of {', '.join(known)}")
-    return given
-
-
-def _subject(args: argparse.Namespace, prebuilt: Path | None) -> StagedModules:
-    backend = args.backend or "cpu"
-    flags = vars(args) | {"backend": backend, "prebuilt": prebuilt}
-    subjects = subjects_of(backend, argparse.Namespace(**flags))
-    if len(subjects) > 1:
-        names = ", ".join(subject.name for subject in subjects)
-        raise UsageError(f"several targets fit ({names}). Choose one with --arch.")
-    if not isinstance(subjects[0], StagedModules):
-        raise UsageError(f"the {backend} back end has no kernels of ours to time")
-    return subjects[0]
-
-
-def _plan(args: argparse.Namespace) -> Plan:
-    if args.scale and args.scale > _MOST_SCALE:
-        raise UsageError(f"--scale is {args.scale:g}, expected at most {_MOST_SCALE}")
-    if not all(0 < threads <= _MOST_THREADS for threads in args.threads):
-        raise UsageError(f"--threads expects counts from 1 to {_MOST_THREADS}")
-    dtypes = [_DTYPES[n] for n in _among("--dtype", args.dtype, [*_DTYPES]) or ["bf16", "fp16"]]
-    peer_names = _among("--peers", args.peers, [*peers.NAMES, "none"]) or [*peers.NAMES]
-
-    names = [workload.case.name for workload in all_workloads(dtypes, 1)]
-    for word in args.only:
-        if not any(word in name for name in names):
-            ops = ", ".join(dict.fromkeys(name.partition("/")[0] for name in names))
-            raise UsageError(f"--only {word!r} is in no workload's name. The ops are {ops}.")
-    names = [name for name in names if any(word in name for word in args.only or [""])]
-    names = [name for name in names if not any(word in name for word in args.skip)]
-    if not names:
-        raise UsageError("no workload is selected: --skip leaves none")
-
-    subject = _subject(args, args.prebuilt)
-    older = _subject(args, args.against) if args.against else None
-    threads = sorted(args.threads)
-    return Plan(subject, older, names, dtypes, args.scale, peer_names, threads, args.seconds or 0.2)

@@ -5,9 +5,10 @@ import os
 from pathlib import Path
 
 from kernelproof.builder.build import pack
+from kernelproof.builder.checkout import build_all, require_checkout
 from kernelproof.cli import _arguments
-from kernelproof.cli._building import build_and_say, require_checkout
 from kernelproof.errors import UsageError
+from kernelproof.report.text import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     prebuilt = args.out or root / "prebuilt"
     for folder in filter(None, [args.out, args.wheel]):
         _check_folder(folder)
-    outcomes = build_and_say(root, args.backend, args.arch, prebuilt)
+    outcomes = build_all(args.backend, args.arch, prebuilt, say)
     if any(outcome.status == "BUILD_FAIL" for outcome in outcomes):
         return 1
     if args.wheel:

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 
 from kernelproof.builder import toolchains
 from kernelproof.cli import _arguments
-from kernelproof.cli._checkup import Finding, check_backend, check_host
+from kernelproof.doctor import Finding, check_backend, check_host
+from kernelproof.impls.choice import Choice
 from kernelproof.prebuilt.find import search_folders
 from kernelproof.report.text import coloured, printable
 
@@ -21,17 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--prebuilt", type=_arguments.path, metavar="DIR", help="a prebuilt folder, or one target"
     )
-    parser.set_defaults(on=None)
 
 
 def run(args: argparse.Namespace) -> int:
     backends = {name: toolchains.toolchain(name) for name in args.backend or toolchains.names()}
-    place = _arguments.place(args)
+    choice = Choice(prebuilt=args.prebuilt, on=Choice().place)
     search_folders(args.prebuilt)
 
     problems = _show("host", check_host())
     for name, toolchain in backends.items():
-        problems += _show(name, check_backend(name, toolchain, args.prebuilt, place))
+        problems += _show(name, check_backend(name, toolchain, choice))
     print(f"{problems} problem{'s' * (problems > 1)}." if problems else "No problem found.")
     return int(bool(problems))
 

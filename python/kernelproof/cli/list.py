@@ -2,30 +2,32 @@
 
 import argparse
 
-from kernelproof.cli import _arguments, _cases
+from kernelproof.cli import _arguments
 from kernelproof.report.text import table
 from kernelproof.specs.case import Case
+from kernelproof.verify.select import Selection, select
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--cases", action="store_true", help="one line a case, not an op")
     add("--axes", action="store_true", help="the words that combinations are named by")
-    _cases.add_arguments(parser)
+    _arguments.add_selection_flags(parser)
     _arguments.add_seed(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    selection = _arguments.record(Selection, args)
+    cases = select(selection)
     if args.axes:
         axes = [
             (op, axis.name, " ".join(word or "-" for word in axis.words))
-            for op, own in _cases.axes_by_op(args).items()
-            for axis in own
+            for op in dict.fromkeys(case.op for case in cases)
+            for axis in selection.combinations(op).axes
         ]
         print(table(["op", "axis", "values"], axes, left=3))
         return 0
 
-    cases = _cases.chosen_cases(args)
     if args.cases:
         lines = [(case.name, list(case.shape), " ".join(case.tags)) for case in cases]
         print(table(["case", "shape", "tags"], lines, left=3))

@@ -8,7 +8,7 @@ and run on the simulator; the others need no build.
 import argparse
 from collections.abc import Sequence
 
-from kernelproof.cli import _arguments, _cases
+from kernelproof.cli import _arguments
 from kernelproof.files import check_writable
 from kernelproof.report.text import printable, table
 from kernelproof.row import Status
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _arguments.add_filter_flags(parser, "an op or of a mutant's name, such as CUDA")
     add("--seed", type=_arguments.natural, default=0, metavar="N", help="the first (default: 0)")
     add("--seeds", type=_arguments.natural, default=1, metavar="N", help="how many (default: 1)")
-    _cases.add_spec_flag(parser)
+    _arguments.add_spec_flag(parser)
     add("--json", type=_arguments.path, metavar="F", help="write a row for each mutant and seed")
 
 

@@ -1,4 +1,4 @@
-"""What the verifier needs from the place where a kernel runs."""
+"""What the verifier needs from a device."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -67,6 +67,6 @@ class Device(ABC):
         """The faults that the device itself saw since it was last asked."""
         return []
 
-    def take_counters(self) -> dict[str, Any]:
+    def take_counters(self) -> dict[str, int]:
         """What the device counted since it was last asked."""
         return {}

@@ -19,12 +19,8 @@ from kernelproof.errors import NotApplicableError, UnsupportedError
 from kernelproof.numerics.formats import Array, DType
 from kernelproof.sim.records import Launch
 
-SETTINGS = SIDE_STREAM, SECOND_DEVICE, GRAPH, DLPACK_CAPSULE = (
-    "side-stream",
-    "second-device",
-    "graph",
-    "dlpack-capsule",
-)
+SETTINGS = "side-stream", "second-device", "graph", "dlpack-capsule"
+SIDE_STREAM, SECOND_DEVICE, GRAPH, DLPACK_CAPSULE = SETTINGS
 _DIRTY_BYTES = (0xFF, 0x42)  # by turns, so that a use of scratch as it came changes the result
 _TOTALS = ("instructions", "sectors_read", "sectors_written", "bank_conflicts")
 
@@ -67,8 +63,6 @@ class GpuAllocation(Allocation):
 
 class Gpu(Device):
     """All its copies and waits use its own stream, so work on any other is not waited for."""
-
-    keeps_results = True
 
     def __init__(
         self, runtime: Runtime, index: int, second: int | None = None, setting: str = ""
@@ -162,8 +156,8 @@ class Gpu(Device):
         """What a simulator ran since it was last asked. Hardware does not say."""
         return self.runtime.simulator.take_launches() if self.runtime.simulator else []
 
-    def take_counters(self) -> dict[str, Any]:
+    def take_counters(self) -> dict[str, int]:
         simulator = self.runtime.simulator
         launches = simulator.take_launches(with_sites=False) if simulator else []
         totals = {name: sum(getattr(each, name) for each in launches) for name in _TOTALS}
-        return {"counters": {"launches": len(launches), **totals}} if launches else {}
+        return {"launches": len(launches), **totals} if launches else {}

@@ -71,8 +71,8 @@ class HostAllocation(Allocation):
 
 
 class Host(Device):
-    def __init__(self, name: str = "") -> None:
-        self.name = name or cpu_name()
+    def __init__(self, name: str | None = None) -> None:
+        self.name = cpu_name() if name is None else name
 
     def allocate(self, size: int) -> Allocation:
         return HostAllocation(size)

@@ -1,15 +1,17 @@
-"""A Subject says what to test and travels to a worker, which opens it as an Impl."""
+"""Subject and Impl, as `kernelproof.verify` defines them."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 from kernelproof.device.base import Device
+from kernelproof.row import Extra, RanOn
+from kernelproof.specs.case import Case
 
-RanOn = Literal["hardware", "simulator", "stand-in", "unknown"]
-AnyCase = TypeVar("AnyCase")
+CORES = len(os.sched_getaffinity(0))
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Impl:
     opened_on: RanOn  # as the runtime that was really loaded says
     functions: Mapping[str, Callable[..., Any]]
     raises_on_bad_index: bool = False  # a GPU cannot, and skips the entry
-    extra: Mapping[str, Any] = field(default_factory=dict)  # goes into every row
+    extra: Extra = field(default_factory=Extra)  # goes into every row
     refusals: tuple[type[Exception], ...] = (ValueError, TypeError, IndexError)  # not crashes
     absence: str = ""  # why it has no functions at all
     memory: dict[Any, Any] = field(default_factory=dict)  # what earlier cases found out about it
@@ -32,6 +34,10 @@ class Impl:
 class Subject(ABC):
     backend: str
     name: str
+    sha256 = ""  # of its file, if it has only one
+    flags: Sequence[str] = ()  # those that choose it again
+    variables: Mapping[str, str] = {}  # the user's, that decide what runs
+    environment: Mapping[str, str] = {}  # what its workers get beside that
     devices: tuple[int, ...] = (0,)
     workers_per_device = 1
     settings: tuple[str, ...] = ()  # further ways to make a call; see Device.within
@@ -45,37 +51,22 @@ class Subject(ABC):
     @abstractmethod
     def open(self, device: int) -> Impl: ...
 
-    @abstractmethod
     def artifact_sha256(self, op: str) -> str:
         """Of the file that holds the op, or "" if none does."""
-
-    @abstractmethod
-    def replay_flags(self) -> list[str]:
-        """The flags that choose this subject again."""
+        return self.sha256
 
     def fingerprint(self) -> str:
         """Changes with the build, for a subject whose `artifact_sha256` is known only once open."""
         return ""
 
-    def own_cases(self, cases: list[AnyCase]) -> list[AnyCase]:
+    def own_cases(self, cases: list[Case]) -> list[Case]:
         """Those that concern it. A program that does only attention is not asked for norms."""
         return cases
 
-    def part_for(self, case: Any) -> "Subject":
+    def part_for(self, case: Case) -> "Subject":
         """What runs the case, for a target that has more than its modules."""
         return self
 
-    def replay_environment(self) -> dict[str, str]:
-        """The user's variables that decide what runs."""
-        return {}
 
-    def worker_environment(self) -> dict[str, str]:
-        return {}
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where the user asked for it to run."""
-
-    on: str = "auto"  # or "hardware", or "sim"
-    devices: tuple[int, ...] = ()  # every visible one if empty
+def users_variables(*names: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}

@@ -13,8 +13,9 @@ from kernelproof.device.array import GpuArray
 from kernelproof.device.gpu import Gpu
 from kernelproof.device.runtime import GpuError, Runtime
 from kernelproof.errors import DeviceError, UsageError
-from kernelproof.impls.base import AnyCase, Impl, Subject
+from kernelproof.impls.base import Impl, Subject
 from kernelproof.prebuilt.manifest import sha256_of
+from kernelproof.specs.case import Case
 
 TAG = "code-object"  # of the cases that are made for these kernels
 OUR_NAMES = re.compile(r"fmha_fwd_mfma_d\d+_g\d+(_causal)?")
@@ -26,13 +27,13 @@ _ARGUMENTS = struct.Struct("<4Qf10i20x")
 _BUFFER, _BUFFER_SIZE, _END = 1, 2, 3
 
 
-def kernel_for(case: Any) -> str:
+def kernel_for(case: Case) -> str:
     """The name that fmha_fwd_mfma.hsaco gives the kernel of such a case."""
     causal = "_causal" * (case.params.get("mask") not in (None, "none"))
     return f"fmha_fwd_mfma_d{case.shape[3]}_g{case.params.get('group', 1)}{causal}"
 
 
-def fits_abi(case: Any) -> bool:
+def fits_abi(case: Case) -> bool:
     given = {name for name, value in case.params.items() if value or name == "scale"}
     if case.op != "attention" or not given <= {"keys", "group", "mask", "data", "scale"}:
         return False
@@ -78,13 +79,13 @@ class Launcher:
 
 
 class CodeObject(Subject):
-    """One kernel of one file. A subclass gives `replay_flags`."""
+    """One kernel of one file."""
 
     backend = "hip"
 
     def __init__(self, path: Path, kernel: str, runtime_name: str) -> None:
         self.path, self.kernel, self.runtime_name = path, kernel, runtime_name
-        self.sha256 = sha256_of(path)
+        self.name, self.sha256 = f"{path.name}:{kernel}", sha256_of(path)
 
     def open(self, device: int) -> Impl:
         try:
@@ -107,8 +108,5 @@ class CodeObject(Subject):
             extra={"kernel_name": self.kernel, "hsaco_bytes": self.path.stat().st_size},
         )
 
-    def artifact_sha256(self, op: str) -> str:
-        return self.sha256
-
-    def own_cases(self, cases: list[AnyCase]) -> list[AnyCase]:
+    def own_cases(self, cases: list[Case]) -> list[Case]:
         return list(filter(fits_abi, cases))

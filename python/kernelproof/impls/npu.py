@@ -7,15 +7,13 @@ import sys
 from pathlib import Path
 
 from kernelproof.errors import BuildError, DeviceError
-from kernelproof.impls.base import Placement, RanOn, Subject
-from kernelproof.impls.program import Problem, Program
+from kernelproof.impls.base import Subject, users_variables
+from kernelproof.impls.choice import Choice
+from kernelproof.impls.program import Problem
 from kernelproof.impls.program_subject import ProgramSubject, listed_devices
 from kernelproof.prebuilt.target import Target
 
-STAND_IN_BANNER = "ACL stand-in:"
-
 _PROGRAM = "test_aclnn"
-_VARIABLES = ("ACL_STANDIN_CHIP", "ACL_STANDIN_FAIL")
 _SOURCE_CANN = "Source CANN's set_env.sh, and check the driver with `npu-smi info`."
 _COUNT_DEVICES = """
 import ctypes, sys
@@ -27,11 +25,10 @@ print(count.value)
 
 
 class Aclnn(ProgramSubject):
-    backend = "npu"
-
     def __init__(self, target: Target, wanted: tuple[int, ...]) -> None:
-        super().__init__(target.path / _PROGRAM)
-        self.target, self.name = target, target.name
+        super().__init__(target.path / _PROGRAM, "npu")
+        self.name = target.name
+        self.variables = users_variables("ACL_STANDIN_CHIP", "ACL_STANDIN_FAIL")
         if not os.access(self.path, os.X_OK):
             raise BuildError(f"{self.path} cannot be run. Try `chmod +x` on it.")
         chips = listed_devices(self.path)
@@ -45,7 +42,11 @@ class Aclnn(ProgramSubject):
                 )
         self.devices, self.chip = wanted or tuple(range(len(chips))), chips[0]
         self.ran_on = "stand-in" if self.chip.endswith("stand-in") else "hardware"
+        place = "sim" if self.ran_on == "stand-in" else "hardware"
+        self.flags = ["--backend", "npu", "--prebuilt", str(target.path), "--on", place]
         if self.ran_on == "stand-in":
+            # Its devices share this host's cores, and it has fewer instruction sets.
+            self.environment = {"OMP_WAIT_POLICY": "passive", "KERNELPROOF_CPU_ISA": ""}
             self.notice = (
                 f"{self.name} runs on the ACL stand-in: this checks test_aclnn and the pipeline, "
                 "and no NPU."
@@ -56,21 +57,6 @@ class Aclnn(ProgramSubject):
         p = problem
         fits = p.batch <= 65536 and p.heads <= 256 and p.heads <= 64 * p.kv_heads
         return fits and p.head_dim <= 512 and (p.q_len == 1 or p.head_dim % 16 == 0)
-
-    def ran_on_after(self, program: Program) -> RanOn:
-        return "stand-in" if STAND_IN_BANNER in program.said else self.ran_on
-
-    def replay_flags(self) -> list[str]:
-        place = "sim" if self.ran_on == "stand-in" else "hardware"
-        return ["--backend", "npu", "--prebuilt", str(self.target.path), "--on", place]
-
-    def replay_environment(self) -> dict[str, str]:
-        return {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-
-    def worker_environment(self) -> dict[str, str]:
-        """The stand-in's devices share this host's cores, and it has fewer instruction sets."""
-        for_stand_in = {"OMP_WAIT_POLICY": "passive", "KERNELPROOF_CPU_ISA": ""}
-        return for_stand_in if self.ran_on == "stand-in" else {}
 
 
 def sign_of_npu() -> str:
@@ -94,36 +80,36 @@ def visible_devices() -> list[str]:
     raise DeviceError(f"this host has {sign}, but no NPU can be used: {cause}. {_SOURCE_CANN}")
 
 
-def subjects(targets: list[Target], placement: Placement) -> list[Subject]:
+def subjects(targets: list[Target], choice: Choice) -> list[Subject]:
     stand_ins = [target for target in targets if target.manifest.arch == "standin"]
-    linked, cause = _usable([target for target in targets if target not in stand_ins], placement)
-    if linked and placement.on != "sim":
-        if placement.on == "hardware" or sign_of_npu():
+    linked, cause = _usable([target for target in targets if target not in stand_ins], choice)
+    if linked and choice.place != "sim":
+        if choice.place == "hardware" or sign_of_npu():
             linked = [subject for subject in linked if subject.ran_on == "hardware"]
             cause = "the libraries that test_aclnn finds are the stand-in's"
         if linked:
             return [*linked]
 
-    if placement.on == "hardware":
+    if choice.place == "hardware":
         raise DeviceError(f"no NPU can be used: {cause}")
-    if placement.on == "auto" and (sign := sign_of_npu()):
+    if choice.place == "auto" and (sign := sign_of_npu()):
         raise DeviceError(
             f"this host has {sign}, but no NPU can be used: {cause}. To run the stand-in all the "
             "same, pass `--on sim`."
         )
-    if not stand_ins and placement.on == "auto":
+    if not stand_ins and choice.place == "auto":
         raise DeviceError(f"no NPU can be used: {cause}. The stand-in is not staged either.")
     if not stand_ins:
         raise BuildError("the stand-in is not staged. Run `nox -s build -- --arch standin`.")
-    return [Aclnn(target.check(), placement.devices) for target in stand_ins]
+    return [Aclnn(target.check(), choice.devices) for target in stand_ins]
 
 
-def _usable(targets: list[Target], placement: Placement) -> tuple[list[Aclnn], str]:
+def _usable(targets: list[Target], choice: Choice) -> tuple[list[Aclnn], str]:
     """The targets for CANN that see the devices, and why the last of the others does not."""
     usable, cause = [], "no test_aclnn for CANN is staged. Source set_env.sh, then `nox -s build`"
-    for target in targets if placement.on != "sim" else []:
+    for target in targets if choice.place != "sim" else []:
         try:
-            usable.append(Aclnn(target, placement.devices))
+            usable.append(Aclnn(target, choice.devices))
         except DeviceError as error:
             cause = f"{error}. {_SOURCE_CANN.rstrip('.')}"
     return usable, cause

@@ -14,12 +14,14 @@ import numpy as np
 from kernelproof.errors import UsageError
 from kernelproof.impls.output import Output, how_it_ended
 from kernelproof.numerics.formats import Array, DType
-from kernelproof.row import Status
+from kernelproof.row import NoAnswerError, RanOn, Status
+from kernelproof.sim.records import Reader
 
 BASIC = ("NUM_HEADS", "Q_LEN", "HEAD_DIM", "KV_LEN", "DEVICE_ID", "IO_DIR")
 FEATURES = ("NUM_KV_HEADS", "BATCH", "CAUSAL", "DTYPE", "LAYOUT")
 OUTPUT = "output_o.bin"
 
+_STAND_IN_BANNER = "ACL stand-in:"
 _CAUSAL = {"causal": "bottom_right", "causal_top_left": "top_left"}
 _INPUTS = ("q.bin", "k.bin", "v.bin")
 
@@ -50,14 +52,6 @@ class Problem:
         }
         chosen = [*zip(BASIC, sizes, strict=False), *optional.items()]
         return {name: str(value) for name, value in chosen if value}
-
-
-class ProgramError(Exception):
-    """The program gave no output that could be judged."""
-
-    def __init__(self, status: Status, detail: str) -> None:
-        super().__init__(detail)
-        self.status = status
 
 
 def clean_environment(additions: Mapping[str, str]) -> dict[str, str]:
@@ -93,17 +87,17 @@ class Program:
             self._run({**variables, "IO_DIR": str(folder)})
             for name, before in stamps.items():
                 if (folder / name).exists() and stamp(folder / name) != before:
-                    raise ProgramError(Status.FAULT, f"it changed its input, {name}")
+                    raise NoAnswerError(Status.FAULT, f"it changed its input, {name}")
             return _read_output(folder / OUTPUT, q.transpose(order)).transpose(order)
-        except ProgramError as error:
+        except NoAnswerError as error:
             is_full = folder.exists() and shutil.disk_usage(folder).free < q.nbytes
             if is_full or os.strerror(errno.ENOSPC) in self.said.last_words:
                 raise no_room(folder, "the disk is full") from error
             raise
 
-    def failure(self, status: int) -> ProgramError:
-        """What a run that ended with this non-zero status counts as."""
-        return ProgramError(Status.LAUNCH_FAIL, f"it {how_it_ended(status)}{self.said.last_words}")
+    def ran_on(self) -> RanOn | None:
+        """Where its last run shows that it ran."""
+        return "stand-in" if _STAND_IN_BANNER in self.said else None
 
     def _run(self, variables: Mapping[str, str]) -> None:
         """There is no time limit here: a worker that hangs is killed with all that it started."""
@@ -117,17 +111,39 @@ class Program:
             )
         except OSError as error:
             detail = f"cannot start {self.path}: {error.strerror}"
-            raise ProgramError(Status.LAUNCH_FAIL, detail) from error
+            raise NoAnswerError(Status.LAUNCH_FAIL, detail) from error
         with process:
             self.said = Output()
             self.said.follow(process)
         if process.returncode:
-            raise self.failure(process.returncode)
+            detail = f"it {how_it_ended(process.returncode)}{self.said.last_words}"
+            raise NoAnswerError(Status.LAUNCH_FAIL, detail)
 
     def _script(self, variables: Mapping[str, str]) -> str:
         """Repeats the run in a folder that was kept."""
         settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
         return f'{settings} IO_DIR="$(dirname "$0")" {shlex.quote(str(self.path))}\n'
+
+
+class HipProgram(Program):
+    """On the simulator, a finding fails the case whatever the program's status."""
+
+    was_simulated = False
+
+    def attend(self, problem: Problem, q: Array, k: Array, v: Array, folder: Path) -> Array:
+        log = folder / "simulator.log"
+        self.environment = {**self.environment, "KERNELPROOF_SIM_LOG": str(log)}
+        try:
+            return super().attend(problem, q, k, v, folder)
+        finally:
+            reader = Reader()
+            findings, _ = reader.read(log.read_text(errors="replace") if log.exists() else "")
+            self.was_simulated = reader.started
+            if findings:
+                raise NoAnswerError(Status.FAULT, "; ".join(map(str, findings[:3])))
+
+    def ran_on(self) -> RanOn | None:
+        return "simulator" if self.was_simulated else None
 
 
 def _write_raw(path: Path, bits: Array) -> None:
@@ -145,10 +161,10 @@ def stamp(path: Path) -> tuple[int, int]:
 
 def _read_output(path: Path, like: Array) -> Array:
     if not path.is_file():
-        raise ProgramError(Status.LAUNCH_FAIL, f"it exited with status 0, but wrote no {OUTPUT}")
+        raise NoAnswerError(Status.LAUNCH_FAIL, f"it exited with status 0, but wrote no {OUTPUT}")
     if (size := path.stat().st_size) != like.nbytes:
         detail = f"{OUTPUT} holds {size} bytes, expected {like.nbytes} for {list(like.shape)}"
-        raise ProgramError(Status.BAD_SHAPE, detail)
+        raise NoAnswerError(Status.BAD_SHAPE, detail)
     return np.fromfile(path, like.dtype).reshape(like.shape)
 
 

@@ -5,28 +5,36 @@ import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from kernelproof.device.host import Host
 from kernelproof.errors import BuildError, DeviceError
-from kernelproof.impls.base import AnyCase, Impl, RanOn, Subject
+from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.output import how_it_ended
-from kernelproof.impls.program import BASIC, FEATURES, Problem, Program, clean_environment, stamp
+from kernelproof.impls.program import (
+    BASIC,
+    FEATURES,
+    HipProgram,
+    Problem,
+    Program,
+    clean_environment,
+    stamp,
+)
 from kernelproof.prebuilt.manifest import sha256_of
+from kernelproof.row import RanOn
+from kernelproof.specs.case import Case
 
 _SECONDS_TO_LIST = 120
 
 
 class ProgramSubject(Subject):
-    """A subclass sets `backend`, `name` and `devices`, and gives `replay_flags`."""
-
     features: tuple[str, ...] = FEATURES  # the optional variables that it reads
     ran_on: RanOn = "unknown"
     chip = ""
+    program_environment: Mapping[str, str] = {}
     contains_failures = True  # each case has a process of its own
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, backend: str) -> None:
+        self.path, self.backend, self.name = path, backend, path.name
         self.sha256, self._stamp = sha256_of(path), stamp(path)
 
     def check_unchanged(self) -> None:
@@ -41,11 +49,8 @@ class ProgramSubject(Subject):
         return True
 
     def program(self, device: int) -> Program:
-        return Program(self.path, device)
-
-    def ran_on_after(self, program: Program) -> RanOn:
-        """Where the program's last run says that it ran."""
-        return self.ran_on
+        kind = HipProgram if self.backend == "hip" else Program
+        return kind(self.path, device, self.program_environment)
 
     def open(self, device: int) -> Impl:
         name = f"{self.backend}:{device} {self.chip}".strip()
@@ -54,10 +59,10 @@ class ProgramSubject(Subject):
     def artifact_sha256(self, op: str) -> str:
         return self.sha256 if op == "attention" else ""
 
-    def own_cases(self, cases: list[AnyCase]) -> list[AnyCase]:
+    def own_cases(self, cases: list[Case]) -> list[Case]:
         return [case for case in cases if self.problem_of(case)]
 
-    def problem_of(self, case: Any) -> Problem | None:
+    def problem_of(self, case: Case) -> Problem | None:
         """The case in the protocol's terms, unless they or the program fall short of it."""
         if not _is_plain_attention(case):
             return None
@@ -71,7 +76,7 @@ class ProgramSubject(Subject):
         return problem if is_described and self.accepts(problem) else None
 
 
-def _is_plain_attention(case: Any) -> bool:
+def _is_plain_attention(case: Case) -> bool:
     """Contiguous 16-bit arrays, with no optional argument but the mask."""
     given = {name for name, value in case.params.items() if value or name == "scale"}
     return bool(
@@ -83,12 +88,12 @@ def _is_plain_attention(case: Any) -> bool:
     )
 
 
-def listed_devices(path: Path, environment: Mapping[str, str] | None = None) -> list[str]:
+def listed_devices(path: Path) -> list[str]:
     """The name of each device that one of our programs sees, as its own runtime gives it."""
     try:
         done = subprocess.run(
             [path],
-            env=clean_environment({**(environment or {}), "LIST_DEVICES": "1"}),
+            env=clean_environment({"LIST_DEVICES": "1"}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -3,32 +3,15 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import fields
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 from kernelproof.errors import UsageError
 from kernelproof.files import write_whole
-from kernelproof.row import SCHEMA, Row, Status
+from kernelproof.row import SCHEMA, Extra, RanOn, Row, Status
 
-_NUMBER = (int, float)
-
-# The entries of `extra` that reports read. Any other may hold anything.
-_EXTRA: dict[str, object] = {
-    "target": str,
-    "tags": [str],
-    "seed": int,
-    "slack": _NUMBER,
-    "share_of_bound": _NUMBER,
-    "moved_from": [str],
-    "notes": dict,
-    "cause": str,
-    "instead": [str],
-    "shard": {"index": int, "count": int, "cases": int, "run": str},
-    "smallest": {"shape": [int], "sizes": dict, "detail": str, "replay": str},
-    "heat_map": {"output": str, "shape": [int], "rows": [str]},
-    "versus": {"target": str, "elements": int, "differing": int, "share_of_bound": _NUMBER},
-}
+_hints = cache(get_type_hints)
 
 
 def write_rows(path: Path, rows: Sequence[Row]) -> None:
@@ -51,18 +34,15 @@ def read_rows(path: Path) -> list[Row]:
 def _row(entry: object) -> Row:
     if not isinstance(entry, dict):
         raise ValueError("a row is not an object")
-    example = Row("", "", Status.GREEN, "", [])
-    for field in fields(Row):
-        kind = type(getattr(example, field.name))
-        admitted = {float: (int, float), Status: (str,)}.get(kind, (kind,))
-        if not isinstance(entry.get(field.name), admitted):
-            raise ValueError(f"a row's '{field.name}' is missing or has the wrong type")
-        if field.name == "schema" and entry["schema"] > SCHEMA:
+    for name, kind in _hints(Row).items():
+        if not _is_a(entry.get(name), dict if name == "extra" else kind):
+            raise ValueError(f"a row's '{name}' is missing or has the wrong type")
+        if name == "schema" and entry["schema"] > SCHEMA:
             raise ValueError(f"its schema is {entry['schema']}, newer than this release's {SCHEMA}")
-    for key, form in _EXTRA.items():
-        if key in entry["extra"] and not _has_form(entry["extra"][key], form):
+    for key, kind in _hints(Extra).items():  # any other may hold anything
+        if key in entry["extra"] and not _is_a(entry["extra"][key], kind):
             raise ValueError(f"a row's 'extra.{key}' has the wrong form")
-    values = {field.name: entry[field.name] for field in fields(Row)}
+    values = {name: entry[name] for name in _hints(Row)}
     return Row(**{**values, "status": Status(entry["status"])})
 
 
@@ -72,9 +52,13 @@ def _finite(text: str) -> float:
     return float(text)
 
 
-def _has_form(value: object, form: Any) -> bool:
-    if isinstance(form, dict):
-        return isinstance(value, dict) and all(_has_form(value.get(k), f) for k, f in form.items())
-    if isinstance(form, list):
-        return isinstance(value, list) and all(_has_form(each, form[0]) for each in value)
-    return isinstance(value, form)
+def _is_a(value: Any, kind: Any) -> bool:
+    if is_typeddict(kind):
+        return isinstance(value, dict) and all(
+            _is_a(value[key], own) if key in value else key in kind.__optional_keys__
+            for key, own in _hints(kind).items()
+        )
+    if get_origin(kind) is list:
+        return isinstance(value, list) and all(_is_a(each, *get_args(kind)) for each in value)
+    in_json: dict[object, Any] = {float: (int, float), Status: str, RanOn: str}
+    return isinstance(value, in_json.get(kind) or get_origin(kind) or kind)

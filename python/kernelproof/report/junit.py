@@ -5,9 +5,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from kernelproof.report.rows import grouped, notes_on, remarks, target_of
 from kernelproof.report.text import printable
-from kernelproof.row import SCHEMA, Row, Status, exit_status
+from kernelproof.row import SCHEMA, WRONG_ANSWERS, Row, Status, exit_status
 
-_WRONG_ANSWERS = (Status.DRIFT, Status.FAULT, Status.BAD_SHAPE, Status.REJECTED)
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def _add(parent: Element, tag: str, *lines: str, **attributes: object) -> Element:
@@ -21,19 +21,14 @@ def junit(rows: Sequence[Row]) -> str:
     root = Element("testsuites", name="kernelproof")
     for target, own in grouped(rows, target_of).items():
         _add_suite(root, target, own)
-    if exit_status(list(rows)) and not any(row.failed or row.is_unverified for row in rows):
+    if exit_status(rows) and not any(row.failed or row.is_unverified for row in rows):
         # CI would show a run of nothing but skips as a pass.
         test = _add(
             _add(root, "testsuite", name="run"), "testcase", classname="run", name="verdict"
         )
         _add(test, "failure", message="nothing was GREEN")
     for group in (root, *root):
-        for name, tag in (
-            ("tests", "testcase"),
-            ("failures", "failure"),
-            ("errors", "error"),
-            ("skipped", "skipped"),
-        ):
+        for name, tag in _COUNTS.items():
             group.set(name, str(len(list(group.iter(tag)))))
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
@@ -56,7 +51,7 @@ def _add_suite(root: Element, target: str, rows: Sequence[Row]) -> None:
     for row in rows:
         test = _add(suite, "testcase", classname=f"{target}.{row.family}", name=row.name)
         if row.failed:
-            tag = "failure" if row.status in _WRONG_ANSWERS else "error"
+            tag = "failure" if row.status in (*WRONG_ANSWERS, Status.REJECTED) else "error"
             _add(test, tag, *notes_on(row), type=row.status, message=row.detail)
         elif row.is_unverified:
             _add(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kernelproof.report.rows import grouped, target_of
-from kernelproof.row import Row, Status
+from kernelproof.row import Row, failed_step
 
 _FAMILY = "shards"
 _MOST_NAMED = 20
@@ -21,20 +21,7 @@ def merged(rows: Sequence[Row]) -> list[Row]:
     sharded = [row for row in kept if "shard" in row.extra]
     for (target, count, _), own in grouped(sharded, _run_of).items():
         if fault := _fault_of(own, count):
-            extra = {"target": target}
-            status, name = Status.LAUNCH_FAIL, f"{_FAMILY}/{target}"
-            kept.append(
-                Row(
-                    _FAMILY,
-                    name,
-                    status,
-                    "fp32",
-                    [],
-                    detail=fault,
-                    extra=extra,
-                    backend=own[0].backend,
-                )
-            )
+            kept.append(failed_step(_FAMILY, target, own[0].backend, fault))
     return kept
 
 

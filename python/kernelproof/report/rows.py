@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from kernelproof.report.leaving_out import flag_for
-from kernelproof.row import Row, Status, exit_status
+from kernelproof.row import Row, Smallest, Status, exit_status
 
 _MOST_REASONS = 12
 _SAID_ELSEWHERE = {"left_out", "unverified", "notes"}
@@ -21,7 +21,7 @@ def grouped(rows: Sequence[Row], key: Callable[[Row], Key]) -> dict[Key, list[Ro
 
 
 def target_of(row: Row) -> str:
-    return str(row.extra.get("target", row.backend))
+    return row.extra.get("target", row.backend)
 
 
 def share_of(row: Row) -> float:
@@ -39,7 +39,7 @@ def tally(rows: Sequence[Row]) -> str:
 
 
 def verdict(rows: Sequence[Row]) -> str:
-    if exit_status(list(rows)) == 0:
+    if exit_status(rows) == 0:
         return f"Passed: {tally(rows)}."
     unverified, reason = sum(row.is_unverified for row in rows), ""
     if not any(row.failed for row in rows):
@@ -52,7 +52,7 @@ def shape_text(shape: Sequence[int], named: Mapping[str, int]) -> str:
     return ", ".join([str(list(shape)), *(f"{name}={size}" for name, size in named.items())])
 
 
-def still_fails(smallest: Mapping[str, Any]) -> str:
+def still_fails(smallest: Smallest) -> str:
     shape = shape_text(smallest["shape"], smallest["sizes"])
     name = f" as {smallest['name']}" if "+" in str(smallest.get("name")) else ""
     return f"It still fails{name} at {shape}: {smallest['detail']}"
@@ -146,7 +146,8 @@ def versus(rows: Sequence[Row]) -> list[tuple[str, ...]]:
         compared, lambda row: (target_of(row), row.extra["versus"]["target"], row.family)
     ).items():
         figures = [row.extra["versus"] for row in group]
-        elements, differing = (sum(f[key] for f in figures) for key in ("elements", "differing"))
+        elements = sum(figure["elements"] for figure in figures)
+        differing = sum(figure["differing"] for figure in figures)
         own = [row for row in rows if (target_of(row), row.family) == (target, op)]
         lines.append(
             (

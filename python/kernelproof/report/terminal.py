@@ -27,6 +27,10 @@ def describe(row: Row) -> str:
     return "\n    ".join([heading, *map(printable, notes_on(row))])
 
 
+def outcome(rows: Sequence[Row]) -> str:
+    return "\n\n".join(filter(None, [failures(rows), summary(rows)]))
+
+
 def failures(rows: Sequence[Row]) -> str:
     paragraphs: list[str] = []
     failed = [row for row in rows if row.failed]
@@ -68,5 +72,5 @@ def summary(rows: Sequence[Row]) -> str:
     parts = [table(["target", "ran on", "op", *map(str, statuses), "worst error/bound"], lines, 3)]
     if differences := versus(rows):
         parts += ["", table(VERSUS_HEADER, differences, left=2), ""]
-    colour = "red" if exit_status(list(rows)) else "green"
+    colour = "red" if exit_status(rows) else "green"
     return "\n".join([*parts, *map(printable, remarks(rows)), coloured(verdict(rows), colour)])

@@ -12,6 +12,14 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def say(line: str, end: str = "\n") -> None:
+    print(printable(line), end=end, flush=True)
+
+
+def warn(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
 def coloured(text: str, colour: str) -> str:
     if not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
         return text

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from pathlib import Path
@@ -11,6 +11,7 @@ from pathlib import Path
 from kernelproof.catalog import all_specs
 from kernelproof.catalog.lookup import specs_in
 from kernelproof.errors import UsageError
+from kernelproof.impls.base import Subject
 from kernelproof.row import DECLINED, has_term
 from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, QUICK, SETTINGS, Case
 from kernelproof.specs.combinations import Combinations
@@ -26,50 +27,43 @@ class Selection:
     suite: str = "quick"
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
+    failed: bool = False  # only the last report's failures, which the plan turns into `names`
     names: frozenset[str] | None = None  # exactly these cases, from any suite
     seed: int = 0  # of the combinations, and of their sizes
 
-
-@dataclass(frozen=True)
-class Source:
-    """Where the cases come from, if not from this package's own lists."""
-
-    spec_file: Path | None = None
+    # Where the cases come from, if not from the catalog's own lists.
+    spec: Path | Spec | None = None
     model: Path | None = None
-    ranks: int | None = None
+    tp: int | None = None
+
+    @property
+    def spec_file(self) -> Path | None:
+        return self.spec.absolute() if isinstance(self.spec, Path) else None
 
     def specs(self) -> dict[str, Spec]:
-        return specs_in(str(self.spec_file.absolute())) if self.spec_file else all_specs()
+        if isinstance(self.spec, Spec):
+            return {self.spec.op: self.spec}
+        return specs_in(str(self.spec_file)) if self.spec else all_specs()
 
     def read_model(self) -> Model | None:
-        if self.ranks is not None and not (self.model and self.ranks):
+        if self.tp is not None and not (self.model and self.tp):
             raise UsageError("--tp needs --model, and 1 rank or more")
-        return one_rank(read_model(self.model), self.ranks or 1) if self.model else None
+        return one_rank(read_model(self.model), self.tp or 1) if self.model else None
 
-    def flags(self) -> tuple[str, ...]:
-        paths = {"--spec": self.spec_file, "--model": self.model}
-        named = [(flag, str(path.absolute())) for flag, path in paths.items() if path]
-        named += [("--tp", str(self.ranks))] * bool(self.ranks)
-        return tuple(word for pair in named for word in pair)
+    def combinations(self, op: str) -> Combinations:
+        return Combinations(self.specs()[op], self.seed, self.read_model())
 
 
-def every_case(
-    settings: Sequence[str] = (), source: Source | None = None, selection: Selection | None = None
-) -> list[Case]:
-    """The listed cases of all suites, and those that the axes give for this selection.
-
-    Those that are tagged for it are repeated in each setting.
-    """
-    return in_settings(_cases_from(source or Source(), selection or Selection()), settings)
-
-
-def _cases_from(source: Source, selection: Selection) -> list[Case]:
-    specs, model = source.specs(), source.read_model()
+def every_case(selection: Selection | None = None) -> list[Case]:
+    """The listed cases of all suites, and those that the axes give for this selection."""
+    selection = selection or Selection()
+    specs, model, file = selection.specs(), selection.read_model(), selection.spec_file
     cases = [case for spec in specs.values() for case in cases_of(spec, model, selection)]
-    if flags := source.flags():
-        file = str(source.spec_file.absolute()) if source.spec_file else ""
-        cases = [replace(case, spec_file=file, flags=flags) for case in cases]
-    return cases
+    folder = selection.model and selection.model.absolute()
+    sources = {"--spec": file, "--model": folder, "--tp": selection.tp}
+    if flags := tuple(word for flag, it in sources.items() if it for word in (flag, str(it))):
+        cases = [replace(case, spec_file=str(file or ""), flags=flags) for case in cases]
+    return in_settings(cases, ())
 
 
 def cases_of(
@@ -100,6 +94,7 @@ def _combined(spec: Spec, model: Model | None, selection: Selection) -> list[Cas
 
 
 def in_settings(cases: Iterable[Case], settings: Sequence[str]) -> list[Case]:
+    """Those that are tagged for it are repeated in each setting."""
     repeated = []
     for case in cases:
         repeated.append(case)
@@ -108,47 +103,42 @@ def in_settings(cases: Iterable[Case], settings: Sequence[str]) -> list[Case]:
     return repeated
 
 
-def select(cases: Sequence[Case], selection: Selection, terms: Collection[str] = ()) -> list[Case]:
+def select(selection: Selection) -> list[Case]:
     """At least one case."""
-    return select_each([cases], selection, (), terms)[0]
+    return select_each([None], selection)[0]
 
 
-def select_each(
-    lists: Sequence[Sequence[Case]],
-    selection: Selection,
-    others: Sequence[Case] = (),
-    terms: Collection[str] = (),
-) -> list[list[Case]]:
-    """From each target's cases, and at least one in all. `others` exist, but no target has them.
-
-    `terms` are known to be valid, though they may match none of these cases.
-    """
-    _check_terms([case for cases in (*lists, others) for case in cases], selection, terms)
+def select_each(subjects: Sequence[Subject | None], selection: Selection) -> list[list[Case]]:
+    """Of each subject's own cases, and at least one in all."""
+    known = every_case(selection)
+    lists = [_own(subject, known) for subject in subjects]
+    _check_terms([case for cases in (*lists, known) for case in cases], selection)
     chosen = [[case for case in cases if _is_selected(case, selection)] for cases in lists]
     if not any(chosen):
         among = f"the {selection.suite} suite" if selection.names is None else "those that failed"
         hint = "`kernelproof list` shows the cases."
-        if any(_is_selected(case, selection) for case in others):
+        if any(_is_selected(case, selection) for case in known):
             hint = "The target cannot run those that match."
         raise UsageError(f"no case is selected among {among}. {hint}")
     return chosen
 
 
-def terms_of_axes(
-    specs: Iterable[Spec], selection: Selection, model: Model | None = None
-) -> set[str]:
-    """Those of its terms that name an axis's values."""
-    every = [Combinations(spec, 0, model) for spec in specs]
-    return {t for t in (*selection.only, *selection.skip) if any(c.is_term(t) for c in every)}
+def _own(subject: Subject | None, known: list[Case]) -> list[Case]:
+    if subject is None:
+        return known
+    plain = [case for case in known if case.words or not case.setting]
+    return subject.own_cases(in_settings(plain, subject.settings))
 
 
-def _check_terms(cases: Sequence[Case], selection: Selection, valid: Collection[str]) -> None:
+def _check_terms(cases: Sequence[Case], selection: Selection) -> None:
     """A term that matches nothing is a mistake, even beside one that does."""
-    for flag, terms in (("--only", selection.only), ("--skip", selection.skip)):
-        for term in terms:
-            is_harmless = flag == "--skip" and term in (HARDENING, DECLINED)
-            if not (is_harmless or term in valid or any(_matches(case, term) for case in cases)):
-                raise UsageError(f"{flag} {term!r} matches no op, case or tag.{_hint(term, cases)}")
+    skip = [term for term in selection.skip if term not in (HARDENING, DECLINED)]
+    for flag, terms in (("--only", selection.only), ("--skip", skip)):
+        for term in (term for term in terms if not any(_matches(case, term) for case in cases)):
+            if not any(selection.combinations(op).is_term(term) for op in selection.specs()):
+                words = sorted({word for case in cases for word in (case.op, *case.tags)})
+                hint = _hint(term, words, "list")
+                raise UsageError(f"{flag} {term!r} matches no op, case or tag. {hint}")
 
 
 def _is_selected(case: Case, selection: Selection) -> bool:
@@ -160,16 +150,21 @@ def _is_selected(case: Case, selection: Selection) -> bool:
     )
 
 
-def case_named(name: str, cases: Sequence[Case]) -> Case:
-    by_name = {case.name: case for case in cases}
+def case_named(name: str, selection: Selection, subject: Subject | None = None) -> Case:
+    op, _, label = name.partition("/")
+    if label.startswith("with+") and op in selection.specs():
+        combinations = selection.combinations(op)
+        if not combinations.named(name):
+            why = f"{combinations.fault_in(name)} `kernelproof list --axes` shows them."
+            raise UsageError(f"no case is named {name!r}. {why}")
+    cases = _own(subject, every_case(replace(selection, names=frozenset([name]))))
     words = re.split("[+/]", name)  # a combination's may come in any order
     for case in cases:
         if case.words and set(words) <= set(re.split("[+/]", case.name)):
             return case
+    by_name = {case.name: case for case in cases}
     if name not in by_name:
-        near = difflib.get_close_matches(name, by_name, n=1)
-        hint = f"Did you mean {near[0]}?" if near else "`kernelproof list --cases` shows them."
-        raise UsageError(f"no case is named {name!r}. {hint}")
+        raise UsageError(f"no case is named {name!r}. {_hint(name, by_name, 'list --cases')}")
     return by_name[name]
 
 
@@ -177,7 +172,6 @@ def _matches(case: Case, term: str) -> bool:
     return has_term(case.name, case.tags, term)
 
 
-def _hint(term: str, cases: Sequence[Case]) -> str:
-    words = sorted({word for case in cases for word in (case.op, *case.tags)})
-    near = difflib.get_close_matches(term, words, n=1)
-    return f" Did you mean {near[0]}?" if near else " `kernelproof list` shows them."
+def _hint(given: str, known: Iterable[str], command: str) -> str:
+    near = difflib.get_close_matches(given, known, n=1)
+    return f"Did you mean {near[0]}?" if near else f"`kernelproof {command}` shows them."

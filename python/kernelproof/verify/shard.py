@@ -4,8 +4,8 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from kernelproof.row import ShardLabel
 from kernelproof.specs.case import Case
 from kernelproof.verify.trial.rows import Options
 from kernelproof.verify.workers.memory import largest_first
@@ -23,7 +23,7 @@ class Shard:
         names = {case.name for turn, case in dealt if turn % (2 * self.count) in own}
         return [case for case in cases if case.name in names]
 
-    def label(self, cases: Sequence[Case], options: Options) -> dict[str, Any]:
+    def label(self, cases: Sequence[Case], options: Options) -> ShardLabel:
         """What a row carries, so that `kernelproof report` can tell whether the run is whole."""
         run = json.dumps([sorted(case.name for case in cases), options.seed, options.slack])
         run += " strict" * options.strict

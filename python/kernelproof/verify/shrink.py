@@ -1,24 +1,24 @@
 """Reduces a failure to the fewest options and the smallest shape that fail in the same way."""
 
 import contextlib
+import copy
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from kernelproof.catalog.lookup import spec_of
 from kernelproof.errors import KernelproofError
 from kernelproof.impls.base import Subject
-from kernelproof.row import Row, Status
+from kernelproof.row import WRONG_ANSWERS, Row, Status
 from kernelproof.specs.case import Case
 from kernelproof.specs.combinations import Combinations
-from kernelproof.verify.trial.rows import Options, Site, make_row
-from kernelproof.verify.trial.verdict import Verdict
-from kernelproof.verify.workers.process import Worker, WorkerLostError
+from kernelproof.verify.trial.rows import Options
+from kernelproof.verify.workers.worker import LocalWorker
 
 Shape = tuple[int, ...]
 
 _MOST_TRIALS, _MOST_SECONDS = 150, 60
-_WRONG_ANSWERS = (Status.DRIFT, Status.FAULT, Status.BAD_SHAPE)
+_MOST_RESTARTS, _MOST_RESTARTS_FOR_CRASHES = 12, 20
 
 
 def named_sizes(case: Case) -> dict[str, int]:
@@ -73,83 +73,59 @@ def plainest(case: Case, seed: int, fails: Callable[[Case], bool]) -> Case:
     return case
 
 
-def with_smallest_failures(
-    subject: Subject, cases: Sequence[Case], rows: list[Row], options: Options
-) -> list[Row]:
-    """Shrinks each op's first wrong answer. A crash takes a process a trial, so is for `replay`."""
+def shrink_failures(
+    subject: Subject, results: Iterable[tuple[Case, Row]], options: Options, with_crashes: bool
+) -> None:
+    """Notes in each op's first failing row the smallest other case that was found to fail.
+
+    The trials have a worker of their own and keep no outputs, so no verdict depends on them.
+    """
     firsts: dict[str, tuple[Case, Row]] = {}
-    for case, row in zip(cases, rows, strict=True):
-        if row.status in _WRONG_ANSWERS:
+    for case, row in results:
+        has_crashed = row.failed and row.device and row.status is not Status.TIMEOUT
+        if row.status in WRONG_ANSWERS or (with_crashes and has_crashed):
             firsts.setdefault(case.op, (case, row))
-    with contextlib.closing(Shrinker(subject, options, most_restarts=12)) as shrinker:
-        for case, row in firsts.values():
-            shrinker.shrink(case, row)
-    return rows
+    subject = copy.copy(subject)
+    subject.keeps_outputs_in = subject.compares_with = None
+    most_restarts = _MOST_RESTARTS_FOR_CRASHES if with_crashes else _MOST_RESTARTS
 
-
-class Shrinker:
-    """Runs its trials in a worker of its own, so that no verdict of the run depends on them."""
-
-    def __init__(self, subject: Subject, options: Options, most_restarts: int) -> None:
-        self._subject, self._options, self._starts_left = subject, options, most_restarts + 1
-        self._worker: Worker | None = None
-
-    def shrink(self, case: Case, row: Row) -> None:
-        """Notes in the row the smallest case that was found to fail, if that is another."""
-        deadline = time.monotonic() + _MOST_SECONDS
-
-        def fails(candidate: Case) -> bool:
-            if time.monotonic() > deadline or not spec_of(case).allows(candidate):
-                return False
-            found = self._run(candidate)
-            if found is None or found.status is not row.status or "spec_error" in found.extra:
-                return False
-            row.extra["smallest"] = {
-                "name": found.name,
-                "shape": found.shape,
-                "sizes": named_sizes(candidate),
-                "detail": found.detail,
-                "replay": found.replay,
-            }
-            return True
-
-        case = plainest(case, self._options.seed, fails)
-        rank, named = len(case.shape), named_sizes(case)
-        smallest_shape(
-            (*case.shape, *named.values()),
-            lambda all_: fails(
-                resized(case, all_[:rank], dict(zip(named, all_[rank:], strict=True)))
-            ),
-        )
-
-    def close(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
-            worker.close()
-
-    def _run(self, case: Case) -> Row | None:
-        if self._worker is None and not self._open():
+    def tried(case: Case) -> Row | None:
+        nonlocal most_restarts
+        if worker.losses > most_restarts:
             return None
-        assert self._worker is not None
-        try:
-            row = self._worker.run(case)
-        except WorkerLostError as lost:
-            self.close()
-            if lost.status is Status.TIMEOUT:  # each such trial would take the whole --timeout
-                self._starts_left = 0
-            verdict = Verdict(lost.status, str(lost))
-            return make_row(case, verdict, self._subject, Site(), self._options)
-        if row.status in (Status.FAULT, Status.LAUNCH_FAIL) and not self._subject.contains_failures:
-            self.close()
-        return row
+        found = worker.answer(case)
+        if worker.cannot_open or found.status is Status.TIMEOUT:  # each would take all --timeout
+            most_restarts = -1
+            return None
+        return found
 
-    def _open(self) -> bool:
-        if self._starts_left > 0:
-            self._starts_left -= 1
-            self._worker = Worker(self._subject, self._subject.devices[0], self._options)
-            try:
-                self._worker.open()
-            except (WorkerLostError, KernelproofError):
-                self._starts_left = 0
-                self.close()
-        return self._worker is not None
+    worker = LocalWorker(subject, subject.devices[0], options)
+    with contextlib.closing(worker), contextlib.suppress(KernelproofError):
+        for case, row in firsts.values():
+            _shrink(case, row, options.seed, tried)
+
+
+def _shrink(case: Case, row: Row, seed: int, tried: Callable[[Case], Row | None]) -> None:
+    deadline = time.monotonic() + _MOST_SECONDS
+
+    def fails(candidate: Case) -> bool:
+        if time.monotonic() > deadline or not spec_of(case).allows(candidate):
+            return False
+        found = tried(candidate)
+        if found is None or found.status is not row.status or "spec_error" in found.extra:
+            return False
+        row.extra["smallest"] = {
+            "name": found.name,
+            "shape": found.shape,
+            "sizes": named_sizes(candidate),
+            "detail": found.detail,
+            "replay": found.replay,
+        }
+        return True
+
+    case = plainest(case, seed, fails)
+    rank, named = len(case.shape), named_sizes(case)
+    smallest_shape(
+        (*case.shape, *named.values()),
+        lambda all_: fails(resized(case, all_[:rank], dict(zip(named, all_[rank:], strict=True)))),
+    )

@@ -1,1 +1,1 @@
-"""Someone else's kernels that Python can call: a file, a folder of modules, or a library."""
+"""Someone else's kernels: functions that Python can call, a program, or a code object."""

@@ -1,22 +1,28 @@
-"""What `--impl` names. Its code is only ever loaded in a worker."""
+"""What `--impl` names, whose code is only ever loaded in a worker, and all others' subjects."""
 
+import atexit
 import importlib
 import importlib.util
-import os
-from abc import abstractmethod
+import shutil
+import tempfile
+from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kernelproof.device.base import Device
 from kernelproof.device.host import Host
 from kernelproof.device.witnessed import Witnessed
-from kernelproof.errors import UsageError
-from kernelproof.files import import_file
-from kernelproof.impls.base import Impl, RanOn, Subject
+from kernelproof.errors import BuildError, UsageError
+from kernelproof.files import exists, import_file
+from kernelproof.impls.base import CORES, Impl, Subject, users_variables
+from kernelproof.impls.choice import Choice
+from kernelproof.impls.foreign.binaries import code_objects, programs
 from kernelproof.prebuilt.manifest import sha256_of
 from kernelproof.prebuilt.target import load_module
-from kernelproof.sim import control
+from kernelproof.row import RanOn
+from kernelproof.sim import amd, control, preload
 from kernelproof.sim.witness import Testimony, witnessing
 
 LIBRARIES = ("torch", "vllm", "ixformer")
@@ -46,31 +52,41 @@ def foreign_impl(
     names: Mapping[str, Any],
     ran_on: RanOn = "hardware",
     loading: Testimony | None = None,
-    **extra: Any,
 ) -> Impl:
     """`ran_on` holds for a case that launches nothing on a simulator."""
     functions: dict[str, Callable[..., Any]] = {n: v for n, v in names.items() if callable(v)}
-    return Impl(Witnessed(device, loading), ran_on, functions, extra=extra, refusals=_REFUSALS)
+    return Impl(Witnessed(device, loading), ran_on, functions, refusals=_REFUSALS)
 
 
 class Foreign(Subject):
+    """Its own code decides, case by case, whether it runs on a simulator."""
+
     is_ours = False
     contains_failures = True
-    workers_per_device = min(len(os.sched_getaffinity(0)), 4)
+    workers_per_device = min(CORES, 4)
     backend = "impl"
 
     def __init__(self, argument: str, name: str) -> None:
-        self.argument, self.name = argument, name
-
-    @abstractmethod
-    def open(self, device: int) -> Impl: ...
-
-    def replay_flags(self) -> list[str]:
-        return ["--impl", self.argument]
-
-    def worker_environment(self) -> dict[str, str]:
+        self.argument, self.name, self.flags = argument, name, ["--impl", argument]
         # Spinning threads would starve the other workers.
-        return {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "passive")}
+        self.environment = {"OMP_WAIT_POLICY": "passive"} | users_variables("OMP_WAIT_POLICY")
+
+    def place(self, choice: Choice) -> None:
+        if choice.on == "sim":
+            raise UsageError(
+                f"--on sim does not apply to --impl {self.name}: it takes torch tensors, and "
+                "the simulator cannot hold those. For a staged folder, use --prebuilt."
+            )
+
+
+class InProcess(Foreign):
+    """Functions of this process. No flag names them, and no worker can load them."""
+
+    def __init__(self, name: str, impl: Impl) -> None:
+        self.name, self._impl = name, impl
+
+    def open(self, device: int) -> Impl:
+        return self._impl
 
 
 def _sha256(path: Path) -> str:
@@ -83,13 +99,27 @@ def _sha256(path: Path) -> str:
 class PythonFile(Foreign):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path.absolute()), path.name)
-        self._sha256 = _sha256(path)
-        self._preloading: dict[str, str] = {}
-        self._placing: list[str] = []
+        self.sha256 = _sha256(path)
 
-    def simulate(self, environment: dict[str, str], flags: list[str]) -> None:
-        """Has the simulator take the place of the vendors' runtimes. `flags` ask for that again."""
-        self._preloading, self._placing = environment, flags
+    def place(self, choice: Choice) -> None:
+        """Has the simulator take the place of the vendors' runtimes, if that is asked for."""
+        self.must_simulate, flags = choice.on == "sim", ["--on", "sim"]
+        if not control.active():  # under `kernelproof sim`, the workers inherit its simulator
+            if choice.place != "sim":
+                return
+            try:
+                runtimes = preload.CUDA_RUNTIMES + amd.RUNTIMES
+                variables = preload.environment(runtimes, prebuilt=choice.prebuilt)
+            except BuildError:
+                if self.must_simulate:
+                    raise
+                return
+            flags += ["--prebuilt", str(choice.prebuilt.absolute())] if choice.prebuilt else []
+            for chip in [arch for arch in choice.arch if arch in amd.CHIPS][:1]:
+                variables["KERNELPROOF_SIM_ARCH"] = chip
+                flags += ["--arch", chip]
+            self.environment = {**self.environment, **variables}
+        self.flags = [*self.flags, *flags]
         self.notice = f"{self.name}: its CUDA and HIP launches go to the simulator, not to a GPU."
 
     def open(self, device: int) -> Impl:
@@ -103,15 +133,6 @@ class PythonFile(Foreign):
             )
         loading.launched |= control.active()  # all that is known of a case that crashes
         return foreign_impl(device_for(names.get("ARRAYS", "torch"), place), names, loading=loading)
-
-    def replay_flags(self) -> list[str]:
-        return [*super().replay_flags(), *self._placing]
-
-    def worker_environment(self) -> dict[str, str]:
-        return super().worker_environment() | self._preloading
-
-    def artifact_sha256(self, op: str) -> str:
-        return self._sha256
 
 
 class ModuleFolder(Foreign):
@@ -154,12 +175,50 @@ class Library(Foreign):
             if importlib.util.find_spec(needed) is None:
                 return Impl(Host(), "unknown", {}, absence=f"{needed} is not installed")
         names = vars(importlib.import_module(f"{__package__}.{self.name}_ops"))
-        return foreign_impl(device_for("torch", names["DEVICE"]), names, version=names["VERSION"])
-
-    def artifact_sha256(self, op: str) -> str:
-        return ""
+        impl = foreign_impl(device_for("torch", names["DEVICE"]), names)
+        return replace(impl, extra={"version": names["VERSION"]})
 
     def fingerprint(self) -> str:
         """Installing another release writes this file anew."""
         found = importlib.util.find_spec(self.name)
         return str(Path(found.origin).stat().st_mtime_ns) if found and found.origin else ""
+
+
+def foreign_subjects(choice: Choice) -> list[Subject]:
+    """Empty if the choice is of staged targets."""
+    return [*programs(choice), *code_objects(choice), *_callables(choice)]
+
+
+def _callables(choice: Choice) -> list[Foreign]:
+    words = [word for text in choice.impl for word in ([text] if exists(text) else text.split(","))]
+    found = [_named(word) for word in words]
+    if len({subject.argument for subject in found}) < len(found):
+        raise UsageError("--impl names the same kernels twice")
+    names = Counter(subject.name for subject in found)
+    for subject in found:
+        subject.name = subject.argument if names[subject.name] > 1 else subject.name
+        if choice.devices and not isinstance(subject, ModuleFolder):
+            raise UsageError(
+                f"--devices does not apply to {subject.name}, which has its own DEVICE"
+            )
+        subject.devices = choice.devices or subject.devices
+        subject.place(choice)
+    for subject in found[1:]:
+        subject.compares_with = found[0]
+    if len(found) > 1:
+        found[0].keeps_outputs_in = Path(tempfile.mkdtemp(prefix="kernelproof-"))
+        atexit.register(shutil.rmtree, found[0].keeps_outputs_in, ignore_errors=True)
+    return found
+
+
+def _named(word: str) -> Foreign:
+    if word in LIBRARIES:
+        return Library(word)
+    if not exists(word):
+        known = ", ".join(LIBRARIES)
+        raise UsageError(f"--impl {word!r} is no file, no folder and none of {known}")
+    if Path(word).is_dir():
+        return ModuleFolder(Path(word))
+    if not (word.endswith(".py") and Path(word).is_file()):
+        raise UsageError(f"--impl {word}: expected a .py file, or the folder of the xllm_*.so")
+    return PythonFile(Path(word))

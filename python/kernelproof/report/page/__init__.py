@@ -39,7 +39,7 @@ def html(rows: Sequence[Row]) -> str:
     SubElement(head, "style").text = _asset("page.css")
 
     _add(body, "h1", "kernelproof")
-    mood = "failed" if exit_status(list(rows)) else "passed"
+    mood = "failed" if exit_status(rows) else "passed"
     _add(body, "p", about.verdict(rows), mood, id="verdict")
     _add_grid(_add(body, "div", css="wide"), rows)
     if differences := about.versus(rows):

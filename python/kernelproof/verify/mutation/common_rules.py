@@ -8,9 +8,8 @@ from kernelproof.impls.base import Impl
 from kernelproof.numerics.expected import Exact
 from kernelproof.numerics.formats import Array
 from kernelproof.specs.case import SETTINGS, Case
-from kernelproof.specs.operand import Operand
 from kernelproof.specs.spec import Arguments, Spec
-from kernelproof.verify.trial.rig import FINITE_POISON, Rig
+from kernelproof.verify.trial.rig import FINITE_POISON, Rig, fetched
 
 
 def _is_allclose(got: Array, value: Array) -> bool:
@@ -42,11 +41,8 @@ def _outputs(spec: Spec, case: Case, arguments: Arguments, impl: Impl) -> list[t
         attempt = rig.attempt(impl.functions[spec.op], FINITE_POISON)
         if attempt.error:
             return []
-        results = {n: Operand(rig.operands[n].dtype, bits) for n, bits in attempt.outputs.items()}
-        returned = attempt.returned if len(spec.returns) > 1 else [attempt.returned]
         try:
-            for name, array in zip(spec.returns, returned, strict=False):
-                results[name] = Operand(*impl.device.fetch(array))
+            results = attempt.outputs | fetched(spec.returns, attempt.returned, impl.device.fetch)
         except TypeError:
             return []
     pairs = [

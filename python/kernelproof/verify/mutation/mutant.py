@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from kernelproof.row import Status
+from kernelproof.row import WRONG_ANSWERS, Status
 from kernelproof.specs.spec import Kernel, Spec
 
 
@@ -31,7 +31,7 @@ class Finding:
     @property
     def is_right(self) -> bool:
         """A bug that merely raises has tested nothing but its own code."""
-        caught = self.status in (Status.DRIFT, Status.FAULT, Status.BAD_SHAPE)
+        caught = self.status in WRONG_ANSWERS
         return caught if self.mutant.is_bug else self.status is Status.GREEN
 
 

@@ -1,31 +1,29 @@
 """Runs an op's mutants through its quick suite, case by case, so that they share the work."""
 
-from collections.abc import Iterable, Mapping, Sequence
-
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import replace
 
 from kernelproof.catalog import all_specs
 from kernelproof.catalog.lookup import specs_in
 from kernelproof.device.host import Host
 from kernelproof.impls.base import Impl
-from kernelproof.numerics.expected import Expected
-from kernelproof.row import Status
+from kernelproof.impls.foreign.subjects import InProcess
+from kernelproof.row import Row, Status
 from kernelproof.specs.case import Case
-from kernelproof.specs.promises import Promise
-from kernelproof.specs.spec import Arguments, Kernel, Results, Spec
+from kernelproof.specs.spec import Kernel, Spec
 from kernelproof.verify.mutation import from_axes
 from kernelproof.verify.mutation.common_rules import failed_by
 from kernelproof.verify.mutation.mutant import Finding, Mutant, written_mutants
-from kernelproof.verify.select import Selection, cases_of, in_settings, select
-from kernelproof.verify.trial import run_trial
-from kernelproof.verify.trial.verdict import Verdict, agrees
+from kernelproof.verify.pipeline import Plan, Task, verify
+from kernelproof.verify.select import Selection, select
+from kernelproof.verify.trial.rows import Options
+from kernelproof.verify.trial.verdict import OneCase, Verdict
 
 _MANY_ALIKE = {"edges", "model"}  # tags whose cases catch few bugs that no other case does
 
 
 def quick_cases(spec: Spec, seed: int) -> list[Case]:
-    selection = Selection("quick", seed=seed)
-    cases = select(in_settings(cases_of(spec, None, selection), ()), selection)
+    cases = select(Selection(seed=seed, spec=spec))
     return sorted(cases, key=lambda case: (bool(case.words), bool(_MANY_ALIKE & set(case.tags))))
 
 
@@ -36,30 +34,35 @@ def try_mutants(mutants: Sequence[Mutant], seed: int, spec_file: str = "") -> li
     written = [finding for finding in findings if not finding.mutant.from_axes]
     generated = [finding for finding in findings if finding.mutant.from_axes]
     cases = quick_cases(spec, seed)
+    bugs = from_axes.conditionals(spec) if generated else {}
     for case in cases:
-        shared = _OneCase(spec, case, seed)
-        for finding in written:
-            if finding.status is Status.GREEN:
-                mutant = finding.mutant
-                note(finding, case, shared.try_out(kernels[mutant], mutant.is_strict))
-        _try_generated(spec, shared, generated if case.words else [])
+        # All those that ignore one value are the same kernel in a case, so it runs once.
+        values, alike = case.words.items(), dict[from_axes.Value, list[Finding]]()
+        for finding in generated if values else ():
+            bug = bugs[finding.mutant]
+            if finding.status is Status.GREEN and bug.ignored in values and bug.when in values:
+                alike.setdefault(bug.ignored, []).append(finding)
+        trials = [(kernels[f.mutant], [f]) for f in written if f.status is Status.GREEN]
+        trials += [(from_axes.ignoring(spec, value), own) for value, own in alike.items()]
+        _try(spec, case, seed, trials)
     for finding in written:
         finding.failed_by = failed_by(spec, cases, _impl(spec, kernels[finding.mutant]), seed)
     return findings
 
 
-def _try_generated(spec: Spec, shared: "_OneCase", findings: Sequence[Finding]) -> None:
-    """All those that ignore one value are the same kernel in a case, so it runs once."""
-    values, verdicts = shared.the_case.words.items(), {}
-    for finding in findings:
-        bug = from_axes.conditionals(spec)[finding.mutant]
-        if finding.status is Status.GREEN and bug.ignored in values and bug.when in values:
-            if bug.ignored not in verdicts:
-                verdicts[bug.ignored] = shared.try_out(from_axes.ignoring(spec, bug.ignored), False)
-            note(finding, shared.the_case, verdicts[bug.ignored])
+def _try(spec: Spec, case: Case, seed: int, trials: Sequence[tuple[Kernel, list[Finding]]]) -> None:
+    """Without its words the case is no combination, so nothing stands in for it if declined."""
+    shared, cases, tasks = OneCase(spec), [replace(case, words={})], []
+    for kernel, (finding, *_) in trials:
+        subject = InProcess(finding.mutant.name, _impl(spec, kernel))
+        options = Options(seed, strict=finding.mutant.is_strict)
+        tasks.append(Task(subject, cases, options, spec=shared))
+    for (_, findings), row in zip(trials, verify(Plan(tasks, in_process=True)), strict=True):
+        for finding in findings:
+            note(finding, case, row)
 
 
-def note(finding: Finding, case: Case, verdict: Verdict) -> None:
+def note(finding: Finding, case: Case, verdict: Verdict | Row) -> None:
     is_excused = verdict.status is Status.SKIPPED and "notes" in verdict.extra
     if verdict.status is not Status.GREEN and not is_excused:
         finding.status, finding.case, finding.detail = verdict.status, case.name, verdict.detail
@@ -67,40 +70,3 @@ def note(finding: Finding, case: Case, verdict: Verdict) -> None:
 
 def _impl(spec: Spec, kernel: Kernel) -> Impl:
     return Impl(Host(), "hardware", {spec.op: kernel})
-
-
-class _OneCase(Spec):
-    """Keeps a case's inputs, and a right answer once it has met one. It names no causes."""
-
-    def __init__(self, spec: Spec, case: Case, seed: int) -> None:
-        self.op, self.returns, self.the_case = spec.op, spec.returns, case
-        self._spec, self._seed = spec, seed
-        self._arguments: dict[tuple[int, bool], Arguments] = {}
-        self._answers: dict[bool, Mapping[str, Expected]] = {}
-
-    def try_out(self, kernel: Kernel, strict: bool) -> Verdict:
-        return run_trial(self, self.the_case, _impl(self, kernel), self._seed, strict=strict)
-
-    def cases(self) -> Iterable[Case]:
-        return [self.the_case]
-
-    def promise_of(self, case: Case) -> Promise | None:
-        return self._spec.promise_of(case)
-
-    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
-        return self._spec.inputs(case, rng)
-
-    def arguments(self, case: Case, seed: int) -> Arguments:
-        if (seed, case.is_strict) not in self._arguments:
-            self._arguments[seed, case.is_strict] = self._spec.arguments(case, seed)
-        return self._arguments[seed, case.is_strict]
-
-    def other_arguments(self, case: Case, seed: int) -> Arguments:
-        return self._spec.other_arguments(case, seed)
-
-    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
-        """An op may have other right answers, so only its spec can say no."""
-        known = self._answers.get(case.is_strict)
-        if known is None or not agrees(results, known):
-            known = self._answers[case.is_strict] = self._spec.expect(case, arguments, results)
-        return known

@@ -7,14 +7,14 @@ target's facts, a batch of traces, or a row with its case's key and the names of
 import fcntl
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from kernelproof.errors import UsageError
 from kernelproof.row import Row, Status
 from kernelproof.verify.reuse.keys import Facts
-from kernelproof.verify.reuse.traces import Batch, batches_of, with_batches
+from kernelproof.verify.reuse.traces import Batch, Trace, batches_of, with_batches
 
 VERSION = 2
 
@@ -44,8 +44,7 @@ class Journal:
     def close(self) -> None:
         self._file.close()
 
-    def read(self, flag: str) -> None:
-        """`flag` is the one that asks for the rows."""
+    def _read(self, flag: str) -> None:
         self._file.seek(0)
         *lines, _cut_short = self._file.read().split(b"\n")
         for number, line in enumerate(lines, 1):
@@ -61,13 +60,13 @@ class Journal:
                 raise _refusal(flag, f"line {number} of {self.path} is damaged") from error
         self._size = sum(len(line) + 1 for line in lines)
 
-    def check_same_run(self, facts: dict[str, Facts]) -> None:
-        """`facts` are by target."""
-        for change in self._changes(facts):
-            raise _refusal("--resume", f"{change}. --changed keeps the verdicts that still hold")
-
-    def start(self, facts: dict[str, Facts], tidy: bool) -> None:
-        """Keeps what was read. `tidy` leaves out the rows that later ones replaced."""
+    def start(self, facts: dict[str, Facts], flag: str) -> None:
+        """`facts` are by target. Earlier rows are kept if `flag` is --resume or --changed."""
+        if flag:
+            self._read(flag)
+        for change in self._changes(facts) if flag == "--resume" else ():
+            raise _refusal(flag, f"{change}. --changed keeps the verdicts that still hold")
+        tidy = flag == "--changed"  # it leaves out the rows that later ones replaced
         rows = self._rows if tidy else {}
         if tidy:
             self._size, self._facts, self._batches = 0, {}, {}
@@ -80,9 +79,27 @@ class Journal:
         for (target, _), (key, row) in rows.items():
             self.add(target, key, row)
 
-    def row_of(self, target: str, name: str, key: str) -> Row | None:
-        earlier, row = self._rows.get((target, name), ("", None))
-        return row if earlier == key else None
+    def standing(
+        self,
+        target: str,
+        keys: Mapping[str, str],
+        only_green: bool,
+        changed_among: Callable[[set[Trace]], set[Trace]],
+    ) -> tuple[dict[str, Row], list[str]]:
+        """The rows that still stand, by name, and why others with the right key do not.
+
+        A row without traces never does: its worker died before it could say what it had run.
+        """
+        found = (self._rows.get((target, name)) for name in keys)
+        rows = [
+            row for key, row in filter(None, found) if key == keys[row.name] and batches_of(row)
+        ]
+        rows = [row for row in rows if row.status is Status.GREEN or not only_green]
+        batches = {batch for row in rows for batch in batches_of(row)}
+        changed = changed_among({trace for batch in batches for trace in batch.traces})
+        stale = {batch for batch in batches if not changed.isdisjoint(batch.traces)}
+        standing = {row.name: row for row in rows if stale.isdisjoint(batches_of(row))}
+        return standing, list(dict.fromkeys(map(str, sorted(changed))))
 
     def add(self, target: str, key: str, row: Row) -> None:
         for batch in batches_of(row):

@@ -48,7 +48,7 @@ def _settings(subject: Subject, options: Options) -> Facts:
     return {
         **json.loads(json.dumps(chosen, default=repr)),  # as it will be read back
         "place": "simulated" if subject.notice else "not simulated",
-        "environment": subject.replay_environment(),
+        "environment": subject.variables,
     }
 
 

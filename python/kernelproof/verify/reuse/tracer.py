@@ -8,20 +8,24 @@ import functools
 import importlib.util
 import json
 import os
+import pathlib
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from stat import S_ISREG
+from types import CodeType, FrameType
 from typing import Any
 
 from kernelproof.files import is_installed
-from kernelproof.verify.reuse import mentions, source_checks, traces, variables
+from kernelproof.verify.reuse import mentions, traces
 from kernelproof.verify.reuse.traces import ABSENT, UNKNOWN, Batch, Trace
 
 _NO_FILES = ("/proc/", "/sys/", "/dev/fd/")
 _RTLD_DI_LINKMAP = 2
+_PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
+_ASKING = ("get", "getenv", "setdefault", "__contains__")
 
 
 class Tracer:
@@ -69,8 +73,8 @@ class Tracer:
 
         sys.addaudithook(hear)
         sys.meta_path.insert(0, self)
-        source_checks.watch(lambda file: self._tell(self._on_open, file, None, os.O_RDONLY))
-        variables.watch(lambda n: self.add(Trace("variable", n, self._variable_state(n))))
+        _watch_ages(lambda file: self._tell(self._on_open, file, None, os.O_RDONLY))
+        _watch_variables(lambda n: self.add(Trace("variable", n, self._variable_state(n))))
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
         """Finds nothing. A new file may hide a module, or supply one that was missing."""
@@ -200,6 +204,55 @@ class Tracer:
 
     def _variable_state(self, name: str) -> str:
         return traces.digest(self.environment.get(name))
+
+
+def _watch_ages(note: Callable[[str], None]) -> None:
+    """Sees code ask for a source file's age, as it does to decide whether to compile it again.
+
+    `os.stat` raises no audit event, and `os.path` and `pathlib` go through it.
+    """
+    stat = os.stat
+
+    @functools.wraps(stat)
+    def watched(path: Any, **options: Any) -> os.stat_result:
+        if str(path).endswith(mentions.C_SUFFIXES) and options.get("dir_fd") is None:
+            note(str(path))
+        return stat(path, **options)
+
+    for abilities in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+        if stat in abilities:
+            abilities.add(watched)
+    os.stat = watched
+    if accessor := getattr(pathlib, "_NormalAccessor", None):  # Python 3.10 keeps its own copy
+        accessor.stat = staticmethod(watched)
+
+
+def _is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return not (file.startswith(("<frozen", _PACKAGE)) or is_installed(file))
+
+
+def _watch_variables(note: Callable[[str], None]) -> None:
+    """Sees which ones a user's own code asks for. Copying them all is not asking: many change with
+    every run."""
+    kind: Any = type(os.environ)
+    get_item, keys = kind.__getitem__, kind.keys
+    copying: set[tuple[CodeType, int]] = set()
+
+    def watched_keys(self: Any) -> Any:
+        caller = sys._getframe(1)
+        copying.add((caller.f_code, caller.f_lasti))
+        return keys(self)
+
+    def watched_item(self: Any, name: str | bytes) -> Any:
+        caller = sys._getframe(1)
+        while caller.f_back and caller.f_code.co_name in _ASKING and not _is_users(caller):
+            caller = caller.f_back
+        if _is_users(caller) and (caller.f_code, caller.f_lasti) not in copying:
+            note(os.fsdecode(name))
+        return get_item(self, name)
+
+    kind.__getitem__, kind.keys = watched_item, watched_keys
 
 
 def _absolute(path: Any) -> str:

@@ -139,7 +139,7 @@ def subject_traces(subject: "Subject", environment: Mapping[str, str]) -> list[T
     steering = [name for name in environment if _STEERING.match(name)]
     settings = sorted((n, environment[n]) for n in steering if not _NOT_STEERING.match(n))
     other = subject.compares_with
-    flags = [*subject.replay_flags(), *(other.replay_flags() if other else ())]
+    flags = [*subject.flags, *(other.flags if other else ())]
     return [
         Trace("subject", "flags", " ".join(flags)),
         Trace("subject", "environment", digest(settings)),
@@ -150,7 +150,7 @@ def subject_traces(subject: "Subject", environment: Mapping[str, str]) -> list[T
 def changed_traces(subject: "Subject", traces: Iterable[Trace]) -> set[Trace]:
     """Those that a worker, started now from this process, would not see as they were."""
     importlib.invalidate_caches()
-    environment = os.environ | subject.worker_environment()
+    environment = {**os.environ, **subject.environment}
     own = subject_traces(subject, environment)
 
     def holds(trace: Trace) -> bool:

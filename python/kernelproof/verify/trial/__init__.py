@@ -1,4 +1,4 @@
-"""Runs one case on one implementation and gives its verdict."""
+"""One case on one impl: place its operands between guards, make the call, and judge it."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,16 +7,23 @@ import numpy as np
 
 from kernelproof.errors import NotApplicableError, UnsupportedError
 from kernelproof.impls.base import Impl
-from kernelproof.row import Status
+from kernelproof.row import WRONG_ANSWERS, Extra, Status
 from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, Case
 from kernelproof.specs.operand import Operand, Role
 from kernelproof.specs.promises import BAD_INDICES, SAME_BITS, Promise
 from kernelproof.specs.spec import Arguments, Results, Spec
-from kernelproof.verify.trial.errors import is_declined, place_of, said
-from kernelproof.verify.trial.rig import FINITE_POISON, NAN_POISON, Attempt, Rig
-from kernelproof.verify.trial.verdict import DecidedError, Verdict, blaming_the_spec, judged
+from kernelproof.verify.trial.rig import FINITE_POISON, NAN_POISON, Attempt, Rig, fetched
+from kernelproof.verify.trial.verdict import (
+    DecidedError,
+    Verdict,
+    blaming_the_spec,
+    is_declined,
+    judged,
+    place_of,
+    said,
+)
 
-_BROKEN = (Status.DRIFT, Status.FAULT, Status.BAD_SHAPE, Status.LAUNCH_FAIL)
+_BROKEN = (*WRONG_ANSWERS, Status.LAUNCH_FAIL)
 _CALLS_IF_BITS_VARY = 4  # after the first
 _STRAY_READ = "out-of-bounds: a global read"  # how a simulator's finding of one begins
 
@@ -46,7 +53,7 @@ def run_trial(
 
 def excused(verdict: Verdict, promise: Promise) -> Verdict:
     """For a case that tests nothing but the promise."""
-    kept = {key: value for key, value in verdict.extra.items() if key == "broke_the_device"}
+    kept: Extra = {"broke_the_device": True} if "broke_the_device" in verdict.extra else {}
     detail = f"only --strict asks for {promise.name}"
     return Verdict(Status.SKIPPED, detail, extra=kept).note(promise, verdict.detail)
 
@@ -88,7 +95,8 @@ class _Trial:
             self._check_still_holds(returned_earlier, earlier)
 
         verdict = self._judged(results)
-        verdict.extra |= counters
+        if counters:
+            verdict.extra["counters"] = counters
         if verdict.status is not Status.GREEN:
             return verdict
         again = self._call(FINITE_POISON)
@@ -118,9 +126,8 @@ class _Trial:
             raise self._verdict_on_error(attempt, attempt.error)
         if self.case.refusal is IndexError and self.impl.raises_on_bad_index:
             raise DecidedError(Status.DRIFT, "it took an index out of range without an IndexError")
-        operands, self.returned = self.rig.operands, attempt.returned
-        written = {name: Operand(operands[name].dtype, b) for name, b in attempt.outputs.items()}
-        return written | self._fetch(attempt.returned)
+        self.returned = attempt.returned
+        return attempt.outputs | self._fetch(attempt.returned)
 
     def _verdict_on_error(self, attempt: Attempt, error: Exception) -> Exception:
         if isinstance(error, UnsupportedError):
@@ -129,12 +136,12 @@ class _Trial:
         if HARDENING in self.case.tags or self.case.refusal:
             declined |= isinstance(error, self.impl.refusals)
         if attempt.broke_the_device:
-            return DecidedError(Status.LAUNCH_FAIL, said(error), broke_the_device=True)
+            return DecidedError(Status.LAUNCH_FAIL, said(error), {"broke_the_device": True})
         if not declined:
             return DecidedError(Status.LAUNCH_FAIL, said(error) + place_of(error))
         must_be_clean = self.strict or self.case.refusal or HARDENING not in self.case.tags
-        for name, bits in attempt.outputs.items() if must_be_clean else ():
-            if not np.all(self.rig.untouched(name, bits)):
+        for name, output in attempt.outputs.items() if must_be_clean else ():
+            if not np.all(self.rig.untouched(name, output.bits)):
                 detail = f"it wrote to {name}, and then raised {said(error)}"
                 return DecidedError(Status.FAULT, detail)
         if self.case.refusal and isinstance(error, self.case.refusal):
@@ -142,12 +149,8 @@ class _Trial:
         return DecidedError(Status.REJECTED, said(error))
 
     def _fetch(self, returned: Any) -> dict[str, Operand]:
-        names = self.spec.returns
-        arrays = returned if isinstance(returned, tuple | list) else (returned,)
         try:
-            if names and len(arrays) != len(names):
-                raise TypeError(f"{len(arrays)} values, expected {', '.join(names)}")
-            return {n: Operand(*self.rig.device.fetch(arrays[i])) for i, n in enumerate(names)}
+            return fetched(self.spec.returns, returned, self.rig.device.fetch)
         except TypeError as error:
             raise DecidedError(Status.BAD_SHAPE, f"it returned {error}") from error
 

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,27 +26,19 @@ def _held(operand: Operand) -> Any:
     return operand.past_gap(np.arange(len(operand.bits))) if operand.gap else ...
 
 
-@dataclass
-class Aftermath:
-    outputs: dict[str, Array]  # the bits of each operand that may be written
-    damage: str  # what else changed, or ""
-
-
 class Buffer:
-    def __init__(self, device: Device, operands: dict[str, Operand]) -> None:
+    def __init__(self, device: Device, operands: dict[str, Operand], is_guarded: bool) -> None:
         self.operands = operands
 
         # Wide enough for a whole stray row, such as the one at index -1.
         strides = [abs(stride) for operand in operands.values() for stride, _ in _axes(operand)]
         guard = min(max([_LEAST_GUARD, *strides]), _MOST_GUARD)
-        self.guard = -(-guard // _ALIGNMENT) * _ALIGNMENT
+        self.guard = -(-guard // _ALIGNMENT) * _ALIGNMENT if is_guarded else 0
 
         self.spans = merged([span for o in operands.values() for span in self._spans_of(o)])
         self.windows = merged(
-            [
-                ((start - self.guard) // 8 * 8, (end + self.guard) // 8 * 8)
-                for start, end in self.spans
-            ]
+            ((start - self.guard) // 8 * 8, (end + max(self.guard, 7)) // 8 * 8)
+            for start, end in self.spans
         )
         self.size = self.windows[-1][1]
         self.before = scratch_for_spans(self.size)
@@ -113,9 +104,10 @@ class Buffer:
                     return False
         return True
 
-    def inspect(self) -> Aftermath:
+    def inspect(self) -> tuple[dict[str, Operand], str]:
+        """Each operand that may be written, as it is now, and what else changed, if anything."""
         if all(o.role is Role.READ for o in self.operands.values()) and self._is_unchanged():
-            return Aftermath({}, "")
+            return {}, ""
         after = scratch_for_spans(self.size)
         for start, end in self.windows:
             self.allocation.read(start, after[start:end])
@@ -124,13 +116,13 @@ class Buffer:
         outputs = {}
         for name, operand in self.operands.items():
             if operand.role is not Role.READ:
-                outputs[name] = self._get(after, operand).copy()
+                outputs[name] = Operand(operand.dtype, self._get(after, operand).copy())
                 self._put(after, operand, self.initial_bits(name))
         for start, end in self.windows:
             if not np.array_equal(after[start:end], self.before[start:end]):
                 changed = start + np.flatnonzero(after[start:end] != self.before[start:end])
-                return Aftermath(outputs, self._describe(after, changed))
-        return Aftermath(outputs, "")
+                return outputs, self._describe(after, changed)
+        return outputs, ""
 
     def _describe(self, after: Array, changed: Array) -> str:
         for name, operand in self.operands.items():

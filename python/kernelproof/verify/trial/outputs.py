@@ -5,11 +5,11 @@ import pickle
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from kernelproof.numerics.expected import Bounded, Expected
+from kernelproof.row import Versus
 from kernelproof.specs.case import Case
 from kernelproof.specs.spec import Results
 
@@ -32,10 +32,8 @@ def kept(folder: Path, case: Case) -> Results:
     return results
 
 
-def difference(ours: Results, theirs: Results, expected: Mapping[str, Expected]) -> dict[str, Any]:
+def difference(ours: Results, theirs: Results, expected: Mapping[str, Expected], to: str) -> Versus:
     """How many elements differ, and the most that two finite ones do. Any NaN equals any other."""
-    if ours.keys() != theirs.keys():
-        return {}
     elements, differing, largest, share = 0, 0, 0.0, 0.0
     for name, result in ours.items():
         due, unequal = expected[name], result.bits != theirs[name].bits
@@ -48,5 +46,10 @@ def difference(ours: Results, theirs: Results, expected: Mapping[str, Expected])
         elements, differing = elements + unequal.size, differing + gaps.size
         largest = max(largest, float(np.max(gaps, where=np.isfinite(gaps), initial=0)))
         share = max(share, float(shares.max(initial=0)))
-    counts = {"elements": elements, "differing": differing}
-    return {**counts, "max_abs_diff": largest, "share_of_bound": share}
+    return Versus(
+        target=to,
+        elements=elements,
+        differing=differing,
+        max_abs_diff=largest,
+        share_of_bound=share,
+    )

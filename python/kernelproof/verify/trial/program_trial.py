@@ -7,21 +7,22 @@ from pathlib import Path
 import numpy as np
 
 from kernelproof.catalog.lookup import spec_of
-from kernelproof.impls.program import Problem, Program, ProgramError, no_room
+from kernelproof.impls.base import Impl
+from kernelproof.impls.program import Problem, Program, no_room
 from kernelproof.impls.program_subject import ProgramSubject
-from kernelproof.row import Row, Status
+from kernelproof.row import NoAnswerError, Row, Status
 from kernelproof.specs.case import AFTER_OTHER_DATA, Case
 from kernelproof.specs.operand import Operand
 from kernelproof.specs.promises import SAME_BITS
-from kernelproof.verify.trial.rows import Options, Site, conclude
+from kernelproof.verify.trial.rows import Options, conclude
 from kernelproof.verify.trial.verdict import Verdict, judged
 
 
 def answer_with_program(
-    case: Case, subject: ProgramSubject, device: int, site: Site, options: Options, scratch: Path
+    case: Case, subject: ProgramSubject, impl: Impl, options: Options, scratch: Path
 ) -> Row:
     subject.check_unchanged()
-    program, problem = subject.program(device), subject.problem_of(case)
+    program, problem = subject.program(impl.extra["device_id"]), subject.problem_of(case)
     try:
         folder = Path(tempfile.mkdtemp(prefix="case-", dir=scratch))
     except OSError as error:
@@ -33,10 +34,10 @@ def answer_with_program(
             held = replace(options, strict=options.strict or subject.is_ours)
             with np.errstate(all="ignore"):
                 verdict = _trial(case, problem, program, held, folder)
-    except ProgramError as error:
+    except NoAnswerError as error:
         verdict = Verdict(error.status, str(error))
-    site = replace(site, ran_on=subject.ran_on_after(program))
-    return conclude(case, verdict, subject, site, options)
+    impl = replace(impl, opened_on=program.ran_on() or impl.ran_on)
+    return conclude(case, verdict, subject, impl, options)
 
 
 def _trial(

@@ -1,5 +1,6 @@
 """A call's arguments, placed on a device so that the call can be made and inspected."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +21,7 @@ _DISTINCT_POISONS = 60
 
 @dataclass
 class Attempt:
-    outputs: dict[str, Array] = field(default_factory=dict)
+    outputs: dict[str, Operand] = field(default_factory=dict)
     returned: Any = None
     error: Exception | None = None
     broke_the_device: bool = False
@@ -29,9 +30,9 @@ class Attempt:
 
 
 class Rig:
-    def __init__(self, device: Device, arguments: Arguments) -> None:
-        self.device = device
-        self.arguments = arguments
+    def __init__(self, device: Device, arguments: Arguments, is_guarded: bool = True) -> None:
+        """A call that is timed has no guard bands, so that its arrays lie as its users' do."""
+        self.device, self.arguments, self._is_guarded = device, arguments, is_guarded
         self.operands = operands_of(arguments)
         self.buffers: list[Buffer] = []
         self._buffer_of: dict[Operand, Buffer] = {}
@@ -54,7 +55,7 @@ class Rig:
             buffer.allocation.free()
 
     def _place(self, group: dict[str, Operand]) -> None:
-        self.buffers.append(Buffer(self.device, group))
+        self.buffers.append(Buffer(self.device, group, self._is_guarded))
         self._buffer_of |= dict.fromkeys(group.values(), self.buffers[-1])
 
     def _bind(self) -> tuple[list[Any], dict[str, Any]]:
@@ -78,21 +79,27 @@ class Rig:
             return self._buffer_of[value].array(value)
         return self.device.dtype_argument(value) if isinstance(value, DType) else value
 
-    def attempt(self, kernel: Kernel, poison: int, contents: Arguments | None = None) -> Attempt:
-        """Fills the buffers, with other `contents` if given, and makes the call."""
+    def fill(self, poison: int, contents: Arguments | None = None) -> None:
+        """With its own inputs, or with other `contents`."""
         for number, buffer in enumerate(self.buffers):
             buffer.fill(poison + number % _DISTINCT_POISONS, operands_of(contents or {}))
+
+    def call(self, kernel: Kernel) -> Any:
+        return kernel(*self._positional, **self._keywords)
+
+    def attempt(self, kernel: Kernel, poison: int, contents: Arguments | None = None) -> Attempt:
+        self.fill(poison, contents)
         attempt = Attempt()
         try:
-            attempt.returned = self.device.run(lambda: kernel(*self._positional, **self._keywords))
+            attempt.returned = self.device.run(lambda: self.call(kernel))
         except Exception as error:
             attempt.error = error
         attempt.findings += self.device.take_findings()
         try:
             for buffer in self.buffers:
-                aftermath = buffer.inspect()
-                attempt.outputs |= aftermath.outputs
-                attempt.damage += [aftermath.damage] if aftermath.damage else []
+                outputs, damage = buffer.inspect()
+                attempt.outputs |= outputs
+                attempt.damage += [damage] if damage else []
         except Exception as error:  # after a failed launch, a device may refuse every copy
             attempt.error, attempt.broke_the_device = attempt.error or error, True
         return attempt
@@ -103,3 +110,13 @@ class Rig:
             return np.zeros(bits.shape, bool)
         same: Array = np.equal(bits, self._buffer_of[self.operands[name]].initial_bits(name))
         return same
+
+
+def fetched(
+    names: Sequence[str], returned: Any, fetch: Callable[[Any], tuple[DType, Array]]
+) -> dict[str, Operand]:
+    """What a call returned, by these names. TypeError if that is not so many arrays."""
+    arrays = returned if isinstance(returned, tuple | list) else (returned,)
+    if names and len(arrays) != len(names):
+        raise TypeError(f"{len(arrays)} values, expected {', '.join(names)}")
+    return {name: Operand(*fetch(array)) for name, array in zip(names, arrays, strict=False)}

@@ -1,10 +1,10 @@
-"""Turns a verdict into a row that stands on its own."""
+"""Answers one case with a row that stands on its own."""
 
 import shlex
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from kernelproof.catalog.lookup import spec_of, specs_of
+from kernelproof.device.host import Host
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.numerics.formats import FLOATS
 from kernelproof.row import Row, Status
@@ -17,6 +17,8 @@ from kernelproof.verify.trial.spelling import nearly_named
 from kernelproof.verify.trial.stand_ins import StandIns
 from kernelproof.verify.trial.verdict import Verdict
 
+NOT_OPENED = Impl(Host(""), "unknown", {})  # for the row of a case that never reached a device
+
 _LONGEST_DETAIL = 2000
 
 
@@ -28,31 +30,12 @@ class Options:
     strict: bool = False  # holds someone else's kernels to our extra promises, as ours always are
 
 
-@dataclass(frozen=True)
-class Site:
-    """Where a worker runs, as the worker itself found."""
-
-    device: str = ""
-    ran_on: str = "unknown"
-    extra: dict[str, Any] = field(default_factory=dict)
+def answer(spec: Spec, case: Case, subject: Subject, impl: Impl, options: Options) -> Row:
+    impl.device.begin_case()
+    return conclude(case, _verdict(spec, case, subject, impl, options), subject, impl, options)
 
 
-def replay_command(case: Case, subject: Subject, options: Options) -> str:
-    words = ["kernelproof", "replay", case.name, *case.flags, *subject.replay_flags()]
-    words += ["--seed", str(options.seed)]
-    words += ["--slack", repr(options.slack)] if options.slack != 1 else []
-    words += ["--strict"] * options.strict
-    variables = [f"{name}={shlex.quote(v)}" for name, v in subject.replay_environment().items()]
-    return " ".join([*variables, shlex.join(words)])
-
-
-def answer(case: Case, impl: Impl, subject: Subject, site: Site, options: Options) -> Row:
-    """All that a worker does for one case."""
-    verdict = verdict_on(spec_of(case), case, impl, subject, options)
-    return conclude(case, verdict, subject, site, options)
-
-
-def verdict_on(spec: Spec, case: Case, impl: Impl, subject: Subject, options: Options) -> Verdict:
+def _verdict(spec: Spec, case: Case, subject: Subject, impl: Impl, options: Options) -> Verdict:
     if subject.is_ours:
         return run_trial(spec, case, impl, options.seed, options.slack)
     kernel = impl.functions.get(case.op)
@@ -82,14 +65,20 @@ def _nearly_named(case: Case, impl: Impl) -> str:
     return str(impl.memory[case.op])
 
 
-def conclude(case: Case, verdict: Verdict, subject: Subject, site: Site, options: Options) -> Row:
-    if verdict.results and subject.keeps_outputs_in:
-        outputs.keep(subject.keeps_outputs_in, case, verdict.results)
-    if verdict.results and (other := subject.compares_with) and other.keeps_outputs_in:
+def conclude(case: Case, verdict: Verdict, subject: Subject, impl: Impl, options: Options) -> Row:
+    """`impl` says where it ran."""
+    ours, other = verdict.results, subject.compares_with
+    if ours and subject.keeps_outputs_in:
+        outputs.keep(subject.keeps_outputs_in, case, ours)
+    if ours and other and other.keeps_outputs_in:
         theirs = outputs.kept(other.keeps_outputs_in, case)
-        if difference := outputs.difference(verdict.results, theirs, verdict.expected):
-            verdict.extra["versus"] = {"target": other.name, **difference}
-    return make_row(case, verdict, subject, site, options)
+        if ours.keys() == theirs.keys():
+            verdict.extra["versus"] = outputs.difference(ours, theirs, verdict.expected, other.name)
+    crashed = verdict.status is Status.LAUNCH_FAIL and "worker_lost" in verdict.extra
+    if crashed and not (subject.is_ours or options.strict):
+        is_invited = spec_of(case).promise_of(case) is BAD_INDICES
+        verdict = excused(verdict, BAD_INDICES) if is_invited else verdict
+    return _row(case, verdict, subject, impl, options)
 
 
 def _is_unverified(case: Case, verdict: Verdict, subject: Subject, options: Options) -> bool:
@@ -100,11 +89,7 @@ def _is_unverified(case: Case, verdict: Verdict, subject: Subject, options: Opti
     return is_skipped and HARDENING not in case.tags
 
 
-def make_row(case: Case, verdict: Verdict, subject: Subject, site: Site, options: Options) -> Row:
-    crashed = verdict.status is Status.LAUNCH_FAIL and "worker_lost" in verdict.extra
-    if crashed and not (subject.is_ours or options.strict):
-        is_invited = spec_of(case).promise_of(case) is BAD_INDICES
-        verdict = excused(verdict, BAD_INDICES) if is_invited else verdict
+def _row(case: Case, verdict: Verdict, subject: Subject, impl: Impl, options: Options) -> Row:
     ran = replace(case, name=verdict.ran_instead.name) if verdict.ran_instead else case
     row = Row(
         family=case.op,
@@ -123,14 +108,14 @@ def make_row(case: Case, verdict: Verdict, subject: Subject, site: Site, options
             **({"strict": True} if options.strict else {}),
             **({"unverified": True} if _is_unverified(case, verdict, subject, options) else {}),
             **({"left_out": True} if verdict.is_left_out else {}),
-            **site.extra,
+            **impl.extra,
             **verdict.extra,
         },
         backend=subject.backend,
-        device=site.device,
-        ran_on=site.ran_on,
+        device=impl.device.name,
+        ran_on=impl.ran_on,
         artifact_sha256=subject.artifact_sha256(case.op),
-        replay=replay_command(ran, subject, options),
+        replay=_replay_command(ran, subject, options) if subject.flags else "",
     )
     if judgements := verdict.judgements:
         worst = max(judgements, key=lambda judgement: (judgement.margin > 0, judgement.share))
@@ -141,3 +126,12 @@ def make_row(case: Case, verdict: Verdict, subject: Subject, site: Site, options
         if biases := [judgement.bias for judgement in judgements if judgement.bias is not None]:
             row.extra["bias"] = max(biases, key=abs)
     return row
+
+
+def _replay_command(case: Case, subject: Subject, options: Options) -> str:
+    words = ["kernelproof", "replay", case.name, *case.flags, *subject.flags]
+    words += ["--seed", str(options.seed)]
+    words += ["--slack", repr(options.slack)] if options.slack != 1 else []
+    words += ["--strict"] * options.strict
+    variables = [f"{name}={shlex.quote(value)}" for name, value in subject.variables.items()]
+    return " ".join([*variables, shlex.join(words)])

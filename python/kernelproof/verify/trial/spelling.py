@@ -9,20 +9,8 @@ from types import CodeType
 from kernelproof.specs.spec import Kernel
 
 _LEAST_LIKENESS = 0.83
-_FILLERS = {
-    "and",
-    "adn",
-    "nad",
-    "an",
-    "n",
-    "forward",
-    "fwd",
-    "kernel",
-    "triton",
-    "cuda",
-    "impl",
-    "op",
-}
+_AND_MISSPELT = {"adn", "nad", "an", "n"}
+_FILLERS = {"and", *_AND_MISSPELT, "forward", "fwd", "kernel", "triton", "cuda", "impl", "op"}
 _SHORT_FOR = {"attn": "attention", "emb": "embedding", "rope": "rotary_embedding"}
 _OTHER_OPS = {"relu", "selu", "celu", "elu", "glu"}  # a letter away from ours, and no slip
 

@@ -1,25 +1,31 @@
-"""The verdict on one call's results, and its explanation."""
+"""The verdict on what one call gave or raised, and its explanation."""
 
+import dis
+import sysconfig
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
 from kernelproof.errors import UnsupportedError
+from kernelproof.files import is_users_module
 from kernelproof.numerics.expected import Bounded, Exact, Expected
 from kernelproof.numerics.formats import Array
 from kernelproof.numerics.judge import Judgement, judge
-from kernelproof.row import Status
+from kernelproof.row import Extra, HeatMap, Status
 from kernelproof.specs.case import Case
 from kernelproof.specs.promises import Promise
-from kernelproof.specs.spec import Arguments, Results, Spec
-from kernelproof.verify.trial.errors import place_of, said
+from kernelproof.specs.spec import Arguments, Kernel, Results, Spec
 
 Untouched = Callable[[str, Array], Array]  # which of an output's bits are those that it began with
 
 _UNEXPLAINED = 0.05  # the share of the errors that a cause may leave, as a rounding can tip
+_LONGEST_MESSAGE = 1000
+_INSTALLED = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+_FRAMEWORKS = ("torch", "numpy", "triton", "ml_dtypes")
 
 
 @dataclass
@@ -27,7 +33,7 @@ class Verdict:
     status: Status
     detail: str = ""
     judgements: list[Judgement] = field(default_factory=list)
-    extra: dict[str, Any] = field(default_factory=dict)
+    extra: Extra = field(default_factory=Extra)
     results: Results = field(default_factory=dict)  # if the values were judged
     expected: Mapping[str, Expected] = field(default_factory=dict)
     is_left_out: bool = False  # it was not run, and does not count as selected
@@ -42,8 +48,10 @@ class Verdict:
 class DecidedError(Exception):
     """Ends a trial before its values are judged."""
 
-    def __init__(self, status: Status, detail: str, binds: bool = False, **extra: Any) -> None:
-        self.verdict = Verdict(status, detail, extra=extra, always_binds=binds)
+    def __init__(
+        self, status: Status, detail: str, extra: Extra | None = None, binds: bool = False
+    ) -> None:
+        self.verdict = Verdict(status, detail, extra=extra or {}, always_binds=binds)
 
 
 @contextmanager
@@ -54,7 +62,7 @@ def blaming_the_spec() -> Iterator[None]:
         raise
     except Exception as error:
         detail = f"the spec failed, not the kernel: {said(error)}{place_of(error)}"
-        raise DecidedError(Status.LAUNCH_FAIL, detail, binds=True, spec_error=True) from error
+        raise DecidedError(Status.LAUNCH_FAIL, detail, {"spec_error": True}, binds=True) from error
 
 
 def judged(
@@ -107,7 +115,7 @@ def _explain(
             pattern = errors.pattern()
         details.append(judgement.complaint + (f" ({pattern})" if pattern else ""))
         verdict.extra.setdefault("pattern", pattern)
-        heat_map = {"output": name, "shape": list(errors.wrong.shape), "rows": errors.heat_map()}
+        heat_map = HeatMap(output=name, shape=list(errors.wrong.shape), rows=errors.heat_map())
         verdict.extra.setdefault("heat_map", heat_map)
     verdict.detail = "; ".join(details)
 
@@ -137,9 +145,69 @@ def _check_shapes(results: Results, expected: Mapping[str, Expected]) -> None:
             )
 
 
-def agrees(results: Results, expected: Mapping[str, Expected]) -> bool:
+def _agrees(results: Results, expected: Mapping[str, Expected]) -> bool:
     try:
         _check_shapes(results, expected)
     except DecidedError:
         return False
     return not any(judge(name, results[name].bits, expected[name]).complaint for name in results)
+
+
+class OneCase(Spec):
+    """A spec for many kernels on one case: it keeps the inputs, and a right answer once it has met
+    one. It names no causes."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.op, self.returns, self._spec = spec.op, spec.returns, spec
+        self._arguments: dict[tuple[int, bool], Arguments] = {}
+        self._answers: dict[bool, Mapping[str, Expected]] = {}
+
+    def promise_of(self, case: Case) -> Promise | None:
+        return self._spec.promise_of(case)
+
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        return self._spec.inputs(case, rng)
+
+    def arguments(self, case: Case, seed: int) -> Arguments:
+        if (seed, case.is_strict) not in self._arguments:
+            self._arguments[seed, case.is_strict] = self._spec.arguments(case, seed)
+        return self._arguments[seed, case.is_strict]
+
+    def other_arguments(self, case: Case, seed: int) -> Arguments:
+        return self._spec.other_arguments(case, seed)
+
+    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        """An op may have other right answers, so only its spec can say no."""
+        known = self._answers.get(case.is_strict)
+        if known is None or not _agrees(results, known):
+            known = self._answers[case.is_strict] = self._spec.expect(case, arguments, results)
+        return known
+
+
+def said(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]}"
+
+
+def place_of(error: Exception) -> str:
+    """The last line of the user's own file that the error passed through."""
+    frames = traceback.walk_tb(error.__traceback__)
+    own = [(frame, line) for frame, line in frames if is_users_module(frame.f_globals)]
+    return f" (at {Path(own[-1][0].f_code.co_filename).name}:{own[-1][1]})" if own else ""
+
+
+def is_declined(error: Exception, kernel: Kernel) -> bool:
+    """Whether the kernel itself said that it lacks this case. torch raises the same error for an
+    operator that it lacks, and that is the kernel breaking."""
+    last = error.__traceback__
+    if not isinstance(error, NotImplementedError) or last is None:
+        return False
+    while last.tb_next:
+        last = last.tb_next
+    code = last.tb_frame.f_code
+    package = str(last.tb_frame.f_globals.get("__name__")).partition(".")[0]
+    if dis.opname[code.co_code[last.tb_lasti]] != "RAISE_VARARGS":  # compiled code raised it
+        return package == "kernelproof" and not hasattr(kernel, "__code__")
+    if package in _FRAMEWORKS:
+        return False
+    is_installed = any(Path(code.co_filename).is_relative_to(folder) for folder in _INSTALLED)
+    return not is_installed or package == str(getattr(kernel, "__module__", "")).partition(".")[0]

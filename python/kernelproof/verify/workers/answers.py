@@ -1,10 +1,13 @@
-"""A worker's side of its talk with the run: a site, and then a row for each case."""
+"""A worker's side of its talk with the run: where it runs, and then a row for each case."""
 
 import functools
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from kernelproof.catalog import all_specs
+from kernelproof.catalog.lookup import spec_of
+from kernelproof.device.host import Host
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.code_object import CodeObject
 from kernelproof.impls.program_subject import ProgramSubject
@@ -13,7 +16,7 @@ from kernelproof.sim.log import sign_off
 from kernelproof.verify.reuse.tracer import Tracer
 from kernelproof.verify.reuse.traces import subject_traces, with_batches
 from kernelproof.verify.trial.program_trial import answer_with_program
-from kernelproof.verify.trial.rows import Site, answer
+from kernelproof.verify.trial.rows import answer
 
 
 def answer_cases(parent: Connection, scratch: Path, tracer: Tracer) -> None:
@@ -21,28 +24,25 @@ def answer_cases(parent: Connection, scratch: Path, tracer: Tracer) -> None:
     _introduce(subject, tracer)
 
     @functools.cache
-    def opened(part: Subject) -> tuple[Impl, Site]:
+    def opened(part: Subject) -> Impl:
         if isinstance(part, CodeObject):
             tracer.note_file(part.path)
         impl = part.open(device)
-        return impl, Site(impl.device.name, impl.ran_on, {"device_id": device, **impl.extra})
+        return replace(impl, extra={"device_id": device, **impl.extra})
 
     def send(message: object) -> None:
         sign_off()  # the run may kill a worker that is at rest
         parent.send(message)
 
-    _, site = opened(subject)
+    impl = opened(subject)
     all_specs()  # now, so that the imports do not count against the first case's time
-    send(site)
+    send(Impl(Host(impl.device.name), impl.ran_on, {}, extra=impl.extra))
     while case := parent.recv():
         part = subject.part_for(case)
-        impl, site = opened(part)
         if isinstance(part, ProgramSubject):
-            row = answer_with_program(case, part, device, site, options, scratch)
+            row = answer_with_program(case, part, opened(part), options, scratch)
         else:
-            impl.device.begin_case()
-            row = answer(case, impl, part, site, options)
-            row.device, row.ran_on = impl.device.name, impl.ran_on
+            row = answer(spec_of(case), case, part, opened(part), options)
         send(with_batches(row, tracer.new_batches()))
 
 

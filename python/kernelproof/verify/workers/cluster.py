@@ -1,4 +1,4 @@
-"""Stations on a Ray cluster: an actor for each GPU, NPU or CPU that the cluster offers.
+"""Workers on a Ray cluster: an actor for each GPU, NPU or CPU that the cluster offers.
 
 It only joins a cluster. The nodes need Ray and numpy: this package and the files under test are
 sent to them.
@@ -7,8 +7,7 @@ sent to them.
 import contextlib
 import importlib.util
 import socket
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,14 +15,15 @@ from urllib.parse import urlsplit
 
 from kernelproof.errors import DeviceError, KernelproofError, UsageError
 from kernelproof.impls.base import Subject
-from kernelproof.prebuilt.find import PACKAGE
+from kernelproof.impls.choice import Choice
+from kernelproof.prebuilt.find import PACKAGE, find_targets, staged_targets
+from kernelproof.report.text import warn
 from kernelproof.row import Row
 from kernelproof.specs.case import Case
 from kernelproof.verify.reuse.traces import Trace
 from kernelproof.verify.trial.rows import Options
-from kernelproof.verify.workers.cluster_node import Node, Offer
-from kernelproof.verify.workers.shipment import Shipment
-from kernelproof.verify.workers.station import Place, Station, StationLostError
+from kernelproof.verify.workers.node import Node, Shipment
+from kernelproof.verify.workers.worker import HostLostError, Worker
 
 _RESOURCES = {"cuda": "GPU", "hip": "GPU", "npu": "NPU"}
 _SECONDS_TO_CONNECT, _SECONDS_FOR_LATECOMERS, _SECONDS_TO_CLOSE = 10, 60, 30
@@ -50,60 +50,58 @@ def check_address(address: str) -> None:
 
 
 class Cluster:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, choice: Choice) -> None:
+        if choice.devices:
+            raise UsageError("--devices does not go with --ray, which assigns the devices itself")
+        if choice.impl and choice.on == "sim":
+            raise UsageError(
+                "--impl with --on sim does not go with --ray. Split the run with --shard."
+            )
         if not importlib.util.find_spec("ray"):
             raise UsageError("--ray needs Ray. Run `pip install 'kernelproof[ray]'`.")
         check_address(address)
         import ray
 
-        self._offers: dict[Any, Offer] = {}
+        self._workers: list[_RemoteWorker] = []
         try:
             environment = {"py_modules": [str(PACKAGE)], "excludes": ["staged", "__pycache__"]}
             ray.init(address, runtime_env=environment, logging_level="ERROR", log_to_driver=False)
         except (OSError, RuntimeError, ValueError) as error:
             raise DeviceError(f"cannot join the Ray cluster at {address}: {error}") from error
 
-    def subjects(
-        self,
-        backend: str,
-        shipment: Shipment,
-        find: Callable[[Shipment], list[Subject]],
-        wants_simulation: bool,
-    ) -> list[Subject]:
-        """What the nodes can run. Each calls `find` itself, as this host may have no device."""
+    def subjects(self, choice: Choice, spec: Path | None) -> list[Subject]:
+        """What the nodes can run. Each looks for itself, as this host may have no device."""
         import ray
 
+        backend = choice.backend or ("npu" if choice.exe else "hip" if choice.hsaco else "cpu")
+        shipment = Shipment.of(choice, _folders_for(backend, choice), spec)
         resource = _RESOURCES.get(backend, "CPU")
         if ray.cluster_resources().get(resource, 0) < 1:  # it may still run on a simulator
-            _say(f"The cluster declares no {resource}, so its CPUs are used.")
+            warn(f"The cluster declares no {resource}, so its CPUs are used.")
             resource = "CPU"
         actors = _start_actors(resource)
         packed = ray.put(shipment.packed())
-        opening = {actor.open.remote(shipment, packed, find, resource): actor for actor in actors}
-        errors = self._collect_offers(opening, resource)
+        opening = {actor.open.remote(shipment, packed, resource): actor for actor in actors}
+        errors = self._enrol(opening, resource)
 
         # A node that would fall back to a simulator must not cover for a broken driver.
-        found = [subject for offer in self._offers.values() for subject in offer.subjects]
+        found = [subject for worker in self._workers for subject in worker.subjects]
         real = [subject for subject in found if not subject.notice]
-        if errors and not (found if wants_simulation else real):
+        if errors and not (found if shipment.choice.on == "sim" else real):
             raise errors[0]
         if not found:
             raise DeviceError(f"the cluster has no {resource} to run on")
         for error in errors:
-            _say(f"A device is left out: {error}")
+            warn(f"A device is left out: {error}")
         return list({subject.name: subject for subject in real or found}.values())
 
-    def stations(
+    def workers(
         self, subject: Subject, options: Options, memory: int, keep_failed_in: Path | None
-    ) -> list[Station]:
-        keep = keep_failed_in and keep_failed_in.absolute()
+    ) -> list[Worker]:
+        settings = subject.name, options, keep_failed_in and keep_failed_in.absolute()
         return [
-            _ActorStation(
-                actor,
-                replace(offer.place, memory=memory or offer.place.memory),
-                (subject.name, options, keep),
-            )
-            for actor, offer in self._offers_of(subject)
+            replace(worker, memory=memory or worker.memory, settings=settings)
+            for worker in self._workers_for(subject)
         ]
 
     def changed_traces(self, subject: Subject, traces: Iterable[Trace]) -> set[Trace]:
@@ -111,7 +109,7 @@ class Cluster:
         import ray
 
         asked = [*traces]
-        actors = {offer.place.host: actor for actor, offer in self._offers_of(subject)}.values()
+        actors = {worker.host: worker.actor for worker in self._workers_for(subject)}.values()
         try:
             answers = ray.get(
                 [actor.changed_traces.remote(subject.name, asked) for actor in actors]
@@ -125,11 +123,11 @@ class Cluster:
             if trace.kind != "subject" or all(trace in other for other in answers)
         }
 
-    def _offers_of(self, subject: Subject) -> list[tuple[Any, Offer]]:
+    def _workers_for(self, subject: Subject) -> list["_RemoteWorker"]:
         return [
-            (actor, offer)
-            for actor, offer in sorted(self._offers.items(), key=lambda item: item[1].place.device)
-            if any((s.name, s.notice) == (subject.name, subject.notice) for s in offer.subjects)
+            worker
+            for worker in sorted(self._workers, key=lambda worker: worker.device)
+            if any((s.name, s.notice) == (subject.name, subject.notice) for s in worker.subjects)
         ]
 
     def close(self) -> None:
@@ -137,11 +135,11 @@ class Cluster:
         import ray
 
         with contextlib.suppress(ray.exceptions.RayError, ConnectionError):
-            if closing := [actor.close.remote() for actor in self._offers]:
+            if closing := [worker.actor.close.remote() for worker in self._workers]:
                 ray.wait(closing, num_returns=len(closing), timeout=_SECONDS_TO_CLOSE)
         ray.shutdown()
 
-    def _collect_offers(self, opening: dict[Any, Any], resource: str) -> list[KernelproofError]:
+    def _enrol(self, opening: dict[Any, Any], resource: str) -> list[KernelproofError]:
         """Other jobs may hold resources. It waits for one actor, then while others keep coming."""
         import ray
 
@@ -149,35 +147,34 @@ class Cluster:
         while opening:
             ready, _ = ray.wait([*opening], timeout=_SECONDS_FOR_LATECOMERS)
             if ready:
-                errors += self._take_offer(opening.pop(ready[0]), ready[0])
-            elif self._offers or errors:
-                _say(f"Going on without {len(opening)} of the {resource}s, which are not free.")
+                actor = opening.pop(ready[0])
+                try:
+                    answer = ray.get(ready[0])
+                except ray.exceptions.RayError as error:
+                    answer = DeviceError(f"an actor did not start: {_gist(error)}")
+                if isinstance(answer, KernelproofError):
+                    ray.kill(actor)
+                    errors.append(answer)
+                else:
+                    self._workers.append(_RemoteWorker(actor, *answer))
+            elif self._workers or errors:
+                warn(f"Going on without {len(opening)} of the {resource}s, which are not free.")
                 break
             else:
-                _say(f"Waiting for a free {resource} in the cluster.")
+                warn(f"Waiting for a free {resource} in the cluster.")
         for actor in opening.values():
             ray.kill(actor)
         return errors
 
-    def _take_offer(self, actor: Any, answer: Any) -> list[KernelproofError]:
-        import ray
-
-        try:
-            offer = ray.get(answer)
-        except ray.exceptions.RayError as error:
-            offer = DeviceError(f"an actor did not start: {_gist(error)}")
-        if isinstance(offer, KernelproofError):
-            ray.kill(actor)
-            return [offer]
-        self._offers[actor] = offer
-        return []
-
 
 @dataclass
-class _ActorStation:
+class _RemoteWorker:
     actor: Any
-    place: Place
-    settings: tuple[str, Options, Path | None]
+    device: str
+    host: str
+    memory: int
+    subjects: list[Subject]  # that it can run
+    settings: tuple[object, ...] = ()  # what Node.run takes after the case
     is_interrupted: bool = False
 
     def run(self, case: Case) -> Row:
@@ -187,12 +184,12 @@ class _ActorStation:
             answer = self.actor.run.remote(case, *self.settings)
             while not ray.wait([answer], timeout=_POLL_SECONDS)[0]:
                 if self.is_interrupted:
-                    raise StationLostError("the run was stopped")
+                    raise HostLostError("the run was stopped")
             row: Row | KernelproofError = ray.get(answer)
         except (ray.exceptions.RayError, ConnectionError) as error:
-            raise StationLostError(_gist(error)) from error
+            raise HostLostError(_gist(error)) from error
         if isinstance(row, KernelproofError):  # such as a full disk, which other nodes may not have
-            raise StationLostError(str(row))
+            raise HostLostError(str(row))
         return row
 
     def interrupt(self) -> None:
@@ -202,16 +199,23 @@ class _ActorStation:
         """The actor stays for the next subject."""
 
 
+def _folders_for(backend: str, choice: Choice) -> list[Path]:
+    """The staged targets that it means, and the simulator that may have to run them."""
+    targets = [] if choice.is_foreign else find_targets(backend, choice.arch, choice.prebuilt)
+    for target in targets:
+        target.check_files()
+    if backend in ("cuda", "hip"):
+        targets += staged_targets("sim", targets[0].path.parent if targets else choice.prebuilt)
+    return [target.path for target in targets]
+
+
 def _start_actors(resource: str) -> list[Any]:
     import ray
 
-    needs: dict[str, Any] = {
-        "num_cpus": int(resource == "CPU"),
-        "num_gpus": int(resource == "GPU"),
-    }
-    needs["resources"] = {"NPU": 1} if resource == "NPU" else {}
+    needs = {"num_cpus": int(resource == "CPU"), "num_gpus": int(resource == "GPU")}
+    others = {"NPU": 1} if resource == "NPU" else {}
     # The second thread lets `close` reach an actor whose case hangs.
-    actor_class = ray.remote(max_concurrency=2, **needs)(Node)
+    actor_class = ray.remote(max_concurrency=2, resources=others, **needs)(Node)
     count = int(ray.cluster_resources().get(resource, 0))
     return [actor_class.remote() for _ in range(count)]
 
@@ -219,7 +223,3 @@ def _start_actors(resource: str) -> list[Any]:
 def _gist(error: Exception) -> str:
     lines = str(error).strip().splitlines()
     return lines[-1].strip()[:300] if lines else type(error).__name__
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)

@@ -15,7 +15,10 @@ import sys
 import time
 from pathlib import Path
 
+from kernelproof.errors import KernelproofError
+
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _SIGNALS = {signal.SIGTERM, signal.SIGCHLD}
 _POLL_SECONDS = 0.2
 SECONDS_TO_DIE = 10  # a process that is stuck in a driver cannot be killed
@@ -35,9 +38,7 @@ def main() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.set_inheritable(pipe, False)
         del sys.argv[1:]  # someone else's kernels may parse them
-        from kernelproof.verify.workers.worker import serve
-
-        serve(pipe, scratch)
+        _serve(pipe, scratch)
         return _wind_up()
 
     os.close(pipe)
@@ -46,6 +47,30 @@ def main() -> None:
     if os.getppid() != run:
         shutil.rmtree(scratch, ignore_errors=True)
     return _end_as(status)
+
+
+def _serve(pipe: int, scratch: Path) -> None:
+    from multiprocessing.connection import Connection
+
+    from kernelproof.files import distrust_stale_bytecode
+    from kernelproof.verify.reuse.tracer import Tracer
+
+    parent = Connection(pipe)
+    os.register_at_fork(after_in_child=parent.close)  # or a kernel's fork would answer too
+    # Else each of a reference's temporaries is mapped afresh, which takes as long as using it.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    distrust_stale_bytecode()
+    tracer = Tracer()
+    tracer.start()
+    from kernelproof.verify.workers.answers import answer_cases  # only now, so that it is traced
+
+    with contextlib.suppress(EOFError):
+        try:
+            answer_cases(parent, scratch, tracer)
+        except KernelproofError as error:  # it ends the run, and is no case's verdict
+            parent.send(error)
 
 
 def _wind_up() -> None:

@@ -1,24 +1,27 @@
-"""The parent's handle on one worker process."""
+"""The parent's handle on a worker's process."""
 
 import contextlib
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from multiprocessing import Pipe
 from multiprocessing.connection import wait
+from pathlib import Path
 from typing import Any
 
-from kernelproof.errors import KernelproofError
-from kernelproof.impls.base import Subject
+from kernelproof.errors import KernelproofError, UsageError
+from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.output import Output, how_it_ended
-from kernelproof.row import Row, Status
+from kernelproof.row import NoAnswerError, Row, Status
 from kernelproof.specs.case import Case
 from kernelproof.verify.reuse.traces import Batch, batches_of, with_batches
-from kernelproof.verify.trial.rows import Options, Site
+from kernelproof.verify.trial.rows import Options
 from kernelproof.verify.workers.keeper import SECONDS_TO_DIE
-from kernelproof.verify.workers.scratch import Scratch
 
 _LEAST_SECONDS_TO_OPEN = 30  # a short --timeout is meant for the cases, not for importing torch
 _POLL_SECONDS = 0.2
@@ -26,17 +29,16 @@ _POLL_SECONDS = 0.2
 _SECONDS_TO_LEAVE, _SECONDS_FOR_OTHERS_TO_LEAVE = 30, 2
 
 
-class WorkerLostError(Exception):
-    """The process crashed, left or hung. It is gone, and so are its children."""
+class Process:
+    """After a NoAnswerError it is gone, and so are its children."""
 
-    def __init__(self, status: Status, detail: str) -> None:
-        super().__init__(detail)
-        self.status = status
-
-
-class Worker:
     def __init__(self, subject: Subject, device: int, options: Options) -> None:
-        self.scratch = Scratch()
+        try:  # a case that needs files makes a fresh folder in this one
+            self._scratch = Path(tempfile.mkdtemp(prefix="kernelproof-"))
+        except OSError as error:
+            raise UsageError(
+                f"cannot make a temporary folder: {error.strerror}. Make room, or set TMPDIR."
+            ) from error
         self._opening = (subject, device, options)
         self._timeout = options.timeout
         self._batches: list[Batch] = []
@@ -46,12 +48,12 @@ class Worker:
         start = (
             f"import sys; sys.path[:] = {sys.path!r}; import {__package__}.keeper as k; k.main()"
         )
-        arguments = (theirs.fileno(), os.getpid(), self.scratch.path)
+        arguments = (theirs.fileno(), os.getpid(), self._scratch)
         with theirs:
             self._keeper = subprocess.Popen(
                 [sys.executable, "-c", start, *map(str, arguments)],
                 # Workers already fill the cores, so the references' matmuls get one each.
-                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **subject.worker_environment()},
+                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **subject.environment},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -61,15 +63,35 @@ class Worker:
         assert self._keeper.stdout is not None
         self._printed = self._keeper.stdout
 
-    def open(self) -> Site:
-        site: Site = self._ask(self._opening, max(self._timeout, _LEAST_SECONDS_TO_OPEN))
-        return site
+    def open(self) -> Impl:
+        """Without its functions."""
+        impl: Impl = self._ask(self._opening, max(self._timeout, _LEAST_SECONDS_TO_OPEN))
+        return impl
 
     def run(self, case: Case) -> Row:
-        self.scratch.clear()
         row: Row = self._ask(case, self._timeout)
         self._batches += batches_of(row)  # what an earlier case loaded may have served this one
         return with_batches(row, self._batches)
+
+    def keep_files(self, case_name: str, parent: Path) -> Path | None:
+        """Moves the last case's folder, if it made one, to a new folder in `parent`."""
+        files = [*self._scratch.glob("*/*"), *self._scratch.glob("run.sh")]
+        if not files:
+            return None
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            prefix = re.sub(r"[^\w.]+", "-", case_name)[:150] + "-"
+            kept = Path(tempfile.mkdtemp(prefix=prefix, dir=parent.absolute()))
+            for file in files:
+                shutil.move(file, kept)
+        except OSError as error:
+            raise UsageError(f"cannot keep a failing case in {parent}: {error}") from error
+        return kept
+
+    def clear_files(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            for entry in self._scratch.iterdir():
+                shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink()
 
     def kill(self) -> None:
         """Safe from any thread."""
@@ -84,7 +106,7 @@ class Worker:
         finally:
             self._end()
             self._printed.close()
-            self.scratch.remove()
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _see_off(self) -> None:
         deadline, printed = time.monotonic() + self._leaving, self._printed.fileno()
@@ -126,6 +148,6 @@ class Worker:
                 break
             if time.monotonic() > deadline:
                 self._end()
-                raise WorkerLostError(Status.TIMEOUT, f"no answer in {seconds:g} s")
+                raise NoAnswerError(Status.TIMEOUT, f"no answer in {seconds:g} s")
         detail = f"the process {how_it_ended(self._end())} before it answered{output.last_words}"
-        raise WorkerLostError(Status.LAUNCH_FAIL, detail)
+        raise NoAnswerError(Status.LAUNCH_FAIL, detail)

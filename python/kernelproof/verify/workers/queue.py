@@ -11,10 +11,9 @@ from dataclasses import dataclass, field
 
 from kernelproof.row import Row, Status
 from kernelproof.specs.case import Case
-from kernelproof.verify.workers.station import Place
+from kernelproof.verify.workers.worker import Worker
 
 STRIKES = 3
-_RETIRED = "device_retired"
 
 
 @dataclass(eq=False)
@@ -29,41 +28,41 @@ class Job:
 
 @dataclass(eq=False)
 class _Device:
-    place: Place
+    worker: Worker  # any one of its own
     streak: list[Job] = field(default_factory=list)  # what it has failed since it last passed
     last_passed: bool = False
 
 
 class Queue:
-    def __init__(self, jobs: Sequence[Job], places: Sequence[Place]) -> None:
+    def __init__(self, jobs: Sequence[Job], workers: Sequence[Worker]) -> None:
         """`jobs` are handed out in their order, as far as memory allows."""
         self.finished: list[Row] = []
         self.notices: list[str] = []
         self._fresh = list(jobs)
         self._held: list[Job] = []
-        self._running: dict[Job, Place] = {}
-        self._devices = {place.device: _Device(place) for place in places}
-        self._stations = Counter(place.device for place in places)
+        self._running: dict[Job, Worker] = {}
+        self._devices = {worker.device: _Device(worker) for worker in workers}
+        self._worker_counts = Counter(worker.device for worker in workers)
         self._smallest_pass: Job | None = None
 
-    def has_use_for(self, place: Place) -> bool:
-        return place.device in self._devices and bool(self._fresh or self._held or self._running)
+    def has_use_for(self, worker: Worker) -> bool:
+        return worker.device in self._devices and bool(self._fresh or self._held or self._running)
 
-    def take(self, place: Place) -> Job | None:
-        """None if the station must wait."""
-        job = self._next_for(self._devices[place.device])
+    def take(self, worker: Worker) -> Job | None:
+        """None if the worker must wait."""
+        job = self._next_for(self._devices[worker.device])
         if job:
-            self._running[job] = place
+            self._running[job] = worker
             if not (job.failures or job.is_probe):
                 self._fresh.remove(job)
         return job
 
     def finish(self, job: Job, row: Row) -> None:
-        name = self._running.pop(job).device
-        device = self._devices.get(name) or _Device(Place(name, "", 0))
+        worker = self._running.pop(job)
+        device = self._devices.get(worker.device) or _Device(worker)
         if row.failed and row.status is not Status.REJECTED:
-            if name not in self._devices:  # another of its stations has had it retired
-                row.extra[_RETIRED] = True
+            if worker.device not in self._devices:  # another of its workers has had it retired
+                row.extra["device_retired"] = True
             self._record_failure(job, row, device)
         elif row.status is Status.GREEN or job.is_probe:
             self._record_pass(job, row, device)
@@ -72,26 +71,26 @@ class Queue:
         self._settle()
 
     def lose(self, job: Job) -> None:
-        """Its station has gone, and the job goes back."""
+        """Its worker has gone, and the job goes back."""
         name = self._running.pop(job).device
         if not (job.failures or job.is_probe):
             self._fresh.insert(0, job)
-        self._stations[name] -= 1
-        if not self._stations[name] and name in self._devices:
+        self._worker_counts[name] -= 1
+        if not self._worker_counts[name] and name in self._devices:
             self._remove(name)  # a host that is going down may first fail a case
         self._settle()
 
     def _next_for(self, device: _Device) -> Job | None:
-        place = device.place
-        used = sum(job.memory for job, where in self._running.items() if where.host == place.host)
-        fitting = (j for j in self._suited(device) if not used or used + j.memory <= place.memory)
+        worker = device.worker
+        used = sum(job.memory for job, where in self._running.items() if where.host == worker.host)
+        fitting = (j for j in self._suited(device) if not used or used + j.memory <= worker.memory)
         return next(fitting, None)
 
     def _suited(self, device: _Device) -> Iterator[Job]:
         if len(device.streak) >= STRIKES:
             return
         waiting = [job for job in self._held if not job.passing and job not in self._running]
-        second_opinions = [job for job in waiting if device.place.device not in job.failures]
+        second_opinions = [job for job in waiting if device.worker.device not in job.failures]
         if not device.streak:
             yield from second_opinions
         yield from self._fresh
@@ -104,7 +103,7 @@ class Queue:
         device.streak, device.last_passed = [], True
         if job.is_probe:
             return
-        job.passing, job.passed_on = row, device.place.device
+        job.passing, job.passed_on = row, device.worker.device
         if not self._smallest_pass or job.memory < self._smallest_pass.memory:
             self._smallest_pass = job
         if not job.failures:
@@ -114,7 +113,7 @@ class Queue:
         is_confirmed = bool(job.failures) and device.last_passed
         if not (job.failures or job.is_probe):
             self._held.append(job)
-        job.failures[device.place.device] = row
+        job.failures[device.worker.device] = row
         if is_confirmed:
             self._close(job)
         else:
@@ -144,7 +143,7 @@ class Queue:
 
     def _remove(self, name: str) -> None:
         for job in self._devices.pop(name).streak:
-            job.failures[name].extra[_RETIRED] = True
+            job.failures[name].extra["device_retired"] = True
 
     def _retire(self, name: str, last: Row) -> None:
         self._remove(name)
@@ -160,7 +159,7 @@ class Queue:
         for device in self._devices.values():
             device.streak = [other for other in device.streak if other is not job]
         failures = list(job.failures.values())
-        standing = [row for row in failures if _RETIRED not in row.extra]
+        standing = [row for row in failures if "device_retired" not in row.extra]
         row = next(filter(None, (*standing, job.passing, *failures, answer)))
         if row is job.passing:
             row.extra["moved_from"] = list(job.failures)

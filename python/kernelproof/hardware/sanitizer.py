@@ -18,7 +18,7 @@ from kernelproof.errors import BuildError
 from kernelproof.verify.workers.keeper import LAST_CALL
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
-_SOURCE = Path(__file__).with_name("_planted_faults.cu")
+_SOURCE = Path(__file__).with_name("planted_faults.cu")
 _PLANTED = "kernelproof_planted_"
 _PREFIX = "========="
 _OPTIONS = (

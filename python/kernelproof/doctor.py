@@ -5,13 +5,13 @@ import math
 import platform
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kernelproof.builder.build import is_stale
 from kernelproof.builder.toolchains import Toolchain
 from kernelproof.builder.wheel import check_build_tools
 from kernelproof.errors import KernelproofError
+from kernelproof.impls.choice import Choice
 from kernelproof.prebuilt import host
 from kernelproof.prebuilt.find import checkout, staged_targets
 from kernelproof.prebuilt.target import Target
@@ -47,9 +47,7 @@ def check_host() -> Iterator[Finding]:
         yield Finding("ok", f"build tools, and the sources in {root}")
 
 
-def check_backend(
-    backend: str, toolchain: Toolchain, prebuilt: Path | None, place: str
-) -> Iterator[Finding]:
+def check_backend(backend: str, toolchain: Toolchain, choice: Choice) -> Iterator[Finding]:
     try:
         for recipe in toolchain.recipes(()):
             yield Finding("ok", f"toolchain for {recipe.target}: {recipe.compiler}")
@@ -68,7 +66,7 @@ def check_backend(
             yield Finding("ok", f"device: {device}")
 
     try:
-        targets = staged_targets(backend, prebuilt)
+        targets = staged_targets(backend, choice.prebuilt)
         if not targets:
             fix = f"nothing is staged. Run `nox -s build -- --backend {backend}` in a checkout."
             yield Finding("PROBLEM" if devices else "absent", fix)
@@ -78,7 +76,7 @@ def check_backend(
             sound += [target] if finding.state != "PROBLEM" else []
             yield finding
         if sound and devices is not None:
-            yield from _try_a_case(backend, sound, place)
+            yield from _try_a_case(sound, choice)
     except (KernelproofError, ImportError) as error:
         yield Finding("PROBLEM", str(error))
 
@@ -104,19 +102,18 @@ def _check_target(target: Target) -> Finding:
     return Finding("ok", f"staged: {target.path} matches its manifest")
 
 
-def _try_a_case(backend: str, targets: list[Target], place: str) -> Iterator[Finding]:
+def _try_a_case(targets: list[Target], choice: Choice) -> Iterator[Finding]:
     """In a worker, as `verify` does, so a crash on loading is a finding too."""
-    from kernelproof.impls.base import Placement
-    from kernelproof.impls.staged import staged_subjects
+    from kernelproof.impls.staged import subjects_of
+    from kernelproof.verify.pipeline import Plan, Task, verify
     from kernelproof.verify.select import every_case
     from kernelproof.verify.trial.rows import Options
-    from kernelproof.verify.workers.pool import run_cases
 
     plain = [case for case in every_case() if math.prod(case.shape) > 1 and not case.refusal]
-    for subject in staged_subjects(backend, targets, Placement(place)):
+    for subject in subjects_of(targets, choice):
         own = [case for case in subject.own_cases(plain) if subject.artifact_sha256(case.op)]
         smallest = sorted(own, key=lambda case: math.prod(case.shape))[:1]
-        for row in run_cases(subject, smallest, Options(seed=0, slack=1, timeout=120)):
+        for row in verify(Plan([Task(subject, smallest, Options(timeout=120))])):
             said = f"{subject.name}: {row.name} is {row.status}"
             if row.failed:
                 yield Finding("PROBLEM", f"{said}: {row.detail}. See `{row.replay}`.")
