@@ -43,14 +43,14 @@ def build(name: str, *flags: str, compiler: Path | None = None) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not output.exists():
             partial = output.with_suffix(".partial")
-            command += ["-o", partial, *([] if compiler else _link_flags())]
+            command += ["-o", partial, *([] if compiler else link_flags())]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             assert done.returncode == 0, done.stderr
             partial.rename(output)
     return output
 
 
-def _link_flags() -> list[str]:
+def link_flags() -> list[str]:
     """NVIDIA's wheels have the runtime in `lib`, and under its versioned name only."""
     folder = Path(nvcc()).resolve().parents[1] / "lib"
     runtimes = sorted(folder.glob("libcudart.so.*"))
