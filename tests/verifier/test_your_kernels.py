@@ -86,7 +86,7 @@ def test_a_spec_of_ones_own(cli):
     [
         ("import numpy as np", "exit(0)", "cannot load spec.py: SystemExit"),
         ("(kernelproof.Spec)", "", "defines no subclass of kernelproof.Spec"),
-        ("def expect", "def expects", "abstract"),
+        ("def inputs", "def input", "abstract"),
         ("[1, 7, 64, 1000]", "[7, 7]", "2 cases are named softmax/width-7/"),
         ("[1, 7, 64, 1000]", "1 / 0", "cannot list its cases: ZeroDivisionError"),
     ],

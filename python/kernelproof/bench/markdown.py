@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from kernelproof.bench.results import Report, Result
@@ -36,17 +36,30 @@ def _plain(text: object) -> str:
     return re.sub(r"([\\`*|<>\[\]&~]|\b_|_\b)", r"\\\1", printable(str(text)))
 
 
-def _cell(result: Result, pace: float | None) -> str:
-    share, lead = result.of_limit(), result.over(result.best_peer)
-    took = duration(result.ours.seconds, result.goal.seconds)
-    figures = [figure(share, 2, result.goal.of_limit) if share else "" if result.cold else took]
-    figures.append(f"{figure(lead, 1 + (lead < 3), result.goal.over_peers)}×" if lead else "")
+def _span(values: Iterable[float | None], shown: Callable[[float], str]) -> str:
+    """From the least to the greatest. A unit that both have is said once."""
+    known = sorted(filter(None, values))
+    if not known:
+        return ""
+    least, greatest = shown(known[0]), shown(known[-1])
+    unit = " " + greatest.partition(" ")[2]
+    return greatest if least == greatest else f"{least.removesuffix(unit)}–{greatest}"
+
+
+def _cell(report: Report, own: Sequence[Result]) -> str:
+    """One workload's figures, over its dtypes and thread counts."""
+    if failures := {result.ours.status for result in own} - {"GREEN"}:
+        return _plain(", ".join(sorted(failures)))
+    goal = own[0].goal
+    took = _span((r.ours.seconds for r in own), lambda it: duration(it, goal.seconds))
+    share = _span((r.of_limit() for r in own), lambda it: figure(it, 2, goal.of_limit))
+    leads = (r.over(r.best_peer) for r in own)
+    lead = _span(leads, lambda it: figure(it, 1 + (it < 3), goal.over_peers))
+    figures = [share or ("" if own[0].cold else took), lead and f"{lead}×"]
     text = ", ".join(filter(None, figures)) or took
-    if result.ours.status != "GREEN":
-        return _plain(result.ours.status)
-    if not result.missed():
-        return text
-    return f"**{text}**" + (f" at pace {pace:.2f}" if pace else "")
+    misses = [result for result in own if result.missed()]
+    pace = _span(map(report.pace_of, misses), "{:.2f}".format)
+    return f"**{text}**" + f" at pace {pace}" * bool(pace) if misses else text
 
 
 def _goal(result: Result) -> str:
@@ -59,26 +72,15 @@ def _goal(result: Result) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def _column(dtype: str, threads: int, with_threads: bool) -> str:
-    return _plain(dtype) + f", {threads} thread{'s' * (threads > 1)}" * with_threads
-
-
-def _table(report: Report, results: Sequence[Result]) -> list[str]:
-    dtypes = list(dict.fromkeys(r.dtype for r in results if r.dtype != "int32")) or ["int32"]
-    thread_counts = sorted({result.threads for result in results})
-    columns = [(dtype, threads) for dtype in dtypes for threads in thread_counts]
-    names = [_column(*column, len(thread_counts) > 1) for column in columns]
-    lines = [["Workload", "Shape", "Goal", *names, "Fastest peer"], ["---"] * (len(names) + 4)]
+def _table(report: Report, results: Sequence[Result], figures: str) -> list[str]:
+    lines = [f"| Workload | Shape | Goal | {figures}, speed-up | Fastest peer |", "|---" * 5 + "|"]
     for label in dict.fromkeys(result.label for result in results):
         own = [result for result in results if result.label == label]
-        cells = {
-            (r.dtype.replace("int32", dtypes[0]), r.threads): _cell(r, report.pace_of(r))
-            for r in own
-        }
         peers = ", ".join(sorted({result.marked_peer for result in own}))
-        start = [_plain(label), "×".join(map(str, own[0].shape)), _goal(own[0])]
-        lines.append([*start, *(cells.get(column, "") for column in columns), _plain(peers)])
-    return ["| " + " | ".join(line) + " |" for line in lines]
+        shape = "×".join(map(str, own[0].shape))
+        cells = [_plain(label), shape, _goal(own[0]), _cell(report, own), _plain(peers)]
+        lines.append("| " + " | ".join(cells) + " |")
+    return lines
 
 
 def _machine(report: Report) -> str:
@@ -102,10 +104,13 @@ def _machine(report: Report) -> str:
 
 def tables(report: Report) -> str:
     lines = [_machine(report)]
-    for is_cold, about in (
-        (True, "From memory: the share of the limit, and the speed over the fastest peer."),
-        (False, "From the cache: the time of a call, and the speed over the fastest peer."),
-    ):
+    for is_cold, figures in ((True, "Share from memory"), (False, "Time from the cache")):
         if results := [result for result in report.results if result.cold == is_cold]:
-            lines += ["", about, "", *_table(report, results)]
-    return "\n".join([*lines, "", "Bold misses its goal. A peer with \\* fails verification.", ""])
+            lines += ["", *_table(report, results, figures)]
+    dtypes = _plain(", ".join(dict.fromkeys(result.dtype for result in report.results)))
+    misses = sum(bool(result.missed()) for result in report.results)
+    legend = (
+        f"Ranges span the thread counts and dtypes ({dtypes}). Bold marks a missed goal, in "
+        f"{misses} of {len(report.results)} cases. A peer with \\* fails verification."
+    )
+    return "\n".join([*lines, "", legend, ""])
