@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 
 from kernelproof import testing
@@ -62,6 +63,22 @@ def test_each_seed_has_other_cases_that_cover_the_same_pairs(op):
     assert pairs_in(first) == pairs_in(second)
     assert {case.name for case in first} != {case.name for case in second}
     assert all(Combinations(all_specs()[op]).named(case.name) == case for case in first)
+
+
+def test_no_seed_misses_a_pair_that_can_matter_only_in_a_few_rows():
+    space = Space(all_specs()["paged_attention"].axes())
+
+    def mattering(seed):
+        rows = np.array(covering(space, 2, seed))
+        rows = rows[~space.apart(rows).any(1)]
+        live = [
+            list(zip(np.flatnonzero(m), row[m], strict=True))
+            for row, m in zip(rows, space.matter(rows), strict=True)
+        ]
+        return {pair for values in live for pair in itertools.combinations(values, 2)}
+
+    first, *others = map(mattering, range(8))
+    assert all(other == first for other in others)
 
 
 def test_the_full_suite_has_the_quick_one_and_every_triple():

@@ -4,6 +4,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,11 @@ class Table:
         values = [axes[number].values.values() for number in scope]
         answers = [bool(rule(*each)) for each in itertools.product(*values)]
         return cls(scope, np.reshape(answers, [len(each) for each in values]))
+
+    @cached_property
+    def places(self) -> Array:
+        """[count, scope], the combinations for which it holds."""
+        return np.argwhere(self.holds)
 
     def at(self, rows: Array) -> Array:
         """`rows` is [count, axes], and holds the numbers of values."""

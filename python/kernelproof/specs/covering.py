@@ -15,7 +15,7 @@ from kernelproof.specs.axes import Axis, Table
 
 Row = tuple[int, ...]
 
-_CANDIDATES, _REPAIRS = 32, 40
+_CANDIDATES, _QUICK_REPAIRS, _REPAIRS = 32, 6, 100
 _PRICE_OF_COSTLY = 1.5  # in combinations covered. Sizes multiply, so each further one doubles it
 
 
@@ -63,10 +63,7 @@ class Space:
     def completions(
         self, fixed: Mapping[int, int], must_matter: bool, rng: np.random.RandomState
     ) -> Array:
-        """Some allowed rows that count for these values, or none if there are none.
-
-        Rows are drawn at random, and the axes of each rule that one breaks are drawn again.
-        """
+        """Some allowed rows that count for these values, or none if there are none."""
         choices = self._open & ~self._apart
         choices[~choices.any(1)] = self._open[~choices.any(1)]
         rules = list(self._rules)
@@ -74,14 +71,17 @@ class Space:
             choices[number] = self._open[number] & (np.arange(choices.shape[1]) == value)
             if must_matter and number in self._matters and self._named[number, value]:
                 rules.append(self._matters[number])
-        counts = choices.sum(1)
-        if not counts.all() or not all(self._can_hold(rule, choices) for rule in rules):
-            return np.zeros((0, len(counts)), int)
+        rows = self._drawn(rules, choices, rng, _QUICK_REPAIRS)
+        return rows if len(rows) else self._drawn(rules, _supported(rules, choices), rng, _REPAIRS)
 
-        options = np.argsort(~choices, 1, kind="stable")
+    def _drawn(
+        self, rules: Sequence[Table], choices: Array, rng: np.random.RandomState, repairs: int
+    ) -> Array:
+        """Rows are drawn at random, and the axes of each rule that one breaks are drawn again."""
+        counts, options = choices.sum(1), np.argsort(~choices, 1, kind="stable")
         rows = np.zeros((_CANDIDATES, len(counts)), int)
         redraw = np.ones(rows.shape, bool)
-        for _ in range(_REPAIRS):
+        for _ in range(repairs if counts.all() else 0):
             drawn = options[self._each, (rng.random_sample(rows.shape) * counts).astype(int)]
             rows, redraw = np.where(redraw, drawn, rows), np.zeros(rows.shape, bool)
             for rule in rules:
@@ -90,18 +90,24 @@ class Space:
                 break
         return np.asarray(rows[~redraw.any(1)])
 
-    def _can_hold(self, rule: Table, choices: Array) -> bool:
-        holds = rule.holds
-        for number in rule.scope:
-            holds = np.asarray(holds[choices[number, : len(holds)]].any(0))
-        return bool(holds)
-
     def neighbours(self, row: Array) -> Array:
         """The allowed rows that differ from it on one axis at most."""
         axes, values = np.nonzero(self._open)
         rows = np.tile(row, (len(axes), 1))
         rows[np.arange(len(axes)), axes] = values
         return np.asarray(rows[self.allows(rows)])
+
+
+def _supported(rules: Sequence[Table], choices: Array) -> Array:
+    """Without the values that some rule allows beside none of the others. Among tight rules,
+    chance alone would miss the few rows that there are."""
+    choices, count = choices.copy(), -1
+    while count != (count := choices.sum()) and choices.any(1).all():
+        for rule in rules:
+            places = rule.places[choices[rule.scope, rule.places].all(1)]
+            choices[rule.scope] = False
+            choices[rule.scope, places] = True
+    return choices
 
 
 class _Combinations:
