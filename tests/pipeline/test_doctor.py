@@ -77,7 +77,8 @@ def test_it_runs_without_numpy(tmp_path, prebuilt):
 def test_a_missing_ml_dtypes_is_not_blamed_on_the_kernels(tmp_path, prebuilt):
     (tmp_path / "ml_dtypes.py").write_text("raise ModuleNotFoundError(name='ml_dtypes')")
     flags = ("--prebuilt", prebuilt, "--only", "block_copy", "--json", "rows.json")
-    kernelproof("verify", *flags, cwd=tmp_path)  # whose modules come first
+    done = kernelproof("verify", *flags, cwd=tmp_path, status=1)  # whose modules come first
+    assert "--skip /bf16,/fp8" in done.stdout
     skipped = [
         row for row in json.loads((tmp_path / "rows.json").read_text()) if row["status"] != "GREEN"
     ]
