@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelproof.numerics.formats import BF16, FLOATS, FP16, FP32, Array, DType
 from kernelproof.specs.case import FULL, HARDENING, QUICK, SETTINGS, Case
+from kernelproof.specs.operand import Operand, Role
 from kernelproof.specs.spec import Spec
 
 GRID_LIMIT = 65_536  # the first count that a grid's y or z dimension cannot hold
@@ -38,6 +39,16 @@ def between_edges(most: int) -> list[int]:
 def counts(most: int = 1024) -> Iterator[tuple[int, DType]]:
     """Numbers of rows or tokens, with the dtypes in turn."""
     return zip([*edges(most, 2), 2 * most + 1, 4 * most + 3], itertools.cycle(FLOATS))
+
+
+def any_dtype() -> Iterator[DType]:
+    """For cases that run in one dtype each, taken in turn."""
+    return itertools.cycle((FP16, BF16, FP16, BF16, FP32))
+
+
+def half_dtypes() -> Iterator[DType]:
+    """For edges of the tensor-core kernels, which fp32 does not take."""
+    return itertools.cycle((BF16, FP16))
 
 
 def model_runs() -> Iterator[tuple[str, int, DType, tuple[str, ...]]]:
@@ -128,6 +139,17 @@ def factors(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     """Multipliers of either sign that are neither 1 nor small, so that each one matters."""
     offsets = rng.uniform(-1.5, 1.5, shape)
     return np.asarray(offsets + np.copysign(0.5, offsets))
+
+
+def contents(case: Case, rng: np.random.Generator, shape: tuple[int, ...], role: Role) -> Operand:
+    """For an op that moves bits: ordinary numbers, any finite ones, or NaN payloads too."""
+    dtype, data = case.dtype, case.params.get("data")
+    if dtype in FLOATS and data not in ("range", "any-bits"):
+        return Operand(dtype, dtype.encode(rng.random(shape, np.float32) * 8 - 4), role)
+    bits = rng.integers(0, 256**dtype.itemsize, shape, dtype.raw)
+    if data == "range" and dtype.is_float:
+        bits[~np.isfinite(dtype.decode(bits))] = dtype.encode(-0.0)
+    return Operand(dtype, bits, role)
 
 
 def as_rows(array: Array) -> Array:

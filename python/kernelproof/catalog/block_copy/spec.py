@@ -15,7 +15,7 @@ from kernelproof.numerics.formats import BF16, FLOATS, FP8, FP16, INT32, UINT8
 from kernelproof.specs import common_axes, kinds
 from kernelproof.specs.axes import Axis, Fault, Point
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
-from kernelproof.specs.contents import contents
+from kernelproof.specs.kinds import contents
 from kernelproof.specs.models import Model
 from kernelproof.specs.operand import Addresses, Arrays, Operand, Role, read
 from kernelproof.specs.spec import Arguments, Kernel, Mutants, Results, Spec

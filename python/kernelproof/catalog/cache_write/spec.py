@@ -12,7 +12,7 @@ from kernelproof.numerics.formats import BF16, FLOATS, FP8, FP16, INT32, INT64, 
 from kernelproof.specs import common_axes, faults, kinds
 from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
-from kernelproof.specs.contents import contents
+from kernelproof.specs.kinds import contents
 from kernelproof.specs.models import Model
 from kernelproof.specs.operand import Role, read
 from kernelproof.specs.spec import Arguments, Mutants, Results, Spec

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator
 from functools import partial
 
-from kernelproof.catalog.attention.cases.turns import any_dtype
 from kernelproof.numerics.formats import BF16, FP16, FP32
 from kernelproof.specs.case import HARDENING, Case
+from kernelproof.specs.kinds import any_dtype
 from kernelproof.specs.spec import Spec
 
 

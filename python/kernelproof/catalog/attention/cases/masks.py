@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from kernelproof.catalog.attention.cases.turns import any_dtype
 from kernelproof.catalog.attention.masks import MASKS
 from kernelproof.numerics.formats import BF16, FLOATS
 from kernelproof.specs.case import FULL, HARDENING, QUICK, SETTINGS, Case
+from kernelproof.specs.kinds import any_dtype
 from kernelproof.specs.spec import Spec
 
 

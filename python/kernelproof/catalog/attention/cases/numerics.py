@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator
 from functools import partial
 
-from kernelproof.catalog.attention.cases.turns import half_dtypes
 from kernelproof.numerics.formats import BF16, FLOATS, FP16, FP32
 from kernelproof.specs.case import FULL, HARDENING, QUICK, Case
+from kernelproof.specs.kinds import half_dtypes
 from kernelproof.specs.spec import Spec
 
 _SCALES = {"zero": 0.0, "negative": -0.2, "one": 1.0}

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from kernelproof.catalog.attention.cases.turns import any_dtype, half_dtypes
 from kernelproof.numerics.formats import BF16, FP16
 from kernelproof.specs.case import HARDENING, Case
+from kernelproof.specs.kinds import any_dtype, half_dtypes
 from kernelproof.specs.spec import Spec
 
 

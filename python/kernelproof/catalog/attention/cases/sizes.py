@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from kernelproof.catalog.attention.cases.turns import any_dtype, half_dtypes
 from kernelproof.numerics.formats import BF16, FLOATS, FP16
 from kernelproof.specs.case import FULL, QUICK, SETTINGS, Case
-from kernelproof.specs.kinds import GRID_LIMIT
+from kernelproof.specs.kinds import GRID_LIMIT, any_dtype, half_dtypes
 from kernelproof.specs.spec import Spec
 
 # Head sizes of q and of v that have kernels of their own on a GPU, then some that do not.
