@@ -25,7 +25,7 @@ class LoadedObject {
   const Chip& chip_;
   AddressSpace& memory_;
   const std::string file_;
-  const ElfFile elf_;
+  const CodeObject elf_;
   const std::map<std::string_view, KernelInfo> kernels_;
   std::optional<SourceMap> sources_;
   std::map<std::string_view, std::unique_ptr<Program>> programs_;

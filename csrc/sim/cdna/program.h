@@ -35,6 +35,6 @@ struct Program {
 std::string register_name(const KernelInfo& kernel, Reg first, uint32_t count);
 
 // An instruction that cannot be decoded stops a launch only when a wave comes to it.
-std::unique_ptr<Program> decode(const Chip& chip, const ElfFile& elf, const KernelInfo& kernel);
+std::unique_ptr<Program> decode(const Chip& chip, const CodeObject& elf, const KernelInfo& kernel);
 
 }  // namespace kernelproof::sim::cdna

@@ -67,7 +67,6 @@ class Allocation {
   void copy_initialised(uint64_t address, const Allocation& source, uint64_t from, uint64_t bytes);
 
   void forbid(AddressRange band);
-  void allow_all() { forbidden_.clear(); }
   // The stretch around `address` that kernels may touch; empty inside a forbidden band.
   AddressRange allowed_around(uint64_t address) const;
 

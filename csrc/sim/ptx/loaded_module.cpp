@@ -1,7 +1,6 @@
 #include "sim/ptx/loaded_module.h"
 
 #include "sim/machine/text.h"
-#include "sim/ptx/parse/cubin.h"
 #include "sim/ptx/parse/fatbin.h"
 
 namespace kernelproof::sim::ptx {
@@ -11,7 +10,7 @@ constexpr size_t kMaxListedLetters = 400;
 LoadedModule::LoadedModule(AddressSpace& memory, std::string_view image)
     : module(ptx_of(image)),
       id(std::hash<std::string>()(module.source)),
-      registers(registers_by_kernel(machine_code_of(image))),
+      registers(registers_by_kernel(image)),
       memory_(memory) {}
 
 LoadedModule::~LoadedModule() {

@@ -48,10 +48,6 @@ KP_EXPORT const char* kernelproof_sim_forbid(uint64_t address, uint64_t bytes) {
                       [&](Allocation& in) { in.forbid({address, address + bytes}); });
 }
 
-KP_EXPORT const char* kernelproof_sim_allow_all(uint64_t address, uint64_t bytes) {
-  return change_range(address, bytes, [](Allocation& in) { in.allow_all(); });
-}
-
 KP_EXPORT const char* kernelproof_sim_mark_uninitialised(uint64_t address, uint64_t bytes) {
   return change_range(address, bytes,
                       [&](Allocation& in) { in.set_uninitialised(address, bytes); });

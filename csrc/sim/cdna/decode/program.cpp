@@ -22,7 +22,7 @@ void check_descriptor(const Chip& chip, const Descriptor& descriptor) {
 
 class Sweep {
  public:
-  Sweep(Program& program, const ElfFile& elf) : program_(program), elf_(elf) {}
+  Sweep(Program& program, const CodeObject& elf) : program_(program), elf_(elf) {}
 
   void decode(AddressRange range) {
     uint64_t address = range.begin;
@@ -80,12 +80,12 @@ class Sweep {
   }
 
   Program& program_;
-  const ElfFile& elf_;
+  const CodeObject& elf_;
   std::map<uint32_t, uint64_t> branches_;  // site to address
 };
 
 // The kernel's code, and all code that is not another kernel's. Functions need have no symbols.
-std::vector<AddressRange> with_functions(const ElfFile& elf, const KernelInfo& kernel) {
+std::vector<AddressRange> with_functions(const CodeObject& elf, const KernelInfo& kernel) {
   std::map<uint64_t, uint64_t> kernels;
   for (const auto& other : read_kernels(elf))
     kernels[other.second.code.begin] = other.second.code.end;
@@ -98,7 +98,7 @@ std::vector<AddressRange> with_functions(const ElfFile& elf, const KernelInfo& k
   return ranges;
 }
 
-std::unique_ptr<Program> sweep(const Chip& chip, const ElfFile& elf, const KernelInfo& kernel,
+std::unique_ptr<Program> sweep(const Chip& chip, const CodeObject& elf, const KernelInfo& kernel,
                                bool has_calls) {
   auto program = std::make_unique<Program>(chip, kernel);
   Sweep code(*program, elf);
@@ -121,7 +121,7 @@ const Instruction* Program::at(uint64_t address) const {
                                                             : nullptr;
 }
 
-std::unique_ptr<Program> decode(const Chip& chip, const ElfFile& elf, const KernelInfo& kernel) {
+std::unique_ptr<Program> decode(const Chip& chip, const CodeObject& elf, const KernelInfo& kernel) {
   check_descriptor(chip, kernel.descriptor);
   std::unique_ptr<Program> program = sweep(chip, elf, kernel, false);
   const bool preloads = kernel.descriptor.preloaded_dwords();

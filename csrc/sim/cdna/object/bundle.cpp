@@ -1,6 +1,5 @@
 #include "sim/cdna/object/bundle.h"
 
-#include <elf.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -8,7 +7,7 @@
 #include <map>
 #include <vector>
 
-#include "sim/cdna/object/bytes.h"
+#include "sim/machine/elf.h"
 
 namespace kernelproof::sim::cdna {
 namespace {
@@ -48,10 +47,10 @@ std::string_view mapped(const void* start, uint64_t bytes) {
 }
 
 std::string chip_of(std::string_view elf) {
-  if (!starts_with(elf, ELFMAG)) {
+  if (!Elf::starts(elf)) {
     throw Error(Status::InvalidKernelImage, "this is not an AMD code object: it is no ELF file");
   }
-  const auto header = Bytes(elf, "its header").read<Elf64_Ehdr>();
+  const auto header = Elf::header_of(elf);
   if (header.e_machine != EM_AMDGPU || header.e_ident[EI_CLASS] != ELFCLASS64) {
     throw Error(Status::InvalidKernelImage,
                 "this is not an AMD code object: it is an ELF file for another processor");
@@ -81,8 +80,8 @@ std::string_view image_at(const void* start) {
   const std::string_view head = mapped(start, 1 << 16);
   uint64_t end = kBundleMagic.size();
   try {
-    if (starts_with(head, ELFMAG)) {
-      const auto header = Bytes(head, "its header").read<Elf64_Ehdr>();
+    if (Elf::starts(head)) {
+      const auto header = Elf::header_of(head);
       end = header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr);  // linkers put these last
     } else if (starts_with(head, kBundleMagic)) {
       for (const BundleEntry& entry : entries_of(head)) {

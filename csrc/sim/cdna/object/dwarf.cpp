@@ -48,7 +48,7 @@ std::map<uint64_t, Entry> read_abbreviations(Bytes bytes) {
 }
 
 struct Unit {
-  const ElfFile& elf;
+  const Elf& elf;
   uint32_t version;
   Entry root;
 
@@ -106,7 +106,7 @@ struct Unit {
 
 }  // namespace
 
-std::vector<InlinedCall> read_inlined_calls(const ElfFile& elf) {
+std::vector<InlinedCall> read_inlined_calls(const Elf& elf) {
   std::vector<InlinedCall> calls;
   for (Bytes section = elf.section(".debug_info"); !section.empty();) {
     Bytes bytes = take_unit(section);

@@ -1,7 +1,8 @@
 // The encodings that DWARF's line table and its tree of functions share, in versions 4 and 5.
 #pragma once
 
-#include "sim/cdna/object/elf_file.h"
+#include "sim/machine/allocation.h"
+#include "sim/machine/elf.h"
 
 namespace kernelproof::sim::cdna::dwarf {
 
@@ -76,6 +77,6 @@ struct InlinedCall {
 };
 
 // Outer calls come before the ones inside them.
-std::vector<InlinedCall> read_inlined_calls(const ElfFile& elf);
+std::vector<InlinedCall> read_inlined_calls(const Elf& elf);
 
 }  // namespace kernelproof::sim::cdna::dwarf

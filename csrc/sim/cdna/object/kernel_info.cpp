@@ -49,7 +49,7 @@ Value unpack(Bytes& bytes, int depth) {
 }
 
 // The code of a function whose symbol has no size runs up to the next one.
-AddressRange code_at(const ElfFile& elf, uint64_t entry) {
+AddressRange code_at(const CodeObject& elf, uint64_t entry) {
   if (entry % 4 || !elf.code.holds(entry, 4)) damaged("a kernel starts outside the code");
   uint64_t end = elf.code.end;
   for (const auto& [name, symbol] : elf.symbols) {
@@ -60,7 +60,7 @@ AddressRange code_at(const ElfFile& elf, uint64_t entry) {
   return {entry, end};
 }
 
-KernelInfo read_kernel(const ElfFile& elf, const Value& entry) {
+KernelInfo read_kernel(const CodeObject& elf, const Value& entry) {
   KernelInfo kernel;
   kernel.name = entry[".name"].letters;
   const auto symbol = elf.symbols.find(entry[".symbol"].letters);
@@ -94,7 +94,7 @@ KernelInfo read_kernel(const ElfFile& elf, const Value& entry) {
 
 }  // namespace
 
-std::map<std::string_view, KernelInfo> read_kernels(const ElfFile& elf) {
+std::map<std::string_view, KernelInfo> read_kernels(const CodeObject& elf) {
   std::map<std::string_view, KernelInfo> kernels;
   bool described = false;
   for (Bytes notes = elf.section(".note"); !notes.empty();) {

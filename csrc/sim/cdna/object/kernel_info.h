@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "sim/cdna/object/elf_file.h"
+#include "sim/cdna/object/code_object.h"
 #include "sim/machine/device_model.h"
 
 namespace kernelproof::sim::cdna {
@@ -47,6 +47,6 @@ struct KernelInfo {
   AddressRange code;
 };
 
-std::map<std::string_view, KernelInfo> read_kernels(const ElfFile& elf);
+std::map<std::string_view, KernelInfo> read_kernels(const CodeObject& elf);
 
 }  // namespace kernelproof::sim::cdna

@@ -13,7 +13,7 @@ struct PathEntry {
   uint64_t folder = 0;
 };
 
-std::vector<PathEntry> read_paths(const ElfFile& elf, Bytes& header) {
+std::vector<PathEntry> read_paths(const Elf& elf, Bytes& header) {
   enum { kName = 1, kFolder = 2 };
   std::vector<std::pair<uint64_t, uint64_t>> columns(header.read<uint8_t>());
   for (auto& column : columns) column = {header.leb128(), header.leb128()};
@@ -57,7 +57,7 @@ bool is_vendors(std::string_view path) {
 
 }  // namespace
 
-SourceMap::SourceMap(const ElfFile& elf) {
+SourceMap::SourceMap(const Elf& elf) {
   try {
     std::map<uint64_t, std::vector<uint32_t>> files_by_table;
     const size_t bytes = elf.section(".debug_line").size();
@@ -74,7 +74,7 @@ SourceMap::SourceMap(const ElfFile& elf) {
   }
 }
 
-std::vector<uint32_t> SourceMap::read_files(const ElfFile& elf, Bytes header, uint32_t version) {
+std::vector<uint32_t> SourceMap::read_files(const Elf& elf, Bytes header, uint32_t version) {
   const auto folders = version < 5 ? read_old_paths(header, false) : read_paths(elf, header);
   const auto files = version < 5 ? read_old_paths(header, true) : read_paths(elf, header);
   std::vector<uint32_t> places;
@@ -88,7 +88,7 @@ std::vector<uint32_t> SourceMap::read_files(const ElfFile& elf, Bytes header, ui
   return places;
 }
 
-std::vector<uint32_t> SourceMap::read_line_table(const ElfFile& elf, Bytes table) {
+std::vector<uint32_t> SourceMap::read_line_table(const Elf& elf, Bytes table) {
   const uint32_t version = table.read<uint16_t>();
   table.take(version < 5 ? 0 : 2);
   Bytes header(table.take(table.read<uint32_t>()), "a line table");

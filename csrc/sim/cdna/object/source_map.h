@@ -1,7 +1,8 @@
 // Which source line each instruction came from, if the code was compiled with -g.
 #pragma once
 
-#include "sim/cdna/object/elf_file.h"
+#include "sim/machine/allocation.h"
+#include "sim/machine/elf.h"
 #include "sim/machine/listing.h"
 
 namespace kernelproof::sim::cdna {
@@ -9,7 +10,7 @@ namespace kernelproof::sim::cdna {
 class SourceMap {
  public:
   // Debugging information that cannot be read counts as absent, as it does to a real loader.
-  explicit SourceMap(const ElfFile& elf);
+  explicit SourceMap(const Elf& elf);
 
   // Gives lines to the listing's sites, whose positions are addresses in ascending order.
   void annotate(Listing& listing) const;
@@ -21,8 +22,8 @@ class SourceMap {
   };
 
   // Returns the place in `files_` of each file that the table numbers.
-  std::vector<uint32_t> read_files(const ElfFile& elf, Bytes header, uint32_t version);
-  std::vector<uint32_t> read_line_table(const ElfFile& elf, Bytes table);
+  std::vector<uint32_t> read_files(const Elf& elf, Bytes header, uint32_t version);
+  std::vector<uint32_t> read_line_table(const Elf& elf, Bytes table);
 
   std::vector<std::string> files_;
   std::vector<Span> lines_, calls_;

@@ -6,14 +6,12 @@
 #include <cstring>
 #include <optional>
 
-#include "sim/machine/status.h"
-#include "sim/machine/text.h"
+#include "sim/machine/elf.h"
 
 namespace kernelproof::sim::ptx {
 namespace {
 
 constexpr std::string_view kFatbinMagic = "\x50\xED\x55\xBA";
-constexpr std::string_view kElfMagic = "\177ELF";
 constexpr uint16_t kPtxEntry = 1, kMachineCodeEntry = 2;
 constexpr uint64_t kCompressed = 0x2000 | 0x8000;  // LZ4, Zstandard
 constexpr uint32_t kSimulatedArch = 80;
@@ -32,7 +30,14 @@ struct Entry {
   uint64_t flags;
 };
 
-[[noreturn]] void damaged(const std::string& how) {
+// A record of the section .nv.info. Only the sized format has a value after these four bytes.
+struct Attribute {
+  uint8_t format, kind;
+  uint16_t bytes;
+};
+constexpr uint8_t kSizedFormat = 4, kRegisterCount = 0x2F;
+
+[[noreturn]] void refuse_damaged(const std::string& how) {
   throw Error(Status::InvalidKernelImage, "the fat binary is truncated or damaged: " + how);
 }
 
@@ -47,14 +52,14 @@ struct Entry {
 template <class Record>
 Record take(std::string_view& rest, std::string_view& payload) {
   Record record;
-  if (rest.size() < sizeof record) damaged("it ends inside a header");
+  if (rest.size() < sizeof record) refuse_damaged("it ends inside a header");
   std::memcpy(&record, rest.data(), sizeof record);
   if (record.header_bytes < sizeof record || record.header_bytes > rest.size()) {
-    damaged(text({"a header claims to be ", record.header_bytes, " bytes long"}));
+    refuse_damaged(text({"a header claims to be ", record.header_bytes, " bytes long"}));
   }
   rest.remove_prefix(record.header_bytes);
   if (record.payload_bytes > rest.size()) {
-    damaged(text(
+    refuse_damaged(text(
         {"a header announces ", record.payload_bytes, " bytes, but ", rest.size(), " follow"}));
   }
   payload = rest.substr(0, record.payload_bytes);
@@ -117,7 +122,7 @@ std::string_view image_at(const void* start) {
 }
 
 std::string_view ptx_of(std::string_view image) {
-  if (image.substr(0, 4) == kElfMagic) unreadable("the image is machine code, and holds no PTX");
+  if (Elf::starts(image)) unreadable("the image is machine code, and holds no PTX");
   if (is_fatbin(image)) {
     const std::optional<Code> ptx = nearest_code(image, kPtxEntry);
     if (!ptx) unreadable("the fat binary holds no PTX, as after -code=sm_XX alone or -rdc=true");
@@ -127,9 +132,25 @@ std::string_view ptx_of(std::string_view image) {
   return image.substr(0, image.find('\0'));
 }
 
-std::string_view machine_code_of(std::string_view image) {
+std::map<std::string, uint32_t, std::less<>> registers_by_kernel(std::string_view image) {
+  std::map<std::string, uint32_t, std::less<>> registers;
   const auto code = is_fatbin(image) ? nearest_code(image, kMachineCodeEntry) : std::nullopt;
-  return code && !code->compressed ? code->bytes : std::string_view();
+  if (!code || code->compressed || code->bytes.empty()) return registers;
+  try {
+    const Elf cubin(code->bytes);
+    for (Bytes info = cubin.section(".nv.info"); !info.empty();) {
+      const auto attribute = info.read<Attribute>();
+      if (attribute.format != kSizedFormat) continue;
+      Bytes value(info.take(attribute.bytes), "an attribute");
+      if (attribute.kind != kRegisterCount) continue;
+      const Elf64_Shdr& symbols = cubin.linked_to(*cubin.find(".nv.info"));
+      const Elf64_Sym kernel = cubin.symbol(symbols, value.read<uint32_t>());
+      registers.emplace(cubin.name_of(symbols, kernel), value.read<uint32_t>());
+    }
+  } catch (const Error&) {
+    refuse_damaged("its machine code points outside itself");
+  }
+  return registers;
 }
 
 }  // namespace kernelproof::sim::ptx

@@ -1,7 +1,9 @@
 // Finding the PTX in a fat binary.
 #pragma once
 
-#include <string_view>
+#include <cstdint>
+#include <map>
+#include <string>
 
 namespace kernelproof::sim::ptx {
 
@@ -12,7 +14,8 @@ std::string_view image_at(const void* start);
 // The PTX that suits the simulated chip best. Throws if there is none that can be read.
 std::string_view ptx_of(std::string_view image);
 
-// The uncompressed machine code for the chip nearest to the simulated one. Empty if there is none.
-std::string_view machine_code_of(std::string_view image);
+// The one thing that the simulator takes from machine code: how many registers each kernel needs.
+// Empty if the image has none that is uncompressed. Throws if it is damaged.
+std::map<std::string, uint32_t, std::less<>> registers_by_kernel(std::string_view image);
 
 }  // namespace kernelproof::sim::ptx

@@ -1,12 +1,12 @@
-// The parts of a linked ELF file that a loader needs.
+// The parts of a linked AMD code object that a loader needs.
 #pragma once
 
 #include <map>
 #include <string>
 #include <vector>
 
-#include "sim/cdna/object/bytes.h"
 #include "sim/machine/allocation.h"
+#include "sim/machine/elf.h"
 
 namespace kernelproof::sim::cdna {
 
@@ -20,21 +20,13 @@ struct Relocation {
   uint64_t place, target;
 };
 
-// Refers to the file's bytes, which must outlive it.
-class ElfFile {
- public:
-  explicit ElfFile(std::string_view file);
-
-  // Empty if there is no such section.
-  Bytes section(const char* name) const;
+struct CodeObject : Elf {
+  explicit CodeObject(std::string_view file);
 
   std::string memory;  // the segments, at their addresses
   AddressRange code;
   std::map<std::string_view, ElfSymbol> symbols;
   std::vector<Relocation> relocations;
-
- private:
-  std::map<std::string_view, std::string_view> sections_;
 };
 
 }  // namespace kernelproof::sim::cdna

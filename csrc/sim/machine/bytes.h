@@ -7,7 +7,7 @@
 #include "sim/machine/status.h"
 #include "sim/machine/text.h"
 
-namespace kernelproof::sim::cdna {
+namespace kernelproof::sim {
 
 [[noreturn]] inline void damaged(std::string_view how) {
   throw Error(Status::InvalidKernelImage, text({"the code object is damaged: ", how}));
@@ -72,4 +72,4 @@ class Bytes {
   const char* what_;
 };
 
-}  // namespace kernelproof::sim::cdna
+}  // namespace kernelproof::sim
