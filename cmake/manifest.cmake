@@ -4,8 +4,7 @@ install(CODE "
     COMMAND [[${Python_EXECUTABLE}]] -B -m kernelproof.builder.describe
       \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${KP_STAGE_DIR}\"
       [[--root=${PROJECT_SOURCE_DIR}]] [[--backend=${KP_BACKEND}]] [[--arch=${KP_ARCH}]]
-      [[--compiler=${KP_COMPILER}]] [[--flags=${KP_FLAGS}]] [[--readelf=${CMAKE_READELF}]]
-      [[--runtime=${KP_HOST_RUNTIME}]]
+      [[--compiler=${KP_COMPILER}]] [[--flags=${KP_FLAGS}]] [[--runtime=${KP_HOST_RUNTIME}]]
     WORKING_DIRECTORY [[${PROJECT_SOURCE_DIR}/python]]
     COMMAND_ERROR_IS_FATAL ANY)
 ")

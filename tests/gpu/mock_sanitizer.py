@@ -15,13 +15,13 @@ KINDS = {
     "synccheck": ("barrier-divergence", "Barrier error detected. Invalid arguments"),
 }
 INJECTED = """
-import atexit, os, sys
+import atexit, ctypes, os, sys
 
 @atexit.register
 def report():
     if control := sys.modules.get("kernelproof.sim.control"):
         with open(os.environ["MOCK_FINDINGS"], "a") as file:
-            for finding in control.take_findings():
+            for finding in control.Control(ctypes.CDLL(None)).take_findings():
                 print(finding.kind, finding.kernel, file=file)
 """
 

@@ -15,10 +15,11 @@ from kernelproof.prebuilt.choose import fitting
 # Runs a command on a host that has no toolkit in the usual folder, and whose pip is a mock.
 BARE_HOST = """
 import pathlib, sys
-from kernelproof.builder.toolchains import _nvcc, cuda
+from kernelproof.builder.toolchains import cuda
 from kernelproof.cli import main
+from kernelproof.prebuilt import find
 
-_nvcc._TOOLKITS = pathlib.Path("toolkits").absolute()
+find._TOOLKITS = pathlib.Path("toolkits").absolute()
 sys.path[:] = [each for each in sys.path if not any(pathlib.Path(each).glob("nvidia"))]
 if sys.argv[1] != "plan":
     sys.exit(main(sys.argv[1:]))

@@ -16,8 +16,7 @@ from safetensors import safe_open
 from kernelproof.pad import stream
 from kernelproof.pad.header import ITEM_BYTES, read_header
 from kernelproof.pad.proof.check import TOLERANCE, compare
-from kernelproof.pad.proof.dtypes import NUMPY_DTYPES
-from kernelproof.pad.proof.shards import load_tensors
+from kernelproof.pad.proof.shards import NUMPY_DTYPES, load_tensors
 from pad.checkpoints import (
     INDEX,
     contents,

@@ -9,6 +9,7 @@ import pytest
 
 from kernelproof.builder.sources import source_files
 from kernelproof.prebuilt import host
+from kernelproof.prebuilt.elf import Elf
 from kernelproof.prebuilt.find import PREFIXES, find_target, staged_targets
 from programs import ROOT, run
 
@@ -50,6 +51,23 @@ def test_no_path_of_the_build_machine_is_staged(staged):
             assert f"{place}/".encode() not in content, path
         listing = run("readelf", "--dynamic", path, status=None).stdout
         assert set(re.findall(r"\((?:RPATH|RUNPATH)\).*\[(.*)\]", listing)) <= {"$ORIGIN"}, path
+
+
+@every_target
+def test_what_a_file_needs_is_what_readelf_lists(staged):
+    for path in staged.path.iterdir():
+        listing = run("readelf", "-W", "-d", "-V", path, status=None, LC_ALL="C").stdout
+        needs = {name: set() for name in re.findall(r"\(NEEDED\).*\[(.+)\]", listing)}
+        for part in listing.split(" File: ")[1:]:
+            needs[part.split()[0]].update(re.findall(r"Name: (\S+) +Flags", part))
+        assert Elf.at(path).needs() == needs, path
+
+
+def test_a_file_that_is_cut_short_has_no_sections():
+    image = (find_target("cpu").path / "xllm_norm.so").read_bytes()
+    assert ".text" in Elf(image).sections()
+    for length in (0, 3, 20, 63, 64, len(image) // 2, len(image) - 1):
+        assert (Elf(image[:length]).sections(), Elf(image[:length]).needs()) == ({}, {})
 
 
 @every_target

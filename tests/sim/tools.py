@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import os
-import shutil
 import subprocess
 import sys
 from functools import cache
@@ -12,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from ml_dtypes import bfloat16
 
+from kernelproof.prebuilt.find import find_cuda_program
 from kernelproof.sim import Module
-from kernelproof.sim.ptxas import find_ptxas
 from needs import need
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -25,9 +24,7 @@ _BUILT = ROOT / "build" / "test-programs"
 
 
 def nvcc() -> str:
-    found = shutil.which("nvcc") or shutil.which("nvcc", path=Path(find_ptxas() or "").parent)
-    need(found, "nvcc")
-    return str(found)
+    return need(find_cuda_program("nvcc"), "nvcc")
 
 
 @cache

@@ -3,31 +3,21 @@
 import argparse
 import ctypes
 import os
-import re
-import subprocess
 from pathlib import Path
 
 from kernelproof.builder.sources import source_hash
 from kernelproof.prebuilt import host
+from kernelproof.prebuilt.elf import Elf
 from kernelproof.prebuilt.manifest import FILE_NAME, SCHEMA, Manifest, sha256_of
 from kernelproof.prebuilt.target import load_module
 
 
-def host_libraries(files: list[Path], readelf: str) -> dict[str, list[str]]:
+def host_libraries(files: list[Path]) -> dict[str, list[str]]:
     """The libraries that the files link to and do not bring, with their symbol versions."""
     needs: dict[str, set[str]] = {}
     for path in files:
-        listing = subprocess.run(
-            [readelf, "--wide", "--dynamic", "--version-info", path],
-            capture_output=True,
-            text=True,
-            env={**os.environ, "LC_ALL": "C"},
-            check=False,  # a file that is not ELF needs nothing
-        ).stdout
-        for library in re.findall(r"\(NEEDED\).*\[(.+)\]", listing):
-            needs.setdefault(library, set())
-        for section in listing.split(" File: ")[1:]:
-            needs[section.split()[0]].update(re.findall(r"Name: (\S+) +Flags", section))
+        for library, versions in Elf.at(path).needs().items():
+            needs.setdefault(library, set()).update(versions)
     brought = {path.name for path in files}
     return {name: sorted(needs[name]) for name in sorted(needs) if name not in brought}
 
@@ -41,7 +31,7 @@ def ops_of(modules: list[Path]) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    for option in ("--root", "--backend", "--arch", "--compiler", "--flags", "--readelf"):
+    for option in ("--root", "--backend", "--arch", "--compiler", "--flags"):
         parser.add_argument(option, required=True)
     parser.add_argument("--runtime", help="a library that the modules need and do not bring")
     args = parser.parse_args()
@@ -61,7 +51,7 @@ def main() -> None:
         flags=" ".join(args.flags.split()),
         files={path.name: sha256_of(path) for path in files},
         ops={"attention": "test_aclnn"} if args.backend == "npu" else ops_of(modules),
-        needs=host_libraries(files, args.readelf),
+        needs=host_libraries(files),
     ).write(args.folder)
 
 

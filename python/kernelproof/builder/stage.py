@@ -22,9 +22,7 @@ def stage(wheel: Path, folder: Path) -> None:
         Target.at(fresh).check_files()
         _check_replaceable(place, fresh)
         keep_access(place, fresh)
-        flush_to_disk(fresh)
-        _swap_in(fresh, place)
-        flush_names(place.parent)
+        put_in_place(fresh, place)
 
 
 def _check_replaceable(folder: Path, fresh: Path) -> None:
@@ -47,8 +45,9 @@ def _extract(wheel: Path, inside: PurePosixPath, folder: Path) -> None:
                 (folder / name.name).chmod(member.external_attr >> 16 & 0o777)
 
 
-def _swap_in(fresh: Path, folder: Path) -> None:
+def put_in_place(fresh: Path, folder: Path) -> None:
     """Leaves the old folder, if there was one, at `fresh` or beside it."""
+    flush_to_disk(fresh)
     if not folder.exists():
         fresh.rename(folder)
     elif not _exchange(fresh, folder):
@@ -60,6 +59,7 @@ def _swap_in(fresh: Path, folder: Path) -> None:
         finally:
             if not folder.exists():
                 aside.rename(folder)
+    flush_names(folder.parent)
 
 
 def _exchange(first: Path, second: Path) -> bool:

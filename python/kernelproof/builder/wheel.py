@@ -25,10 +25,6 @@ _ERROR = re.compile(
 )
 
 
-class CompileError(BuildError):
-    """The message is the compiler's first error."""
-
-
 def _search_path() -> str:
     """PATH with this environment's programs, which may include cmake and ninja."""
     return os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
@@ -101,5 +97,5 @@ def _run(root: Path, tree: Path, defines: dict[str, str], into: Path) -> Path:
             check=False,
         ).returncode
     if status:
-        raise CompileError(f"{first_error(log.read_text(errors='replace'))} (see {log})")
+        raise BuildError(f"{first_error(log.read_text(errors='replace'))} (see {log})")
     return next(into.glob("*.whl"))

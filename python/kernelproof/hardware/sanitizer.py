@@ -7,14 +7,13 @@ last of them. The log must show that fault, and nothing else.
 
 import os
 import re
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelproof.builder.recipe import Recipe
-from kernelproof.builder.toolchains import _nvcc
 from kernelproof.errors import BuildError
+from kernelproof.prebuilt.find import find_cuda_program
 from kernelproof.verify.workers.keeper import LAST_CALL
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
@@ -32,10 +31,8 @@ class NoEvidenceError(Exception):
 
 
 def find(recipe: Recipe) -> str | None:
-    """On PATH, else beside the compiler, else in any toolkit."""
     beside = Path(recipe.defines["KP_GPU_COMPILER"]).resolve().parent
-    folders = [*os.get_exec_path(), str(beside), *_nvcc.program_folders()]
-    return shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
+    return find_cuda_program("compute-sanitizer", beside)
 
 
 def compile_planted(recipe: Recipe, folder: Path) -> Path:

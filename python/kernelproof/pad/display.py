@@ -10,15 +10,8 @@ from rich.filesize import decimal
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 from rich.table import Table
 
+from kernelproof.pad.geometry import COUNTS
 from kernelproof.pad.record import Record
-
-_TITLES = {
-    "num_attention_heads": "query heads",
-    "num_key_value_heads": "KV heads",
-    "linear_num_key_heads": "linear key heads",
-    "linear_num_value_heads": "linear value heads",
-    "intermediate_size": "MLP width",
-}
 
 
 def print_job(record: Record) -> None:
@@ -35,29 +28,14 @@ def _print_plan(plan: Record, ranks: int) -> None:
     if not plan["tensors"]:
         print(f"It already divides over {on_ranks}, and needs no padding.")
 
-    _print_table(
-        ["", "before", "after", "per rank"],
-        (
-            [_TITLES[key], count, plan["after"][key], plan["per_rank"][key]]
-            for key, count in plan["before"].items()
-        ),
-    )
+    after, per_rank = plan["after"], plan["per_rank"]
+    counts = ([COUNTS[key][0], n, after[key], per_rank[key]] for key, n in plan["before"].items())
+    _print_table(["", "before", "after", "per rank"], counts)
     if plan["tensors"]:
-        _print_table(["real, on rank", *map(_TITLES.__getitem__, plan["after"])], _rank_rows(plan))
-        _print_table(
-            ["tensor", "count", "dtype", "before", "after", "added"],
-            (
-                [
-                    t["name"],
-                    t["count"],
-                    t["dtype"],
-                    t["before"],
-                    t["after"],
-                    decimal(t["added_bytes"]),
-                ]
-                for t in plan["tensors"]
-            ),
-        )
+        _print_table(["real, on rank", *(COUNTS[key][0] for key in after)], _rank_rows(plan))
+        keys = ("count", "dtype", "before", "after")
+        rows = ([t["name"], *map(t.get, keys), decimal(t["added_bytes"])] for t in plan["tensors"])
+        _print_table(["tensor", *keys, "added"], rows)
         added, source = plan["added_bytes"], plan["source_bytes"]
         print(f"\nAdded: {decimal(added)} to {decimal(source)} ({added / source:.1%})")
     for warning in plan["warnings"]:

@@ -17,6 +17,16 @@ class Axis(Enum):
     LINEAR_HEADS = auto()  # one number for each value head
 
 
+# The fields that padding may change, each with its title and an axis that runs over it.
+COUNTS = {
+    "num_attention_heads": ("query heads", Axis.ATTENDED),
+    "num_key_value_heads": ("KV heads", Axis.KV),
+    "linear_num_key_heads": ("linear key heads", Axis.LINEAR_VALUE),  # real if its values are
+    "linear_num_value_heads": ("linear value heads", Axis.LINEAR_VALUE),
+    "intermediate_size": ("MLP width", Axis.MLP),
+}
+
+
 class Section(NamedTuple):
     """A stretch of an axis that engines split on its own: groups of members of equal width."""
 
@@ -57,15 +67,7 @@ class Geometry:
         return self.num_attention_heads // self.num_key_value_heads
 
     def counts(self) -> dict[str, int]:
-        """The fields that padding may change."""
-        counts = {
-            "num_attention_heads": self.num_attention_heads,
-            "num_key_value_heads": self.num_key_value_heads,
-            "linear_num_key_heads": self.linear_num_key_heads,
-            "linear_num_value_heads": self.linear_num_value_heads,
-            "intermediate_size": self.intermediate_size,
-        }
-        return {key: count for key, count in counts.items() if count}
+        return {key: count for key in COUNTS if (count := getattr(self, key))}
 
     def sections(self, axis: Axis) -> tuple[Section, ...]:
         kv_heads, key_heads = self.num_key_value_heads, self.linear_num_key_heads

@@ -16,7 +16,7 @@ from kernelproof.pad.rules import ROWS, Rule
 _PREFIXES = ("model.", "model.language_model.", "language_model.model.", "language_model.", "")
 _ROTARY_TABLE = re.compile(r"(.*\.)?rotary_emb\.inv_freq")
 _ACTIVATION_SCALE = re.compile(r".*\.(input|output|q|k|v|kv|prob|prob_output)_scale")
-_MTP_LAYER = re.compile(r"mtp\.layers\.\d+\.")
+MTP_LAYER = re.compile(r"mtp\.layers\.\d+\.")
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def _modules(model: Model, tensors: Mapping[str, Tensor]) -> Iterator[tuple[str,
     layers = {f"{prefix}layers.{i}.": kind for i, kind in enumerate(model.layer_types)}
     if model.family.hybrid:
         # The tensors say how many MTP layers there are: transformers drops them, and not the count.
-        layers |= {m[0]: FULL_ATTENTION for name in tensors if (m := _MTP_LAYER.match(name))}
+        layers |= {m[0]: FULL_ATTENTION for name in tensors if (m := MTP_LAYER.match(name))}
     by_kind = {kind: _layer(model, kind) for kind in set(layers.values())}
     for layer, kind in layers.items():
         for name, module in by_kind[kind].items():

@@ -1,6 +1,7 @@
 """From a checkpoint folder to a plan: the new geometry, and how each tensor grows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from kernelproof.errors import UsageError
@@ -33,14 +34,22 @@ class Growth:
 class Plan:
     checkpoint: Checkpoint
     model: Model
+    splits: list[SplitTensor]
     ranks: int
     after: Geometry
-    formats: tuple[str, ...]
-    growths: dict[str, Growth]  # by tensor name; the other tensors stay as they are
 
     @property
     def before(self) -> Geometry:
         return self.model.geometry
+
+    @cached_property
+    def growths(self) -> dict[str, Growth]:
+        """By tensor name. The other tensors stay as they are."""
+        return {
+            split.tensor.name: _growth(split, self.before, self.after)
+            for split in self.splits
+            if self.before.size(split.rule.axis) != self.after.size(split.rule.axis)
+        }
 
     @property
     def source_bytes(self) -> int:
@@ -71,13 +80,6 @@ class Job:
         return any(plan.growths for plan in self.plans)
 
 
-@dataclass(frozen=True)
-class _Source:
-    checkpoint: Checkpoint
-    model: Model
-    splits: list[SplitTensor]
-
-
 def make_job(
     folder: Path,
     ranks: int,
@@ -89,16 +91,16 @@ def make_job(
         raise UsageError(f"--tp must be from 1 to {search.MAX_RANKS}, not {ranks}")
     if intermediate is not None and intermediate > MAX_SIZE:
         raise UsageError(f"--intermediate must be at most {MAX_SIZE:,}")
-    source = _read(folder)
-    request = _request(source, keep_group_size, intermediate)
+    stock = _unpadded(folder, ranks)
+    request = _request(stock, keep_group_size, intermediate)
     if drafter is None:
-        return Job(_plan(source, search.cheapest(request, ranks), ranks))
-    draft = _read(drafter)
+        return Job(replace(stock, after=search.cheapest(request, ranks)))
+    draft = _unpadded(drafter, ranks)
     ours, theirs = search.cheapest_pair(request, _request(draft, keep_group_size, None), ranks)
-    return Job(_plan(source, ours, ranks), _plan(draft, theirs, ranks))
+    return Job(replace(stock, after=ours), replace(draft, after=theirs))
 
 
-def _read(folder: Path) -> _Source:
+def _unpadded(folder: Path, ranks: int) -> Plan:
     config = read_config(folder)
     try:
         model = describe(config)
@@ -106,12 +108,13 @@ def _read(folder: Path) -> _Source:
         raise UsageError(f"{folder / CONFIG}: {error}") from error
     checkpoint = read_checkpoint(folder, config)
     try:
-        return _Source(checkpoint, model, take_inventory(model, checkpoint.tensors))
+        splits = take_inventory(model, checkpoint.tensors)
     except UsageError as error:
         raise UsageError(f"{folder}: {error}") from error
+    return Plan(checkpoint, model, splits, ranks, model.geometry)
 
 
-def _request(source: _Source, keep_group_size: bool, intermediate: int | None) -> search.Request:
+def _request(source: Plan, keep_group_size: bool, intermediate: int | None) -> search.Request:
     queries = (s for s in source.splits if s.rule == ATTENTION[0])
     return search.Request(
         source.model.family,
@@ -121,17 +124,6 @@ def _request(source: _Source, keep_group_size: bool, intermediate: int | None) -
         keep_group_size,
         intermediate,
     )
-
-
-def _plan(source: _Source, after: Geometry, ranks: int) -> Plan:
-    before = source.model.geometry
-    growths = {
-        split.tensor.name: _growth(split, before, after)
-        for split in source.splits
-        if before.size(split.rule.axis) != after.size(split.rule.axis)
-    }
-    formats = tuple(sorted({split.format.name for split in source.splits}))
-    return Plan(source.checkpoint, source.model, ranks, after, formats, growths)
 
 
 def _growth(split: SplitTensor, before: Geometry, after: Geometry) -> Growth:

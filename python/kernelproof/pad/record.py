@@ -4,17 +4,10 @@ from collections import Counter
 from typing import Any
 
 from kernelproof.pad.advice import warnings
-from kernelproof.pad.geometry import Axis, moves
+from kernelproof.pad.geometry import COUNTS, Axis, moves
 from kernelproof.pad.plan import Growth, Job, Plan
 
 SCHEMA = 1
-_AXIS_OF_COUNT = {
-    "num_attention_heads": Axis.ATTENDED,
-    "num_key_value_heads": Axis.KV,
-    "linear_num_key_heads": Axis.LINEAR_VALUE,  # a key head is real when its value heads are
-    "linear_num_value_heads": Axis.LINEAR_VALUE,
-    "intermediate_size": Axis.MLP,
-}
 
 Record = dict[str, Any]
 
@@ -32,13 +25,13 @@ def job_record(job: Job) -> Record:
 def _plan_record(job: Job, plan: Plan) -> Record:
     per_rank, real = {}, {}
     for key, count in plan.after.counts().items():
-        axis = _AXIS_OF_COUNT[key]
+        _, axis = COUNTS[key]
         per_rank[key] = count // plan.after.pieces(axis, plan.ranks)
         real[key] = _real_per_rank(plan, axis, count)
     return {
         "path": str(plan.checkpoint.folder),
         "family": plan.model.family.name,
-        "formats": list(plan.formats),
+        "formats": sorted({split.format.name for split in plan.splits}),
         "head_dim": plan.after.head_dim,
         "before": plan.before.counts(),
         "after": plan.after.counts(),

@@ -1,7 +1,6 @@
 """Pick the files that travel with the weights: the tokenizer, templates, licence and the like."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from kernelproof.pad.checkpoint import CONFIG, INDEX, Checkpoint
@@ -14,17 +13,13 @@ _UNPADDED = (
 )
 
 
-@dataclass(frozen=True)
-class SideFiles:
-    copied: list[Path]  # relative to the checkpoint's folder
-    left_out: dict[Path, str]  # each with the reason
-
-
-def side_files(checkpoint: Checkpoint) -> SideFiles:
+def side_files(checkpoint: Checkpoint) -> tuple[list[Path], dict[Path, str]]:
+    """Those to copy, relative to the folder, and those to leave out, each with the reason."""
     folder = checkpoint.folder
     rewritten = {folder / name for name in (CONFIG, INDEX, *checkpoint.shards)}
     with_shards = {parent for path in rewritten for parent in path.parents}
-    found = SideFiles([], {})
+    copied: list[Path] = []
+    left_out: dict[Path, str] = {}
 
     def sort_out(entry: Path) -> None:
         if entry in with_shards:
@@ -35,15 +30,15 @@ def side_files(checkpoint: Checkpoint) -> SideFiles:
         files = [path for path in _leaves(entry) if not _is_hidden(path)]
         # A link to a folder could lead anywhere, even back here.
         if any(path.name.endswith(_UNPADDED) or path.is_dir() for path in files):
-            found.left_out[entry] = "it may hold or describe unpadded weights"
+            left_out[entry] = "it may hold or describe unpadded weights"
             return
-        found.left_out.update(dict.fromkeys(hidden, "it is hidden"))
+        left_out.update(dict.fromkeys(hidden, "it is hidden"))
         for path in files:
             with open_source(path):  # a missing tokenizer should stop us before the weights do
-                found.copied.append(path.relative_to(folder))
+                copied.append(path.relative_to(folder))
 
     sort_out(folder)
-    return found
+    return copied, left_out
 
 
 def _is_hidden(path: Path) -> bool:

@@ -12,7 +12,7 @@ from kernelproof.errors import UsageError
 from kernelproof.pad.checkpoint import CONFIG, INDEX, SINGLE_FILE
 from kernelproof.pad.destination import check_outside, new_folder
 from kernelproof.pad.files import dump_json
-from kernelproof.pad.header import ITEM_BYTES, Tensor, encode_header
+from kernelproof.pad.header import ITEM_BYTES, encode_header
 from kernelproof.pad.model import padded_config
 from kernelproof.pad.plan import Growth, Job, Plan
 from kernelproof.pad.side_files import side_files
@@ -56,14 +56,14 @@ def write_job(
     for plan, place in zip(job.plans, (Path(), Path(DRAFTER_FOLDER)), strict=False):
         folder, first = plan.checkpoint.folder, len(files)
         try:
-            side = side_files(plan.checkpoint)
-            for name in side.copied:
+            copied, uncopied = side_files(plan.checkpoint)
+            for name in copied:
                 whole = range((folder / name).stat().st_size)
                 files.append(_File(place / name, folder / name, body=(whole,)))
         except OSError as error:
             raise UsageError(f"cannot read {folder}: {error}") from error
         files += _rewritten_files(plan, place)
-        left_out |= side.left_out
+        left_out |= uncopied
         for file in files[first:]:
             sources |= {place / up: folder / up for up in file.name.relative_to(place).parents}
             sources[file.name] = file.source
@@ -98,12 +98,8 @@ def _rewritten_files(plan: Plan, place: Path) -> Iterator[_File]:
             ((tensor.name, tensor.dtype, plan.shape_of(tensor)) for tensor in tensors),
             {"format": "pt", **header.metadata},  # transformers 4 insists on a format
         )
-        body = tuple(plan.growths.get(tensor.name) or _extent(tensor) for tensor in tensors)
-        yield _File(place / name, checkpoint.folder / name, head, body)
-
-
-def _extent(tensor: Tensor) -> range:
-    return range(tensor.offset, tensor.offset + tensor.nbytes)
+        body = (plan.growths.get(t.name) or range(t.offset, t.offset + t.nbytes) for t in tensors)
+        yield _File(place / name, checkpoint.folder / name, head, tuple(body))
 
 
 def _index(plan: Plan) -> dict[str, object]:

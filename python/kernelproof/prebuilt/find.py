@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from kernelproof.prebuilt.manifest import FILE_NAME
 from kernelproof.prebuilt.target import Target
 
 PACKAGE = Path(__file__).resolve().parents[1]
+_TOOLKITS = Path("/usr/local")
 
 # Each back end, with what its targets' names begin with.
 PREFIXES = {
@@ -31,15 +33,24 @@ def checkout() -> Path | None:
     return None
 
 
-def cuda_wheel_folders() -> list[Path]:
-    """Where `nox -s toolchain` and NVIDIA's wheels put their programs. The newest come first."""
-    packages = [root / ".toolchains/cuda"] if (root := checkout()) else []
-    packages += map(Path, sys.path)
-    wheels = [found for each in packages for found in sorted(each.glob("nvidia/cu*/bin"))[::-1]]
-    return wheels + (cuda_toolkits(root / ".toolchains") if root else [])
+def cuda_program_folders() -> list[str]:
+    """CUDA_HOME, PATH, the usual folder, wheels, what `toolchain` installed, other toolkits."""
+    homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
+    named = [*(f"{home}/bin" for home in homes), *os.get_exec_path(), f"{_TOOLKITS}/cuda/bin"]
+    installed = [root / ".toolchains"] if (root := checkout()) else []
+    packages = [*(folder / "cuda" for folder in installed), *map(Path, sys.path)]
+    found = [path for each in packages for path in sorted(each.glob("nvidia/cu*/bin"))[::-1]]
+    found += [path for folder in (*installed, _TOOLKITS) for path in _cuda_toolkits(folder)]
+    return [*named, *map(str, found)]
 
 
-def cuda_toolkits(folder: Path) -> list[Path]:
+def find_cuda_program(name: str, *likely: Path) -> str | None:
+    """On PATH, else in a likely folder, else in any toolkit."""
+    folders = [*os.get_exec_path(), *map(str, likely), *cuda_program_folders()]
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
+def _cuda_toolkits(folder: Path) -> list[Path]:
     """The programs' folder of each `cuda-<release>` in it. The newest come first."""
     found = folder.glob("cuda-[0-9]*/bin")
     return sorted(found, key=lambda p: [*map(int, re.findall(r"\d+", p.parent.name))], reverse=True)

@@ -1,14 +1,13 @@
-"""The GPUs of this host, as their driver lists them. `python -m` this prints them as JSON."""
+"""The GPUs of this host, as their driver lists them. As a script, this prints a Survey."""
 
+import ast
 import ctypes
-import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import astuple, dataclass
 from functools import cache
 from pathlib import Path
 
@@ -34,7 +33,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Survey:
-    gpus: list[Gpu] = field(default_factory=list)
+    gpus: list[Gpu]
     cause: str = ""  # why there are none
     is_broken: bool = False  # a driver is there, and it does not work
     driver: Release | None = None  # as for a Gpu, and known even if none is visible
@@ -54,8 +53,7 @@ def driver_lacks(driver: Release | None, release: Release, as_ptx: bool = False)
 
 
 class _DriverError(Exception):
-    def __init__(self, cause: str, is_broken: bool) -> None:
-        self.survey = Survey([], cause, is_broken)
+    """Its arguments are a Survey's `cause` and `is_broken`."""
 
 
 def _load(*names: str) -> ctypes.CDLL:
@@ -82,12 +80,11 @@ def _error_name(driver: ctypes.CDLL, status: int) -> str:
     return f" ({name.value.decode(errors='replace')})" if name.value else ""
 
 
-def _cuda_gpus() -> list[Gpu]:
-    driver = _load("libcuda.so.1")
+def _cuda_gpus(driver: ctypes.CDLL, release: Release | None) -> list[Gpu]:
     number, text = ctypes.c_int(), ctypes.create_string_buffer(256)
     _call(driver, "cuInit", 0)
     _call(driver, "cuDeviceGetCount", ctypes.byref(number))
-    gpus, release = [], _release_of(driver)
+    gpus = []
     for index in range(number.value):
         device, capability = ctypes.c_int(), ""
         _call(driver, "cuDeviceGet", ctypes.byref(device), index)
@@ -132,21 +129,17 @@ def _hip_gpus() -> list[Gpu]:
 
 def survey_here(backend: str) -> Survey:
     """Starts the driver in this process, which is right where the process uses the GPU anyway."""
-    found = _list_gpus(backend)
-    with suppress(_DriverError):
-        if backend == "cuda":
-            return replace(found, driver=_release_of(_load("libcuda.so.1")))
-    return found
-
-
-def _list_gpus(backend: str) -> Survey:
+    release = None
     try:
-        gpus = _cuda_gpus() if backend == "cuda" else _hip_gpus()
+        if backend == "cuda":
+            driver = _load("libcuda.so.1")
+            release = _release_of(driver)
+        gpus = _cuda_gpus(driver, release) if backend == "cuda" else _hip_gpus()
     except _DriverError as error:
-        return error.survey
+        return Survey([], error.args[0], error.args[1], release)
     except AttributeError as error:
-        return Survey([], f"the driver is incomplete: {error}", True)
-    return Survey(gpus, "" if gpus else "the driver lists no device")
+        return Survey([], f"the driver is incomplete: {error}", True, release)
+    return Survey(gpus, "" if gpus else "the driver lists no device", False, release)
 
 
 @cache
@@ -155,14 +148,12 @@ def survey(backend: str) -> Survey:
     command = [sys.executable, "-I", __file__, backend]
     try:
         done = subprocess.run(command, capture_output=True, timeout=_PROBE_SECONDS, check=False)
-        found = json.loads(done.stdout.splitlines()[-1])
+        gpus, *rest = ast.literal_eval(done.stdout.splitlines()[-1].decode())
     except subprocess.TimeoutExpired:
         return Survey([], f"the driver did not answer in {_PROBE_SECONDS} s", True)
-    except (IndexError, ValueError):
+    except (IndexError, ValueError, TypeError, SyntaxError):
         return Survey([], f"the driver crashed as it started (status {done.returncode})", True)
-    driver = (found["driver"][0], found["driver"][1]) if found["driver"] else None
-    gpus = [Gpu(each["name"], each["arch"], each["driver"] and driver) for each in found["gpus"]]
-    return Survey(gpus, found["cause"], found["is_broken"], driver)
+    return Survey([Gpu(*gpu) for gpu in gpus], *rest)
 
 
 def signs_of_device(backend: str) -> list[str]:
@@ -172,4 +163,4 @@ def signs_of_device(backend: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps(asdict(survey_here(sys.argv[1]))))
+    print("\n" + ascii(astuple(survey_here(sys.argv[1]))))

@@ -6,6 +6,8 @@ import platform
 import sysconfig
 from pathlib import Path
 
+from kernelproof.prebuilt.elf import Elf
+
 _RTLD_DI_LINKMAP = 2
 
 
@@ -32,6 +34,6 @@ def lacks(library: str, versions: list[str]) -> str:
     if dlinfo(ctypes.c_void_p(handle), _RTLD_DI_LINKMAP, ctypes.byref(link_map)):
         return ""  # the loader will say, if anything is amiss
     path = Path(os.fsdecode(link_map.contents.path))
-    content = path.read_bytes() if versions and path.is_file() else None
-    absent = [name for name in versions if content and name.encode() + b"\0" not in content]
+    present = Elf.at(path).strings(versions) if versions and path.is_file() else versions
+    absent = [name for name in versions if name not in present]
     return f"{', '.join(absent)} in {path}" if absent else ""

@@ -1,8 +1,8 @@
 """The GPU simulator: `launch` runs PTX on numpy arrays, with every check on."""
 
+from kernelproof.sim.control import KernelFaultError, SimulatorError
 from kernelproof.sim.module import Module, Uninitialised, launch
 from kernelproof.sim.records import Finding, Launch, Site
-from kernelproof.sim.runtime import KernelFaultError, SimulatorError
 
 __all__ = [
     "Finding",

@@ -1,9 +1,11 @@
-"""Talking to the simulator that was preloaded into this process."""
+"""Calling a simulator: the one that stands in for a vendor's runtime, or a private copy."""
 
 import ctypes
 import functools
+import threading
 
-from kernelproof.errors import UsageError
+from kernelproof.errors import KernelproofError
+from kernelproof.sim.preload import library
 from kernelproof.sim.records import Finding, Launch, Reader
 
 
@@ -21,13 +23,15 @@ class Control:
         return reply.decode(errors="replace")
 
     def take_findings(self) -> list[Finding]:
+        """Those since the last call. Work that nothing has waited for has not run yet."""
         return self._reader.read(self._ask("take_findings"))[0]
 
     def take_launches(self, with_sites: bool = True) -> list[Launch]:
-        """Listing the sites takes longer than a small kernel does."""
+        """The last 4096 at most. Listing the sites takes longer than a small kernel does."""
         return self._reader.read(self._ask("take_launches", with_sites))[1]
 
     def change(self, how: str, address: int, nbytes: int) -> None:
+        """After the device's pending work: "forbid" a range to kernels, or "mark_uninitialised"."""
         if nbytes and (refusal := self._ask(how, address, nbytes)):
             raise ValueError(f"{how}: {refusal}")
 
@@ -37,36 +41,40 @@ def active() -> bool:
     return hasattr(ctypes.CDLL(None), "kernelproof_sim_take_findings")
 
 
-@functools.cache
-def _preloaded() -> Control:
-    if not active():
-        raise UsageError("this process was not started on the simulator")
-    return Control(ctypes.CDLL(None))
+class SimulatorError(KernelproofError):
+    """The simulator refused the code or the launch."""
 
 
-def take_findings() -> list[Finding]:
-    """Those since the last call. Work that nothing has waited for has not run yet."""
-    return _preloaded().take_findings()
+class KernelFaultError(KernelproofError):
+    """The kernel ran, and a check tripped."""
+
+    exit_status = 1
+
+    def __init__(self, findings: list[Finding]) -> None:
+        super().__init__(findings)
+        self.findings = findings
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.findings))
 
 
-def take_launches() -> list[Launch]:
-    """Those that ran since the last call, oldest first; at most the last 4096."""
-    return _preloaded().take_launches()
+class PrivateRuntime(Control):
+    """The copy on which `launch` runs. `front_end` is "ptx", or an AMD chip."""
+
+    def __init__(self, front_end: str) -> None:
+        super().__init__(ctypes.CDLL(str(library(f"libkernelproof_{front_end}.so"))))
+        self._library.cudaGetErrorString.restype = ctypes.c_char_p
+        self.lock = threading.Lock()  # findings belong to whoever takes them next
+
+    def status(self, name: str, *arguments: object) -> int:
+        return int(getattr(self._library, name)(*arguments))
+
+    def check(self, status: int) -> None:
+        if status:
+            raise SimulatorError(self._library.cudaGetErrorString(status).decode(errors="replace"))
+
+    def call(self, name: str, *arguments: object) -> None:
+        self.check(self.status(name, *arguments))
 
 
-def forbid(address: int, nbytes: int) -> None:
-    """Makes a range inside an allocation out of bounds for kernels. Copies may still touch it.
-
-    Like the two calls below, it first runs the work that is pending on that device.
-    """
-    _preloaded().change("forbid", address, nbytes)
-
-
-def allow_all(address: int) -> None:
-    """Lifts every `forbid` from the allocation that holds `address`."""
-    _preloaded().change("allow_all", address, 1)
-
-
-def mark_uninitialised(address: int, nbytes: int) -> None:
-    """Makes a range count as never written. It keeps its bytes."""
-    _preloaded().change("mark_uninitialised", address, nbytes)
+private_runtime = functools.cache(PrivateRuntime)

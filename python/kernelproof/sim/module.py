@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelproof.sim import amd, scalars
-from kernelproof.sim.buffers import Buffers
+from kernelproof.sim import amd
+from kernelproof.sim.arguments import Buffers, declared_kinds, encode
+from kernelproof.sim.control import KernelFaultError, private_runtime
 from kernelproof.sim.records import Launch
-from kernelproof.sim.runtime import KernelFaultError, private_runtime
 
 _MAX_DYNAMIC_SHARED = 8
 _INVALID_VALUE = 1
@@ -83,11 +83,8 @@ class Module:
                 raise TypeError(f"{kernel} takes {len(sizes)} arguments, not {len(arguments)}")
             plain = [it.array if isinstance(it, Uninitialised) else it for it in arguments]
             buffers = Buffers(runtime, (it for it in plain if isinstance(it, np.ndarray)))
-            kinds = scalars.declared_kinds(self._image, kernel, len(sizes))
-            values = [
-                self._encode(buffers, n, argument, scalars.Parameter(sizes[n], kinds[n]))
-                for n, argument in enumerate(arguments)
-            ]
+            kinds = declared_kinds(self._image, kernel, len(sizes))
+            values = [_encode(buffers, n, it, sizes[n], kinds[n]) for n, it in enumerate(arguments)]
             pointers = (ctypes.c_char_p * len(values))(*values)
             runtime.call("cudaFuncSetAttribute", handle, _MAX_DYNAMIC_SHARED, shared_bytes)
             runtime.call("cudaLaunchKernel", handle, *shape, pointers, c_size_t(shared_bytes), None)
@@ -95,13 +92,13 @@ class Module:
             status = runtime.status("cudaDeviceSynchronize")
             if not status:
                 buffers.read_back()
-            if findings := runtime.control.take_findings():
+            if findings := runtime.take_findings():
                 raise KernelFaultError(findings)
             runtime.check(status)
             for number, array in enumerate(plain):
                 if isinstance(array, np.ndarray) and buffers.lost_writes(array):
                     raise ValueError(f"{kernel} changed argument {number}, a read-only array")
-            return runtime.control.take_launches()[-1]
+            return runtime.take_launches()[-1]
 
     @contextmanager
     def _session(self) -> Iterator[None]:
@@ -110,8 +107,8 @@ class Module:
                 yield
             finally:
                 self._runtime.status("cudaDeviceReset")
-                self._runtime.control.take_findings()
-                self._runtime.control.take_launches()
+                self._runtime.take_findings()
+                self._runtime.take_launches()
 
     def _parameter_sizes(self, kernel: c_void_p) -> list[int]:
         sizes: list[int] = []
@@ -124,24 +121,16 @@ class Module:
             self._runtime.check(status)
             sizes.append(size.value)
 
-    def _encode(
-        self, buffers: Buffers, number: int, argument: Argument, parameter: scalars.Parameter
-    ) -> bytes:
-        value: object = argument.array if isinstance(argument, Uninitialised) else argument
-        if isinstance(value, np.ndarray):
-            if isinstance(argument, Uninitialised):
-                buffers.mark_uninitialised(value)
-            value = np.uint64(buffers.address_of(value))
-        encoded = scalars.encode(np.uint64(0) if value is None else value, parameter)
-        if encoded is None:
-            what = (
-                "an array" if isinstance(argument, np.ndarray | Uninitialised) else repr(argument)
-            )
-            of_kind = f", of type {parameter.kind.__name__}" if parameter.kind else ""
-            raise TypeError(
-                f"argument {number} is {what}; the parameter has {parameter.size} bytes{of_kind}"
-            )
-        return encoded
+
+def _encode(buffers: Buffers, number: int, given: Argument, size: int, kind: type | None) -> bytes:
+    if isinstance(given, Uninitialised):
+        buffers.mark_uninitialised(given := given.array)
+    value = np.uint64(buffers.address_of(given)) if isinstance(given, np.ndarray) else given
+    if (encoded := encode(np.uint64(0) if value is None else value, size, kind)) is None:
+        what = "an array" if isinstance(given, np.ndarray) else repr(given)
+        of_kind = f", of type {kind.__name__}" if kind else ""
+        raise TypeError(f"argument {number} is {what}; the parameter has {size} bytes{of_kind}")
+    return encoded
 
 
 def launch(

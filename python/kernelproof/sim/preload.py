@@ -36,12 +36,12 @@ def environment(
         raise BuildError(f"cannot preload from {folder}: move it to a path without a colon")
     if " " in folder:  # LD_PRELOAD is split at spaces, and LD_LIBRARY_PATH is not
         preloads = [path.name for path in paths]
-        variables["LD_LIBRARY_PATH"] = _extended("LD_LIBRARY_PATH", folder)
+        variables["LD_LIBRARY_PATH"] = joined(folder, os.environ.get("LD_LIBRARY_PATH"))
 
     # After what is there already: a sanitizer's runtime has to come first.
-    variables["LD_PRELOAD"] = ":".join(filter(None, [os.environ.get("LD_PRELOAD"), *preloads]))
+    variables["LD_PRELOAD"] = joined(os.environ.get("LD_PRELOAD"), *preloads)
     return variables
 
 
-def _extended(variable: str, first: str) -> str:
-    return ":".join(filter(None, [first, os.environ.get(variable)]))
+def joined(*paths: str | None) -> str:
+    return ":".join(dict.fromkeys(filter(None, paths)))

@@ -1,7 +1,6 @@
 """Running a whole program on the simulator."""
 
 import json
-import mmap
 import os
 import re
 import shutil
@@ -13,17 +12,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelproof.errors import UsageError
+from kernelproof.prebuilt.elf import Elf
 from kernelproof.sim import amd
-from kernelproof.sim.log import LOG_VARIABLE, Log, nameless_file
-from kernelproof.sim.preload import CUDA_RUNTIMES, environment, library
+from kernelproof.sim.preload import CUDA_RUNTIMES, environment, joined, library
 from kernelproof.sim.records import Finding, Launch, Reader
+from kernelproof.sim.witness import LOG_VARIABLE, Log, nameless_file
 
 REBUILD = (
     "Rebuild with `nvcc -cudart shared --compress-mode=none "
     "-gencode arch=compute_80,code=[sm_80,compute_80]`"
 )
+_CHIP_VARIABLE = "KERNELPROOF_SIM_ARCH"
 _WATCH = "libkernelproof_watch.so"
-_SECTIONS = ("\0.nv_fatbin", "\0.hip_fatbin")
+_CUDA_CODE, _HIP_CODE = ".nv_fatbin", ".hip_fatbin"
 _OF_EVERY_RUNTIME = "cudaErrorInsufficientDriver"
 # Each holds a runtime of its own, and may look for the driver merely because it was loaded.
 _NVIDIAS = re.compile(
@@ -48,47 +49,39 @@ class Outcome:
     lost_records: bool
 
 
-def _names_in(path: str, names: Sequence[str]) -> set[str]:
-    """Those of these strings that a binary holds."""
-    with Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
-        return {name for name in names if image.find(f"{name}\0".encode()) >= 0}
-
-
 def _holds_a_runtime(path: str) -> bool:
     """Of a file that looked for the driver. One that is gone may have."""
     if _NVIDIAS.match(Path(path).name):
         return False
     try:
-        found = _names_in(path, [_OF_EVERY_RUNTIME, _SECTIONS[0], *CUDA_RUNTIMES])
-    except (OSError, ValueError):
+        file = Elf.at(path)
+    except OSError:
         return True
-    return _OF_EVERY_RUNTIME in found or found == {_SECTIONS[0]}
+    is_static = _CUDA_CODE in file.sections() and not file.strings(CUDA_RUNTIMES)
+    return is_static or bool(file.strings([_OF_EVERY_RUNTIME]))
 
 
 def _holds_kernels(program: str) -> bool:
     try:
-        return bool(_names_in(shutil.which(program) or program, _SECTIONS))
-    except (OSError, ValueError):  # a search of PATH tries names that do not exist
+        sections = Elf.at(shutil.which(program) or program).sections()
+    except OSError:  # a search of PATH tries names that do not exist
         return False
+    return _CUDA_CODE in sections or _HIP_CODE in sections
 
 
-def _needs_of(program: Path) -> tuple[tuple[str, ...], str]:
+def _needs_of(program: str) -> tuple[tuple[str, ...], str]:
     """The runtimes to preload and the AMD chip. Refuses kernels that would not reach them."""
-    known = CUDA_RUNTIMES + amd.RUNTIMES
-    with program.open("rb") as file:
-        if file.read(4) != b"\x7fELF":
-            return known, amd.CHIPS[0]
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
-            named = tuple(name for name in known if image.find(f"{name}\0".encode()) >= 0)
-            if not named and image.find(b"\0.nv_fatbin\0") >= 0:
-                raise UsageError(
-                    f"{program} has kernels, but does not use the shared runtime of CUDA 12 or 13. "
-                    + REBUILD
-                )
-            if not named and image.find(b"\0.hip_fatbin\0") >= 0:
-                raise UsageError(f"{program} has kernels, but does not use ROCm 6 or 7's runtime")
-            # It may load libraries that need the others.
-            return tuple(dict.fromkeys(named + known)), amd.chip_for(image)
+    file, known = Elf.at(program), CUDA_RUNTIMES + amd.RUNTIMES
+    named = file.strings(known)
+    if not named and _CUDA_CODE in file.sections():
+        raise UsageError(
+            f"{program} has kernels, but does not use the shared runtime of CUDA 12 or 13. "
+            + REBUILD
+        )
+    if not named and _HIP_CODE in file.sections():
+        raise UsageError(f"{program} has kernels, but does not use ROCm 6 or 7's runtime")
+    # It may load libraries that need the others.
+    return tuple(dict.fromkeys([*named, *known])), amd.chip_for(file.image)
 
 
 def run_program(
@@ -108,13 +101,11 @@ def run_program(
         raise UsageError(f"{command[0]} is not a program that can be run")
     with closing(Log()) as log:
         try:
-            runtimes, own_chip = _needs_of(Path(program))
+            runtimes, own_chip = _needs_of(program)
             variables = environment((*runtimes, _WATCH), devices, threads, prebuilt)
-            auditors = os.environ.get("LD_AUDIT"), str(library(_WATCH, prebuilt))
-            variables["LD_AUDIT"] = ":".join(dict.fromkeys(filter(None, auditors)))
-            variables["KERNELPROOF_SIM_ARCH"] = (
-                chip or os.environ.get("KERNELPROOF_SIM_ARCH") or own_chip
-            )
+            watch = str(library(_WATCH, prebuilt))
+            variables["LD_AUDIT"] = joined(os.environ.get("LD_AUDIT"), watch)
+            variables[_CHIP_VARIABLE] = chip or os.environ.get(_CHIP_VARIABLE) or own_chip
             variables[LOG_VARIABLE] = log.path
             status, left_running = _run_to_the_end(command, os.environ | variables, patience)
         except OSError as error:
@@ -147,19 +138,14 @@ def _run_to_the_end(
     command: Sequence[str], variables: dict[str, str], patience: float
 ) -> tuple[int, list[str]]:
     """The program's status, and the processes that it left running."""
-    with (
-        os.fdopen(nameless_file(), "w+") as orders,
-        os.fdopen(nameless_file()) as answer,
-    ):
-        json.dump([[*map(os.fspath, command)], variables, patience], orders)
-        orders.seek(0)
-        files = orders.fileno(), answer.fileno()
+    with os.fdopen(nameless_file(), "w+") as file:
+        json.dump([[*map(os.fspath, command)], variables, patience], file)
+        file.seek(0)
         reaper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
-        status = subprocess.run([*reaper, *map(str, files)], pass_fds=files, check=False).returncode
-        answer.seek(0)
-        if status:
+        if status := subprocess.call([*reaper, str(file.fileno())], pass_fds=[file.fileno()]):
             return status, []
-        ending = json.load(answer)
+        file.seek(0)
+        ending = json.loads(file.readlines()[-1])
     if "error" in ending:
         raise OSError(0, ending["error"])
     return ending["status"], ending["left"]

@@ -1,16 +1,14 @@
 """Asks NVIDIA's assembler what a kernel's machine code needs."""
 
 import functools
-import os
 import re
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from kernelproof.errors import UsageError
-from kernelproof.prebuilt.find import cuda_wheel_folders
+from kernelproof.prebuilt.find import find_cuda_program
 
 
 class Resources(NamedTuple):
@@ -22,17 +20,9 @@ class Resources(NamedTuple):
     stack_bytes: int
 
 
-def find_ptxas() -> str | None:
-    """On PATH, in a toolkit, or from NVIDIA's wheels."""
-    roots = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    folders = [Path(root, "bin") for root in roots if root]
-    folders += cuda_wheel_folders()
-    return shutil.which("ptxas") or shutil.which("ptxas", path=os.pathsep.join(map(str, folders)))
-
-
 @functools.lru_cache(maxsize=1024)
 def resources_of(ptx: str, symbol: str, arch: str) -> Resources | None:
-    ptxas = find_ptxas()
+    ptxas = find_cuda_program("ptxas")
     if ptxas is None:
         return None
     with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,7 @@
 """A script that runs a program and waits for all that it starts, even what it leaves behind.
 
-It reads the program's command and environment from one descriptor, and writes what became of it to
-another. It imports nothing of the package.
+It reads the program's command and environment from a descriptor, and adds a line on what became of
+it. It imports nothing of the package.
 """
 
 import contextlib
@@ -48,13 +48,9 @@ def _children() -> list[str]:
     return found
 
 
-def main() -> None:
+if __name__ == "__main__":
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # the caller reports it
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    with os.fdopen(int(sys.argv[1])) as orders, os.fdopen(int(sys.argv[2]), "w") as answer:
-        json.dump(_run(*json.load(orders)), answer)
-
-
-if __name__ == "__main__":
-    main()
+    with os.fdopen(int(sys.argv[1]), "r+") as file:
+        file.write("\n" + json.dumps(_run(*json.load(file))))

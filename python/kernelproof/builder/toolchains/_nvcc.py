@@ -11,12 +11,11 @@ from pathlib import Path
 from kernelproof.builder.recipe import MissingToolchainError, Recipe
 from kernelproof.builder.toolchains._cuda_releases import objection
 from kernelproof.builder.toolchains._host import version_text
-from kernelproof.prebuilt.find import cuda_toolkits, cuda_wheel_folders
+from kernelproof.prebuilt.find import cuda_program_folders
 from kernelproof.prebuilt.gpus import Release
 
 DEFAULT_ARCH = "sm_80"
 SIMULATED = 80  # newer chips get their machine code from the PTX that the simulator runs
-_TOOLKITS = Path("/usr/local")
 
 
 @dataclass(frozen=True)
@@ -31,13 +30,6 @@ def builds_for(arch: str) -> bool:
     return bool(re.fullmatch(r"sm_\d{2,3}", arch))
 
 
-def program_folders() -> list[str]:
-    """CUDA_HOME, PATH, the usual folder, wheels, what `toolchain` installed, other toolkits."""
-    homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
-    folders = [*(f"{home}/bin" for home in homes), *os.get_exec_path(), f"{_TOOLKITS}/cuda/bin"]
-    return [*folders, *map(str, cuda_wheel_folders() + cuda_toolkits(_TOOLKITS))]
-
-
 def find_paths() -> list[str]:
     """Every nvcc of this host, or only the one that CUDACXX names."""
     if named := os.environ.get("CUDACXX"):
@@ -45,7 +37,7 @@ def find_paths() -> list[str]:
             return [str(Path(path).absolute())]
         raise MissingToolchainError(f"CUDACXX is {named!r}, which is not a program. Correct it.")
     paths: dict[Path, str] = {}
-    for folder in program_folders():
+    for folder in cuda_program_folders():
         if path := shutil.which("nvcc", path=folder or os.curdir):
             paths.setdefault(Path(path).resolve(), str(Path(path).absolute()))
     return [*paths.values()]

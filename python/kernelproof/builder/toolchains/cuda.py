@@ -1,19 +1,22 @@
 """The GPU kernels, for NVIDIA's chips with nvcc and for Iluvatar's with CoreX."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from kernelproof.builder.recipe import MissingToolchainError, Recipe
-from kernelproof.builder.toolchains import _corex, _cuda_install, _nvcc
+from kernelproof.builder.toolchains import _corex, _cuda_releases, _nvcc
 from kernelproof.builder.toolchains._host import MODULE_SOURCES
 from kernelproof.prebuilt.choose import runs_on
-from kernelproof.prebuilt.gpus import named, survey
+from kernelproof.prebuilt.gpus import Release, named, survey
 
 SOURCES = (
     *MODULE_SOURCES,
     *("cmake/gpu.cmake", "cmake/cuda.cmake", "csrc/gpu/*"),
     *(f"csrc/gpu/{folder}/*" for folder in ("kernels", "attention", "cuda", "corex")),
 )
+T = TypeVar("T")
 
 
 def builds_for(arch: str) -> bool:
@@ -32,16 +35,17 @@ def _default_archs() -> list[str]:
     return sorted({gpu.arch for gpu in gpus}) or [default]
 
 
-def _find_nvcc(arch: str, is_named: bool) -> _nvcc.Nvcc:
+def _by_driver(
+    search: Callable[[str, Release | None], T], arch: str, is_foreign: bool = False
+) -> T:
+    """This host's driver need not suit a chip that the host lacks, or a build for another host."""
     here = survey("cuda")
     try:
-        return _nvcc.find(arch, here.driver)
+        return search(arch, here.driver)
     except MissingToolchainError:
-        # With no GPU to run it, or with both compiler and chip named, it is for another host.
-        is_for_here = any(runs_on(arch, gpu) for gpu in here.gpus)
-        if not here.driver or (is_for_here and not (is_named and os.environ.get("CUDACXX"))):
+        if not is_foreign and any(runs_on(arch, gpu) for gpu in here.gpus):
             raise
-        return _nvcc.find(arch, None)
+        return search(arch, None)
 
 
 def _recipe(arch: str, is_named: bool) -> Recipe:
@@ -49,7 +53,8 @@ def _recipe(arch: str, is_named: bool) -> Recipe:
         if root := _corex.find_root():
             return _corex.recipe(root, arch)
         raise MissingToolchainError(f"{arch} needs the CoreX toolchain. Set COREX_ROOT to it.")
-    return _nvcc.recipe(_find_nvcc(arch, is_named), arch)
+    is_foreign = is_named and bool(os.environ.get("CUDACXX"))  # both chip and compiler are named
+    return _nvcc.recipe(_by_driver(_nvcc.find, arch, is_foreign), arch)
 
 
 def recipes(archs: tuple[str, ...]) -> list[Recipe]:
@@ -57,18 +62,12 @@ def recipes(archs: tuple[str, ...]) -> list[Recipe]:
 
 
 def install(folder: Path, archs: tuple[str, ...]) -> None:
-    here = survey("cuda")
     for arch in archs or _default_archs():
         try:
             _recipe(arch, bool(archs))
         except MissingToolchainError:
             if _corex.builds_for(arch) or os.environ.get("CUDACXX"):  # installing would not help
                 raise
-            try:
-                release = _cuda_install.choose(arch, here.driver)
-            except MissingToolchainError:
-                if any(runs_on(arch, gpu) for gpu in here.gpus):
-                    raise
-                release = _cuda_install.choose(arch, None)
+            release = _by_driver(_cuda_releases.choose, arch)
             print(f"cuda: {named(release)}, for {arch}", flush=True)
-            _cuda_install.install(folder, release)
+            _cuda_releases.install(folder, release)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kernelproof.pad.files import dump_json
 from kernelproof.pad.header import encode_header
-from kernelproof.pad.proof.dtypes import NUMPY_DTYPES
+from kernelproof.pad.proof.shards import NUMPY_DTYPES
 
 Config = dict[str, Any]
 Tensors = dict[str, NDArray[Any]]

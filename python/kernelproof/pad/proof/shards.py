@@ -4,12 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from kernelproof.pad.header import read_header
-from kernelproof.pad.proof.dtypes import NUMPY_DTYPES
 
+NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
+    "F32": np.dtype(np.float32),
+    "F16": np.dtype(np.float16),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "U8": np.dtype(np.uint8),
+}
 Array = NDArray[np.float64]
 
 _E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])

@@ -12,7 +12,7 @@ from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.code_object import CodeObject
 from kernelproof.impls.program_subject import ProgramSubject
 from kernelproof.impls.staged import StagedModules
-from kernelproof.sim.log import sign_off
+from kernelproof.sim.witness import sign_off
 from kernelproof.verify.reuse.tracer import Tracer
 from kernelproof.verify.reuse.traces import subject_traces, with_batches
 from kernelproof.verify.trial.program_trial import answer_with_program

@@ -1,16 +1,18 @@
-"""The device's copies of one launch's arrays."""
+"""One launch's arguments as the device gets them: copies of arrays, and numbers as bytes."""
 
+import re
 from collections.abc import Iterable
-from ctypes import byref, c_size_t, c_void_p
+from ctypes import byref, c_double, c_float, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelproof.sim.runtime import Runtime
+from kernelproof.sim.control import PrivateRuntime
 
 _INFERRED_DIRECTION = 4
+_COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 def _span(array: NDArray[Any]) -> tuple[int, int]:
@@ -32,7 +34,7 @@ class _Region:
 class Buffers:
     """Each array keeps its strides, and arrays that overlap on the host do so on the device."""
 
-    def __init__(self, runtime: Runtime, arrays: Iterable[NDArray[Any]]) -> None:
+    def __init__(self, runtime: PrivateRuntime, arrays: Iterable[NDArray[Any]]) -> None:
         self._runtime = runtime
         self._arrays = [array for array in arrays if array.size]
         self._regions: list[_Region] = []
@@ -55,7 +57,7 @@ class Buffers:
             for part in array if array.ndim > 1 else array[:, None]:
                 self.mark_uninitialised(part)
         else:
-            self._runtime.control.change("mark_uninitialised", self.address_of(array), array.nbytes)
+            self._runtime.change("mark_uninitialised", self.address_of(array), array.nbytes)
 
     def read_back(self) -> None:
         for array in self._arrays:
@@ -81,3 +83,29 @@ class Buffers:
         self._runtime.call(
             "cudaMemcpy", c_void_p(to), c_void_p(source), c_size_t(nbytes), _INFERRED_DIRECTION
         )
+
+
+def declared_kinds(image: bytes, kernel: str, count: int) -> list[type | None]:
+    """int or float. Only PTX says, and not of structs or of `.b32` and its kin."""
+    entry = re.search(rb"\.entry\s+%b\s*\(([^)]*)\)" % re.escape(kernel.encode()), image)
+    declarations = _COMMENT.sub(b"", entry[1]).split(b",") if entry else []
+    return [*map(_kind, declarations)] if len(declarations) == count else [None] * count
+
+
+def _kind(declaration: bytes) -> type | None:
+    scalar = re.fullmatch(rb"\s*\.param\s+\.([fsu])\d+\s+[\w$%]+\s*", declaration)
+    if scalar is None:
+        return None
+    return float if scalar[1] == b"f" else int
+
+
+def encode(value: object, size: int, kind: type | None) -> bytes | None:
+    """None if the value does not fit the parameter."""
+    if isinstance(value, np.generic):
+        value = value.tobytes()
+    elif isinstance(value, int) and kind is not float:
+        if -(256**size) // 2 <= value < 256**size:
+            value = value.to_bytes(size, "little", signed=value < 0)
+    elif isinstance(value, int | float) and kind is not int and size in (4, 8):
+        value = bytes(c_float(value) if size == 4 else c_double(value))
+    return value if isinstance(value, bytes) and len(value) == size else None
