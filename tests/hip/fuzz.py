@@ -1,27 +1,25 @@
 """Feeds the simulator damaged code objects: `python -m hip.fuzz FILE SEED ROUNDS`."""
 
-import random
 import re
 import struct
-import sys
-from pathlib import Path
 
 import numpy as np
 
-from sim.fuzzing import outcome
+from kernelproof.prebuilt.elf import Elf
+from sim.fuzzing import fuzz
 
 
 def kernel_code(image):
     """Where each kernel's instructions lie in the file, by its name."""
-    start, count = struct.unpack_from("<Q12xH", image, 40)
-    sections = [struct.unpack_from("<4xI8xQQQI20x", image, start + 64 * n) for n in range(count)]
-    _, _, offset, size, strings = next(section for section in sections if section[0] == 11)
-    code = {}
-    for name, kind, index, address, length in struct.iter_unpack("<IBxHQQ", image[offset:][:size]):
-        if kind & 15 == 2:
-            first = address - sections[index][1] + sections[index][2]
-            words = image[sections[strings][2] + name :].partition(b"\0")[0]
-            code[words.decode()] = range(first, first + length, 4)
+    code, sections = {}, Elf(image).sections()
+    text, names = sections[".text"], image[sections[".dynstr"]]
+    functions = [
+        it for it in struct.iter_unpack("<IB3xQQ", image[sections[".dynsym"]]) if it[1] & 15 == 2
+    ]
+    lowest = min(address for _, _, address, _ in functions)  # the section starts with a kernel
+    for name, _, address, length in functions:
+        first = text.start + address - lowest
+        code[names[name:].partition(b"\0")[0].decode()] = range(first, first + length, 4)
     return code
 
 
@@ -53,15 +51,16 @@ def damaged(image, code, rng):
     return bytes(data)
 
 
-def main(path, seed, rounds):
-    image = Path(path).read_bytes()
+def rounds_of(image):
     code = kernel_code(image)
-    for number in range(int(rounds)):
-        rng = random.Random(f"{seed} {number}")
+
+    def draw(rng):
         kernel = rng.choice(sorted(code))
         launch = kernel, 2, 128, np.zeros(4096, "i4"), np.zeros(4096, "i4"), 0
-        print(number, outcome(damaged(image, code[kernel], rng), *launch), flush=True)
+        return damaged(image, code[kernel], rng), *launch
+
+    return draw
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    fuzz(rounds_of)

@@ -7,7 +7,7 @@ import pytest
 
 from hip.tools import build, code_object
 from kernelproof.sim import Module, SimulatorError
-from sim.fuzzing import outcomes
+from sim.fuzzing import assert_truncations_are_refused, outcomes
 
 CLEAR = r"code object|the code is for|arguments?|launch bounds|simulator lacks|PTX"
 
@@ -20,9 +20,7 @@ def test_seeded_damage():
 
 def test_every_truncation():
     image = code_object("twins.hip", "gfx950").read_bytes()
-    for length in [*range(4, 200), *range(200, len(image), 97), len(image) - 1]:
-        with pytest.raises(SimulatorError, match=r"damaged: .* is cut short"):
-            Module(image[:length])
+    assert_truncations_are_refused(image, r"damaged: .* is cut short")
 
 
 def test_a_bundle_gives_the_code_for_a_simulated_chip():

@@ -8,7 +8,8 @@ import pytest
 
 from hip.tools import CHIPS
 from kernelproof.sim import Uninitialised
-from sim.referee import DTYPES, assert_attention, assert_softmax, normal, ran, triton_fixture
+from sim import referee
+from sim.referee import DTYPES, normal, ran, triton_fixture
 
 triton = triton_fixture("hip.triton_kernels")
 
@@ -16,13 +17,7 @@ triton = triton_fixture("hip.triton_kernels")
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize(("dtype", "width"), [("fp32", 781), ("bf16", 1008)])
 def test_softmax(triton, chip, dtype, width):
-    x = normal(dtype, 7, width) * DTYPES[dtype](4)
-    out = np.empty_like(x)
-    types = f"*{dtype}:16 *{dtype}:16 i32" + ":16" * (width % 16 == 0)
-    kernel = triton.compile_for(chip, triton.softmax, types, dtype == "bf16", BLOCK=1024)
-    launch = kernel.launch(7, Uninitialised(out), x, width)
-    assert_softmax(dtype, out, x)
-    assert ran(launch, "dpp")
+    assert ran(referee.checked_softmax(triton, chip, dtype, width, dtype == "bf16"), "dpp")
 
 
 @pytest.mark.parametrize(
@@ -43,33 +38,15 @@ def test_softmax(triton, chip, dtype, width):
     ],
 )
 def test_matmul(triton, chip, dtype, total, side, instructions):
-    # Small whole numbers make every sum exact, so a single misplaced element shows.
-    m, n, k = 100, 144, 176
-    random = np.random.default_rng(0)
-    a, b = random.integers(-3, 4, (m, k)), random.integers(-3, 4, (k, n))
-    c = np.empty((m, n), DTYPES[total])
-    types = f"*{total}:16 *{dtype}:16 *{dtype}:16 i32 i32:16 i32:16"
     options = {"matrix_instr_nonkdim": side}
-    kernel = triton.compile_for(chip, triton.matmul, types, True, options, TILE=64, DEPTH=64)
-    arrays = (x.astype(DTYPES[dtype]) for x in (a, b))
-    launch = kernel.launch((2, 3), Uninitialised(c), *arrays, m, n, k)
-    np.testing.assert_array_equal(c, a @ b)
+    launch = referee.checked_matmul(triton, chip, dtype, total, 64, True, options)
     assert [words for words in instructions.split() if not ran(launch, words)] == []
 
 
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize(("dtype", "dim", "causal"), [("fp16", 64, False), ("bf16", 128, True)])
 def test_flash_attention(triton, chip, dtype, dim, causal):
-    heads, length, scale = 2, 200, 2 * dim**-0.5
-    q, k, v = (normal(dtype, heads, length, dim, seed=seed) for seed in range(3))
-    out = np.empty_like(q)
-    types = f"*{dtype}:16 " * 4 + "i32 fp32"
-    kernel = triton.compile_for(
-        chip, triton.flash_attention, types, causal, D=dim, TILE=64, CAUSAL=causal
-    )
-    launch = kernel.launch((4, heads), Uninitialised(out), q, k, v, length, scale)
-    assert_attention(dtype, out, q, k, v, scale, causal)
-    assert ran(launch, "v_mfma")
+    assert ran(referee.checked_attention(triton, chip, dtype, dim, causal, causal), "v_mfma")
 
 
 def test_waves_that_take_turns(triton):

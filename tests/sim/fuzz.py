@@ -3,12 +3,10 @@
 import random
 import re
 import struct
-import sys
-from pathlib import Path
 
 import numpy as np
 
-from sim.fuzzing import outcome
+from sim.fuzzing import fuzz
 
 ODD_TOKENS = ["0", "-1", "4294967296", "99999999999999999999", "{", "}", "[", '"', "/*", "_", "\0"]
 
@@ -37,21 +35,21 @@ def damaged_binary(image: bytes, rng: random.Random) -> bytes:
     return bytes(data)
 
 
-def main(path: str, seed: str, rounds: str) -> None:
-    image = Path(path).read_bytes()
+def rounds_of(image):
     text = image.decode(errors="replace")
     kernels = re.findall(r"\.entry (\w+)\([^,)]*,[^,)]*\)", text)  # those with two parameters
-    for number in range(int(rounds)):
-        rng = random.Random(f"{seed} {number}")
+
+    def draw(rng):
         kernel = rng.choice(kernels)
         if image.startswith(b"\x50\xed"):
             code = damaged_binary(image, rng)
         else:  # the other kernels' text would only dilute the damage
             alone = re.sub(rf"\.visible \.entry (?!{kernel}\().*?\n}}\n", "", text, flags=re.S)
             code = damaged_text(re.sub(r"//.*", "", alone), rng)
-        launch = kernel, 2, 64, np.zeros(4096, "i4"), np.arange(4096, dtype="i4")
-        print(number, outcome(code, *launch), flush=True)
+        return code, kernel, 2, 64, np.zeros(4096, "i4"), np.arange(4096, dtype="i4")
+
+    return draw
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    fuzz(rounds_of)

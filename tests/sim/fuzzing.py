@@ -4,10 +4,13 @@ A fuzzer is a program of its own, so that a crash fails one test and names the r
 """
 
 import os
+import random
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from kernelproof.sim import KernelFaultError, Module, SimulatorError
 
@@ -20,6 +23,20 @@ def outcome(code, *launch):
     except (SimulatorError, TypeError) as error:
         return f"refused {str(error)!a}"
     return "ran"
+
+
+def fuzz(rounds_of):
+    """`rounds_of(image)` gives a function that draws one round's damaged code and its launch."""
+    path, seed, rounds = sys.argv[1:]
+    draw = rounds_of(Path(path).read_bytes())
+    for number in range(int(rounds)):
+        print(number, outcome(*draw(random.Random(f"{seed} {number}"))), flush=True)
+
+
+def assert_truncations_are_refused(image, words):
+    for length in [*range(4, 200), *range(200, len(image), 97), len(image) - 1]:
+        with pytest.raises(SimulatorError, match=words):
+            Module(image[:length])
 
 
 def outcomes(fuzzer, file, rounds, most_instructions, clear):

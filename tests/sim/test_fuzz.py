@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from kernelproof.sim import Module, SimulatorError
-from sim.fuzzing import outcomes
+from sim.fuzzing import assert_truncations_are_refused, outcomes
 from sim.tools import SIMULATED, build, kernelproof_sim
 
 PTX, FATBIN = (
@@ -24,10 +23,7 @@ def test_damage(name, flags):
 
 
 def test_every_truncation_of_a_fat_binary():
-    image = build("traffic", *FATBIN).read_bytes()
-    for length in [*range(4, 200), *range(200, len(image), 97), len(image) - 1]:
-        with pytest.raises(SimulatorError, match="truncated or damaged"):
-            Module(image[:length])
+    assert_truncations_are_refused(build("traffic", *FATBIN).read_bytes(), "truncated or damaged")
 
 
 def test_a_program_whose_fat_binary_is_damaged(tmp_path):

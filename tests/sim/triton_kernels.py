@@ -14,31 +14,38 @@ from kernelproof.sim.module import Argument, Size
 @dataclass(frozen=True)
 class Compiled:
     name: str
-    ptx: str
+    code: str | bytes
     threads: int
     shared_bytes: int
 
     def launch(self, grid: Size, *arguments: Argument) -> Launch:
         scratch = (None, None)  # Triton adds two pointers that these kernels do not use
-        return Module(self.ptx).launch(
+        return Module(self.code).launch(
             self.name, grid, self.threads, *arguments, *scratch, shared_bytes=self.shared_bytes
         )
 
 
-def compile_for_sm80(kernel, types: str, warps: int = 4, **constants: object) -> Compiled:
-    """In `types`, ":16" promises a multiple of 16, which gets vector loads and cp.async."""
-    words = types.split()
-    signature = dict(
-        zip(kernel.arg_names, (word.partition(":")[0] for word in words), strict=False)
-    )
-    signature |= dict.fromkeys(constants, "constexpr")
-    aligned = {(n,): [["tt.divisibility", 16]] for n, word in enumerate(words) if ":" in word}
+def compile_for(chip, kernel, types, buffers=False, options=None, **constants) -> Compiled:
+    """In `types`, ":16" promises a multiple of 16, which gets vector loads and cp.async. `buffers`
+    promises arrays below 2 GiB, which gets AMD's buffer instructions, masked by their offsets."""
+    is_amd, words = chip != "sm_80", types.split()
+    signature = {
+        name: word.partition(":")[0] for name, word in zip(kernel.arg_names, words, strict=False)
+    }
+    promises = {
+        (number,): [["tt.divisibility", 16]]
+        + [["tt.pointer_range", 32]] * (buffers and "*" in word)
+        for number, word in enumerate(words)
+        if ":" in word
+    }
+    target = GPUTarget("hip", chip, 64) if is_amd else GPUTarget("cuda", 80, 32)
     binary = triton.compile(
-        ASTSource(kernel, signature, constants, aligned),
-        target=GPUTarget("cuda", 80, 32),
-        options={"num_warps": warps, "num_stages": 3},
+        ASTSource(kernel, signature | dict.fromkeys(constants, "constexpr"), constants, promises),
+        target=target,
+        options={"num_warps": 4, "num_stages": 2 if is_amd else 3, **(options or {})},
     )
-    return Compiled(binary.metadata.name, binary.asm["ptx"], warps * 32, binary.metadata.shared)
+    about, code = binary.metadata, binary.asm["hsaco" if is_amd else "ptx"]
+    return Compiled(about.name, code, target.warp_size * about.num_warps, about.shared)
 
 
 @triton.jit
