@@ -5,7 +5,13 @@ set(flags_avx2 -DKP_LANES=8 -mavx2 -mfma -mf16c)
 set(flags_avx2x16 -DKP_LANES=16 -mavx2 -mfma -mf16c -Wno-psabi)
 set(flags_avx512 -DKP_LANES=16 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
 set(flags_avx512bf16 ${flags_avx512} -mavx512bf16)
-set(families_avx512bf16 attention)  # the others have no use for it
+set(only_use_avx512bf16 dot_pairs)  # an op that does not call this is not compiled for the set
 
 # Only an explicit fma() fuses, so that a loop's body and its tail give the same bits.
 set(kernel_flags -ffp-contract=off -fno-math-errno)
+
+# Defines an object library of the sources that follow.
+function(kp_add_cpu_kernels name isa)
+  add_library(${name} OBJECT ${ARGN})
+  target_compile_options(${name} PRIVATE -DKP_ISA=${isa} ${flags_${isa}} ${kernel_flags})
+endfunction()

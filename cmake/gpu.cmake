@@ -15,15 +15,16 @@ list(JOIN shown_flags " " KP_FLAGS)
 function(kp_compile_for_gpu result)
   set(objects)
   foreach(source IN LISTS ARGN)
-    cmake_path(GET source STEM stem)
-    set(object "${PROJECT_BINARY_DIR}/${stem}.o")
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}/csrc" OUTPUT_VARIABLE name)
+    string(REPLACE / . object "${name}")
+    set(object "${PROJECT_BINARY_DIR}/${object}.o")
     add_custom_command(OUTPUT "${object}"
       COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} "${KP_GPU_COMPILER}" ${KP_GPU_FLAGS}
         "-DKP_ARCH=${KP_ARCH}" "-I${PROJECT_SOURCE_DIR}/csrc"
         -MD -MF "${object}.d" -c "${source}" -o "${object}"
       DEPENDS "${source}"
       DEPFILE "${object}.d"
-      COMMENT "Compiling ${stem} for ${KP_ARCH}"
+      COMMENT "Compiling ${name} for ${KP_ARCH}"
       VERBATIM)
     list(APPEND objects "${object}")
   endforeach()
@@ -35,9 +36,13 @@ add_library(gpu_launcher STATIC ${launcher})
 set_target_properties(gpu_launcher PROPERTIES LINKER_LANGUAGE CXX)
 target_link_libraries(gpu_launcher INTERFACE ${KP_GPU_RUNTIME})
 
-foreach(family IN LISTS KP_FAMILIES)
-  file(GLOB sources CONFIGURE_DEPENDS "csrc/gpu/kernels/${family}*.cu")
-  kp_compile_for_gpu(objects ${sources})
-  kp_add_module(${family} ${objects} ${launcher})
-  target_link_libraries(xllm_${family} PRIVATE gpu_launcher)
+foreach(module IN LISTS KP_MODULES)
+  set(objects)
+  foreach(op IN LISTS KP_OPS_${module})
+    kp_kernel_sources(sources ${op} gpu cu)
+    kp_compile_for_gpu(objects_of_${op} ${sources})
+    list(APPEND objects ${objects_of_${op}})
+  endforeach()
+  kp_add_module(${module} ${objects} ${launcher})
+  target_link_libraries(${module} PRIVATE gpu_launcher)
 endforeach()

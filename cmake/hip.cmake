@@ -16,17 +16,21 @@ endif()
 include(cmake/gpu.cmake)
 
 kp_compile_for_gpu(main "${PROJECT_SOURCE_DIR}/csrc/programs/hip/main.cu")
-get_target_property(attention xllm_attention SOURCES)
-add_executable(test_hip csrc/programs/protocol.cpp ${main} ${attention})
+add_executable(test_hip csrc/programs/protocol.cpp ${main} ${objects_of_attention} ${launcher})
 add_dependencies(test_hip xllm_attention)  # which compiles the objects that they share
 target_link_libraries(test_hip PRIVATE gpu_launcher)
 target_link_options(test_hip PRIVATE LINKER:--allow-shlib-undefined)
 install(TARGETS test_hip DESTINATION ${KP_STAGE_DIR})
 
+# Each file in an op's hsaco/ is staged as a code object, with no host code.
 list(APPEND KP_GPU_FLAGS --cuda-device-only --no-gpu-bundle-output)
-kp_compile_for_gpu(code_object "${PROJECT_SOURCE_DIR}/csrc/gpu/hip/fmha_fwd_mfma.cu")
-add_custom_target(fmha ALL DEPENDS ${code_object})
-install(FILES ${code_object} DESTINATION ${KP_STAGE_DIR} RENAME fmha_fwd_mfma.hsaco)
+file(GLOB sources CONFIGURE_DEPENDS "${KP_OPS_DIR}/*/hsaco/*.cu")
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM stem)
+  kp_compile_for_gpu(code_object "${source}")
+  add_custom_target(${stem} ALL DEPENDS ${code_object})
+  install(FILES ${code_object} DESTINATION ${KP_STAGE_DIR} RENAME ${stem}.hsaco)
+endforeach()
 
 # Writing the manifest loads the modules, and the loader need not know where their runtime is.
 file(REAL_PATH "${KP_GPU_RUNTIME}" KP_HOST_RUNTIME)

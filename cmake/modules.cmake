@@ -1,5 +1,6 @@
-# The xllm_* extension modules: each is one binding, linked to a back end's kernels.
+# The xllm_* extension modules: each is its ops' bindings, linked to a back end's kernels.
 include(ExternalProject)
+include(cmake/ops.cmake)
 find_package(pybind11 CONFIG REQUIRED)
 
 # The bindings know no back end, so trees that name the same folder compile them once.
@@ -23,19 +24,16 @@ else()
     INSTALL_COMMAND "")
 endif()
 
-# The op families: norm for csrc/bindings/xllm_norm.cpp, and so on.
-file(GLOB KP_FAMILIES CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/csrc/bindings/xllm_*.cpp")
-list(TRANSFORM KP_FAMILIES REPLACE "^.*/xllm_(.*)\\.cpp$" "\\1")
-
-# Defines and installs xllm_<family>.so from the sources or objects that follow.
-function(kp_add_module family)
-  set(module xllm_${family})
+# Defines and installs <module>.so from the sources or objects that follow.
+function(kp_add_module module)
+  # Nothing else is exported, so modules of several back ends cannot bind to each other.
+  set(exports "${PROJECT_BINARY_DIR}/${module}.map")
+  file(CONFIGURE OUTPUT "${exports}" CONTENT "{ global: PyInit_${module}; local: *; };\n")
   add_library(${module} MODULE ${ARGN})
   add_dependencies(${module} bindings)
   target_link_libraries(${module} PRIVATE "${KP_BINDINGS}")
   target_link_options(${module} PRIVATE
-    "LINKER:--undefined=PyInit_${module},--gc-sections"
-    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/bindings/exports.map")
+    "LINKER:--undefined=PyInit_${module},--gc-sections" "LINKER:--version-script=${exports}")
   set_target_properties(${module} PROPERTIES PREFIX "" SUFFIX ".so" LINKER_LANGUAGE CXX)
   install(TARGETS ${module} DESTINATION ${KP_STAGE_DIR})
 endfunction()

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "acl_standin/runtime.h"
-#include "core/attention.h"
+#include "ops/attention/params.h"
 
 namespace kp::acl {
 

@@ -2,10 +2,27 @@
 cmake_minimum_required(VERSION 3.21)
 project(bindings LANGUAGES CXX)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+include(../../cmake/ops.cmake)
+include(../../cmake/unity.cmake)
 cmake_path(GET PROJECT_SOURCE_DIR PARENT_PATH csrc)
 
-add_library(bindings STATIC ${sources})
+# Each file would instantiate the same parts of pybind11, so there are only two: what the ops share,
+# and the ops. The linker drops from a module the ops of the others.
+set(binds)
+set(entry_points "")
+foreach(module IN LISTS KP_MODULES)
+  string(APPEND entry_points "KP_MODULE(${module}")
+  foreach(op IN LISTS KP_OPS_${module})
+    list(APPEND binds "${KP_OPS_DIR}/${op}/bind.cpp")
+    string(APPEND entry_points ", kp::bindings::${op}::add_to_${module}")
+  endforeach()
+  string(APPEND entry_points ")\n")
+endforeach()
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+kp_unite(shared shared ${sources})
+kp_unite(ops ops ${binds} THEN "${entry_points}")
+
+add_library(bindings STATIC ${shared} ${ops})
 set_target_properties(bindings PROPERTIES
   CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   POSITION_INDEPENDENT_CODE ON)
@@ -17,9 +34,5 @@ foreach(folder IN LISTS csrc KP_INCLUDES)
   target_compile_options(bindings PRIVATE "-ffile-prefix-map=${folder}/=")
 endforeach()
 
-# Each file would instantiate the same parts of pybind11, so what all modules share is compiled as
-# one. A module's own file is mostly pybind11's, and -O2 would take twice as long to no effect.
-file(GLOB modules xllm_*.cpp)
-set_target_properties(bindings PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-set_source_files_properties(${modules} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O1)
-target_precompile_headers(bindings PRIVATE <pybind11/pybind11.h>)
+# The ops' code is mostly pybind11's, and -O2 would take twice as long to no effect.
+set_source_files_properties(${ops} PROPERTIES COMPILE_OPTIONS -O1)

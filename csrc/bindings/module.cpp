@@ -2,14 +2,26 @@
 
 namespace kp {
 
-namespace py = pybind11;
-
 const Backend& this_backend() {
   static const Backend linked = backend();
   return linked;
 }
 
-int execute_module(PyObject* object, void (*define)(py::module_&)) {
+std::string declaration(const py::arg& parameter) { return parameter.name; }
+
+std::string declaration(const py::arg_v& parameter) {
+  return parameter.name + ("=" + std::string(py::repr(parameter.value)));
+}
+
+std::string docstring(const char* name, std::initializer_list<std::string> parameters,
+                      const char* summary) {
+  std::string listed;
+  for (const std::string& parameter : parameters)
+    listed += (listed.empty() ? "" : ", ") + parameter;
+  return name + ("(" + listed) + ")\n--\n\n" + summary;
+}
+
+int execute_module(PyObject* object, std::initializer_list<void (*)(py::module_&)> add_ops) {
   try {
     py::detail::get_internals();
     auto module = py::reinterpret_borrow<py::module_>(object);
@@ -20,7 +32,7 @@ int execute_module(PyObject* object, void (*define)(py::module_&)) {
     // signature.
     py::options options;
     options.disable_function_signatures();
-    define(module);
+    for (const auto add_op : add_ops) add_op(module);
     return 0;
   } catch (py::error_already_set& error) {
     error.restore();

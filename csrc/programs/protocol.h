@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/attention.h"
+#include "ops/attention/params.h"
 
 namespace kp::program {
 

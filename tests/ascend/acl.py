@@ -21,7 +21,7 @@ def build_library(folder):
     flags = ["-std=c++17", "-shared", "-fPIC", "-fopenmp", "-fvisibility=hidden", "-w"]
     flags += ["-fno-gnu-unique", "-DKP_ISA=baseline", "-DKP_LANES=4", "-DKP_BASELINE"]
     flags += [f"-I{csrc}", f"-I{csrc}/acl_standin/include", "-o", "libascendcl.so"]
-    kernel = csrc.glob("cpu/kernels/attention*.cpp")
+    kernel = [csrc / "ops/attention/cpu.cpp", *csrc.glob("ops/attention/cpu/*.cpp")]
     subprocess.run(["g++", *flags, "runtime.cpp", *kernel], cwd=folder, check=True)
     return folder / "libascendcl.so"
 

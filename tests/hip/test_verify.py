@@ -90,7 +90,7 @@ def test_a_program_with_the_protocol_runs_on_the_simulator(verify):
 
 def test_the_plain_kernels_that_other_chips_get(verify):
     flags = (f"-I{CSRC}", "-DKP_ARCH=gfx942")
-    plain = code_object(CSRC / "gpu/hip/fmha_fwd_mfma.cu", "gfx942", *flags)
+    plain = code_object(CSRC / "ops/attention/hsaco/fmha_fwd_mfma.cu", "gfx942", *flags)
     done = verify(
         "--hsaco",
         plain,

@@ -7,7 +7,11 @@ import subprocess
 
 from kernelproof.builder.recipe import MissingToolchainError
 
-MODULE_SOURCES = ("cmake/modules.cmake", "csrc/core/**/*", "csrc/bindings/**/*")
+MODULE_SOURCES = (
+    *("cmake/modules.cmake", "cmake/ops.cmake", "cmake/unity.cmake"),
+    *("csrc/core/**/*", "csrc/bindings/**/*", "csrc/ops/*/*.h", "csrc/ops/*/bind.cpp"),
+)
+GPU_SOURCES = (*MODULE_SOURCES, "cmake/gpu.cmake", "csrc/**/gpu/*", "csrc/ops/*/gpu.cu")
 
 
 def version_text(program: str) -> str:

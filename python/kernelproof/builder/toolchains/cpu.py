@@ -4,7 +4,7 @@ from kernelproof.builder.recipe import Recipe
 from kernelproof.builder.toolchains._host import MODULE_SOURCES, host_compiler
 from kernelproof.prebuilt import host
 
-SOURCES = (*MODULE_SOURCES, "cmake/cpu*.cmake", "csrc/cpu/**/*")
+SOURCES = (*MODULE_SOURCES, "cmake/cpu*.cmake", "csrc/**/cpu/**/*", "csrc/ops/*/cpu.cpp")
 
 
 def builds_for(arch: str) -> bool:

@@ -7,15 +7,11 @@ from typing import TypeVar
 
 from kernelproof.builder.recipe import MissingToolchainError, Recipe
 from kernelproof.builder.toolchains import _corex, _cuda_releases, _nvcc
-from kernelproof.builder.toolchains._host import MODULE_SOURCES
+from kernelproof.builder.toolchains._host import GPU_SOURCES
 from kernelproof.prebuilt.choose import runs_on
 from kernelproof.prebuilt.gpus import Release, named, survey
 
-SOURCES = (
-    *MODULE_SOURCES,
-    *("cmake/gpu.cmake", "cmake/cuda.cmake", "csrc/gpu/*"),
-    *(f"csrc/gpu/{folder}/*" for folder in ("kernels", "attention", "cuda", "corex")),
-)
+SOURCES = (*GPU_SOURCES, "cmake/cuda.cmake", "csrc/**/gpu/cuda/*", "csrc/**/gpu/corex/*")
 T = TypeVar("T")
 
 

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from kernelproof.builder.recipe import MissingToolchainError, Recipe
-from kernelproof.builder.toolchains._host import MODULE_SOURCES, version_text
+from kernelproof.builder.toolchains._host import GPU_SOURCES, version_text
 from kernelproof.builder.toolchains._rocm_install import install
 from kernelproof.prebuilt.find import checkout
 from kernelproof.prebuilt.gpus import survey
@@ -14,9 +14,8 @@ from kernelproof.prebuilt.gpus import survey
 __all__ = ["SOURCES", "builds_for", "compiler", "install", "recipes"]
 
 SOURCES = (
-    *MODULE_SOURCES,
-    *("cmake/gpu.cmake", "cmake/hip.cmake", "csrc/gpu/*"),
-    *(f"csrc/gpu/{folder}/*" for folder in ("kernels", "attention", "hip")),
+    *GPU_SOURCES,
+    *("cmake/hip.cmake", "csrc/**/gpu/hip/*", "csrc/ops/*/hsaco/*"),
     *("csrc/programs/protocol.*", "csrc/programs/hip/*"),
 )
 _DEFAULT_ARCH = "gfx950"

@@ -18,7 +18,9 @@ SOURCES = (
     "csrc/core/*",
     "csrc/cpu/*",
     "csrc/cpu/*/*.h",
-    "csrc/cpu/kernels/attention*",
+    "csrc/ops/attention/params.h",
+    "csrc/ops/attention/cpu.cpp",
+    "csrc/ops/attention/cpu/*",
 )
 
 _VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME")  # set_env.sh sets both

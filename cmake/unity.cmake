@@ -1,0 +1,15 @@
+# Sets `result` to a file that includes the sources that follow, and then has the text after THEN.
+# CMake's own unity files hold absolute paths, so ccache cannot serve them to another checkout.
+function(kp_unite result name)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" THEN "")
+  cmake_path(SET csrc NORMALIZE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../csrc")
+  set(text "")
+  foreach(source IN LISTS arg_UNPARSED_ARGUMENTS)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${csrc}")
+    string(APPEND text "#include \"${source}\"\n")
+  endforeach()
+  set(united "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
+  file(CONFIGURE OUTPUT "${united}" CONTENT "@text@@arg_THEN@" @ONLY)
+  set(${result} "${united}" PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,69 @@
+#include "gpu/alignment.h"
+#include "gpu/sweep.h"
+#include "ops/activation/params.h"
+
+namespace kp::gpu {
+
+// The standard normal distribution function, in fewer instructions than erff.
+KP_DEVICE float normal_cdf(float x) {
+  // log2 of the tail beyond |x|: minimax, weighted by the tail. It keeps falling, to -infinity.
+  constexpr float kTerms[] = {1.03458915e-05f, -4.83316107e-05f, -0.000458562339f, 0.00745477481f,
+                              -0.0527377576f,  -0.459141225f,    -1.15111113f,     -1.0f};
+  float log_tail = -4.93299638e-07f;
+#pragma unroll
+  for (const float term : kTerms) log_tail = fmaf(log_tail, fabsf(x), term);
+  const float tail = fast_exp2(log_tail);
+  return x > 0 ? 1 - tail : tail;
+}
+
+template <Activation kActivation>
+KP_DEVICE float activate(float x) {
+  if constexpr (kActivation == Activation::silu) {
+    return x * fast_reciprocal(1 + fast_exp2(x * -kLog2E));
+  } else if constexpr (kActivation == Activation::gelu) {
+    return x * normal_cdf(x);
+  } else {
+    // (1 + tanh z) / 2 = 1 / (1 + e^-2z), which neither cancels nor divides infinities.
+    constexpr float kLinear = -2 * 0.7978845608028654 * 1.4426950408889634;
+    constexpr float kCubic = -2 * 0.7978845608028654 * 1.4426950408889634 * 0.044715;
+    return x * fast_reciprocal(1 + fast_exp2(x * fmaf(x * x, kCubic, kLinear)));
+  }
+}
+
+template <typename T, Activation kActivation, bool kAligned>
+__global__ __launch_bounds__(kSweepThreads) void gate_rows(const ActAndMulParams p) {
+  using P = Pack<T>;
+  for (const int64_t row : along_y(p.rows)) {
+    const T* input = p.input.at<T>(row);
+    T* out = p.out.at<T>(row);
+    for (const int64_t pack : along_x(divide_up(p.width, P::kSize))) {
+      const int64_t column = pack * P::kSize, left = p.width - column;
+      const P gate = P::template load<kAligned>(input + column, left);
+      const P up = P::template load<kAligned>(input + p.width + column, left);
+      const P active = P::rounded([&](int i) { return activate<kActivation>(gate[i]); });
+      const P product = P::rounded([&](int i) { return active[i] * up[i]; });
+      product.template store<kAligned>(out + column, left);
+    }
+  }
+}
+
+template <typename T, bool kAligned>
+auto gate_rows_for(Activation activation) {
+  if (activation == Activation::silu) return gate_rows<T, Activation::silu, kAligned>;
+  if (activation == Activation::gelu) return gate_rows<T, Activation::gelu, kAligned>;
+  return gate_rows<T, Activation::gelu_tanh, kAligned>;
+}
+
+}  // namespace kp::gpu
+
+void kp::act_and_mul(const ActAndMulParams& p, const Context& context) {
+  using namespace gpu;
+  const Launcher launch("act_and_mul", context);
+  const int64_t row_bytes = p.width * size_of(p.dtype);
+  const bool aligned = are_aligned(p.out, p.input, row_bytes);
+  with_type(p.dtype, [&](auto type) {
+    using T = decltype(type);
+    launch(aligned ? gate_rows_for<T, true>(p.activation) : gate_rows_for<T, false>(p.activation),
+           sweep(divide_up(row_bytes, kPackBytes), p.rows), p);
+  });
+}
