@@ -108,6 +108,13 @@ void Array::expect_shape_of(const Array& other) const {
   }
 }
 
+void Array::expect_rows_of(const Array& other, int64_t width) const {
+  if (ndim == other.ndim && shares_leading_shape(other, ndim - 1) && size(-1) == width) return;
+  Shape expected = other.leading_shape(other.ndim - 1);
+  expected.push_back(width);
+  wrong_shape(describe(expected));
+}
+
 bool Array::shares_leading_shape(const Array& other, int axes) const {
   return ndim >= axes && other.ndim >= axes && std::equal(shape, shape + axes, other.shape);
 }

@@ -1,6 +1,8 @@
 // An array argument, with the checks that ops share.
 #pragma once
 
+#include <optional>
+
 #include "bindings/framework.h"
 #include "core/backend.h"
 #include "core/dtype.h"
@@ -33,6 +35,7 @@ class Array : public Argument, public View {
   void expect_shape(std::initializer_list<int64_t> expected) const;
   void expect_shape(const Shape& expected) const;
   void expect_shape_of(const Array& other) const;
+  void expect_rows_of(const Array& other, int64_t width) const;  // its shape, but for the last axis
   bool shares_leading_shape(const Array& other, int axes) const;
 
   // Checks that it can be written, without changing any of `others` (null ones are ignored).
@@ -48,6 +51,19 @@ class Array : public Argument, public View {
   T* as() const {
     return reinterpret_cast<T*>(data);
   }
+};
+
+// An array argument that may be None.
+class OptionalArray {
+ public:
+  explicit OptionalArray(const Argument& argument, Inner inner = Inner::contiguous) {
+    if (!argument.object.is_none()) array_.emplace(argument, inner);
+  }
+  operator const Array*() const { return array_ ? &*array_ : nullptr; }
+  const Array* operator->() const { return &*array_; }
+
+ private:
+  std::optional<Array> array_;
 };
 
 std::string describe(const Shape& shape);

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "core/dtype.h"
+#include "core/math.h"
 #include "gpu/platform.h"
 
 namespace kp::gpu {
 
 constexpr float kInfinity = __builtin_huge_valf();
-constexpr float kLog2E = 1.4426950408889634f;
 
 struct Half {
   uint16_t bits;

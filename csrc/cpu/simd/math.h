@@ -1,10 +1,9 @@
 #pragma once
 
+#include "core/math.h"
 #include "cpu/simd/vector.h"
 
 namespace kp::cpu::KP_ISA {
-
-constexpr float kLog2E = 1.44269504089f;
 
 // Horner's rule, constant term first.
 template <typename... Rest>
@@ -33,10 +32,7 @@ KP_INLINE Floats exp2(Floats x) { return exp2_bounded(min(splat(128), x)); }
 
 // The standard normal distribution function, within 3 · 2^-24 of it.
 KP_INLINE Floats normal_cdf(Floats x) {
-  // log2 of the tail beyond |x|: minimax, weighted by the tail. It keeps falling, to -infinity.
-  const Floats tail = exp2_bounded(polynomial(abs(x), -1.0f, -1.15111113f, -0.459141225f,
-                                              -0.0527377576f, 0.00745477481f, -0.000458562339f,
-                                              -4.83316107e-05f, 1.03458915e-05f, -4.93299638e-07f));
+  const Floats tail = exp2_bounded(polynomial(abs(x), KP_NORMAL_LOG2_TAIL));
   return x > 0 ? 1.0f - tail : tail;
 }
 

@@ -277,16 +277,14 @@ KP_INLINE Halves look_up(const uint16_t* table, const uint16_t* indices) {
 // by finish_streaming().
 template <typename Vector>
 KP_INLINE void stream_vector(void* address, Vector vector) {
+#ifdef __AVX2__
+  if (__builtin_expect(reinterpret_cast<uintptr_t>(address) % sizeof vector == 0, true)) {
 #ifdef __AVX512F__
-  if constexpr (sizeof vector == 64) {
-    if (__builtin_expect(reinterpret_cast<uintptr_t>(address) % 64 == 0, true)) {
+    if constexpr (sizeof vector == 64) {
       return _mm512_stream_si512(static_cast<__m512i*>(address), bit_cast<__m512i>(vector));
     }
-  }
 #endif
-#ifdef __AVX2__
-  if constexpr (sizeof vector == 32) {
-    if (__builtin_expect(reinterpret_cast<uintptr_t>(address) % 32 == 0, true)) {
+    if constexpr (sizeof vector == 32) {
       return _mm256_stream_si256(static_cast<__m256i*>(address), bit_cast<__m256i>(vector));
     }
   }

@@ -9,20 +9,14 @@ void gated(const char* op, Activation activation, py::handle out_, py::handle in
   const Float dtype = input.float_type();
   out.expect_type_of(input);
   if (input.ndim == 0 || input.size(-1) % 2 != 0) input.wrong_shape("[..., 2 * d]");
-  const int leading = input.ndim - 1;
   const int64_t width = input.size(-1) / 2;
-  if (out.ndim != input.ndim || !out.shares_leading_shape(input, leading) ||
-      out.size(-1) != width) {
-    Shape expected = input.leading_shape(leading);
-    expected.push_back(width);
-    out.wrong_shape(describe(expected));
-  }
+  out.expect_rows_of(input, width);
   out.expect_output({&input});
   const Writes writes({&out}, {&input});
   if (out.count() == 0) return;
 
-  launch(kp::act_and_mul, {dtype, activation, out.count(leading), width, out.rows(), input.rows()},
-         input);
+  launch(kp::act_and_mul,
+         {dtype, activation, out.count(out.ndim - 1), width, out.rows(), input.rows()}, input);
 }
 
 void silu_and_mul(py::handle out, py::handle input) {

@@ -1,20 +1,9 @@
 #include "gpu/alignment.h"
+#include "gpu/math.h"
 #include "gpu/sweep.h"
 #include "ops/activation/params.h"
 
 namespace kp::gpu {
-
-// The standard normal distribution function, in fewer instructions than erff.
-KP_DEVICE float normal_cdf(float x) {
-  // log2 of the tail beyond |x|: minimax, weighted by the tail. It keeps falling, to -infinity.
-  constexpr float kTerms[] = {1.03458915e-05f, -4.83316107e-05f, -0.000458562339f, 0.00745477481f,
-                              -0.0527377576f,  -0.459141225f,    -1.15111113f,     -1.0f};
-  float log_tail = -4.93299638e-07f;
-#pragma unroll
-  for (const float term : kTerms) log_tail = fmaf(log_tail, fabsf(x), term);
-  const float tail = fast_exp2(log_tail);
-  return x > 0 ? 1 - tail : tail;
-}
 
 template <Activation kActivation>
 KP_DEVICE float activate(float x) {
@@ -23,10 +12,7 @@ KP_DEVICE float activate(float x) {
   } else if constexpr (kActivation == Activation::gelu) {
     return x * normal_cdf(x);
   } else {
-    // (1 + tanh z) / 2 = 1 / (1 + e^-2z), which neither cancels nor divides infinities.
-    constexpr float kLinear = -2 * 0.7978845608028654 * 1.4426950408889634;
-    constexpr float kCubic = -2 * 0.7978845608028654 * 1.4426950408889634 * 0.044715;
-    return x * fast_reciprocal(1 + fast_exp2(x * fmaf(x * x, kCubic, kLinear)));
+    return x * fast_reciprocal(1 + fast_exp2(x * fmaf(x * x, kGeluCubic, kGeluLinear)));
   }
 }
 

@@ -1,25 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <optional>
 
 #include "bindings/launch.h"
 #include "bindings/module.h"
 #include "ops/attention/params.h"
 
 namespace kp::bindings::attention {
-
-// An array argument that may be None.
-class OptionalArray {
- public:
-  explicit OptionalArray(const Argument& argument, Inner inner = Inner::contiguous) {
-    if (!argument.object.is_none()) array_.emplace(argument, inner);
-  }
-  operator const Array*() const { return array_ ? &*array_ : nullptr; }
-  const Array* operator->() const { return &*array_; }
-
- private:
-  std::optional<Array> array_;
-};
 
 // The arguments that both ops end with.
 struct Options {
@@ -65,12 +51,7 @@ void describe_heads(AttentionParams& p, const Array& out, const Array& q, const 
   if (!v.shares_leading_shape(k, 3)) {
     v.wrong_shape("the first axes of " + std::string(k.name) + ", " + describe(k.leading_shape(3)));
   }
-  const int last = q.ndim - 1;
-  if (out.ndim != q.ndim || !out.shares_leading_shape(q, last) || out.size(-1) != p.value_size) {
-    Shape expected = q.leading_shape(last);
-    expected.push_back(p.value_size);
-    out.wrong_shape(describe(expected));
-  }
+  out.expect_rows_of(q, p.value_size);
 
   p.q = head_array(q), p.k = head_array(k), p.v = head_array(v), p.out = head_array(out);
   p.v_column_stride = v.element_bytes;

@@ -20,9 +20,8 @@ py::tuple moe_fused_topk(py::handle gating_output, py::handle topk, py::handle r
       Scoring{Argument{op, "scoring_func", scoring_func}.choice({"softmax", "sigmoid"})};
   params.logits = logits.rows();
 
-  std::optional<Array> bias;
-  if (!correction_bias.is_none()) {
-    bias.emplace(Argument{op, "correction_bias", correction_bias});
+  const OptionalArray bias({op, "correction_bias", correction_bias});
+  if (bias) {
     params.bias_dtype = bias->float_type();
     bias->expect_shape({params.experts});
     bias->expect_on_device_of(logits);

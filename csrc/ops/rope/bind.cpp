@@ -27,8 +27,7 @@ void rotary_embedding(py::handle positions_, py::handle query_, py::handle key_,
   constexpr const char* op = "rotary_embedding";
   const Array positions({op, "positions", positions_}), query({op, "query", query_}),
       cache({op, "cos_sin_cache", cache_});
-  std::optional<Array> key;
-  if (!key_.is_none()) key.emplace(Argument{op, "key", key_});
+  const OptionalArray key({op, "key", key_});
 
   RotaryEmbeddingParams params{};
   params.is_neox = Argument{op, "is_neox", is_neox_}.boolean();
@@ -62,13 +61,12 @@ void rotary_embedding(py::handle positions_, py::handle query_, py::handle key_,
     cache.wrong_shape("rows no longer than the head size, " + std::to_string(head_size));
   }
   params.query = heads_of(query, positions, head_size);
-  const Array* const keys = key ? &*key : nullptr;
-  query.expect_output({keys, &positions, &cache});
+  query.expect_output({key, &positions, &cache});
   if (key) {
     params.key = heads_of(*key, positions, head_size);
     key->expect_output({&positions, &cache});
   }
-  const Writes writes({&query, keys}, {&cache});
+  const Writes writes({&query, key}, {&cache});
   params.tokens = positions.count();
   if (params.tokens == 0 || params.query.count + params.key.count == 0) return;
 

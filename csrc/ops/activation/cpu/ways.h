@@ -9,13 +9,11 @@
 
 namespace kp::cpu::KP_ISA {
 
-// silu and the tanh GELU are both x / (1 + 2^exponent(x)), as (1 + tanh z) / 2 = 1 / (1 + e^-2z).
-// That form neither cancels nor divides infinities.
+// silu and the tanh GELU are both x / (1 + 2^exponent(x)).
 template <Activation kActivation>
 KP_INLINE Floats exponent(Floats x) {
   if constexpr (kActivation == Activation::silu) return x * -kLog2E;
-  constexpr double kLinear = -2 * 0.7978845608028654 * 1.4426950408889634;
-  return x * polynomial(x * x, float{kLinear}, float{kLinear * 0.044715});
+  return x * polynomial(x * x, kGeluLinear, kGeluCubic);
 }
 
 template <Activation kActivation>
