@@ -1,7 +1,9 @@
 # test_aclnn, linked to the CANN in KP_CANN or else to the stand-in.
+include(cmake/unity.cmake)
 file(GLOB program CONFIGURE_DEPENDS csrc/programs/aclnn/*.cpp)
-add_executable(test_aclnn csrc/programs/protocol.cpp ${program})
-set_target_properties(test_aclnn PROPERTIES UNITY_BUILD ON INSTALL_RPATH "")
+kp_unite(program program csrc/programs/protocol.cpp ${program})
+add_executable(test_aclnn ${program})
+set_target_properties(test_aclnn PROPERTIES INSTALL_RPATH "")
 target_compile_options(test_aclnn PRIVATE -O1)
 install(TARGETS test_aclnn DESTINATION ${KP_STAGE_DIR})
 
@@ -22,9 +24,8 @@ endif()
 
 find_package(OpenMP REQUIRED)
 file(GLOB standin CONFIGURE_DEPENDS csrc/acl_standin/*.cpp)
-add_library(acl_standin OBJECT ${standin}
-  csrc/cpu/backend.cpp csrc/cpu/indices.cpp csrc/cpu/threads.cpp)
-set_target_properties(acl_standin PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+kp_unite(standin standin ${standin} csrc/cpu/backend.cpp csrc/cpu/indices.cpp csrc/cpu/threads.cpp)
+add_library(acl_standin OBJECT ${standin})
 target_compile_options(acl_standin PRIVATE -O0)
 target_include_directories(acl_standin PUBLIC csrc/acl_standin/include)
 target_link_libraries(acl_standin PUBLIC OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

@@ -1,4 +1,5 @@
 # The simulator, linked once for each library that it stands in for.
+include(cmake/unity.cmake)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE machine CONFIGURE_DEPENDS csrc/sim/machine/*.cpp)
@@ -17,8 +18,8 @@ add_compile_options(${semantics} -Wno-missing-field-initializers -Wno-psabi)
 
 # Each part is one translation unit, optimised only as far as its share of a run repays.
 function(kp_add_part name level)
-  add_library(${name} OBJECT ${ARGN})
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  kp_unite(united ${name} ${ARGN})
+  add_library(${name} OBJECT ${united})
   target_compile_options(${name} PRIVATE ${level})
 endfunction()
 

@@ -8,8 +8,10 @@
 
 #include "core/rows.h"
 
-#if defined(__x86_64__)
+#if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__x86_64__)
+#include <emmintrin.h>  // which is far quicker to compile
 #elif defined(__aarch64__) && !defined(KP_BASELINE)
 #define KP_NEON
 #include <arm_neon.h>

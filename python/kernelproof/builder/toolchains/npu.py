@@ -12,6 +12,7 @@ from kernelproof.prebuilt import host
 SOURCES = (
     "cmake/npu.cmake",
     "cmake/cpu_flags.cmake",
+    "cmake/unity.cmake",
     "csrc/programs/protocol.*",
     "csrc/programs/aclnn/*",
     "csrc/acl_standin/**/*",
