@@ -55,6 +55,12 @@ float Argument::non_negative_float() const {
   return exact > 0 && value == 0 ? FLT_TRUE_MIN : value;
 }
 
+float Argument::positive_float() const {
+  const float value = finite_float();
+  if (value < FLT_MIN) value_error(is_value(object), "a positive fp32 number, at least 2^-126");
+  return value;
+}
+
 bool Argument::boolean() const {
   // Numbers only: a string or None here is an argument in the wrong place.
   const int truth = PyNumber_Check(object.ptr()) ? PyObject_IsTrue(object.ptr()) : -1;

@@ -24,6 +24,7 @@ struct Argument {
   int64_t integer(int64_t least, int64_t most = INT64_MAX) const;
   float finite_float() const;
   float non_negative_float() const;  // a positive number never rounds to 0
+  float positive_float() const;      // and normal, so that its reciprocal is finite
   bool boolean() const;
 
   // The position of this string among `choices`.

@@ -164,4 +164,21 @@ Indices Array::indices() const {
   return {rows(ndim), type == kInt64};
 }
 
+Elementwise check_elementwise(const Array& out, const Array& input) {
+  const Float dtype = input.float_type();
+  out.expect_type_of(input);
+  input.expect_ndim(1, Layout::kMaxDims, "[..., width]");
+  out.expect_shape_of(input);
+  out.expect_output({same_elements(out, input) ? nullptr : &input});
+  if (input.count() == 0) return {dtype, 0, 0, {}, {}};
+
+  const int64_t width = input.size(-1);
+  const Rows to = out.rows(), from = input.rows();
+  const auto is_end_to_end = [&](const Rows& rows) {
+    return rows.axes == 1 && rows.stride[0] == width * input.element_bytes;
+  };
+  if (is_end_to_end(to) && is_end_to_end(from)) return {dtype, 1, input.count(), to, from};
+  return {dtype, input.count(input.ndim - 1), width, to, from};
+}
+
 }  // namespace kp

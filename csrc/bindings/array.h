@@ -5,8 +5,7 @@
 
 #include "bindings/framework.h"
 #include "core/backend.h"
-#include "core/dtype.h"
-#include "core/rows.h"
+#include "core/elementwise.h"
 
 namespace kp {
 
@@ -65,6 +64,10 @@ class OptionalArray {
  private:
   std::optional<Array> array_;
 };
+
+// Checks that both are [..., width] of one float type, and that they are the same or do not
+// overlap.
+Elementwise check_elementwise(const Array& out, const Array& input);
 
 std::string describe(const Shape& shape);
 

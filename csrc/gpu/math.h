@@ -18,4 +18,17 @@ KP_DEVICE float normal_cdf(float x) {
   return x > 0 ? 1 - tail : tail;
 }
 
+// tanh(x) / x. Beyond ±9, where tanh is ±1 in fp32, it stays as at 9: so x · tanhc(x), clamped to
+// ±1, is tanh(x) everywhere.
+KP_DEVICE float tanhc(float x) {
+  const float square = fminf(x * x, KP_TANHC_MOST_SQUARE);
+  return polynomial(square, KP_TANHC_NUMERATOR) *
+         fast_reciprocal(polynomial(square, KP_TANHC_DENOMINATOR));
+}
+
+// To ±limit. NaN stays NaN.
+KP_DEVICE float clamp_size(float x, float limit) {
+  return fabsf(x) > limit ? copysignf(limit, x) : x;
+}
+
 }  // namespace kp::gpu

@@ -36,4 +36,16 @@ KP_INLINE Floats normal_cdf(Floats x) {
   return x > 0 ? 1.0f - tail : tail;
 }
 
+// tanh(x) / x, within 7 · 2^-24 of it. Beyond ±9, where tanh is ±1 in fp32, it stays as at 9: so
+// x · tanhc(x), clamped to ±1, is tanh(x) everywhere.
+KP_INLINE Floats tanhc(Floats x) {
+  const Floats square = min(splat(KP_TANHC_MOST_SQUARE), x * x);
+  return polynomial(square, KP_TANHC_NUMERATOR) / polynomial(square, KP_TANHC_DENOMINATOR);
+}
+
+// To ±limit. NaN stays NaN.
+KP_INLINE Floats clamp_size(Floats x, float limit) {
+  return min(splat(limit), max(splat(-limit), x));
+}
+
 }  // namespace kp::cpu::KP_ISA

@@ -1,5 +1,5 @@
-// Prints the worst errors of simd/math.h, in units of 2^-24, over every 1021st float. With AVX-512,
-// a second line has those of simd/piecewise.h.
+// Prints the worst errors of simd/math.h, in units of 2^-24, over every 1021st float. The first
+// line has tanhc's. With AVX-512, a third line has those of simd/piecewise.h.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -32,7 +32,19 @@ void print_errors(Exp2 exp2, Cdf normal_cdf, double zero_below, double infinite_
   std::printf("%g %g %d\n", worst_exp2 * 0x1p24, worst_cdf * 0x1p24, wrong_ends);
 }
 
+// Relative to the true value, with x clamped as tanhc clamps it.
+double tanhc_error() {
+  double worst = 0;
+  for (uint32_t bits = simd::bit_cast<uint32_t>(0x1p-20f); bits <= 0x7f800000; bits += 1021) {
+    const float x = simd::bit_cast<float>(bits);
+    const double clamped = std::min(x, 9.0f), exact = std::tanh(clamped) / clamped;
+    worst = std::max(worst, std::abs(simd::tanhc(simd::splat(x))[0] / exact - 1));
+  }
+  return worst * 0x1p24;
+}
+
 int main() {
+  std::printf("%g\n", tanhc_error());
   print_errors(simd::exp2, simd::normal_cdf, -126.5, 127.5);
 #ifdef __AVX512F__
   const simd::PiecewiseExp2 exp2;
