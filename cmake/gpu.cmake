@@ -2,6 +2,7 @@
 # nor a toolkit that came as wheels. A back end sets these before it includes this file:
 #   KP_GPU_COMPILER, KP_GPU_FLAGS   the command that compiles a .cu file to an object
 #   KP_GPU_RUNTIME                  the library that the objects link to
+#   KP_GPU_HEADERS                  what objects depend on beyond what the compiler lists, if any
 include(cmake/modules.cmake)
 
 list(APPEND KP_GPU_FLAGS -std=c++17 -O3)
@@ -22,7 +23,7 @@ function(kp_compile_for_gpu result)
       COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} "${KP_GPU_COMPILER}" ${KP_GPU_FLAGS}
         "-DKP_ARCH=${KP_ARCH}" "-I${PROJECT_SOURCE_DIR}/csrc"
         -MD -MF "${object}.d" -c "${source}" -o "${object}"
-      DEPENDS "${source}"
+      DEPENDS "${source}" ${KP_GPU_HEADERS}
       DEPFILE "${object}.d"
       COMMENT "Compiling ${name} for ${KP_ARCH}"
       VERBATIM)

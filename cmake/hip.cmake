@@ -25,6 +25,9 @@ install(TARGETS test_hip DESTINATION ${KP_STAGE_DIR})
 # Each file in an op's hsaco/ is staged as a code object, with no host code.
 list(APPEND KP_GPU_FLAGS --cuda-device-only --no-gpu-bundle-output)
 file(GLOB sources CONFIGURE_DEPENDS "${KP_OPS_DIR}/*/hsaco/*.cu")
+# Without a host pass, clang does not list the headers that it read.
+file(GLOB KP_GPU_HEADERS CONFIGURE_DEPENDS csrc/core/*.h csrc/gpu/*.h csrc/gpu/hip/*.h
+  csrc/ops/*/*.h csrc/ops/*/gpu/*.h csrc/ops/*/gpu/hip/*.h csrc/ops/*/hsaco/*.h)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM stem)
   kp_compile_for_gpu(code_object "${source}")
