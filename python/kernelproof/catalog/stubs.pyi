@@ -13,3 +13,4 @@ from kernelproof.catalog.moe_topk import moe_fused_topk as moe_fused_topk
 from kernelproof.catalog.norm import fused_add_rms_norm as fused_add_rms_norm
 from kernelproof.catalog.norm import rms_norm as rms_norm
 from kernelproof.catalog.rope import rotary_embedding as rotary_embedding
+from kernelproof.catalog.softcap import softcap as softcap
