@@ -31,7 +31,7 @@ def compiled(function: Callable[..., Any]) -> Peer:
 
 
 def anew(peer: Peer, *names: str) -> Peer:
-    """For a peer that returns new tensors for these arguments, which the op changes in place."""
+    """For a peer that returns new tensors for these arguments, which the op writes."""
     return lambda *args, **kwargs: returning(
         peer(*args, **kwargs), lambda results: dict(zip(names, results, strict=True))
     )
