@@ -11,11 +11,6 @@ GUARD, CANARY = 128, 0xA5
 
 # Each op with `rows` rows of `n` elements: a case's shape and parameters.
 FORMS = {
-    "rms_norm": lambda rows, n: ((rows, n), {}),
-    "fused_add_rms_norm": lambda rows, n: ((rows, n), {}),
-    "silu_and_mul": lambda rows, n: ((rows, n), {}),
-    "gelu_and_mul": lambda rows, n: ((rows, n), {}),
-    "gelu_tanh_and_mul": lambda rows, n: ((rows, n), {}),
     "rotary_embedding": lambda rows, n: ((rows, 1, 2 * n), {"positions": 4}),
     "rotary_embedding/interleaved": lambda rows, n: (
         (rows, 1, 2 * n),
@@ -27,6 +22,11 @@ FORMS = {
     "moe_compute_index": lambda rows, n: ((rows * n,), {"experts": 7}),
     "moe_combine_result": lambda rows, n: ((rows, n), {"topk": 3, "out": True}),
 }
+# Any other op that works on rows takes the parameters of its first case.
+for op, spec in all_specs().items():
+    first = next(iter(spec.cases()), None)
+    if first and len(first.shape) == 2:
+        FORMS.setdefault(op, lambda rows, n, params=first.params: ((rows, n), params))
 
 
 class Call:

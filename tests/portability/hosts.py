@@ -27,7 +27,7 @@ def installed_by_ci(name):
     return path
 
 
-def cmake_build(folder, python=sys.executable, install_with=(), **defines):
+def cmake_build(folder, python=sys.executable, install_with=(), root=ROOT, **defines):
     """The CPU target, built by the project's own CMake files. `python` loads and describes it."""
     defines = {
         "CMAKE_BUILD_TYPE": "Release",
@@ -37,7 +37,7 @@ def cmake_build(folder, python=sys.executable, install_with=(), **defines):
         **defines,
     }
     tree = folder / "tree"
-    run("cmake", "-S", ROOT, "-B", tree, *(f"-D{name}={value}" for name, value in defines.items()))
+    run("cmake", "-S", root, "-B", tree, *(f"-D{name}={value}" for name, value in defines.items()))
     run("cmake", "--build", tree, CMAKE_BUILD_PARALLEL_LEVEL=len(os.sched_getaffinity(0)))
     run("cmake", "--install", tree, **dict(install_with))
     (target,) = folder.glob("kernelproof/staged/*")
