@@ -1,4 +1,20 @@
 // The stand-in's state: devices, their memory and streams, and the handles of aclnn.
+//
+// The rules that it holds a program to, and what breaking each gives:
+// - Device memory is apart from the host's: a segmentation fault if the host touches it, and an
+//   error for a copy of the wrong kind, past an allocation's end or on another device.
+// - Work runs only at aclrtSynchronizeStream: NaN from a copy made too early, and 507015 if memory
+//   was freed before the sync.
+// - An executor runs once, with the workspace that it asked for and tensors that still exist. A
+//   list owns its tensors, and no handle is released twice: 161002.
+// - Tensors are aligned to 32 bytes, and within their storage: a null tensor.
+// - The operator's limits, its 2048 x 2048 causal mask, and its version for the chip: 161002,
+//   507015 or 361001.
+// - Each thread sets a device, and a stream belongs to one device: 107002 or 107003.
+// - Everything is released before aclFinalize, which else fails and lists the leaks. Without that
+//   call, the exit status is 70.
+// - ASCEND_RT_VISIBLE_DEVICES ascends, ends at its first bad entry, and is renumbered from 0:
+//   207004 or 107001.
 #pragma once
 
 #include <aclnn/acl_meta.h>
