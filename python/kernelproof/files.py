@@ -32,6 +32,10 @@ def exists(path: str | Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110 (Path's raises for a name that is too long)
 
 
+def is_file(path: str | Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (the same)
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:

@@ -156,11 +156,13 @@ class Row:
         return bool(self.extra.get("unverified"))
 
 
-def failed_step(step: str, target: str, backend: str, detail: str, replay: str = "") -> Row:
+def failed_step(step: str, target: str, backend: str, detail: str) -> Row:
     """The row of something other than a case, such as a build."""
     status = Status.BUILD_FAIL if step == "build" else Status.LAUNCH_FAIL
-    row = Row(step, f"{step}/{target}", status, "fp32", [], backend=backend)
-    row.detail, row.extra, row.replay = detail, {"target": target}, replay
+    row = Row(step, f"{step}/{target}", status, "fp32", [], detail=detail, backend=backend)
+    row.extra["target"] = target
+    if command := {"build": "build", "device": "verify"}.get(step):
+        row.replay = f"kernelproof {command} --backend {backend}"
     return row
 
 

@@ -8,8 +8,7 @@ import pytest
 
 from ascend.tools import KEY_COUNTS, is_alive, only, script, stand_in, verify
 from kernelproof.cli import main
-from kernelproof.impls.program import BASIC, FEATURES
-from kernelproof.impls.program_subject import ProgramSubject
+from kernelproof.impls.program import BASIC, FEATURES, Program
 from kernelproof.verify.select import every_case
 
 EACH_KIND = r"""
@@ -97,7 +96,7 @@ def test_a_program_that_is_rebuilt_during_the_run_stops_it(capsys):
 
 @pytest.mark.parametrize("features", [(), *((name,) for name in FEATURES), FEATURES])
 def test_it_gets_exactly_the_optional_variables_that_it_names(features):
-    subject = ProgramSubject(stand_in(), "npu")
+    subject = Program(stand_in(), "npu")
     subject.features = features
     problems = map(subject.problem_of, subject.own_cases(every_case()))
     assert {name for p in problems for name in p.variables()} == {*BASIC[:4], *features}

@@ -78,6 +78,7 @@ def test_against_an_older_build(bench, tmp_path):
         (["--only", "rms_norm", "--skip", "norm"], "no workload is selected"),
         (["--dtype", "fp8"], "--dtype is 'fp8', expected some of fp16, bf16, fp32"),
         (["--arch", "gfx950"], "gfx950"),
+        (["--on", "sim"], "--on sim does not apply to the cpu back end"),
         (["--peers", "jax"], "--peers is 'jax'"),
         (["--threads", "0"], "--threads expects counts from 1"),
         (["--scale", "1000"], "--scale is 1000, expected at most 16"),

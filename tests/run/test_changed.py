@@ -350,7 +350,7 @@ def test_a_crash_is_not_kept_as_nothing_says_what_it_ran(capsys):
 
 def test_the_key_covers_an_option_that_it_has_never_heard_of():
     from kernelproof.impls.foreign.subjects import PythonFile
-    from kernelproof.verify.reuse.keys import facts_of, keys_of
+    from kernelproof.verify.reuse.journal import facts_of, keys_of
     from kernelproof.verify.select import every_case
 
     @dataclasses.dataclass(frozen=True)

@@ -63,9 +63,9 @@ def test_ctrl_c_does_not_wait_for_one_that_is_leaving():
     Path("kernels.py").write_text(KERNELS.format(more=more))
     script = (
         "import signal, sys; from kernelproof.cli import main\n"
-        "from kernelproof.verify.workers import process\n"
+        "from kernelproof.verify.workers import worker\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "process._SECONDS_FOR_OTHERS_TO_LEAVE = 1000; sys.exit(main(sys.argv[1:]))"
+        "worker._SECONDS_FOR_OTHERS_TO_LEAVE = 1000; sys.exit(main(sys.argv[1:]))"
     )
     with subprocess.Popen([sys.executable, "-c", script, "verify", *FEW_CASES]) as run:
         try:

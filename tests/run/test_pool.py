@@ -10,8 +10,8 @@ from kernelproof.cli import main
 from kernelproof.impls.foreign.subjects import Foreign
 from kernelproof.row import Status
 from kernelproof.verify.select import Selection, select
-from kernelproof.verify.shard import Shard
-from kernelproof.verify.workers import memory, pool
+from kernelproof.verify.workers import pool, sharing
+from kernelproof.verify.workers.sharing import Shard
 
 
 def test_the_largest_cases_come_first_and_alone_if_memory_is_short(capsys):
@@ -26,8 +26,8 @@ def test_the_default_budget_heeds_a_containers_limit(monkeypatch):
     Path("memory").mkdir()
     Path("memory/memory.limit_in_bytes").write_text("1000000\n")
     Path("memory.max").write_text("max\n")
-    monkeypatch.setattr(memory, "_CGROUPS", Path.cwd())
-    assert memory.default_budget() == 800_000
+    monkeypatch.setattr(sharing, "_CGROUPS", Path.cwd())
+    assert sharing.default_budget() == 800_000
 
 
 def test_a_broken_device_is_named_and_retired_and_its_cases_move_on(capsys, monkeypatch):
@@ -84,8 +84,8 @@ def test_shards_hold_each_case_once_and_weigh_alike(count):
     pieces = [Shard(index + 1, count).of(cases) for index in range(count)]
     assert sorted(c.name for piece in pieces for c in piece) == sorted(c.name for c in cases)
     assert Shard(1, count).of(cases[::-1]) == pieces[0][::-1]
-    weights = [sum(map(memory.memory_of, piece)) for piece in pieces]
-    assert max(weights) - min(weights) <= max(map(memory.memory_of, cases))
+    weights = [sum(map(sharing.memory_of, piece)) for piece in pieces]
+    assert max(weights) - min(weights) <= max(map(sharing.memory_of, cases))
 
 
 def test_report_joins_the_shards_and_notices_a_missing_one(capsys):

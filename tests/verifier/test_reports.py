@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelproof.report.json_file import read_rows, write_rows
+from kernelproof.report.files import read_rows, write_rows
 from kernelproof.report.junit import junit
 from kernelproof.report.terminal import failures, summary
 from kernelproof.row import Status

@@ -16,7 +16,7 @@ from kernelproof.device.base import Device
 from kernelproof.device.host import lazy_bytes
 from kernelproof.numerics.formats import DType
 from kernelproof.prebuilt.target import Target
-from kernelproof.specs.workload import Call, Goal, Limit, Workload
+from kernelproof.specs.workload import Call, Limit
 
 _ASSUMED_CACHE_BYTES = 64 << 20
 _MATMUL_SIZE = 1024
@@ -62,9 +62,6 @@ class HostTimer(Timer):
         if self._torch:
             self._torch.set_num_threads(threads)
         self._limits.kp_set_threads(threads)
-
-    def goal(self, workload: Workload) -> Goal:
-        return workload.goal
 
     def yardstick(self, limit: Limit, dtype: DType) -> Yardstick | None:
         start, size = self._memory.ctypes.data, self._memory.size

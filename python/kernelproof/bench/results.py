@@ -14,6 +14,7 @@ from kernelproof.specs.workload import Goal
 SCHEMA = 1
 OURS, OLDER = "kernelproof", "against"
 _MAX_BYTES = 64 << 20
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass
@@ -143,14 +144,7 @@ class Report:
             return cls(dict(data["machine"]), results, bool(data.get("partial")))
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from error
-        except (
-            ValueError,
-            KeyError,
-            TypeError,
-            AttributeError,
-            OverflowError,
-            RecursionError,
-        ) as error:
+        except _DAMAGE as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
             raise UsageError(f"{path} is not a report of kernelproof bench: {cause}") from error
 

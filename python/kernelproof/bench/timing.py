@@ -43,8 +43,8 @@ class Timer(ABC):
     def use_threads(self, threads: int) -> None:  # noqa: B027
         """Applies to our kernels, the peers and the yardsticks alike."""
 
-    @abstractmethod
-    def goal(self, workload: Workload) -> Goal: ...
+    def goal(self, workload: Workload) -> Goal:
+        return workload.goal
 
     @abstractmethod
     def yardstick(self, limit: Limit, dtype: DType) -> Yardstick | None:

@@ -6,6 +6,7 @@ missed is shown, and is no failure. On a simulator it gives counters and no time
 
 import argparse
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 from kernelproof.bench.chart import draw
@@ -20,11 +21,6 @@ from kernelproof.errors import UsageError
 from kernelproof.files import check_writable, write_whole
 from kernelproof.impls.choice import Choice
 from kernelproof.specs import peers
-
-_FOR_MEASURING = (
-    *("backend", "arch", "prebuilt", "on", "devices", "only", "skip", "dtype", "peers"),
-    *("threads", "scale", "seconds", "against", "json"),
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.source:
-        if unused := [f"--{name}" for name in _FOR_MEASURING if getattr(args, name)]:
+        names = [*(field.name for field in (*fields(Choice), *fields(Measuring))), "json"]
+        if unused := [f"--{name}" for name in names if getattr(args, name, None)]:
             print(f"kernelproof bench: --from ignores {', '.join(unused)}", file=sys.stderr)
         _check_paths(args.source, args.chart, args.markdown)
         report = Report.read(args.source)

@@ -13,8 +13,8 @@ from kernelproof.files import check_writable
 from kernelproof.report.text import printable, table
 from kernelproof.row import Status
 from kernelproof.verify.mutation.campaign import Campaign, findings_of, write_findings
-from kernelproof.verify.mutation.common_rules import RULES
 from kernelproof.verify.mutation.mutant import Finding, Mutant
+from kernelproof.verify.mutation.trials import RULES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

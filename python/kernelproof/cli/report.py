@@ -9,8 +9,7 @@ import argparse
 from kernelproof.cli import _arguments
 from kernelproof.errors import UsageError
 from kernelproof.report.diff import diff
-from kernelproof.report.files import Reports
-from kernelproof.report.json_file import read_rows
+from kernelproof.report.files import Reports, read_rows
 from kernelproof.report.merge import merged
 from kernelproof.row import exit_status
 

@@ -11,14 +11,14 @@ from kernelproof.cli import _arguments
 from kernelproof.cli._arguments import record
 from kernelproof.impls.choice import Choice
 from kernelproof.report.files import Reports
-from kernelproof.report.progress import with_progress
 from kernelproof.report.rows import grouped
+from kernelproof.report.terminal import with_progress
 from kernelproof.report.text import say
 from kernelproof.row import exit_status
 from kernelproof.verify.pipeline import Running, planned, verify
 from kernelproof.verify.select import Selection
-from kernelproof.verify.shard import Shard
 from kernelproof.verify.trial.rows import Options
+from kernelproof.verify.workers.sharing import Shard
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

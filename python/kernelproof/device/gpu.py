@@ -12,11 +12,11 @@ import numpy as np
 from kernelproof.device.array import ElementType, ExchangingArray, GpuArray, calling_from
 from kernelproof.device.base import Allocation, Device, one_finding
 from kernelproof.device.dlpack import DEVICE_TYPES
-from kernelproof.device.host import strided_view
+from kernelproof.device.host import axes_of, merged, scratch_for_spans, spans_of, strided_view
 from kernelproof.device.runtime import OUT_OF_MEMORY, TO_DEVICE, TO_HOST, GpuError, Runtime
-from kernelproof.device.spans import axes_of, merged, scratch_for_spans, spans_of
 from kernelproof.errors import NotApplicableError, UnsupportedError
 from kernelproof.numerics.formats import Array, DType
+from kernelproof.row import RanOn
 from kernelproof.sim.records import Launch
 
 SETTINGS = "side-stream", "second-device", "graph", "dlpack-capsule"
@@ -69,6 +69,7 @@ class Gpu(Device):
     ) -> None:
         self.runtime, self.index, self.setting = runtime, index, setting
         self.name = runtime.device_name(index)
+        self.ran_on: RanOn = "simulator" if runtime.simulator else "hardware"
         self.dlpack_device = DEVICE_TYPES[runtime.backend], index
         with runtime.on_device(index):
             self._housekeeping = runtime.new_stream()

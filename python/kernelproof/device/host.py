@@ -1,7 +1,8 @@
-"""Host memory, seen as numpy arrays."""
+"""Host memory as numpy arrays, and the bytes that a strided view of any memory covers."""
 
 import mmap
 import platform
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,10 @@ from kernelproof.numerics.formats import Array, DType, dtype_named
 
 _MAP_NORESERVE = 0x4000
 _LEAST_LAZY = 16 << 20  # less is all used, and one fault for each page takes longer
+_FAR = 16 << 20  # a wider gap is left out
+
+Span = tuple[int, int]  # the first byte, and one past the last
+Axis = tuple[int, int]  # the stride in bytes, and the size
 
 
 def lazy_bytes(size: int) -> Array:
@@ -85,3 +90,37 @@ class Host(Device):
 
     def dtype_argument(self, dtype: DType) -> Any:
         return _numpy_type(dtype)
+
+
+def axes_of(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> list[Axis]:
+    """The axes of more than one element, the widest first. `strides` is in elements."""
+    axes = [(step * itemsize, size) for step, size in zip(strides, shape, strict=True) if size > 1]
+    return sorted(axes, key=lambda axis: -abs(axis[0]))
+
+
+def spans_of(start: int, axes: list[Axis], itemsize: int) -> Iterator[Span]:
+    """Byte ranges that cover a view, leaving out its far gaps."""
+    reaches = [stride * (size - 1) for stride, size in axes]
+    gaps = (abs(stride) - sum(map(abs, reaches[n + 1 :])) for n, (stride, _) in enumerate(axes))
+    if any(gap > _FAR for gap in gaps):
+        for index in range(axes[0][1]):
+            yield from spans_of(start + index * axes[0][0], axes[1:], itemsize)
+    else:
+        below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+        yield start + below, start + above + itemsize
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that touch made one."""
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(joined[-1][1], end))
+        else:
+            joined.append((start, end))
+    return joined
+
+
+def scratch_for_spans(size: int) -> Array:
+    """Lazy only if it may hold a far gap: fresh pages take longer than a small case's call."""
+    return np.empty(size, np.uint8) if size < _FAR else lazy_bytes(size)

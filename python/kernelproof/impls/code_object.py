@@ -11,10 +11,13 @@ from typing import Any
 
 from kernelproof.device.array import GpuArray
 from kernelproof.device.gpu import Gpu
-from kernelproof.device.runtime import GpuError, Runtime
-from kernelproof.errors import DeviceError, UsageError
+from kernelproof.device.runtime import GpuError
+from kernelproof.errors import UsageError
 from kernelproof.impls.base import Impl, Subject
+from kernelproof.impls.gpu import open_gpu
+from kernelproof.impls.program import is_plain_attention
 from kernelproof.prebuilt.manifest import sha256_of
+from kernelproof.row import Extra
 from kernelproof.specs.case import Case
 
 TAG = "code-object"  # of the cases that are made for these kernels
@@ -34,8 +37,7 @@ def kernel_for(case: Case) -> str:
 
 
 def fits_abi(case: Case) -> bool:
-    given = {name for name, value in case.params.items() if value or name == "scale"}
-    if case.op != "attention" or not given <= {"keys", "group", "mask", "data", "scale"}:
+    if not is_plain_attention(case, "scale"):
         return False
     queries, keys = case.shape[1], case.params["keys"]
     return bool(
@@ -43,7 +45,6 @@ def fits_abi(case: Case) -> bool:
         and min(*case.shape, keys) > 0
         and queries % _TILE == keys % _TILE == 0
         and (case.params.get("mask") != "causal" or queries == keys)
-        and not (case.layouts or case.refusal or case.spec_file)
     )
 
 
@@ -88,25 +89,14 @@ class CodeObject(Subject):
         self.name, self.sha256 = f"{path.name}:{kernel}", sha256_of(path)
 
     def open(self, device: int) -> Impl:
+        gpu, name = open_gpu(self, self.runtime_name, device), os.fsencode(self.kernel)
         try:
-            runtime = Runtime("hip", self.runtime_name)
-            runtime.call("SetDevice", device)
-            gpu = Gpu(runtime, device)
-        except (OSError, GpuError) as error:
-            raise DeviceError(f"{self.name} cannot use device {device}: {error}") from error
-        try:
-            module = runtime.create("ModuleLoad", os.fsencode(self.path))
-            function = runtime.create(
-                "ModuleGetFunction", c_void_p(module), os.fsencode(self.kernel)
-            )
+            module = gpu.runtime.create("ModuleLoad", os.fsencode(self.path))
+            function = gpu.runtime.create("ModuleGetFunction", c_void_p(module), name)
         except GpuError as error:
             raise UsageError(f"cannot load {self.kernel} from {self.path}: {error}") from error
-        return Impl(
-            gpu,
-            "simulator" if runtime.simulator else "hardware",
-            {"attention": Launcher(gpu, function)},
-            extra={"kernel_name": self.kernel, "hsaco_bytes": self.path.stat().st_size},
-        )
+        extra = Extra(kernel_name=self.kernel, hsaco_bytes=self.path.stat().st_size)
+        return Impl(gpu, gpu.ran_on, {"attention": Launcher(gpu, function)}, extra=extra)
 
     def own_cases(self, cases: list[Case]) -> list[Case]:
         return list(filter(fits_abi, cases))

@@ -51,14 +51,18 @@ class GpuModules(StagedModules):
 
     def open(self, device: int) -> Impl:
         functions, _ = self.load()
-        runtime = Runtime(self.backend, runtime_name(self.target))  # the one that they brought in
         second = next((other for other in self._second_choices if other != device), None)
-        try:
-            runtime.call("SetDevice", device)
-            gpu = Gpu(runtime, device, second)
-        except GpuError as error:
-            raise DeviceError(f"{self.name} cannot use device {device}: {error}") from error
-        return Impl(gpu, "simulator" if runtime.simulator else "hardware", functions)
+        gpu = open_gpu(self, runtime_name(self.target), device, second)  # the one they brought in
+        return Impl(gpu, gpu.ran_on, functions)
+
+
+def open_gpu(subject: Subject, library: str, device: int, second: int | None = None) -> Gpu:
+    try:
+        runtime = Runtime(subject.backend, library)
+        runtime.call("SetDevice", device)
+        return Gpu(runtime, device, second)
+    except (OSError, GpuError) as error:
+        raise DeviceError(f"{subject.name} cannot use device {device}: {error}") from error
 
 
 def visible_gpus(backend: str, choice: Choice) -> dict[int, gpus.Gpu]:

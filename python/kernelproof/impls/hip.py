@@ -14,7 +14,7 @@ from kernelproof.impls.gpu import (
     gpu_subjects,
     runtime_name,
 )
-from kernelproof.impls.program_subject import ProgramSubject, listed_devices
+from kernelproof.impls.program import Program, listed_devices
 from kernelproof.prebuilt.target import Target
 from kernelproof.sim.amd import CHIPS
 from kernelproof.specs.case import Case
@@ -31,7 +31,7 @@ def runtime_path() -> dict[str, str]:
     return {"LD_LIBRARY_PATH": ":".join(filter(None, paths))} if folder.is_dir() else {}
 
 
-class _TestHip(ProgramSubject):
+class _TestHip(Program):
     def open(self, device: int) -> Impl:
         self.chip = listed_devices(self.path)[device]
         self.ran_on = "simulator" if self.chip.startswith("kernelproof simulator") else "hardware"

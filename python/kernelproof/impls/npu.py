@@ -9,8 +9,7 @@ from pathlib import Path
 from kernelproof.errors import BuildError, DeviceError
 from kernelproof.impls.base import Subject, users_variables
 from kernelproof.impls.choice import Choice
-from kernelproof.impls.program import Problem
-from kernelproof.impls.program_subject import ProgramSubject, listed_devices
+from kernelproof.impls.program import Problem, Program, listed_devices
 from kernelproof.prebuilt.target import Target
 
 _PROGRAM = "test_aclnn"
@@ -24,7 +23,7 @@ print(count.value)
 """
 
 
-class Aclnn(ProgramSubject):
+class Aclnn(Program):
     def __init__(self, target: Target, wanted: tuple[int, ...]) -> None:
         super().__init__(target.path / _PROGRAM, "npu")
         self.name = target.name

@@ -1,13 +1,13 @@
 """What every report says about rows."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
-from kernelproof.report.leaving_out import flag_for
-from kernelproof.row import Row, Smallest, Status, exit_status
+from kernelproof.row import DECLINED, Row, Smallest, Status, exit_status, has_term
 
-_MOST_REASONS = 12
+_MOST_REASONS, _MOST_TERMS = 12, 3
 _SAID_ELSEWHERE = {"left_out", "unverified", "notes"}
 
 Key = TypeVar("Key", bound=Hashable)
@@ -118,7 +118,7 @@ def remarks(rows: Sequence[Row]) -> list[str]:
         said.append(f"Cause of {len(own)} failures on {target}: {cause}")
     said += _reasons(unverified, "Not verified: ")
     if unverified and any(row.status is Status.GREEN for row in rows):
-        said.append(f"To leave out what was not verified, add: {flag_for(rows)}")
+        said.append(f"To leave out what was not verified, add: {_skip_flag(rows)}")
     if retired := sorted({device for row in rows for device in row.extra.get("moved_from", ())}):
         said.append(f"Retired, after failing cases that passed elsewhere: {', '.join(retired)}.")
     for slack in sorted({row.extra.get("slack", 1) for row in rows} - {1}):
@@ -126,19 +126,9 @@ def remarks(rows: Sequence[Row]) -> list[str]:
     return said
 
 
-VERSUS_HEADER = (
-    "kernels",
-    "op",
-    "cases",
-    "same values",
-    "elements differ",
-    "worst gap/bound",
-    "only one fails",
-)
-
-
 def versus(rows: Sequence[Row]) -> list[tuple[str, ...]]:
-    """For each op that two implementations both computed, how their outputs differ."""
+    """For each op that two implementations both computed, how their outputs differ. If there is
+    any, a header comes first."""
     by_case = {(target_of(row), row.name): row for row in rows}
     compared = [row for row in rows if "versus" in row.extra]
     lines: list[tuple[str, ...]] = []
@@ -160,4 +150,53 @@ def versus(rows: Sequence[Row]) -> list[tuple[str, ...]]:
                 str(sum(row.failed != by_case.get((other, row.name), row).failed for row in own)),
             )
         )
-    return lines
+    header = "cases", "same values", "elements differ", "worst gap/bound", "only one fails"
+    return [("kernels", "op", *header), *lines] if lines else []
+
+
+def _skip_flag(rows: Sequence[Row]) -> str:
+    """The --skip that leaves out the cases that were not verified, and no others."""
+    unverified = [row for row in rows if row.is_unverified]
+    terms, left = _cover(unverified, rows)
+    if any(row.status is Status.REJECTED for row in left):  # they have too little in common
+        terms, left = _cover([row for row in unverified if not row.may_be_declined], rows)
+        terms.append(DECLINED)
+    terms += dict.fromkeys(
+        f"/{row.family}/with+" if "+" in row.name else f"/{row.name}/" for row in left
+    )
+    return f"--skip {shlex.quote(','.join(terms))}"
+
+
+def _cover(wanted: Sequence[Row], rows: Sequence[Row]) -> tuple[list[str], list[Row]]:
+    """A few terms, the widest first and then the shortest, and the rows that none matches."""
+    taken = [
+        r
+        for r in rows
+        if r.failed or (r.status is Status.GREEN and "hardening" not in r.extra.get("tags", ()))
+    ]
+    names = [row.name for row in taken] + [n for row in rows for n in row.extra.get("instead", ())]
+    kept = "\n".join(
+        {*(f"/{name}/" for name in names), *(t for row in taken for t in row.extra.get("tags", ()))}
+    )
+    candidates = dict.fromkeys(term for row in wanted for term in _terms(row))
+    fitting = {term: _matching(wanted, term) for term in candidates if term not in kept}
+
+    terms: list[str] = []
+    left = {row.name for row in wanted}
+    while len(terms) < _MOST_TERMS and any(own & left for own in fitting.values()):
+        terms.append(max(fitting, key=lambda term: (len(fitting[term] & left), -len(term))))
+        left -= fitting[terms[-1]]
+    return terms, [row for row in wanted if row.name in left]
+
+
+def _matching(rows: Sequence[Row], term: str) -> set[str]:
+    return {row.name for row in rows if has_term(row.name, row.extra.get("tags", ()), term)}
+
+
+def _terms(row: Row) -> list[str]:
+    """Its op, dtype, setting and tags, and the words of a combination."""
+    op, _, rest = row.name.partition("/")
+    label, _, dtype = rest.rpartition("/")
+    dtype, _, setting = dtype.partition("@")
+    terms = [op, f"/{op}/", f"/{dtype}", setting, *row.extra.get("tags", ()), *label.split("+")[1:]]
+    return [term for term in terms if term and "," not in term]

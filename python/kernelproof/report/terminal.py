@@ -1,10 +1,12 @@
-"""A run's failures and its summary."""
+"""A run's failures and its summary, and on standard error how far it is."""
 
+import importlib.util
+import sys
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from kernelproof.report.rows import (
-    VERSUS_HEADER,
     as_share,
     grouped,
     notes_on,
@@ -18,6 +20,7 @@ from kernelproof.report.text import coloured, printable, table
 from kernelproof.row import Row, Status, exit_status
 
 _MOST_FAILURES_PER_OP = 5
+_SECONDS_BETWEEN_LINES = 15
 
 
 def describe(row: Row) -> str:
@@ -71,6 +74,41 @@ def summary(rows: Sequence[Row]) -> str:
         )
     parts = [table(["target", "ran on", "op", *map(str, statuses), "worst error/bound"], lines, 3)]
     if differences := versus(rows):
-        parts += ["", table(VERSUS_HEADER, differences, left=2), ""]
+        parts += ["", table(differences[0], differences[1:], left=2), ""]
     colour = "red" if exit_status(rows) else "green"
     return "\n".join([*parts, *map(printable, remarks(rows)), coloured(verdict(rows), colour)])
+
+
+def with_progress(rows: Iterable[Row], total: int, title: str) -> Iterator[Row]:
+    # An offline device host may lack rich.
+    bar = sys.stderr.isatty() and importlib.util.find_spec("rich")
+    return (_as_bar if bar else _as_lines)(rows, total, printable(title))
+
+
+def _as_bar(rows: Iterable[Row], total: int, title: str) -> Iterator[Row]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[failed]} failed"),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task, failed = bar.add_task(title, total=total, failed=0), 0
+        for row in rows:
+            failed += row.failed
+            bar.update(task, advance=1, failed=failed)
+            yield row
+
+
+def _as_lines(rows: Iterable[Row], total: int, title: str) -> Iterator[Row]:
+    last, failed = time.monotonic(), 0
+    for done, row in enumerate(rows, 1):
+        failed += row.failed
+        if time.monotonic() - last > _SECONDS_BETWEEN_LINES:
+            print(f"{title}: {done} of {total} cases, {failed} failed", file=sys.stderr, flush=True)
+            last = time.monotonic()
+        yield row

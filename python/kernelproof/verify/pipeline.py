@@ -17,25 +17,24 @@ from kernelproof.impls.choice import Choice
 from kernelproof.impls.foreign.subjects import Foreign, foreign_subjects
 from kernelproof.impls.staged import by_backend, staged_subjects
 from kernelproof.prebuilt.find import checkout, chosen_folder
-from kernelproof.report.files import Reports
-from kernelproof.report.json_file import read_rows
+from kernelproof.report.files import Reports, read_rows
 from kernelproof.report.rows import target_of
 from kernelproof.report.text import warn
 from kernelproof.row import DECLINED, WRONG_ANSWERS, Row, Status, failed_step
 from kernelproof.specs.case import Case
 from kernelproof.specs.spec import Spec
-from kernelproof.verify.reuse.journal import Journal
-from kernelproof.verify.reuse.keys import facts_of, keys_of
+from kernelproof.verify.reuse.journal import Journal, facts_of, keys_of
 from kernelproof.verify.reuse.traces import changed_traces
 from kernelproof.verify.select import Selection, select_each
-from kernelproof.verify.shard import Shard
 from kernelproof.verify.shrink import shrink_failures
 from kernelproof.verify.trial.rows import Options, answer
 from kernelproof.verify.workers.cluster import Cluster
 from kernelproof.verify.workers.pool import local_workers, run_on
+from kernelproof.verify.workers.sharing import Shard
 
 # Passes rows on as they finish. It is also told their number, and their subject's name.
 Follow = Callable[[Iterable[Row], int, str], Iterable[Row]]
+Shrinks = Literal["nothing", "wrong answers", "crashes too"]  # a crash takes a process a trial
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,7 @@ class Running:
 class Plan:
     tasks: Sequence[Task]
     in_process: bool = False  # without workers: a debugger works, and a crash ends the caller
-    # A crash takes a process for each trial.
-    shrinks: Literal["nothing", "wrong answers", "crashes too"] = "nothing"
+    shrinks: Shrinks = "nothing"
     running: Running = field(default_factory=Running)
     reports: Reports | None = None  # the journals lie beside these
     cluster: Cluster | None = None
@@ -109,7 +107,7 @@ def planned(
                 tasks.append(Task(subject, own, options, DECLINED in selection.skip))
         if not tasks and not failed_steps:
             raise UsageError("no case is selected: none failed in the last report")
-        shrinks: Literal["nothing", "wrong answers"] = "nothing" if cluster else "wrong answers"
+        shrinks: Shrinks = "nothing" if cluster else "wrong answers"
         yield Plan(tasks, False, shrinks, running, reports, cluster, failed_steps, least_status)
 
 
@@ -123,7 +121,7 @@ def _subjects(
         return subjects, [], 0
 
     unbuilt = [outcome for outcome in _build(choice, say) if outcome.status == "BUILD_FAIL"]
-    failed = [_failed_step(each.backend, each.target, BuildError(each.detail)) for each in unbuilt]
+    failed = [failed_step("build", each.target, each.backend, each.detail) for each in unbuilt]
     try:
         choices, status = by_backend(choice), 0
     except BuildError:
@@ -140,7 +138,8 @@ def _subjects(
         except (BuildError, DeviceError) as error:
             if len(choices) == 1 and not failed:
                 raise
-            failed.append(_failed_step(backend, backend, error))  # the others go on
+            step = "device" if isinstance(error, DeviceError) else "build"
+            failed.append(failed_step(step, backend, backend, str(error)))  # the others go on
             status = max(status, error.exit_status)
     return subjects, failed, status
 
@@ -154,12 +153,6 @@ def _build(choice: Choice, say: Say) -> list[Outcome]:
     archs = {backend: own.arch for backend, own in by_backend(choice).items()}
     archs |= {"sim": ()} if archs.keys() & {"cuda", "hip"} else {}
     return [each for name, own in archs.items() for each in rebuild_stale(root, name, own, say)]
-
-
-def _failed_step(backend: str, target: str, error: KernelproofError) -> Row:
-    step, command = ("device", "verify") if isinstance(error, DeviceError) else ("build", "build")
-    replay = f"kernelproof {command} --backend {backend}"
-    return failed_step(step, target, backend, str(error), replay)
 
 
 def _last_failures(subject: Subject, reports: Reports) -> list[Row]:
@@ -228,9 +221,8 @@ def _open_journals(
             warn(f"This run cannot be resumed: {error}.")
             continue
         tasks = [share.task for share in own]
-        journal.start(
-            {t.subject.name: facts_of(t.subject, t.cases, t.options) for t in tasks}, flag
-        )
+        facts = {t.subject.name: facts_of(t.subject, t.cases, t.options) for t in tasks}
+        journal.start(facts, flag)
         if journal.is_outdated:
             say(f"{path} does not say what code gave its rows, so every case is run again.")
         for share in own:
@@ -260,16 +252,15 @@ def _journal_path(reports: Reports, backend: str, shard: Shard | None) -> Path:
 
 def _run(plan: Plan, share: _Share, say: Say, follow: Follow) -> None:
     subject, rows, changes = share.task.subject, share.rows, share.changes
-    say(subject.notice or f"{subject.name}: {len(share.cases)} cases")
+    total = len(share.cases)
+    say(subject.notice or f"{subject.name}: {total} cases")
     if changes:
         more = f", and {len(changes) - 3} more" if len(changes) > 3 else ""
         say(f"Changed since the last run: {', '.join(changes[:3])}{more}.")
     if plan.running.resume:
-        say(f"Resuming: {len(rows)} of {len(share.cases)} cases were done.")
+        say(f"Resuming: {len(rows)} of {total} cases were done.")
     elif plan.running.changed:
-        say(
-            f"Reused {len(rows)} of {len(share.cases)} verdicts, which were GREEN on the same code."
-        )
+        say(f"Reused {len(rows)} of {total} verdicts, which were GREEN on the same code.")
         for row in rows.values():
             row.extra["reused"] = True
 
@@ -282,7 +273,7 @@ def _run(plan: Plan, share: _Share, say: Say, follow: Follow) -> None:
                 rows[row.name] = row
     except (KeyboardInterrupt, KernelproofError):
         if share.journal and rows:
-            done = f"{len(rows)} of {len(share.cases)} cases are done"
+            done = f"{len(rows)} of {total} cases are done"
             advice = "Repeat the command" if plan.running.changed else "Add --resume"
             warn(f"{subject.name}: {done}. {advice} to run the rest.")
         raise

@@ -21,8 +21,7 @@ from kernelproof.specs.operand import OMITTED, Arrays, Operand, Role, operands_o
 from kernelproof.specs.spec import Results
 from kernelproof.verify.pipeline import Plan, Task, verify
 from kernelproof.verify.shrink import named_sizes, resized
-from kernelproof.verify.trial import outputs
-from kernelproof.verify.trial.rows import Options
+from kernelproof.verify.trial.rows import Options, kept_results
 
 SCHEMA = 1
 _MOST_ELEMENTS = 1 << 34
@@ -36,7 +35,7 @@ def replay(
         subject.keeps_outputs_in = Path(folder) if keeps_results else None
         task = Task(subject, [case], options)
         [row] = verify(Plan([task], shrinks="crashes too" if shrinks else "nothing"))
-        return row, outputs.kept(Path(folder), case)
+        return row, kept_results(Path(folder), case)
 
 
 def at_shape(case: Case, sizes: list[tuple[str, int]]) -> Case:

@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 from kernelproof.errors import DeviceError, UsageError
+from kernelproof.files import is_file
 from kernelproof.impls import hip, npu
 from kernelproof.impls.base import Subject
 from kernelproof.impls.choice import Choice
 from kernelproof.impls.code_object import OUR_NAMES, TAG, CodeObject, kernel_for
 from kernelproof.impls.gpu import ON_SIMULATOR, visible_gpus
-from kernelproof.impls.program import FEATURES
-from kernelproof.impls.program_subject import ProgramSubject
+from kernelproof.impls.program import FEATURES, Program
 from kernelproof.sim import amd, preload
 from kernelproof.specs.case import Case
 
@@ -23,11 +23,11 @@ def programs(choice: Choice) -> list[Subject]:
             raise UsageError("--exe-features needs --exe")
         return []
     path, backend = choice.exe.absolute(), choice.backend or "npu"
-    if not os.path.isfile(path):  # noqa: PTH113 (Path's raises for a name that is too long)
+    if not is_file(path):
         raise UsageError(f"--exe {choice.exe} is not a file")
     if not os.access(path, os.R_OK | os.X_OK):
         raise UsageError(f"--exe {choice.exe} cannot be read and run. Try `chmod +rx` on it.")
-    subject = ProgramSubject(path, backend)
+    subject = Program(path, backend)
     subject.is_ours, subject.features = False, _features(choice.exe_features)
     subject.flags = ["--backend", backend, "--exe", str(path)]
     subject.flags += ["--exe-features", ",".join(subject.features)] if subject.features else []

@@ -1,14 +1,23 @@
 """The HTML report: one page that needs no other file. It is built as a tree, so text stays text."""
 
+import base64
+import struct
+import zlib
 from collections.abc import Sequence
 from importlib import resources
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from kernelproof.report import rows as about
-from kernelproof.report.page.heat_map import LEGEND, as_image
 from kernelproof.report.rows import as_share, grouped, share_of, target_of
 from kernelproof.report.text import printable
 from kernelproof.row import SCHEMA, Row, Status, exit_status
+
+_LEGEND = (
+    "the last axis runs across and the others down. Blue is within the bound, and orange to dark "
+    "red ever further beyond it."
+)
+_PALETTE = bytes.fromhex("eef4fb d8e6f5 c0d7ee a6c6e6 fdb863 f98e3b ea5a24 c92a1d 96111a 5c0812")
+_INDICES = bytes.maketrans(b"0123456789", bytes(range(10)))
 
 
 def _add(parent: Element, tag: str, text: str = "", css: str = "", **attributes: str) -> Element:
@@ -44,7 +53,7 @@ def html(rows: Sequence[Row]) -> str:
     _add_grid(_add(body, "div", css="wide"), rows)
     if differences := about.versus(rows):
         table = _add(_add(body, "div", css="wide"), "table", id="versus")
-        for number, line in enumerate([about.VERSUS_HEADER, *differences]):
+        for number, line in enumerate(differences):
             cells = _add(table, "tr")
             for text in line:
                 _add(cells, "td" if number else "th", text)
@@ -122,8 +131,10 @@ def _add_case(parent: Element, row: Row) -> None:
         _add(case, "p", row.detail)
     if (heat_map := row.extra.get("heat_map")) and heat_map["rows"]:
         figure, what = _add(case, "figure"), f"{heat_map['output']} {heat_map['shape']}"
-        _add(figure, "img", src=as_image(heat_map["rows"]), alt=f"Heat map of the errors in {what}")
-        _add(figure, "figcaption", f"{what}: {LEGEND}")
+        _add(
+            figure, "img", src=_as_image(heat_map["rows"]), alt=f"Heat map of the errors in {what}"
+        )
+        _add(figure, "figcaption", f"{what}: {_LEGEND}")
     facts = [f"largest error {row.max_abs_diff:.3g}; margin {row.margin:.3g}"] * bool(share_of(row))
     _add(case, "small", "; ".join([*facts, f"ran on: {row.ran_on}", *row.extra.get("tags", ())]))
     if row.replay:
@@ -131,3 +142,16 @@ def _add_case(parent: Element, row: Row) -> None:
     if smallest := row.extra.get("smallest"):
         _add(case, "p", about.still_fails(smallest))
         _add(case, "code", smallest["replay"])
+
+
+def _as_image(rows: Sequence[str]) -> str:
+    """A heat map as a PNG in its own address, with a pixel for each digit."""
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBBBB", len(rows[0]), len(rows), 8, 3, 0, 0, 0),
+        b"PLTE" + _PALETTE,
+        b"IDAT" + zlib.compress(b"".join(b"\0" + row.encode().translate(_INDICES) for row in rows)),
+        b"IEND",
+    )
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    png = b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"

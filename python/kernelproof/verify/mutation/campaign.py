@@ -17,14 +17,11 @@ from kernelproof.errors import BuildError, UsageError
 from kernelproof.files import write_whole
 from kernelproof.sim import preload
 from kernelproof.verify.mutation.cuda import cuda_mutants, simulated_target, try_in_cuda
-from kernelproof.verify.mutation.from_axes import conditionals
-from kernelproof.verify.mutation.mutant import Finding, Mutant, written_mutants
+from kernelproof.verify.mutation.mutant import Finding, Mutant, conditionals, written_mutants
 from kernelproof.verify.mutation.trials import try_mutants
 
 SCHEMA = 1
 _MOST_SEEDS = 1000
-
-Task = Callable[[], list[Finding]]
 
 
 @dataclass(frozen=True)
@@ -44,8 +41,18 @@ def findings_of(campaign: Campaign) -> tuple[list[Finding], str]:
     mutants = _chosen(campaign, spec_file)
     seeds = range(campaign.seed, campaign.seed + campaign.seeds)
 
-    findings, not_run = _try_cuda([mutant for mutant in mutants if mutant.in_cuda], seeds)
-    findings += on_numpy([mutant for mutant in mutants if not mutant.in_cuda], seeds, spec_file)
+    findings, not_run = list[Finding](), ""
+    if in_cuda := [mutant for mutant in mutants if mutant.in_cuda]:
+        try:
+            target, soname = simulated_target()
+            environment = preload.environment(soname, devices=1, threads=1)
+        except BuildError as error:
+            not_run = f"{len(in_cuda)} bugs in the CUDA kernels were not tried: {error}"
+        else:
+            try_out = partial(try_in_cuda, target=target, soname=soname)
+            findings += _run(try_out, in_cuda, seeds, environment)
+    on_numpy = [mutant for mutant in mutants if not mutant.in_cuda]
+    findings += _run(partial(try_mutants, spec_file=spec_file), on_numpy, seeds, {})
     if not findings:
         raise UsageError(not_run)
     places = {mutant: place for place, mutant in enumerate(mutants)}
@@ -57,17 +64,6 @@ def write_findings(path: Path, findings: Sequence[Finding]) -> None:
         {"schema": SCHEMA, **asdict(f.mutant), **vars(f), "is_right": f.is_right} for f in findings
     ]
     write_whole(path, json.dumps(rows, indent=1, default=str) + "\n")
-
-
-def _try_cuda(mutants: Sequence[Mutant], seeds: range) -> tuple[list[Finding], str]:
-    """With a line about any that could not be tried."""
-    if not mutants:
-        return [], ""
-    try:
-        findings = on_simulator(mutants, seeds)
-    except BuildError as error:
-        return [], f"{len(mutants)} bugs in the CUDA kernels were not tried: {error}"
-    return list(findings), ""
 
 
 def _chosen(campaign: Campaign, spec_file: str) -> list[Mutant]:
@@ -91,24 +87,14 @@ def _matches(mutant: Mutant, terms: Sequence[str]) -> bool:
     return any(term.lower() in str(mutant).lower() for term in terms)
 
 
-def _by_op(mutants: Sequence[Mutant]) -> list[list[Mutant]]:
+def _run(
+    try_out: Callable[[Sequence[Mutant], int], list[Finding]],
+    mutants: Sequence[Mutant],
+    seeds: range,
+    environment: Mapping[str, str],
+) -> Iterator[Finding]:
     by_op = [[m for m in mutants if m.op == op] for op in dict.fromkeys(m.op for m in mutants)]
-    return sorted(by_op, key=len, reverse=True)
-
-
-def on_numpy(mutants: Sequence[Mutant], seeds: range, spec_file: str = "") -> Iterator[Finding]:
-    by_op = _by_op(mutants)
-    return _run([partial(try_mutants, own, s, spec_file) for s in seeds for own in by_op], {})
-
-
-def on_simulator(mutants: Sequence[Mutant], seeds: range) -> Iterator[Finding]:
-    """Raises BuildError at once if no build or no simulator is staged for them."""
-    target, soname = simulated_target()
-    tasks = [partial(try_in_cuda, own, s, target, soname) for s in seeds for own in _by_op(mutants)]
-    return _run(tasks, preload.environment(soname, devices=1, threads=1))
-
-
-def _run(tasks: Sequence[Task], environment: Mapping[str, str]) -> Iterator[Finding]:
+    tasks = [(own, seed) for seed in seeds for own in sorted(by_op, key=len, reverse=True)]
     if not tasks:
         return
     workers = min(len(os.sched_getaffinity(0)), len(tasks))
@@ -116,7 +102,7 @@ def _run(tasks: Sequence[Task], environment: Mapping[str, str]) -> Iterator[Find
     try:
         # The workers start as tasks are submitted, and they fill the cores without BLAS's threads.
         with patch.dict(os.environ, environment, OPENBLAS_NUM_THREADS="1"):
-            futures = [pool.submit(task) for task in tasks]
+            futures = [pool.submit(try_out, *task) for task in tasks]
         for future in as_completed(futures):
             yield from future.result()
     except BrokenProcessPool as error:

@@ -18,9 +18,8 @@ from kernelproof.prebuilt.target import Target, load_module
 from kernelproof.row import Status
 from kernelproof.sim.preload import CUDA_RUNTIMES
 from kernelproof.specs.ptx_rule import Rule
-from kernelproof.verify.mutation.common_rules import failed_by
 from kernelproof.verify.mutation.mutant import Finding, Mutant
-from kernelproof.verify.mutation.trials import note, quick_cases
+from kernelproof.verify.mutation.trials import failed_by, note, quick_cases
 from kernelproof.verify.trial import run_trial
 
 _PTX = re.compile(rb"\.version \d+\.\d+\s+\.target [^\0]*")

@@ -3,19 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from kernelproof.catalog import all_specs
 from kernelproof.catalog.lookup import specs_in
 from kernelproof.device.host import Host
 from kernelproof.impls.base import Impl
 from kernelproof.impls.foreign.subjects import InProcess
+from kernelproof.numerics.expected import Exact
+from kernelproof.numerics.formats import Array
 from kernelproof.row import Row, Status
-from kernelproof.specs.case import Case
-from kernelproof.specs.spec import Kernel, Spec
-from kernelproof.verify.mutation import from_axes
-from kernelproof.verify.mutation.common_rules import failed_by
-from kernelproof.verify.mutation.mutant import Finding, Mutant, written_mutants
+from kernelproof.specs.case import SETTINGS, Case
+from kernelproof.specs.spec import Arguments, Kernel, Spec
+from kernelproof.verify.mutation.mutant import (
+    Finding,
+    Mutant,
+    Value,
+    conditionals,
+    ignoring,
+    written_mutants,
+)
 from kernelproof.verify.pipeline import Plan, Task, verify
 from kernelproof.verify.select import Selection, select
+from kernelproof.verify.trial.rig import FINITE_POISON, Rig, fetched
 from kernelproof.verify.trial.rows import Options
 from kernelproof.verify.trial.verdict import OneCase, Verdict
 
@@ -34,16 +44,16 @@ def try_mutants(mutants: Sequence[Mutant], seed: int, spec_file: str = "") -> li
     written = [finding for finding in findings if not finding.mutant.from_axes]
     generated = [finding for finding in findings if finding.mutant.from_axes]
     cases = quick_cases(spec, seed)
-    bugs = from_axes.conditionals(spec) if generated else {}
+    bugs = conditionals(spec)
     for case in cases:
         # All those that ignore one value are the same kernel in a case, so it runs once.
-        values, alike = case.words.items(), dict[from_axes.Value, list[Finding]]()
+        values, alike = case.words.items(), dict[Value, list[Finding]]()
         for finding in generated if values else ():
-            bug = bugs[finding.mutant]
-            if finding.status is Status.GREEN and bug.ignored in values and bug.when in values:
-                alike.setdefault(bug.ignored, []).append(finding)
+            ignored, when = bugs[finding.mutant]
+            if finding.status is Status.GREEN and ignored in values and when in values:
+                alike.setdefault(ignored, []).append(finding)
         trials = [(kernels[f.mutant], [f]) for f in written if f.status is Status.GREEN]
-        trials += [(from_axes.ignoring(spec, value), own) for value, own in alike.items()]
+        trials += [(ignoring(spec, value), own) for value, own in alike.items()]
         _try(spec, case, seed, trials)
     for finding in written:
         finding.failed_by = failed_by(spec, cases, _impl(spec, kernels[finding.mutant]), seed)
@@ -70,3 +80,43 @@ def note(finding: Finding, case: Case, verdict: Verdict | Row) -> None:
 
 def _impl(spec: Spec, kernel: Kernel) -> Impl:
     return Impl(Host(), "hardware", {spec.op: kernel})
+
+
+def _is_allclose(got: Array, value: Array) -> bool:
+    return bool(np.allclose(got, value, rtol=1e-2, atol=1e-2))
+
+
+def _is_parallel(got: Array, value: Array) -> bool:
+    got, value = (x[np.isfinite(value)].astype(np.float64) for x in (got, value))
+    return bool(got @ value >= 0.999 * np.linalg.norm(got) * np.linalg.norm(value) > 0)
+
+
+RULES = {"allclose": _is_allclose, "cosine": _is_parallel}
+
+
+def failed_by(spec: Spec, cases: Sequence[Case], impl: Impl, seed: int) -> dict[str, bool]:
+    """What the checks in common use make of a kernel, on our own plain case in each dtype."""
+    plain = [case for case in cases if SETTINGS in case.tags and not case.setting] or cases[:3]
+    with np.errstate(all="ignore"):
+        calls = [_outputs(spec, case, spec.arguments(case, seed), impl) for case in plain]
+        return {
+            name: not all(call and all(rule(*pair) for pair in call) for call in calls)
+            for name, rule in RULES.items()
+        }
+
+
+def _outputs(spec: Spec, case: Case, arguments: Arguments, impl: Impl) -> list[tuple[Array, Array]]:
+    """Each output beside its reference. None at all if the call raised or gave another shape."""
+    with Rig(impl.device, arguments) as rig:
+        attempt = rig.attempt(impl.functions[spec.op], FINITE_POISON)
+        if attempt.error:
+            return []
+        try:
+            results = attempt.outputs | fetched(spec.returns, attempt.returned, impl.device.fetch)
+        except TypeError:
+            return []
+    pairs = [
+        (results[name].values, due.dtype.decode(due.bits) if isinstance(due, Exact) else due.value)
+        for name, due in spec.expect(case, arguments, results).items()
+    ]
+    return pairs if all(got.shape == value.shape for got, value in pairs) else []

@@ -1,6 +1,6 @@
 """Notes all that a worker loads, reads and starts, in the state that it had at that moment."""
 
-# ruff: noqa: PTH100, PTH110, PTH116, PTH118 (it sees thousands of paths, and Path is slow)
+# ruff: noqa: PTH100, PTH110, PTH118 (it sees thousands of paths, and Path is slow)
 
 import contextlib
 import ctypes
@@ -20,7 +20,7 @@ from typing import Any
 
 from kernelproof.files import is_installed
 from kernelproof.verify.reuse import mentions, traces
-from kernelproof.verify.reuse.traces import ABSENT, UNKNOWN, Batch, Trace
+from kernelproof.verify.reuse.traces import ABSENT, UNKNOWN, Batch, Trace, stamp_of, status_of
 
 _NO_FILES = ("/proc/", "/sys/", "/dev/fd/")
 _RTLD_DI_LINKMAP = 2
@@ -124,7 +124,7 @@ class Tracer:
         self._libraries = loaded
         in_use, self._in_use = self._in_use, {}
         for path, stamp in in_use.items():
-            if path not in self._written and _stamp(_status(path)) != stamp:
+            if path not in self._written and stamp_of(status_of(path)) != stamp:
                 self.add(Trace("file", path, UNKNOWN))  # either version may have been read
 
     def _look(self, file: Any) -> None:
@@ -132,10 +132,10 @@ class Tracer:
         path = _absolute(file)
         if path in self._ignored or path.startswith(self._private):
             return
-        status = _status(path)
+        status = status_of(path)
         if status and not S_ISREG(status.st_mode):
             return
-        stamp = _stamp(status)
+        stamp = stamp_of(status)
         self._in_use.setdefault(path, stamp)
         if self._stamps.get(path) != stamp:
             self.add(Trace("file", path, traces.file_state(path, status) if status else ABSENT))
@@ -147,7 +147,7 @@ class Tracer:
             return
         self._look(path)
         if path in self._stamps and path not in self._written:
-            status = _status(path)
+            status = status_of(path)
             if status is None or status.st_ctime_ns >= self._since:
                 self.add(Trace("file", path, UNKNOWN))
 
@@ -259,17 +259,6 @@ def _absolute(path: Any) -> str:
     """Keeps `..`, which leads elsewhere after a link."""
     text = os.fsdecode(path)
     return os.path.join(Path.cwd(), text) if ".." in text else os.path.abspath(text)
-
-
-def _status(path: str) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except (OSError, ValueError):
-        return None
-
-
-def _stamp(status: os.stat_result | None) -> str:
-    return traces.stamp_of(status) if status else ABSENT
 
 
 class _LinkMap(ctypes.Structure):

@@ -21,6 +21,7 @@ from stat import S_ISREG
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernelproof.files import SETTLING_NS, is_installed
+from kernelproof.prebuilt.manifest import sha256_of
 from kernelproof.row import Row
 
 if TYPE_CHECKING:
@@ -99,8 +100,17 @@ def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
 
 
-def stamp_of(status: os.stat_result) -> str:
+def status_of(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)  # noqa: PTH116 (it sees thousands of paths, and Path is slow)
+    except (OSError, ValueError):
+        return None
+
+
+def stamp_of(status: os.stat_result | None) -> str:
     """Unlike the time of modification, that of change cannot be set back."""
+    if status is None:
+        return ABSENT
     return f"{_STAMP}{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
@@ -116,14 +126,10 @@ def file_state(path: str, status: os.stat_result) -> str:
 
 
 def _contents(path: str) -> str:
-    hashed = hashlib.sha256()
     try:
-        with Path(path).open("rb") as file:
-            while block := file.read(1 << 20):
-                hashed.update(block)
+        return sha256_of(Path(path))[:32]
     except OSError:
         return "unreadable"
-    return hashed.hexdigest()[:32]
 
 
 def module_state(name: str, folders: Sequence[str]) -> str:
@@ -170,10 +176,7 @@ def changed_traces(subject: "Subject", traces: Iterable[Trace]) -> set[Trace]:
 
 
 def _file_holds(trace: Trace) -> bool:
-    try:
-        status = Path(trace.name).stat()
-    except OSError:
-        return trace.state == ABSENT
-    if trace.state.startswith(_STAMP):
+    status = status_of(trace.name)
+    if status is None or trace.state.startswith(_STAMP):
         return trace.state == stamp_of(status)
     return S_ISREG(status.st_mode) and trace.state == _contents(trace.name)

@@ -1,21 +1,32 @@
 """Answers one case with a row that stands on its own."""
 
+import hashlib
+import pickle
 import shlex
+import sys
+import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
 
 from kernelproof.catalog.lookup import spec_of, specs_of
 from kernelproof.device.host import Host
 from kernelproof.impls.base import Impl, Subject
+from kernelproof.impls.program import Program, no_room
+from kernelproof.numerics.expected import Bounded, Expected
 from kernelproof.numerics.formats import FLOATS
-from kernelproof.row import Row, Status
-from kernelproof.specs.case import HARDENING, Case
+from kernelproof.row import NoAnswerError, Row, Status, Versus
+from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, Case
 from kernelproof.specs.combinations import Combinations
-from kernelproof.specs.promises import BAD_INDICES
-from kernelproof.specs.spec import Spec
-from kernelproof.verify.trial import excused, outputs, run_trial
+from kernelproof.specs.operand import Operand
+from kernelproof.specs.promises import BAD_INDICES, SAME_BITS
+from kernelproof.specs.spec import Results, Spec
+from kernelproof.verify.trial import excused, run_trial
 from kernelproof.verify.trial.spelling import nearly_named
 from kernelproof.verify.trial.stand_ins import StandIns
-from kernelproof.verify.trial.verdict import Verdict
+from kernelproof.verify.trial.verdict import Verdict, judged
 
 NOT_OPENED = Impl(Host(""), "unknown", {})  # for the row of a case that never reached a device
 
@@ -65,15 +76,60 @@ def _nearly_named(case: Case, impl: Impl) -> str:
     return str(impl.memory[case.op])
 
 
+def answer_with_program(
+    case: Case, program: Program, impl: Impl, options: Options, scratch: Path
+) -> Row:
+    """A program has memory of its own, so there is nothing to guard."""
+    program.check_unchanged()
+    program.last_ran_on = None
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="case-", dir=scratch))
+    except OSError as error:
+        raise no_room(scratch, error.strerror) from error
+    try:
+        with np.errstate(all="ignore"):
+            verdict = _programs_verdict(case, program, impl.extra["device_id"], options, folder)
+    except NoAnswerError as error:
+        verdict = Verdict(error.status, str(error))
+    impl = replace(impl, opened_on=program.last_ran_on or impl.ran_on)
+    return conclude(case, verdict, program, impl, options)
+
+
+def _programs_verdict(
+    case: Case, program: Program, device: int, options: Options, folder: Path
+) -> Verdict:
+    if (problem := program.problem_of(case)) is None:
+        detail = "the program's variables cannot describe it"
+        return Verdict(Status.SKIPPED, detail, is_left_out=True)
+    spec = spec_of(case)
+    arguments = spec.arguments(case, options.seed)
+
+    def run() -> Verdict:
+        bits = program.attend(problem, [arguments[name].bits for name in "qkv"], device, folder)
+        return judged(spec, case, arguments, {"out": Operand(case.dtype, bits)}, options.slack)
+
+    verdict = run()
+    # Starting a program takes seconds on a device, so only these cases are run twice.
+    if verdict.status is not Status.GREEN or case.setting != AFTER_OTHER_DATA:
+        return verdict
+    again = run()
+    if differing := np.count_nonzero(again.results["out"].bits != verdict.results["out"].bits):
+        detail = f"a second run gave other bits in {differing} elements"
+        if options.strict or program.is_ours or again.status is not Status.GREEN:
+            return replace(again, status=Status.FAULT, detail=f"{detail}. {again.detail}".strip())
+        verdict.note(SAME_BITS, detail)
+    return verdict
+
+
 def conclude(case: Case, verdict: Verdict, subject: Subject, impl: Impl, options: Options) -> Row:
     """`impl` says where it ran."""
     ours, other = verdict.results, subject.compares_with
     if ours and subject.keeps_outputs_in:
-        outputs.keep(subject.keeps_outputs_in, case, ours)
+        _keep(subject.keeps_outputs_in, case, ours)
     if ours and other and other.keeps_outputs_in:
-        theirs = outputs.kept(other.keeps_outputs_in, case)
+        theirs = kept_results(other.keeps_outputs_in, case)
         if ours.keys() == theirs.keys():
-            verdict.extra["versus"] = outputs.difference(ours, theirs, verdict.expected, other.name)
+            verdict.extra["versus"] = _difference(ours, theirs, verdict.expected, other.name)
     crashed = verdict.status is Status.LAUNCH_FAIL and "worker_lost" in verdict.extra
     if crashed and not (subject.is_ours or options.strict):
         is_invited = spec_of(case).promise_of(case) is BAD_INDICES
@@ -135,3 +191,46 @@ def _replay_command(case: Case, subject: Subject, options: Options) -> str:
     words += ["--strict"] * options.strict
     variables = [f"{name}={shlex.quote(value)}" for name, value in subject.variables.items()]
     return " ".join([*variables, shlex.join(words)])
+
+
+def _results_file(folder: Path, case: Case) -> Path:
+    return folder / hashlib.sha256(f"{case.name} {case.shape}".encode()).hexdigest()
+
+
+def _keep(folder: Path, case: Case, results: Results) -> None:
+    """`folder` is the run's own, and temporary. A worker on another host has none."""
+    if folder.is_dir():
+        _results_file(folder, case).write_bytes(pickle.dumps(results))
+
+
+def kept_results(folder: Path, case: Case) -> Results:
+    try:
+        results: Results = pickle.loads(_results_file(folder, case).read_bytes())
+    except (OSError, EOFError, pickle.UnpicklingError):  # its worker was lost before or meanwhile
+        return {}
+    return results
+
+
+def _difference(
+    ours: Results, theirs: Results, expected: Mapping[str, Expected], to: str
+) -> Versus:
+    """How many elements differ, and the most that two finite ones do. Any NaN equals any other."""
+    elements, differing, largest, share = 0, 0, 0.0, 0.0
+    for name, result in ours.items():
+        due, unequal = expected[name], result.bits != theirs[name].bits
+        a, b = (result.dtype.decode(each.bits[unequal]) for each in (result, theirs[name]))
+        bound = np.broadcast_to(due.bound if isinstance(due, Bounded) else 0, unequal.shape)
+        differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
+        with np.errstate(all="ignore"):
+            gaps = np.abs(a - b)[differs]
+            shares = np.nan_to_num(gaps / bound[unequal][differs], nan=sys.float_info.max)
+        elements, differing = elements + unequal.size, differing + gaps.size
+        largest = max(largest, float(np.max(gaps, where=np.isfinite(gaps), initial=0)))
+        share = max(share, float(shares.max(initial=0)))
+    return Versus(
+        target=to,
+        elements=elements,
+        differing=differing,
+        max_abs_diff=largest,
+        share_of_bound=share,
+    )

@@ -10,13 +10,12 @@ from kernelproof.catalog.lookup import spec_of
 from kernelproof.device.host import Host
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.code_object import CodeObject
-from kernelproof.impls.program_subject import ProgramSubject
+from kernelproof.impls.program import Program
 from kernelproof.impls.staged import StagedModules
 from kernelproof.sim.witness import sign_off
 from kernelproof.verify.reuse.tracer import Tracer
 from kernelproof.verify.reuse.traces import subject_traces, with_batches
-from kernelproof.verify.trial.program_trial import answer_with_program
-from kernelproof.verify.trial.rows import answer
+from kernelproof.verify.trial.rows import answer, answer_with_program
 
 
 def answer_cases(parent: Connection, scratch: Path, tracer: Tracer) -> None:
@@ -39,7 +38,7 @@ def answer_cases(parent: Connection, scratch: Path, tracer: Tracer) -> None:
     send(Impl(Host(impl.device.name), impl.ran_on, {}, extra=impl.extra))
     while case := parent.recv():
         part = subject.part_for(case)
-        if isinstance(part, ProgramSubject):
+        if isinstance(part, Program):
             row = answer_with_program(case, part, opened(part), options, scratch)
         else:
             row = answer(spec_of(case), case, part, opened(part), options)

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from kernelproof.errors import DeviceError
 from kernelproof.impls.base import Subject
-from kernelproof.impls.program_subject import ProgramSubject
+from kernelproof.impls.program import Program
 from kernelproof.report.text import warn
 from kernelproof.row import Row, Status
 from kernelproof.specs.case import Case
 from kernelproof.verify.trial.rows import NOT_OPENED, Options, conclude
 from kernelproof.verify.trial.verdict import Verdict
-from kernelproof.verify.workers.memory import default_budget, largest_first, memory_of
 from kernelproof.verify.workers.queue import Job, Queue
+from kernelproof.verify.workers.sharing import default_budget, largest_first, memory_of
 from kernelproof.verify.workers.worker import HostLostError, LocalWorker, Worker
 
 # After so many cases in a row that took their process down, an op of someone else's is given up.
@@ -82,7 +82,7 @@ class _Pool:
 
     def _counted(self, row: Row) -> Row:
         # A sweep of a program is there to find out which shapes hang.
-        may_give_up = not self.subject.is_ours and not isinstance(self.subject, ProgramSubject)
+        may_give_up = not self.subject.is_ours and not isinstance(self.subject, Program)
         losses = self.losses[row.family]
         if may_give_up and "worker_lost" in row.extra:
             losses[row.status] += 1
