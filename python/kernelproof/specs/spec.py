@@ -146,7 +146,7 @@ def specs_among(names: Mapping[str, Any]) -> list[Spec]:
     classes = [
         value
         for value in names.values()
-        if inspect.isclass(value) and issubclass(value, Spec) and hasattr(value, "op")
+        if inspect.isclass(value) and Spec in value.__mro__ and hasattr(value, "op")
         if value.__module__ == names["__name__"]
     ]
     return list(names.get("SPECS") or [each() for each in classes])
