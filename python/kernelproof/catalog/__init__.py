@@ -6,6 +6,7 @@
 | `spec.py` | Its `Spec`: reference, cases, axes, mutants, and the cases for a model. |
 | `peers.py` | The op in other libraries, as `torch_<op>`, `vllm_<op>` and `ixformer_<op>`. |
 | `bench.py` | `workloads(dtype, scale)`, where `scale` multiplies the large sizes. |
+| `ptx_mutants.py` | `RULES`: bugs to plant in its CUDA kernels. See specs/ptx_rule.py. |
 
 Only the first two are needed, and each is imported when it is first asked for.
 """
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from kernelproof.specs.workload import Workload
 
 
-def _in_each_folder(file: str = "") -> Iterator[Mapping[str, Any]]:
+def in_each_folder(file: str = "") -> Iterator[Mapping[str, Any]]:
     for folder in pkgutil.iter_modules(__path__):
         name = f"{__name__}.{folder.name}.{file}".rstrip(".")
         if folder.ispkg and importlib.util.find_spec(name):
@@ -37,7 +38,7 @@ def _in_each_folder(file: str = "") -> Iterator[Mapping[str, Any]]:
 def signatures() -> dict[str, Kernel]:
     return {
         op: value
-        for names in _in_each_folder()
+        for names in in_each_folder()
         for op, value in names.items()
         if inspect.isfunction(value) and value.__module__ == names["__name__"] and op[0] != "_"
     }
@@ -47,19 +48,19 @@ def signatures() -> dict[str, Kernel]:
 def all_specs() -> dict[str, "Spec"]:
     from kernelproof.specs.spec import specs_among
 
-    return {spec.op: spec for names in _in_each_folder("spec") for spec in specs_among(names)}
+    return {spec.op: spec for names in in_each_folder("spec") for spec in specs_among(names)}
 
 
 def peers_in(library: str) -> dict[str, Kernel]:
     """By op. They take its arguments, as torch tensors."""
-    found = {name: value for names in _in_each_folder("peers") for name, value in names.items()}
+    found = {name: value for names in in_each_folder("peers") for name, value in names.items()}
     return {op: found[name] for op in signatures() if (name := f"{library}_{op}") in found}
 
 
 def all_workloads(dtypes: Sequence["DType"], scale: float) -> list["Workload"]:
     by_name = {
         workload.case.name: workload  # an op on integers is the same for every dtype
-        for names in _in_each_folder("bench")
+        for names in in_each_folder("bench")
         for dtype in dtypes
         for workload in names["workloads"](dtype, scale)
     }

@@ -59,10 +59,7 @@ class Rule:
 
 class _Kernel:
     def __init__(self, text: str) -> None:
-        self.code = [
-            _Instruction((it[1] or "") + (it[2] or ""), _OPERAND.findall(it[3] or ""), it.span())
-            for it in _INSTRUCTION.finditer(text)
-        ]
+        self.code = [*map(_parsed, _INSTRUCTION.finditer(text))]
         self._users = defaultdict(list)
         for instruction in self.code:
             for operand in instruction.operands:
@@ -84,6 +81,13 @@ class _Kernel:
             if it.span[0] >= reached.get(pattern.opcode, 0):
                 for more in _ways(pattern, it, names):
                     yield from self.holding(rest, more, reached | {pattern.opcode: it.span[1]})
+
+
+def _parsed(found: re.Match[str]) -> _Instruction:
+    opcode, operands = (found[1] or "") + (found[2] or ""), _OPERAND.findall(found[3] or "")
+    if opcode.startswith("red."):  # how some compilers write an atomic whose result is unused
+        opcode, operands = "atom" + opcode[3:], ["_", *operands]
+    return _Instruction(opcode, operands, found.span())
 
 
 def _pattern(text: str) -> _Instruction:

@@ -6,8 +6,8 @@ RULES = {
     "moe_compute_index": {
         "no barrier after clearing counters": Rule("bar.sync", only=FIRST, kernels=_COUNTING),
         "counts without an atomic": Rule(
-            "atom.global.add.* count, [at], 1",
-            "ld.global.u32 count, [at]; add.u32 count, count, 1; st.global.u32 [at], count;",
+            "atom.global.add.* _, [at], 1",
+            "{ .reg .u32 %n; ld.global.u32 %n, [at]; add.u32 %n, %n, 1; st.global.u32 [at], %n; }",
             only=FIRST,
             kernels=_COUNTING,
         ),

@@ -1,6 +1,5 @@
 """Plants each op's `ptx_mutants.py` in copies of the staged CUDA modules, and simulates them."""
 
-import importlib
 import re
 import tempfile
 from collections.abc import Sequence
@@ -27,13 +26,10 @@ _PTX = re.compile(rb"\.version \d+\.\d+\s+\.target [^\0]*")
 
 @cache
 def cuda_mutants() -> dict[Mutant, Rule]:
-    files = sorted(Path(catalog.__file__).parent.glob("*/ptx_mutants.py"))
     return {
         Mutant(op, name, is_bug=True, in_cuda=True, is_strict=True): rule
-        for file in files
-        for op, rules in importlib.import_module(
-            f"{catalog.__name__}.{file.parent.name}.{file.stem}"
-        ).RULES.items()
+        for names in catalog.in_each_folder("ptx_mutants")
+        for op, rules in names["RULES"].items()
         for name, rule in rules.items()
     }
 
