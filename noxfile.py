@@ -23,6 +23,11 @@ ENVIRONMENT = {
 RUNTIME = ["numpy", "ml_dtypes", "rich"]
 KEPT = ("numpy", "torch")
 CXX_SUFFIXES = (".h", ".cpp", ".cu", ".cuh", ".hip")
+IN_PARALLEL = (
+    f"-n{min(len(os.sched_getaffinity(0)) + 1, 8)}",  # one to spare, as many tests wait
+    *("--dist=loadfile", "--no-loadscope-reorder"),  # a file's tests share its builds
+    "--durations=20",
+)
 
 
 def _version(name: str) -> str | None:
@@ -165,24 +170,30 @@ def lint(session: nox.Session) -> None:
     session.run(_program("clang-format"), "-n", "--Werror", *cxx, external=True, log=False)
 
 
+def _pytest(session: nox.Session, *arguments: str) -> None:
+    _need(session, [*RUNTIME, *_listed("build"), *_listed("test")])
+    # The workers share the cores, so one's idle threads must not spin.
+    no_spin = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
+    _python(session, "-m", "pytest", *arguments, **no_spin)
+
+
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run pytest on what is staged."""
-    _need(session, [*RUNTIME, *_listed("build"), *_listed("test")])
-    # A file's tests share its builds. Left to itself, xdist would start last the files with the
-    # fewest tests, which take the longest.
-    spread = ["-n", "auto", "--maxprocesses=8", "--dist=loadfile", "--no-loadscope-reorder"]
-    # The workers share the cores, so one's idle threads must not spin.
-    no_spin = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
-    _python(session, "-m", "pytest", *(session.posargs or [*spread, "--durations=20"]), **no_spin)
+    _pytest(session, *(session.posargs or IN_PARALLEL))
 
 
 @nox.session
 def soak(session: nox.Session) -> None:
-    """Run the long sweeps: the mutants and the quick suite on other seeds, and the full suite."""
-    _need(session, RUNTIME)
+    """Run the long sweeps: the tests marked `soak`, more seeds, and the full suite."""
+    _need_build_tools(session)
     run = ("-m", "kernelproof")
-    _python(session, *run, "mutants", "--seeds", "5", "--json", "reports/soak-mutants.json")
+    _python(session, *run, "build")
+    if any(ROOT.glob("prebuilt/rocm-*")):
+        _python(session, *run, "build", "--backend", "hip", "--arch", "gfx942,gfx950")
+    _pytest(session, "-m", "soak", *IN_PARALLEL)
+    seeds = ("--seed", "1", "--seeds", "4")  # the tests have seed 0
+    _python(session, *run, "mutants", *seeds, "--json", "reports/soak-mutants.json")
     verify = (*run, "verify", "--no-build", *session.posargs)
     for seed in range(1, 5):
         _python(session, *verify, "--seed", str(seed), "--json", f"reports/soak-{seed}.json")

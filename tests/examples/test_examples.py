@@ -10,7 +10,9 @@ transformers = pytest.importorskip("transformers")
 smollm2 = pytest.importorskip("smollm2")
 
 
-@pytest.fixture(scope="module", params=smollm2.SOURCES)
+@pytest.fixture(
+    scope="module", params=["stand-in", pytest.param("downloaded", marks=pytest.mark.soak)]
+)
 def folder(request, tmp_path_factory):
     return smollm2.folder_from(request.param, tmp_path_factory)
 

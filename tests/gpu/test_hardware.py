@@ -29,7 +29,7 @@ def hardware(tmp_path, driver):
     mock = f'exec {sys.executable} {mock_sanitizer.__file__} "$@"'
     mock_driver.script(tmp_path / "bin/compute-sanitizer", mock)
 
-    def run(*flags, **variables):
+    def run(*flags, only="moe_compute_index/plain", **variables):
         host = {
             "LD_LIBRARY_PATH": driver,
             "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}",
@@ -38,7 +38,7 @@ def hardware(tmp_path, driver):
             "MOCK_ARCH": 80,
             **preload.environment(preload.CUDA_RUNTIMES),
         }
-        flags = ("hardware", "--only", "moe_compute_index", *flags)
+        flags = ("hardware", "--only", only, *flags)
         done = mock_driver.kernelproof(*flags, cwd=tmp_path, **host | variables)
         return done.returncode, done.stdout + done.stderr
 
@@ -46,7 +46,7 @@ def hardware(tmp_path, driver):
 
 
 def test_each_tool_catches_its_own_planted_fault_and_only_numpy_is_needed(hardware, tmp_path):
-    status, said = hardware("--without", "torch", "--out", "100%")
+    status, said = hardware("--without", "torch", "--out", "100%", only="moe_compute_index")
     assert status == 0, said
     for step in ("verify", *TOOLS, "bench"):
         assert f"{step}: passed" in said

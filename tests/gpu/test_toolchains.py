@@ -2,17 +2,20 @@
 
 import json
 import os
-import shutil
+import shlex
 from pathlib import Path
 
 import pytest
 
+from checkouts import BINDINGS, is_whole
 from gpu import mock_driver
 from gpu.simulated import cuda_target
+from kernelproof.builder.build import build
 from kernelproof.builder.recipe import MissingToolchainError
 from kernelproof.builder.toolchains import _nvcc, cuda
 from kernelproof.impls.gpu import GpuModules
 from kernelproof.prebuilt.target import Target
+from kernelproof.verify.mutation.cuda import cuda_mutants, planted
 from kernelproof.verify.pipeline import Plan, Task, verify
 from kernelproof.verify.select import Selection, select
 from needs import need
@@ -22,9 +25,11 @@ BROAD = ("tails", "nan", "ties", "head-sizes")
 
 
 @pytest.fixture(autouse=True)
-def no_user_settings(monkeypatch):
+def settings(monkeypatch):
     for name in ("CUDAFLAGS", "CUDAHOSTCXX", "COREX_ROOT"):
         monkeypatch.delenv(name, raising=False)
+    if BINDINGS.exists():
+        monkeypatch.setenv("CMAKE_ARGS", shlex.quote(f"-DKP_BINDINGS={BINDINGS}"))
 
 
 def mock_nvcc(folder, release, monkeypatch):
@@ -73,22 +78,32 @@ def test_the_staged_folder_brings_its_runtime_and_no_path_of_this_machine():
         assert os.fsencode(ROOT) not in content and b"/usr/local" not in content, name
 
 
-def build(out, *flags, **variables):
-    done = mock_driver.kernelproof(
-        "build", "--backend", "cuda", "--out", out, *flags, cwd=ROOT, **variables
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-def failures_on_the_simulator(folder):
-    subject = GpuModules(Target.at(folder), (), is_simulated=True)
-    cases = select(Selection(only=BROAD))
-    rows = verify(Plan([Task(subject, cases)]))
-    assert {row.family for row in rows} >= {"rms_norm", "moe_fused_topk", "attention"}
+def failures_on_the_simulator(folder, checkout):
+    target = Target.at(folder)
+    cases = [case for case in select(Selection(only=BROAD)) if case.op in target.manifest.ops]
+    rows = verify(Plan([Task(GpuModules(target, (), is_simulated=True), cases)]))
+    due = {"rms_norm", "moe_fused_topk", *["attention"] * is_whole(checkout)}
+    assert {row.family for row in rows} >= due
     return [(row.name, row.detail) for row in rows if row.status != "GREEN"]
 
 
-def test_corex_is_detected_staged_and_its_source_path_is_right(tmp_path):
+def test_cuda_12_builds_the_same_source_for_hopper(checkout, tmp_path, monkeypatch):
+    nvcc = ROOT / ".toolchains/cuda12/bin/nvcc"
+    need(nvcc.exists(), "CUDA 12 (see .ci/setup)")
+    monkeypatch.setenv("CUDACXX", str(nvcc))
+    outcome = build(checkout, *cuda.recipes(("sm_90",)), tmp_path)
+    assert outcome.status == "built", outcome.detail
+    (folder,) = tmp_path.glob("cuda-12.*-sm90")
+    assert (folder / "libcudart.so.12").is_file()
+    assert not failures_on_the_simulator(folder, checkout)
+
+    homes = Target.at(folder).manifest.ops
+    for mutant, rule in cuda_mutants().items():  # their rules fit this compiler's PTX too
+        if mutant.op in homes:
+            planted((folder / homes[mutant.op]).read_bytes(), rule)
+
+
+def test_corex_is_detected_staged_and_its_source_path_is_right(checkout, tmp_path):
     """The mock notes its command line, and has nvcc compile for a chip without sm_80's features."""
     need(_nvcc.find_paths(), "nvcc")
     nvcc = _nvcc.find("sm_75", None)
@@ -106,10 +121,14 @@ exec {nvcc.path} -arch=compute_75 --no-compress -Xcompiler=-fPIC "$@" """,
     (root / "lib64").mkdir()
     (root / "lib64/libcudart.so").symlink_to(nvcc.runtime)
     libraries = str(nvcc.runtime.parent)
-    try:
-        build(tmp_path / "out", COREX_ROOT=root, LD_LIBRARY_PATH=libraries, CCACHE_DISABLE=1)
-    finally:
-        shutil.rmtree(ROOT / "build/corex-3.2.3-ivcore10", ignore_errors=True)
+    done = mock_driver.kernelproof(
+        *("build", "--backend", "cuda", "--out", tmp_path / "out"),
+        cwd=checkout,
+        COREX_ROOT=root,
+        LD_LIBRARY_PATH=libraries,
+        CCACHE_DISABLE=1,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
 
     due = {"--cuda-gpu-arch=ivcore10", f"--cuda-path={root}", "--no-cuda-version-check"}
     for command in log.read_text().splitlines():
@@ -119,13 +138,4 @@ exec {nvcc.path} -arch=compute_75 --no-compress -Xcompiler=-fPIC "$@" """,
     ptx = b"".join(path.read_bytes() for path in folder.glob("xllm_*.so"))
     assert b"shfl.sync" in ptx
     assert not [word for word in (b"cp.async", b"mma.sync", b".bf16") if word in ptx]
-    assert not failures_on_the_simulator(folder)
-
-
-def test_cuda_12_builds_the_same_source_for_hopper(tmp_path):
-    nvcc = ROOT / ".toolchains/cuda12/bin/nvcc"
-    need(nvcc.exists(), "CUDA 12 (see .ci/setup)")
-    build(tmp_path, "--arch", "sm_90", CUDACXX=nvcc)
-    (folder,) = tmp_path.glob("cuda-12.*-sm90")
-    assert (folder / "libcudart.so.12").is_file()
-    assert not failures_on_the_simulator(folder)
+    assert not failures_on_the_simulator(folder, checkout)

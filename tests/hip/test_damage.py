@@ -8,14 +8,16 @@ import pytest
 from hip.tools import build, code_object
 from kernelproof.sim import Module, SimulatorError
 from sim.fuzzing import assert_truncations_are_refused, outcomes
+from soak import sample_and_whole
 
 CLEAR = r"code object|the code is for|arguments?|launch bounds|simulator lacks|PTX"
 
 
-def test_seeded_damage():
-    ended = outcomes("hip.fuzz", code_object("twins.hip", "gfx950"), 2000, 20_000, CLEAR)
-    assert ended.count("refused") > 100  # the loader was tried
-    assert ended.count("finding") > 100  # and so was the interpreter
+@sample_and_whole("rounds", 400, 2000)
+def test_seeded_damage(rounds):
+    ended = outcomes("hip.fuzz", code_object("twins.hip", "gfx950"), rounds, 20_000, CLEAR)
+    assert ended.count("refused") > rounds / 20  # the loader was tried
+    assert ended.count("finding") > rounds / 20  # and so was the interpreter
 
 
 def test_every_truncation():

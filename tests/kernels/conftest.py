@@ -1,5 +1,6 @@
 import ctypes
 import functools
+import os
 import shutil
 from types import SimpleNamespace
 
@@ -10,6 +11,11 @@ from kernelproof.prebuilt.find import find_target
 from kernelproof.prebuilt.target import load_module
 
 ISA = "KERNELPROOF_CPU_ISA"
+
+# On a few small graphs, inductor's probes, precompiled headers and workers only cost time.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+os.environ.setdefault("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pybind11
 import pytest
 
+from checkouts import is_whole
 from kernelproof.catalog import all_specs
 from needs import need
 from programs import ROOT, run
@@ -44,11 +45,12 @@ def cmake_build(folder, python=sys.executable, install_with=(), root=ROOT, **def
     return target
 
 
-def verify_sample(python, target, count, elements, *flags, **variables):
-    """Every op that has a spec must pass. Returns the CPU and the instruction set that ran."""
+def verify_sample(python, target, count, elements, *flags, root=ROOT, **variables):
+    """Every op of that checkout must pass. Returns the CPU and the instruction set that ran."""
     script = Path(__file__).with_name("sample.py")
     size = ("--count", count, "--elements", elements)
     report = json.loads(run(*python, script, target, *size, *flags, **variables).stdout)
     assert [verdict for verdict in report["verdicts"] if verdict[2] != "GREEN"] == []
-    assert {verdict[0] for verdict in report["verdicts"]} == set(all_specs())
+    tried = {verdict[0] for verdict in report["verdicts"]}
+    assert tried == set(all_specs()) if is_whole(root) else tried >= {"rms_norm", "moe_fused_topk"}
     return report["cpu"], report["isa"]

@@ -77,7 +77,7 @@ def main():
 
     verdicts = []
     for op, spec in all_specs().items():
-        for case in sample(spec, args.count, args.elements):
+        for case in sample(spec, args.count, args.elements) if op in impl.functions else ():
             print(case.name, file=sys.stderr, flush=True)  # the last one names a crash
             verdict = run_trial(spec, case, impl)
             verdicts.append([op, case.name, str(verdict.status), verdict.detail])

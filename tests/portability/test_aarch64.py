@@ -25,11 +25,12 @@ def python(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def target(tmp_path_factory, python):
+def target(tmp_path_factory, python, checkout):
     includes = installed_by_ci("aarch64") / "usr/include"
     return cmake_build(
         tmp_path_factory.mktemp("aarch64"),
         python,
+        root=checkout,
         CMAKE_SYSTEM_NAME="Linux",
         CMAKE_SYSTEM_PROCESSOR="aarch64",
         CMAKE_CXX_COMPILER=program("aarch64-linux-gnu-g++"),
@@ -42,6 +43,6 @@ def target(tmp_path_factory, python):
 @pytest.mark.parametrize(
     ("forced", "isa", "count"), [("", "neon", 20), ("baseline", "baseline", 4)]
 )
-def test_the_kernels_are_right(python, target, forced, isa, count):
-    ran = verify_sample([python], target, count, 4096, KERNELPROOF_CPU_ISA=forced)
+def test_the_kernels_are_right(python, checkout, target, forced, isa, count):
+    ran = verify_sample([python], target, count, 4096, root=checkout, KERNELPROOF_CPU_ISA=forced)
     assert ran == ("aarch64", isa)

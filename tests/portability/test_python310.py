@@ -1,6 +1,5 @@
 """`pip install git+file://…` on the oldest Python and numpy that the package claims."""
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 
 from installed import Environment
 from portability.hosts import installed_by_ci, verify_sample
-from programs import ROOT, kernelproof, run
+from programs import kernelproof, run
 
 IMPORT_ALL = """
 import importlib, pkgutil, kernelproof
@@ -22,17 +21,12 @@ for found in pkgutil.walk_packages(kernelproof.__path__, "kernelproof."):
 
 
 @pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """One commit with the working tree's files."""
-    folder = tmp_path_factory.mktemp("repository")
-    listed = run("git", "ls-files", "-zco", "--exclude-standard", cwd=ROOT).stdout.split("\0")
-    for name in (name for name in listed if (ROOT / name).is_file()):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, folder / name)
+def repository(checkout):
+    """One commit with its files."""
     settings = ("-c", "user.name=test", "-c", "user.email=test@example.com")
     for step in (["init"], ["add", "--all"], ["commit", "--no-gpg-sign", "-m", "Snapshot"]):
-        run("git", *settings, *step, cwd=folder)
-    return folder
+        run("git", *settings, *step, cwd=checkout)
+    return checkout
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +57,9 @@ def test_the_command_verifies(user):
     user.verify("cpu", "--only", "moe_compute_index", "--html", "r.html", "--junit", "r.xml")
 
 
-def test_every_op_is_right(user, target):
-    assert verify_sample([user.python], target, 60, 20_000, PYTHONPATH=None)[1] == "baseline"
+def test_every_op_is_right(user, repository, target):
+    ran = verify_sample([user.python], target, 60, 20_000, root=repository, PYTHONPATH=None)
+    assert ran[1] == "baseline"
 
 
 def test_older_torch(user):

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from checkouts import BINDINGS
 from needs import need
 from portability.hosts import cmake_build, program, verify_sample
-from programs import ROOT, run
+from programs import run
 
 WIDE = "avx2x16" if platform.machine() == "x86_64" else "neon"
 FLAGS = (
@@ -46,13 +47,12 @@ def sanitizing():
 
 @pytest.fixture(scope="module")
 def target(tmp_path_factory, sanitizing):
-    built = ROOT / "build/bindings/libbindings.a"
     return cmake_build(
         tmp_path_factory.mktemp("sanitized"),
         install_with=sanitizing,
         CMAKE_CXX_COMPILER=program("g++"),
         CMAKE_CXX_FLAGS_RELEASE=FLAGS,
-        KP_BINDINGS=built if built.exists() else "",
+        KP_BINDINGS=BINDINGS if BINDINGS.exists() else "",
         KP_CPU_ISAS=WIDE,
     )
 

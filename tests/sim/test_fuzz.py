@@ -6,6 +6,7 @@ import pytest
 
 from sim.fuzzing import assert_truncations_are_refused, outcomes
 from sim.tools import SIMULATED, build, kernelproof_sim
+from soak import sample_and_whole
 
 PTX, FATBIN = (
     ("-ptx", "-arch=sm_80", "-lineinfo"),
@@ -17,9 +18,10 @@ CLEAR = r"PTX,? line \d+|fat binary|has no kernel|arguments?|launch bounds|do no
 @pytest.mark.parametrize(
     ("name", "flags"), [("twins", PTX), ("correct", PTX), ("traffic", FATBIN)], ids=str
 )
-def test_damage(name, flags):
-    ended = outcomes("sim.fuzz", build(name, *flags), 500, 50_000, CLEAR)
-    assert 50 < ended.count("refused") < 450  # both the parser and the interpreter were tried
+@sample_and_whole("rounds", 100, 500)
+def test_damage(name, flags, rounds):
+    ended = outcomes("sim.fuzz", build(name, *flags), rounds, 50_000, CLEAR)
+    assert 0.1 < ended.count("refused") / rounds < 0.9  # both parser and interpreter were tried
 
 
 def test_every_truncation_of_a_fat_binary():

@@ -20,7 +20,11 @@ def run(program, scenario, *flags):
 
 @pytest.mark.parametrize(
     ("program", "scenario"),
-    [(name, it) for name in ("runtime", "libraries", "thrust") for it in scenarios(name)],
+    [
+        *((name, it) for name in ("runtime", "libraries") for it in scenarios(name)),
+        # Thrust is slow to compile, and runs on the CUB that test_cub.py samples.
+        *(pytest.param("thrust", it, marks=pytest.mark.soak) for it in scenarios("thrust")),
+    ],
 )
 def test_scenario(program, scenario):
     outcome = run(program, scenario)
@@ -33,7 +37,7 @@ def test_runtime_with_a_default_stream_for_each_thread():
         assert (scenario, outcome.status, outcome.findings) == (scenario, 0, [])
 
 
-@pytest.mark.parametrize("name", ["runtime", "libraries"])
+@pytest.mark.parametrize("name", ["runtime", pytest.param("libraries", marks=pytest.mark.soak)])
 def test_programs_built_with_cuda_12(name):
     compiler = ROOT / ".toolchains/cuda12/bin/nvcc"
     need(compiler.exists(), "CUDA 12")

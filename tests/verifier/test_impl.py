@@ -9,6 +9,7 @@ import pytest
 
 from kernelproof.prebuilt.find import staged_targets
 from needs import need
+from soak import sample_and_whole
 from verifier.tools import NORM, ONLY_PLAIN, PLAIN, norm_file, write
 
 
@@ -125,8 +126,9 @@ def test_two_are_compared_with_each_other(cli):
     assert "14.3%" in run.out
 
 
-def test_torchs_own_operators_pass_the_whole_quick_suite(cli):
-    run = cli.verify("--impl", "torch")
+@sample_and_whole("flags", ("--shard", "5/8"), ())
+def test_torchs_own_operators_pass_the_quick_suite(cli, flags):
+    run = cli.verify("--impl", "torch", *flags)
     assert run.status == 0, run.out
     green = {row["family"] for row in run.rows if row["status"] == "GREEN"}
     assert {row["family"] for row in run.rows} - green == {"block_copy"}

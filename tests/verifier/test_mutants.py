@@ -1,30 +1,50 @@
 """`kernelproof mutants`: one seed of all of it, and that it can fail."""
 
-import os
-
 import pytest
 
 from kernelproof.catalog import all_specs
 from kernelproof.errors import BuildError
+from kernelproof.prebuilt.find import staged_targets
 from kernelproof.specs.ptx_rule import SECOND, Rule
 from kernelproof.verify.mutation.cuda import cuda_mutants, planted
+from kernelproof.verify.mutation.mutant import conditionals, written_mutants
+from kernelproof.verify.mutation.trials import try_mutants
+from needs import need
+from soak import sampled
 from verifier.tools import write
 
 
-def test_every_bug_is_caught_and_every_variant_accepted(cli):
-    run = cli("mutants", "--json", "report.json")
-    assert run.status == 0, run.out
-    for op in all_specs():
-        kinds = [row["is_bug"] for row in run.rows if row["op"] == op]
+def test_every_op_has_mutants():
+    for spec in all_specs().values():
+        kinds = [mutant.is_bug for mutant in written_mutants(spec)]
         assert kinds.count(True) >= 5
         assert kinds.count(False) >= 2
-        assert sum(row["from_axes"] for row in run.rows if row["op"] == op) >= 50
-    bugs = [row for row in run.rows if row["is_bug"] and not row["from_axes"]]
-    assert len(bugs) >= 150
+        assert len(conditionals(spec)) >= 50
+
+
+def test_every_planted_bug_is_caught_and_the_common_rules_miss_most():
+    bugs = [[it for it in written_mutants(spec) if it.is_bug] for spec in all_specs().values()]
+    findings = [finding for of_one_op in bugs for finding in try_mutants(of_one_op, 0)]
+    assert [str(it.mutant) for it in findings if not it.is_right] == []
+    assert len(findings) == sum(map(len, bugs)) >= 150
     for rule in ("allclose", "cosine"):
-        assert 0 < sum(row["failed_by"][rule] for row in bugs) < len(bugs) / 2
-    if sum(row["in_cuda"] for row in bugs) < len(cuda_mutants()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(run.out.splitlines()[-1])
+        assert 0 < sum(it.failed_by[rule] for it in findings) < len(findings) / 2
+
+
+def test_every_bug_in_cuda_is_caught(cli):
+    need(staged_targets("cuda"), "a CUDA compiler")
+    run = cli("mutants", "--only", "CUDA", "--json", "report.json")
+    assert run.status == 0, run.out
+    assert len(run.rows) == len(cuda_mutants()) >= 26
+
+
+@pytest.mark.parametrize("op", sampled(list(all_specs()), 2))
+def test_every_bug_from_the_axes_is_caught_and_every_variant_accepted(op):
+    spec = all_specs()[op]
+    mutants = [*conditionals(spec), *(it for it in written_mutants(spec) if not it.is_bug)]
+    findings = try_mutants(mutants, 0)
+    assert [(str(it.mutant), it.detail) for it in findings if not it.is_right] == []
+    assert len(findings) == len(mutants)
 
 
 PTX = """.version 8.0
@@ -44,6 +64,7 @@ bar.sync 1;
 }
 .visible .entry second()
 {
+red.global.add.u32 [%rd2], 1;
 bar.sync 2;
 }
 """
@@ -54,6 +75,7 @@ bar.sync 2;
     [
         (Rule("bar.sync", only=SECOND), {"bar.sync 1;": ""}),
         (Rule("bar.*", kernels="second"), {"bar.sync 2;": ""}),
+        (Rule("atom.* _, [at]", "red.or.b32 [at], 1;"), {"red.global.add.u32": "red.or.b32"}),
         (Rule("@bra", skipping="st.*"), {"@%p1 bra $L__BB0_1;": ""}),
         (
             Rule("add.f32 sum, mean", "mov.f32 sum, mean;", where="div.* mean"),

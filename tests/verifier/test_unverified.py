@@ -43,6 +43,7 @@ def test_a_declined_case_fails_until_it_is_left_out(cli, condition, term):
     assert cli.verify(*words, *offered(run)).status == 0
 
 
+@pytest.mark.soak
 def test_a_declined_combination_takes_no_other_pairs_with_it():
     def narrow(edit):
         def paged_attention(out, q, key_cache, *more, scale=None, **options):

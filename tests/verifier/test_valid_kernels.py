@@ -7,6 +7,7 @@ import torch
 
 from kernelproof import testing
 from kernelproof.specs import promises
+from soak import sampled
 from verifier import kernels
 from verifier.tools import ONLY_PLAIN, norm_file, write
 
@@ -35,7 +36,7 @@ VALID = {
 }
 
 
-@pytest.mark.parametrize("name", VALID)
+@pytest.mark.parametrize("name", sampled(list(VALID), 2))
 def test_it_passes_with_notes_and_fails_under_strict(name):
     kernel, op, terms, broken = VALID[name]
     rows = testing.assert_passes(kernel, testing.checks(op, **terms))

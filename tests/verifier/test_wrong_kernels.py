@@ -10,6 +10,7 @@ import torch
 from kernelproof import testing
 from kernelproof.catalog import all_specs
 from kernelproof.verify.select import Selection, cases_of
+from soak import sampled
 from verifier import kernels
 from verifier.kernels import dense, paged
 from verifier.tools import write
@@ -82,7 +83,7 @@ def combinations(kernel, seed):
     return testing.checks(kernel.__name__, only="combinations", skip="hardening", seed=seed)
 
 
-@pytest.mark.parametrize("name", WRONG)
+@pytest.mark.parametrize("name", sampled(list(WRONG), 6))
 def test_it_is_caught(name):
     seed = list(WRONG).index(name)
     assert first_failure(WRONG[name], combinations(WRONG[name], seed)).startswith(
@@ -90,7 +91,7 @@ def test_it_is_caught(name):
     )
 
 
-@pytest.mark.parametrize("kernel", RIGHT, ids=lambda kernel: kernel.__name__)
+@pytest.mark.parametrize("kernel", sampled(RIGHT, 2), ids=lambda kernel: kernel.__name__)
 def test_without_its_bug_it_passes(kernel):
     testing.assert_passes(kernel, combinations(kernel, 0))
 
