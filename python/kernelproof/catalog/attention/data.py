@@ -65,6 +65,8 @@ def _mask_edges(d: Draft) -> Iterator[tuple[Array, Array]]:
             keys, first = np.unique(side[order], return_index=True)
             exists = (keys >= 0) & (keys < len(d.k))
             yield order[first][exists], keys[exists]
+    if len(d.q) > 1 and sight.end[0] == len(d.k):  # the key that a causal mask would hide first
+        yield np.array([0]), np.array([len(d.k) - 1])
 
 
 def _probing(d: Draft) -> None:
@@ -91,7 +93,8 @@ def _probing(d: Draft) -> None:
     inner, size = keys[1:-1], d.v.shape[-1]
     spikes = rng.uniform(1, 2, len(inner)) * rng.choice([-1, 1], len(inner))
     at = inner, heads[1:-1] // d.group, rng.integers(size, size=len(inner))
-    d.v[at] = d.dtype.encode(spikes * np.clip(np.exp(rivals) / 16, 6, size))
+    is_key_too = np.may_share_memory(d.k, d.v)  # then a tall one would take over the scores
+    d.v[at] = d.dtype.encode(spikes * np.clip(np.exp(rivals) / 16, 6, 6 if is_key_too else size))
 
     for queries, keys in _mask_edges(d):
         heads = np.tile(np.arange(kv_heads) * d.group, len(keys))
