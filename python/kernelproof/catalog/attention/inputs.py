@@ -129,7 +129,8 @@ def paged(p: Problem, dtype: DType, rng: np.random.Generator) -> Arguments:
     kv_lens, width = _kv_lens(p), -(-p.keys // p.block_size)
     is_used = np.arange(width) * p.block_size < kv_lens[:, None]
     blocks = is_used.sum() + 1
-    spare = 0 if p.gap else (blocks - 1) // 2
+    # Were block 0 the only one that is read, no stride between blocks would matter.
+    spare = 0 if p.gap or p.shared_blocks >= width else (blocks - 1) // 2
     table = np.full((p.batch, width), spare)
     table[is_used] = rng.permutation(np.delete(np.arange(blocks), spare))
     table[:, : p.shared_blocks] = table[:1, : p.shared_blocks]

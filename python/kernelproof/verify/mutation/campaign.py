@@ -22,6 +22,12 @@ from kernelproof.verify.mutation.trials import try_mutants
 
 SCHEMA = 1
 _MOST_SEEDS = 1000
+# They fill the cores without BLAS's threads, and keep freed memory so as not to map it again.
+_FOR_WORKERS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
 
 
 @dataclass(frozen=True)
@@ -100,8 +106,7 @@ def _run(
     workers = min(len(os.sched_getaffinity(0)), len(tasks))
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
     try:
-        # The workers start as tasks are submitted, and they fill the cores without BLAS's threads.
-        with patch.dict(os.environ, environment, OPENBLAS_NUM_THREADS="1"):
+        with patch.dict(os.environ, environment, **_FOR_WORKERS):  # which start with a submission
             futures = [pool.submit(try_out, *task) for task in tasks]
         for future in as_completed(futures):
             yield from future.result()
