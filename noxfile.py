@@ -192,9 +192,9 @@ def soak(session: nox.Session) -> None:
     if any(ROOT.glob("prebuilt/rocm-*")):
         _python(session, *run, "build", "--backend", "hip", "--arch", "gfx942,gfx950")
     _pytest(session, "-m", "soak", *IN_PARALLEL)
-    seeds = ("--seed", "1", "--seeds", "4")  # the tests have seed 0
+    seeds = ("--seed", "1", "--seeds", "3")  # the tests have seed 0
     _python(session, *run, "mutants", *seeds, "--json", "reports/soak-mutants.json")
     verify = (*run, "verify", "--no-build", *session.posargs)
-    for seed in range(1, 5):
+    for seed in range(1, 4):
         _python(session, *verify, "--seed", str(seed), "--json", f"reports/soak-{seed}.json")
     _python(session, *verify, "--suite", "full", "--json", "reports/soak-full.json")

@@ -25,5 +25,5 @@ def checkout(request, tmp_path_factory):
     """A copy with a few ops, and in the soak with all."""
     folder = copy_checkout(tmp_path_factory.mktemp("checkout"), request.param)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CCACHE_BASEDIR", str(folder))  # so that it shares the real checkout's objects
+        patch.setenv("CCACHE_BASEDIR", str(folder))  # so that ccache serves a later run's copy
         yield folder

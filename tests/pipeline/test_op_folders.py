@@ -18,7 +18,7 @@ def copy_softcap(root, name, module, without=""):
             (folder / path.name).write_text(text.replace("xllm_activation", module))
 
 
-def test_a_folder_names_its_module_and_may_lack_a_kernel(tmp_path, monkeypatch):
+def test_a_folder_names_its_module_and_may_lack_a_kernel(tmp_path):
     root = tmp_path / "checkout"
     for name in ("cmake", "csrc/core", "csrc/bindings", "csrc/cpu"):
         shutil.copytree(ROOT / name, root / name)
@@ -28,10 +28,7 @@ def test_a_folder_names_its_module_and_may_lack_a_kernel(tmp_path, monkeypatch):
     copy_softcap(root, "second", "xllm_new", without="cpu.cpp")
     copy_softcap(root, "third", "xllm_empty", without="cpu.cpp")
 
-    # Laid out as the real checkout is, it finds the bindings' shared part in ccache.
-    monkeypatch.setenv("CCACHE_BASEDIR", str(root))
-    bindings = root / "build/bindings"
-    target = Target.at(cmake_build(tmp_path, root=root, KP_CPU_ISAS="", KP_BINDINGS_DIR=bindings))
+    target = Target.at(cmake_build(tmp_path, root=root, KP_CPU_ISAS=""))
     assert target.manifest.ops == {"first": "xllm_new.so"}
     assert "xllm_empty.so" in target.manifest.files
     x = np.float32([0, np.inf])
