@@ -58,4 +58,38 @@ inline void file_refusal(Machine& machine, const Error& error, const std::string
       Finding{lacking ? FindingKind::Unsupported : FindingKind::BadImage, error.what(), kernel});
 }
 
+// A library whose image a front end reads into a `Loaded`.
+template <class Loaded>
+class LibraryOf : public Library {
+ public:
+  explicit LibraryOf(std::string_view image) : image_(image) {}
+
+  Loaded& loaded(Machine& machine) {
+    try {
+      if (!loaded_) loaded_ = read(machine, image_);
+    } catch (const Error& error) {
+      file_refusal(machine, error, "");
+      throw;
+    }
+    return *loaded_;
+  }
+
+  void load(Machine& machine) override { loaded(machine); }
+  void require_kernel(Machine& machine, std::string_view name) override {
+    loaded(machine).kernel(name);
+  }
+  AddressRange variable(Machine& machine, int device, std::string_view name) override {
+    return loaded(machine).variable(device, name);
+  }
+  void forget_device(int device) override {
+    if (loaded_) loaded_->forget_device(device);
+  }
+
+ private:
+  virtual std::unique_ptr<Loaded> read(Machine& machine, std::string_view image) const = 0;
+
+  std::string_view image_;
+  std::unique_ptr<Loaded> loaded_;
+};
+
 }  // namespace kernelproof::sim::api

@@ -17,16 +17,6 @@ std::unique_ptr<Kernel> make_kernel(std::shared_ptr<Library> library, std::strin
   return std::make_unique<PtxKernel>(std::move(library), std::move(symbol));
 }
 
-ptx::LoadedModule& PtxLibrary::loaded(Machine& machine) {
-  try {
-    if (!module_) module_ = std::make_unique<ptx::LoadedModule>(machine.memory, image_);
-  } catch (const Error& error) {
-    file_refusal(machine, error, "");
-    throw;
-  }
-  return *module_;
-}
-
 std::shared_ptr<const ptx::Program> PtxKernel::program(Machine& machine, int device) const {
   ptx::LoadedModule& module = loaded(machine);
   try {

@@ -6,26 +6,14 @@
 
 namespace kernelproof::sim::api {
 
-class PtxLibrary final : public Library {
+class PtxLibrary final : public LibraryOf<ptx::LoadedModule> {
  public:
-  explicit PtxLibrary(std::string_view image) : image_(image) {}
-
-  ptx::LoadedModule& loaded(Machine& machine);
-
-  void load(Machine& machine) override { loaded(machine); }
-  void require_kernel(Machine& machine, std::string_view name) override {
-    loaded(machine).kernel(name);
-  }
-  AddressRange variable(Machine& machine, int device, std::string_view name) override {
-    return loaded(machine).variable(device, name);
-  }
-  void forget_device(int device) override {
-    if (module_) module_->forget_device(device);
-  }
+  using LibraryOf::LibraryOf;
 
  private:
-  std::string_view image_;
-  std::unique_ptr<ptx::LoadedModule> module_;
+  std::unique_ptr<ptx::LoadedModule> read(Machine& machine, std::string_view image) const override {
+    return std::make_unique<ptx::LoadedModule>(machine.memory, image);
+  }
 };
 
 class PtxKernel final : public Kernel {

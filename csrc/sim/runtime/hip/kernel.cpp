@@ -44,16 +44,6 @@ std::unique_ptr<Kernel> make_kernel(std::shared_ptr<Library> library, std::strin
   return std::make_unique<CdnaKernel>(std::move(library), std::move(symbol));
 }
 
-cdna::LoadedObject& CdnaLibrary::loaded(Machine& machine) {
-  try {
-    if (!object_) object_ = std::make_unique<cdna::LoadedObject>(chip(), machine.memory, image_);
-  } catch (const Error& error) {
-    file_refusal(machine, error, "");
-    throw;
-  }
-  return *object_;
-}
-
 const cdna::Program& CdnaKernel::program(Machine& machine) const {
   cdna::LoadedObject& object = own_library().loaded(machine);
   try {

@@ -9,29 +9,18 @@ namespace kernelproof::sim::api {
 // The one that every device of this process is.
 const cdna::Chip& chip();
 
-class CdnaLibrary final : public Library {
+class CdnaLibrary final : public LibraryOf<cdna::LoadedObject> {
  public:
-  explicit CdnaLibrary(std::string_view image) : image_(image) {}
-
-  cdna::LoadedObject& loaded(Machine& machine);
-
-  void load(Machine& machine) override { loaded(machine); }
-  void require_kernel(Machine& machine, std::string_view name) override {
-    loaded(machine).kernel(name);
-  }
-  AddressRange variable(Machine& machine, int device, std::string_view name) override {
-    return loaded(machine).variable(device, name);
-  }
-  void forget_device(int device) override {
-    if (object_) object_->forget_device(device);
-  }
+  using LibraryOf::LibraryOf;
 
   // Kernels reach a managed variable through a pointer of its name.
   std::map<std::string, uint64_t> managed_addresses;
 
  private:
-  std::string_view image_;
-  std::unique_ptr<cdna::LoadedObject> object_;
+  std::unique_ptr<cdna::LoadedObject> read(Machine& machine,
+                                           std::string_view image) const override {
+    return std::make_unique<cdna::LoadedObject>(chip(), machine.memory, image);
+  }
 };
 
 class CdnaKernel final : public Kernel {
