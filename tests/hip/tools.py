@@ -1,9 +1,7 @@
 """Compiling the tests' HIP code, and finding what is staged."""
 
-import hashlib
 import subprocess
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -13,10 +11,11 @@ from kernelproof.errors import BuildError
 from kernelproof.prebuilt.find import find_targets
 from kernelproof.sim import Module
 from needs import need
+from programs import ROOT
+from sim.tools import compiled, marked_line
 
 CHIPS = ("gfx942", "gfx950")
 PROGRAMS = Path(__file__).parent / "programs"
-_SCRATCH = tempfile.TemporaryDirectory(prefix="kernelproof-tests-")
 
 
 def hipcc():
@@ -30,11 +29,8 @@ def hipcc():
 def build(source, *flags):
     """Compiles a file of `programs`, or any other, once for each set of flags."""
     path = PROGRAMS / source
-    output = Path(_SCRATCH.name, path.stem + hashlib.sha256(repr(flags).encode()).hexdigest()[:8])
-    command = [hipcc(), "-std=c++17", *flags, path, "-o", output]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return output
+    headers = PROGRAMS.glob("*.h") if path.parent == PROGRAMS else (ROOT / "csrc").rglob("*.h")
+    return compiled([hipcc(), "-std=c++17", *flags], path, headers)
 
 
 def code_object(source, chip, *flags):
@@ -48,10 +44,7 @@ def kernels(source, chip, *flags):
 
 
 def line_of(source, marker):
-    """The line that ends in this comment, as findings give it."""
-    lines = (PROGRAMS / source).read_text().splitlines()
-    (number,) = [n for n, line in enumerate(lines, 1) if line.endswith(f"// {marker}")]
-    return f"{PROGRAMS / source}:{number}"
+    return marked_line(PROGRAMS / source, marker)
 
 
 def staged(chip="gfx950"):

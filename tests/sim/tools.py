@@ -5,8 +5,10 @@ import hashlib
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -14,12 +16,12 @@ from ml_dtypes import bfloat16
 from kernelproof.prebuilt.find import find_cuda_program
 from kernelproof.sim import Module
 from needs import need
+from programs import ROOT, run
 
 PROGRAMS = Path(__file__).parent / "programs"
 SIMULATED = ("-cudart", "shared", "--compress-mode=none", "-arch=sm_80", "-lineinfo")
 DTYPES = {"fp64": np.float64, "fp32": np.float32, "fp16": np.float16, "bf16": bfloat16}
 DTYPES |= {"i8": np.int8, "i32": np.int32, "i64": np.int64}
-ROOT = Path(__file__).parents[2]
 _BUILT = ROOT / "build" / "test-programs"
 
 
@@ -27,24 +29,25 @@ def nvcc() -> str:
     return need(find_cuda_program("nvcc"), "nvcc")
 
 
-@cache
-def build(name: str, *flags: str, compiler: Path | None = None) -> Path:
-    """Compiles a file of `programs`. Test processes share the result, as do later runs."""
-    source = PROGRAMS / f"{name}.cu"
-    command = [compiler or nvcc(), "-std=c++17", *flags, source]
-    inputs = [command, Path(command[0]).stat().st_mtime]
-    inputs += [path.read_text() for path in (source, PROGRAMS / "expect.h")]
-    output = _BUILT / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
+def compiled(command: list[Any], source: Path, headers: Iterable[Path]) -> Path:
+    """What the command makes of the source. Test processes share it, as do later runs."""
+    inputs = [command, Path(command[0]).stat().st_mtime, source]
+    inputs += [path.read_bytes() for path in (source, *sorted(headers))]
+    output = _BUILT / f"{source.stem}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
     _BUILT.mkdir(parents=True, exist_ok=True)
     with output.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not output.exists():
-            partial = output.with_suffix(".partial")
-            command += ["-o", partial, *([] if compiler else link_flags())]
-            done = subprocess.run(command, capture_output=True, text=True, check=False)
-            assert done.returncode == 0, done.stderr
-            partial.rename(output)
+            run(*command, source, "-o", output.with_suffix(".partial"))
+            output.with_suffix(".partial").rename(output)
     return output
+
+
+@cache
+def build(name: str, *flags: str, compiler: Path | None = None) -> Path:
+    """Compiles a file of `programs`."""
+    command = [compiler or nvcc(), "-std=c++17", *flags, *([] if compiler else link_flags())]
+    return compiled(command, PROGRAMS / f"{name}.cu", PROGRAMS.glob("*.h"))
 
 
 def link_flags() -> list[str]:
@@ -53,6 +56,7 @@ def link_flags() -> list[str]:
     runtimes = sorted(folder.glob("libcudart.so.*"))
     if not runtimes:
         return []
+    _BUILT.mkdir(parents=True, exist_ok=True)
     link = _BUILT / f"libcudart.so.{os.getpid()}"
     link.symlink_to(runtimes[0])
     link.replace(_BUILT / "libcudart.so")
@@ -65,8 +69,11 @@ def kernels(name: str, *flags: str) -> Module:
 
 
 def line_of(name: str, marker: str) -> str:
+    return marked_line(PROGRAMS / f"{name}.cu", marker)
+
+
+def marked_line(path: Path, marker: str) -> str:
     """The line that ends in this comment, as findings give it."""
-    path = PROGRAMS / f"{name}.cu"
     lines = path.read_text().splitlines()
     (number,) = [n for n, line in enumerate(lines, 1) if line.endswith(f"// {marker}")]
     return f"{path}:{number}"
