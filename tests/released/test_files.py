@@ -64,8 +64,11 @@ def test_a_manifest(cli):
 
     done = cli.verify("--prebuilt", folder, "--only", "settings", "--skip", "@")
     assert done.status == 0, done.out + done.err
-    judged = {row["family"]: row["artifact_sha256"] for row in done.rows}
-    assert judged == {op: manifest["files"][file] for op, file in manifest["ops"].items()}
+    judged = {
+        row["family"]: row["artifact_sha256"] for row in done.rows if row["status"] == "GREEN"
+    }
+    for op, file in manifest["ops"].items():
+        assert judged[op] == manifest["files"][file]
 
 
 @pytest.mark.parametrize(
