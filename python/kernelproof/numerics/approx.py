@@ -6,6 +6,7 @@
 `rules.py` says what each operation does to the error.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -15,6 +16,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kernelproof.numerics.expected import EPS32, TINY32, Bounded, after_rounding
 from kernelproof.numerics.formats import FP32, Array, DType
+from kernelproof.numerics.judge import BIAS_LEAST_ELEMENTS
 from kernelproof.numerics.rules import RULES, Spread
 
 _MOST_ROUNDINGS = 4  # in units of an element's own; one with more has cancelled, and shows no bias
@@ -60,14 +62,18 @@ class Approx(NDArrayOperatorsMixin):
         """A kernel may round here, or not. It may scale first, so the binade is unknown."""
         if dtype == FP32:
             return self
-        error = (self._size + self.error) * dtype.unit_roundoff + self.error
-        error += dtype.underflow + self.flushed
-        return Approx(self.value, _settled(self.value, error), self.arithmetic, self.flushed)
+        error = self._size * dtype.unit_roundoff
+        error += self.error * (1 + dtype.unit_roundoff) + (dtype.underflow + self.flushed)
+        return self._with(error)
 
     def or_else(self, other: Array) -> "Approx":
         """A kernel may as well compute these values."""
-        error = _settled(self.value, self.error + np.abs(other - self.value))
-        return Approx(self.value, error, self.arithmetic, self.flushed)
+        return self._with(self.error + np.abs(other - self.value))
+
+    def _with(self, error: Array) -> "Approx":
+        wider = Approx(self.value, _settled(self.value, error), self.arithmetic, self.flushed)
+        wider._size = self._size
+        return wider
 
     def stored(
         self, dtype: DType, axes: tuple[str, ...] = (), rows_round_alike: bool = True
@@ -79,7 +85,7 @@ class Approx(NDArrayOperatorsMixin):
                 "as it divides by a number that may be 0, or takes its logarithm"
             )
         bound, bias_scale = after_rounding(self.value, self.error, dtype), None
-        if dtype != FP32:
+        if dtype != FP32 and self.value.size >= BIAS_LEAST_ELEMENTS:
             rounding = self._size * dtype.unit_roundoff
             is_fair = (self.error <= rounding * _MOST_ROUNDINGS) & (self.arithmetic <= rounding / 8)
             bias_scale = np.where(is_fair, self._size, 0)
@@ -178,8 +184,10 @@ def _lifted(operand: Any) -> Approx:
     if isinstance(operand, Approx):
         return operand
     value = np.asarray(operand, np.float64)
-    is_inexact = np.isfinite(value) & (FP32.round(value) != value)
-    return Approx(value, np.where(is_inexact, np.abs(value) * EPS32, 0) if is_inexact.any() else 0)
+    is_inexact = value.astype(np.float32) != value
+    return Approx(
+        value, _settled(value, is_inexact * np.abs(value) * EPS32) if is_inexact.any() else 0
+    )
 
 
 def _only_value(operand: Any) -> Any:
@@ -190,7 +198,7 @@ def _only_value(operand: Any) -> Any:
 
 def _settled(value: Array, error: Any) -> Any:
     """NaN and infinity must be met exactly, and pass no error on: exp(-inf) is just 0."""
-    if isinstance(error, int) or np.isfinite(np.sum(error)):
+    if isinstance(error, int) or math.isfinite(error.sum()):
         return error
     return np.where(np.isfinite(value) & ~np.isnan(error), error, 0)
 
@@ -205,7 +213,7 @@ def _combined(value: Array, operands: Sequence[Approx], error_of: Callable[..., 
 def _apply(name: str, *given: Any, **along: Any) -> Approx:
     if name not in RULES:
         raise _no_rule(name)
-    rule, operands = RULES[name], [_lifted(each) for each in given]
+    rule = RULES[name]
 
     def error_of(errors: Sequence[Any]) -> Any:
         spreads = (Spread(x.value, x._size, e) for x, e in zip(operands, errors, strict=True))
@@ -215,6 +223,7 @@ def _apply(name: str, *given: Any, **along: Any) -> Approx:
         return _settled(value, error)
 
     with np.errstate(all="ignore"):
+        operands = [_lifted(each) for each in given]
         value = rule.function(*(each.value for each in operands), **along)
         size = np.abs(value)
         terms = operands[0].value.size // max(size.size, 1) if along else 1

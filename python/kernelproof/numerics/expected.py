@@ -48,7 +48,9 @@ def half_ulp(magnitude: ArrayLike, dtype: DType) -> Array:
 
 def after_rounding(value: Array, error: Array, dtype: DType) -> Array:
     """The error once a number within `error` of `value` is rounded to `dtype` and stored."""
-    bound: Array = error + half_ulp(np.abs(value) + error, dtype) + TINY32
+    bound = half_ulp(np.abs(value) + error, dtype)
+    bound += error
+    bound += TINY32
     return bound
 
 

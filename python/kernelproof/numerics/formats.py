@@ -1,7 +1,7 @@
 """The table of number formats, and exact conversions between their bits and float64."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -46,7 +46,7 @@ class DType:
         """The least magnitude that rounds to infinity, in a format that has one."""
         return 2.0 ** (1 - self.min_exponent) * (2 - self.unit_roundoff)
 
-    @property
+    @cached_property
     def raw(self) -> np.dtype[Any]:
         """The integer type that holds its bits."""
         return np.dtype(f"{'i' if self.name.startswith('int') else 'u'}{self.itemsize}")
@@ -98,11 +98,11 @@ class DType:
         """Floats as float64, and integers as int64."""
         if not self.is_float:
             return bits.astype(np.int64)
+        if self.itemsize <= 2 and self != BF16:  # faster than numpy's own conversion of fp16
+            return np.asarray(_every_value(self).take(bits, mode="wrap"))
         with np.errstate(invalid="ignore"):  # a signalling NaN
             if self == BF16:
                 return (bits.astype(np.uint32) << 16).view(np.float32).astype(np.float64)
-            if self.itemsize <= 2:  # faster than numpy's own conversion of fp16
-                return np.asarray(_every_value(self).take(bits, mode="wrap"))
             return bits.view(self.numpy).astype(np.float64)
 
     def round(self, values: ArrayLike) -> Array:

@@ -73,7 +73,7 @@ def _errors(got: Array, expected: Bounded, bound: Array) -> Array:
     """Distances, with 0 for a NaN or an infinity that is right and infinity for one that is not."""
     value = expected.value
     error: Array = np.abs(got - value)
-    if not np.isfinite(error).all():
+    if not math.isfinite(error.sum()):
         right = (got == value) | (np.isnan(got) & np.isnan(value))
         right |= np.isinf(got) & (np.sign(got) * value + bound >= expected.dtype.overflow)
         error = np.where(right, 0.0, np.where(np.isnan(error), np.inf, error))
@@ -84,21 +84,23 @@ def _judge_bounded(name: str, got: Array, expected: Bounded, slack: float) -> Ju
     # A bound that is not finite admits nothing, so a slip in a spec cannot pass a kernel.
     value = expected.value
     bound = np.broadcast_to(expected.bound, value.shape) * slack
-    bound[~np.isfinite(bound)] = 0
+    if not math.isfinite(bound.sum()):
+        bound[~np.isfinite(bound)] = 0
     error = _errors(got, expected, bound)
-    shares = np.divide(error, bound, out=np.zeros_like(error), where=error > 0)
-    wrong = error > bound
+    shares, wrong = np.fmax(error / bound, 0), error > bound
 
-    worst = int(np.where(wrong, shares + 1, shares).argmax())
+    worst = int((shares + wrong if wrong.any() else shares).argmax())
     worst_error, worst_bound = error.flat[worst], bound.flat[worst]
     size = np.abs(value)
+    if (relative := np.fmax.reduce(error / size, None, initial=0)) == np.inf:
+        relative = np.max(error / size, where=(size > 0) & (error > 0), initial=0)
     judgement = Judgement(
         max_abs_diff=_finite(error.max()),
-        max_rel_diff=_finite(np.max(error / size, where=(size > 0) & (error > 0), initial=0)),
+        max_rel_diff=_finite(relative),
         bound=float(worst_bound),
         margin=_finite(worst_error - worst_bound),
         share=_finite(shares.flat[worst]),
-        bias=_bias(got, expected),
+        bias=_bias(got, expected, size),
     )
     if wrong.any():
         judgement.complaint = (
@@ -121,7 +123,7 @@ def _judge_bounded(name: str, got: Array, expected: Bounded, slack: float) -> Ju
     return judgement
 
 
-def _bias(got: Array, expected: Bounded) -> float | None:
+def _bias(got: Array, expected: Bounded, size: Array) -> float | None:
     """The mean error away from zero, or None if too little is rounded for it to mean anything."""
     value, scale = expected.value, expected.bias_scale
     if scale is None or expected.dtype == FP32 or value.size < BIAS_LEAST_ELEMENTS:
@@ -129,14 +131,15 @@ def _bias(got: Array, expected: Bounded) -> float | None:
     least_rows = BIAS_LEAST_ROWS if expected.rows_round_alike else 1
     if value.size < least_rows * value.shape[-1]:
         return None
-    counted = (scale > 0) & (np.abs(value) >= np.maximum(scale / 2, BIAS_LEAST_SIZE))
-    counted &= np.isfinite(got) & (np.abs(value) < expected.dtype.overflow)
-    if counted.any(-1).sum() < least_rows or counted.sum() < BIAS_LEAST_ELEMENTS:
+    counted = (scale > 0) & (size >= np.maximum(scale / 2, BIAS_LEAST_SIZE))
+    counted &= np.isfinite(got) & (size < expected.dtype.overflow)
+    count = np.count_nonzero(counted)
+    if count < BIAS_LEAST_ELEMENTS or counted.any(-1).sum() < least_rows:
         return None
 
     def bias_of(results: Array) -> float:
-        outward = np.sign(value) * (results - value) / scale
-        return float(np.mean(outward, where=counted) / expected.dtype.unit_roundoff)
+        outward = np.where(counted, (results - value) / np.copysign(scale, value), 0)
+        return float(outward.sum() / count / expected.dtype.unit_roundoff)
 
     bias = bias_of(got)
     if abs(bias) > BIAS_LIMIT:  # a function that is nearly the identity rightly rounds one way

@@ -42,7 +42,10 @@ class Rule(NamedTuple):
 
 def _rounded(size: Array, moved: Any, share: float = EPS32) -> Array:
     """The operands' errors have `moved` the result, and then it errs by a `share` of itself."""
-    return size * share if isinstance(moved, int) else (size + moved) * share + moved
+    error = size * share
+    if not isinstance(moved, int):
+        error += moved * (1 + share)
+    return error
 
 
 def _add(size: Array, a: Spread, b: Spread) -> Array:
@@ -51,8 +54,10 @@ def _add(size: Array, a: Spread, b: Spread) -> Array:
 
 
 def _moved_product(a: Spread, b: Spread, multiply: Callable[..., Any]) -> Any:
-    by_a = 0 if a.is_exact else multiply(a.error, b.most)
-    return by_a if b.is_exact else multiply(a.size, b.error) + by_a
+    if a.is_exact:
+        return 0 if b.is_exact else multiply(a.size, b.error)
+    by_a = multiply(a.error, b.most)
+    return by_a if b.is_exact else by_a + multiply(a.size, b.error)
 
 
 def _multiply(size: Array, a: Spread, b: Spread) -> Array:
