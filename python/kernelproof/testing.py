@@ -16,7 +16,19 @@ from kernelproof.errors import UsageError
 from kernelproof.impls.foreign.subjects import InProcess, device_for, foreign_impl
 from kernelproof.numerics.approx import Approx, normal_cdf, sigmoid
 from kernelproof.numerics.expected import Bounded, Exact, accumulated, after_rounding
-from kernelproof.numerics.formats import BF16, FLOATS, FP4, FP8, FP8_E5M2, FP16, FP32, INT32, INT64
+from kernelproof.numerics.formats import (
+    BF16,
+    FLOATS,
+    FP4,
+    FP8,
+    FP8_E5M2,
+    FP16,
+    FP32,
+    INT8,
+    INT32,
+    INT64,
+    UINT8,
+)
 from kernelproof.report import terminal
 from kernelproof.row import DECLINED, Row, Status, exit_status
 from kernelproof.specs.axes import Axis
@@ -37,9 +49,11 @@ __all__ = [
     "FP8_E5M2",
     "FP16",
     "FP32",
+    "INT8",
     "INT32",
     "INT64",
     "OMITTED",
+    "UINT8",
     "Approx",
     "Axis",
     "Bounded",

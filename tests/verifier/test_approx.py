@@ -31,13 +31,24 @@ FUNCTIONS = {
     "max": lambda a, b: a.max(-1, keepdims=True),
     "min": lambda a, b: np.min(a),
     "matmul": lambda a, b: a @ b.T,
+    "cumsum": lambda a, b: np.cumsum(a, 1),
+    "rint": lambda a, b: np.round(a * 99),
+    "floor": lambda a, b: np.floor(a * 99),
+    "ceil": lambda a, b: np.ceil(a * 99),
+    "sign": lambda a, b: np.sign(a),
+    "contractions": lambda a, b: np.einsum("ik,jk->ji", a, b) + np.dot(b, a.transpose()),
+    "whole powers": lambda a, b: a ** np.int64(2) + b ** np.float32(3) + a**0,
+    "logaddexp": lambda a, b: np.logaddexp(a, 0) + np.logaddexp(a, b),
     "powers": lambda a, b: a**3 + np.square(b) + (a * a + 1) ** -0.5 + (b * b + 1) ** 0.3,
     "other bases": lambda a, b: np.exp2(a) + np.expm1(b) + np.log2(1 + a * a) + np.log1p(b * b),
-    "moments": lambda a, b: a.var(-1) + np.mean(b, -1),
+    "moments": lambda a, b: (
+        a.var(-1, ddof=1) + np.mean(b, -1) + b.std(1) + np.linalg.norm(a, axis=1)
+    ),
     "clip": lambda a, b: np.clip(a, -1, None) + b.clip(None, 0.3),
     "moves": lambda a, b: np.concatenate([np.split(a, 2, -1)[1], b[:, ::2]], -1).reshape(-1),
     "where": lambda a, b: np.where(np.arange(24) % 3 > 0, np.roll(a, 1, 0), 0.1),
 }
+SUMS = ("sum", "cumsum", "matmul", "contractions", "moments")  # whose errors mostly cancel
 
 
 def test_every_rule_is_tried():
@@ -57,8 +68,8 @@ def test_a_rule_holds_what_fp32_gives_from_any_operands_within_their_errors(name
     np.testing.assert_allclose(due.value, FUNCTIONS[name](*values), rtol=1e-12, atol=1e-13)
     seen = np.abs([FUNCTIONS[name](*each) - due.value for each in held]).max(0)
     assert (seen <= due.error * (1 + 1e-9) + 1e-15).all()
-    if share >= 1e-3 and name not in ("sum", "matmul", "moments"):  # whose errors cancel
-        assert np.median(due.error) < 4 * np.median(seen)
+    if share >= 1e-3 and name not in SUMS:
+        assert np.median(due.error) <= 4 * np.median(seen)
 
 
 def test_a_masked_logit_passes_no_error_on():
@@ -89,10 +100,12 @@ def test_a_function_near_the_identity_may_round_one_way_but_not_truncate():
     ("formula", "message"),
     [
         (np.arctan, "no rule for arctan"),
-        (np.cumsum, "no rule for cumsum"),
+        (np.sort, "no rule for sort"),
+        (lambda x: x[:1].__imul__(2), "in place"),
+        (lambda x: (-x) ** np.array([1, 2]), "one whole exponent"),
         (np.asarray, "would lose its error"),
         (lambda x: x * 0.1 > 0, "Compare inputs"),
-        (lambda x: np.zeros(2).__iadd__(x), "cannot hold an Approx"),
+        (lambda x: np.zeros(2).__iadd__(x), "in place"),
         (lambda x: (1 / (x / 3 - x / 3 + 1e-9)).stored(FP16), "does not determine 2 of"),
     ],
 )
@@ -112,9 +125,9 @@ class LayerNorm(Spec):
         x = testing.read(case.dtype, 2 * rng.standard_normal(case.shape) + 1)
         return {"out": testing.written(case.dtype, case.shape), "x": x, "w": weight, "b": bias}
 
-    def reference(self, x, w, b, eps=1e-5):
+    def reference(self, x, w, b):
         centred = x - x.mean(-1, keepdims=True)
-        return centred / np.sqrt((centred**2).mean(-1, keepdims=True) + eps) * w + b
+        return centred / np.sqrt((centred**2).mean(-1, keepdims=True) + 1e-5) * w + b
 
 
 def layer_norm(eps=1e-5, less=0, narrow=lambda x, dtype: x):
@@ -143,6 +156,52 @@ def test_a_formula_is_enough_for_a_users_spec():
 def test_its_bound_is_tight_enough_to_fail_a_wrong_kernel(bug):
     with pytest.raises(AssertionError, match="DRIFT"):
         testing.assert_passes(layer_norm(**bug), LayerNorm(), arrays="numpy")
+
+
+class Quantise(Spec):
+    op, returns = "quantise", ("largest",)
+
+    def cases(self):
+        yield self.case("plain", BF16, (9, 100))
+
+    def inputs(self, case, rng):
+        x = testing.read(case.dtype, rng.standard_normal(case.shape))
+        return {"out": testing.written(testing.INT8, case.shape), "x": x, "most": testing.OMITTED}
+
+    def reference(self, x, dtype, most=127):
+        assert dtype == BF16
+        return {"out": x * (most / abs(x).max(-1, keepdims=True)), "largest": x.value.argmax(-1)}
+
+
+def quantise(whole):
+    def kernel(out, x):
+        x = x.astype(np.float32)
+        out[...] = whole(x / (abs(x).max(-1, keepdims=True) / 127))
+        return x.argmax(-1)
+
+    return kernel
+
+
+def test_an_integer_output_must_be_the_nearest():
+    testing.assert_passes(quantise(np.rint), Quantise(), arrays="numpy")
+    with pytest.raises(AssertionError, match="DRIFT"):
+        testing.assert_passes(quantise(np.trunc), Quantise(), arrays="numpy")
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        (lambda x, mots=1: x, "takes mots, which is none of dtype, out, x, most"),
+        (lambda x: x, "must return a dict"),
+        (lambda x: {"out": x.sum(-1), "largest": 0}, r"gives out the shape \(9,\)"),
+        (lambda x: {"out": x.value, "largest": 0}, "without its error"),
+    ],
+)
+def test_a_slip_in_a_formula_is_not_blamed_on_the_kernel(formula, message):
+    spec = Quantise()
+    spec.reference = formula
+    with pytest.raises(AssertionError, match=f"the spec failed, not the kernel: .*{message}"):
+        testing.assert_passes(quantise(np.rint), spec, arrays="numpy")
 
 
 @pytest.mark.parametrize("dtype", [d for d in FORMATS if d.is_float and d.itemsize == 1], ids=str)

@@ -8,7 +8,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,11 @@ from kernelproof.numerics.rules import RULES, Spread
 
 _MOST_ROUNDINGS = 4  # in units of an element's own; one with more has cancelled, and shows no bias
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_ADVICE = f"Write it with {', '.join(RULES)}, or choose elements by its `.value`"
 _MOVING = (
     *("broadcast_to", "expand_dims", "flip", "moveaxis", "ravel", "repeat", "reshape", "roll"),
     *("squeeze", "swapaxes", "take", "take_along_axis", "tile", "transpose"),
+    *("copy", "diagonal", "flatten", "tril", "triu"),
 )
 
 
@@ -82,10 +84,11 @@ class Approx(NDArrayOperatorsMixin):
         if unknown := np.count_nonzero(np.isinf(self.error)):
             raise ValueError(
                 f"fp32 does not determine {unknown} of the formula's {self.value.size} results, "
-                "as it divides by a number that may be 0, or takes its logarithm"
+                "as it divides by a number that may be 0, or takes its logarithm. Guard that "
+                "number as a kernel must, or avoid it: log(softmax(x)) is x less its log-sum-exp."
             )
         bound, bias_scale = after_rounding(self.value, self.error, dtype), None
-        if dtype != FP32 and self.value.size >= BIAS_LEAST_ELEMENTS:
+        if dtype.is_float and dtype != FP32 and self.size >= BIAS_LEAST_ELEMENTS:
             rounding = self._size * dtype.unit_roundoff
             is_fair = (self.error <= rounding * _MOST_ROUNDINGS) & (self.arithmetic <= rounding / 8)
             bias_scale = np.where(is_fair, self._size, 0)
@@ -94,12 +97,18 @@ class Approx(NDArrayOperatorsMixin):
     def sum(self, axis: Any = None, keepdims: bool = False) -> "Approx":
         return _apply("sum", self, axis=axis, keepdims=keepdims)
 
-    def mean(self, axis: Any = None, keepdims: bool = False) -> "Approx":
+    def mean(self, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> "Approx":
         total = self.sum(axis, keepdims)
-        return _apply("divide", total, self.value.size // max(total.value.size, 1))
+        return _apply("divide", total, self.size // max(total.size, 1) - ddof)
 
-    def var(self, axis: Any = None, keepdims: bool = False) -> "Approx":
-        return _power(self - self.mean(axis, True), 2).mean(axis, keepdims)
+    def var(self, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> "Approx":
+        return _power(self - self.mean(axis, True), 2).mean(axis, keepdims, ddof)
+
+    def std(self, *along: Any, **options: Any) -> "Approx":
+        return _apply("sqrt", self.var(*along, **options))
+
+    def cumsum(self, axis: int) -> "Approx":
+        return _apply("cumsum", self, axis=axis)
 
     def max(self, axis: Any = None, keepdims: bool = False) -> "Approx":
         return _apply("max", self, axis=axis, keepdims=keepdims)
@@ -107,9 +116,20 @@ class Approx(NDArrayOperatorsMixin):
     def min(self, axis: Any = None, keepdims: bool = False) -> "Approx":
         return _apply("min", self, axis=axis, keepdims=keepdims)
 
-    def clip(self, least: Any, most: Any) -> "Approx":
-        raised = self if least is None else _apply("maximum", self, least)
-        return raised if most is None else _apply("minimum", raised, most)
+    def clip(self, min: Any = None, max: Any = None) -> "Approx":
+        raised = self if min is None else _apply("maximum", self, min)
+        return raised if max is None else _apply("minimum", raised, max)
+
+    def round(self) -> "Approx":
+        return _apply("rint", self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("ndim", "size"):
+            return getattr(self.value, name)
+        if name in _MOVING and hasattr(np.ndarray, name):
+            return lambda *how, **more: _moved(lambda x: getattr(x, name)(*how, **more), self)
+        advice = "Say where a kernel rounds with .rounded(dtype)" if name == "astype" else _ADVICE
+        raise AttributeError(f"an Approx has no {name}. {advice}.")
 
     def __getitem__(self, index: Any) -> "Approx":
         return _moved(lambda part: part[index], self)
@@ -120,11 +140,8 @@ class Approx(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator["Approx"]:
         return (self[number] for number in range(len(self)))
 
-    def reshape(self, *shape: Any) -> "Approx":
-        return _moved(lambda part: part.reshape(*shape), self)
-
-    def swapaxes(self, first: int, second: int) -> "Approx":
-        return _moved(lambda part: part.swapaxes(first, second), self)
+    def __setitem__(self, *_: Any) -> None:
+        raise TypeError("an Approx cannot be changed. Use np.where or np.concatenate.")
 
     @property
     def T(self) -> "Approx":
@@ -138,29 +155,40 @@ class Approx(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         name = ufunc.__name__.replace("true_", "")
-        if not isinstance(options.pop("out", (self,))[0], Approx):  # `x += y` makes a new one
-            raise TypeError("a plain array cannot hold an Approx. Write `x = x + y`.")
+        if "out" in options:  # its views, and its other names, would not follow
+            raise TypeError("an Approx cannot be changed in place. Write `x = x + y`.")
         if method != "__call__" or options:
             raise _no_rule(f"{name}.{method}" if method != "__call__" else f"{name} with options")
         if name in _COMPARISONS:
             return ufunc(*map(_only_value, operands))
-        if name in _DERIVED:
-            return _DERIVED[name](*operands)
-        return _apply(name, *operands)
+        return _DERIVED[name](*operands) if name in _DERIVED else _apply(name, *operands)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        name, (first, *rest) = function.__name__, args
+        name, (first, *rest) = function.__name__, args or (None,)
+        if first is None:
+            raise TypeError(f"pass the array to {name} by position")
         if name in _MOVING:
             return _moved(lambda part: function(part, *rest, **options), first)
-        if name in ("concatenate", "stack"):
+        if name in ("concatenate", "stack", "hstack", "vstack"):
             return _moved(lambda *parts: function(parts, *rest, **options), *first)
         if name == "where":
-            return _moved(lambda *parts: np.where(first, *parts), *rest)
+            return _moved(lambda *parts: np.where(_only_value(first), *parts), *rest)
         if name in ("split", "array_split"):
             pieces = range(len(function(first.value, *rest, **options)))
             return [_moved(lambda x, n=n: function(x, *rest, **options)[n], first) for n in pieces]
-        name = {"amax": "max", "amin": "min"}.get(name, name)
-        if name not in ("sum", "mean", "var", "max", "min", "clip"):
+        if name in ("shape", "ndim", "size", "zeros_like", "ones_like", "full_like"):
+            return function(first.value, *rest, **options)
+        if name == "einsum" and len(rest) == 2:
+            return _apply("matmul", *rest, contract=partial(function, first, **options))
+        if name in ("dot", "tensordot", "inner", "outer"):
+            other, *more = rest
+            return _apply(
+                "matmul", first, other, contract=lambda *x: function(*x, *more, **options)
+            )
+        if name == "norm" and not rest and options.pop("ord", None) is None:
+            return _apply("sqrt", _power(first, 2).sum(**options))
+        name = {"amax": "max", "amin": "min", "around": "round"}.get(name, name)
+        if name not in ("sum", "mean", "var", "std", "cumsum", "max", "min", "clip", "round"):
             raise _no_rule(name)
         return getattr(_lifted(first), name)(*rest, **options)
 
@@ -176,7 +204,7 @@ def normal_cdf(x: Approx) -> Approx:
 
 
 def _no_rule(name: str) -> TypeError:
-    return TypeError(f"Approx has no rule for {name}. Write it with {', '.join(RULES)}.")
+    return TypeError(f"Approx has no rule for {name}. {_ADVICE}.")
 
 
 def _lifted(operand: Any) -> Approx:
@@ -192,7 +220,10 @@ def _lifted(operand: Any) -> Approx:
 
 def _only_value(operand: Any) -> Any:
     if isinstance(operand, Approx) and np.any(operand.error):
-        raise TypeError("a kernel may compare numbers with an error either way. Compare inputs.")
+        raise TypeError(
+            "a kernel may compare numbers with an error either way. Compare inputs, or use "
+            "np.maximum and np.minimum: a leaky ReLU is np.maximum(y, 0) + 0.1 * np.minimum(y, 0)."
+        )
     return operand.value if isinstance(operand, Approx) else operand
 
 
@@ -226,8 +257,7 @@ def _apply(name: str, *given: Any, **along: Any) -> Approx:
         operands = [_lifted(each) for each in given]
         value = rule.function(*(each.value for each in operands), **along)
         size = np.abs(value)
-        terms = operands[0].value.size // max(size.size, 1) if along else 1
-        terms = 2 * operands[0].shape[-1] if name == "matmul" else terms
+        terms = operands[0].value.size // max(size.size, 1) if name == "sum" else 1
         result = _combined(value, operands, error_of)
     result._size = size
     return result
@@ -246,8 +276,12 @@ def _moved(move: Callable[..., Array], *given: Any) -> Approx:
 
 
 def _power(x: Any, exponent: Any) -> Approx:
-    if not isinstance(exponent, int | float) or not exponent or 2 * exponent % 1:
+    if isinstance(exponent, Approx) or np.ndim(exponent) or 2 * exponent % 1:
+        if (_lifted(x).value < 0).any():
+            raise ValueError("a negative number has a power only for one whole exponent")
         return _apply("exp", _apply("log", x) * exponent)
+    if not exponent:
+        return Approx(np.ones(x.shape))
     factors = [x] * int(abs(exponent)) + ([_apply("sqrt", x)] if exponent % 1 else [])
     product: Approx = reduce(lambda a, b: _apply("multiply", a, b), factors)
     return product if exponent > 0 else _apply("divide", 1, product)
@@ -258,6 +292,8 @@ _DERIVED: dict[str, Callable[..., Approx]] = {
     "square": lambda x: _power(x, 2),
     "reciprocal": lambda x: _power(x, -1),
     "positive": lambda x: x,
+    "matmul": lambda a, b: _apply("matmul", a, b, contract=np.matmul),
+    "logaddexp": lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))),
     "exp2": lambda x: _apply("exp", x * np.log(2)),
     "expm1": lambda x: _apply("exp", x) - 1,
     "log2": lambda x: _apply("log", x) / np.log(2),

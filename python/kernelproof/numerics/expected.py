@@ -42,6 +42,8 @@ def rounded_exactly(value: Array, dtype: DType) -> Bounded:
 
 def half_ulp(magnitude: ArrayLike, dtype: DType) -> Array:
     """The most that rounding to `dtype` changes a number of at most this magnitude."""
+    if not dtype.is_float:
+        return np.full(np.shape(magnitude), 0.5)
     binade = np.asarray(magnitude, np.float64).view(np.uint64) & np.uint64(0x7FF << 52)
     return np.maximum(binade.view(np.float64) * dtype.unit_roundoff, dtype.underflow)
 

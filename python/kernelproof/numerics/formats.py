@@ -117,6 +117,7 @@ FORMATS = (
     FP8_E5M2 := DType("fp8-e5m2", "float8_e5m2", 1, 12, precision=3, exponent_bits=5),
     FP4 := DType("fp4", "float4_e2m1fn", 1, precision=2, exponent_bits=2, beyond="largest"),
     UINT8 := DType("uint8", "uint8", 1, 1),
+    INT8 := DType("int8", "int8", 1, 0),
     INT32 := DType("int32", "int32", 4, 0),
     INT64 := DType("int64", "int64", 8, 0),
 )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelproof.numerics.expected import EPS32, accumulated
+from kernelproof.numerics.expected import EPS32, TINY32, accumulated
 from kernelproof.numerics.formats import Array
 
 _APPROXIMATE = 4 * EPS32  # two units in the last place, as a GPU's quotient and root have
@@ -40,9 +40,9 @@ class Rule(NamedTuple):
     is_exact: bool = False  # it rounds nothing, so it can flush nothing
 
 
-def _rounded(size: Array, moved: Any, share: float = EPS32) -> Array:
+def _rounded(size: Array, moved: Any, share: Any = EPS32) -> Array:
     """The operands' errors have `moved` the result, and then it errs by a `share` of itself."""
-    error = size * share
+    error: Array = size * share
     if not isinstance(moved, int):
         error += moved * (1 + share)
     return error
@@ -125,9 +125,27 @@ def _sum(size: Array, a: Spread, **along: Any) -> Array:
     return _rounded(a.size.sum(**along), moved, float(accumulated(count)))
 
 
-def _matmul(size: Array, a: Spread, b: Spread) -> Array:
-    roundings = float(accumulated(a.size.shape[-1] + 1))
-    return _rounded(a.size @ b.size, _moved_product(a, b, np.matmul), roundings)
+def _products(size: Array, a: Spread, b: Spread, contract: Callable[..., Array]) -> Any:
+    """`contract` sums products of their elements, as a matrix product does."""
+    count = np.max(contract(np.ones(a.size.shape), np.ones(b.size.shape)), initial=0)
+    moved, terms = _moved_product(a, b, contract), contract(a.size, b.size)
+    return _rounded(terms, moved, float(accumulated(count + 1))) + 2 * count * TINY32
+
+
+def _running_sum(size: Array, a: Spread, axis: int) -> Any:
+    counts = np.ones(size.shape).cumsum(axis)
+    moved = 0 if a.is_exact else a.error.cumsum(axis)
+    return _rounded(a.size.cumsum(axis), moved, accumulated(counts)) + counts * TINY32
+
+
+def _stepping(function: Callable[[Array], Array]) -> Rule:
+    """For a function that only rises. Near a step, either side is right."""
+
+    def error(size: Array, a: Spread) -> Any:
+        below, at, above = (function(a.value + side * a.error) for side in (-1, 0, 1))
+        return 0 if a.is_exact else np.maximum(above - at, at - below)
+
+    return Rule(function, error, True)
 
 
 def _logistic(x: Array) -> Array:
@@ -147,7 +165,7 @@ def _min(x: Array, **along: Any) -> Array:
 
 
 # By numpy's names.
-RULES = {
+RULES: dict[str, Rule] = {
     "add": Rule(np.add, _add),
     "subtract": Rule(np.subtract, _add),
     "multiply": Rule(np.multiply, _multiply),
@@ -169,5 +187,10 @@ RULES = {
     "sum": Rule(np.sum, _sum),
     "max": Rule(_max, lambda size, a, **along: _extreme_of(size, a, 1, **along), True),
     "min": Rule(_min, lambda size, a, **along: _extreme_of(size, a, -1, **along), True),
-    "matmul": Rule(np.matmul, _matmul),
+    "cumsum": Rule(np.cumsum, _running_sum),
+    "matmul": Rule(lambda a, b, contract: contract(a, b), _products),
+    "rint": _stepping(np.rint),
+    "floor": _stepping(np.floor),
+    "ceil": _stepping(np.ceil),
+    "sign": _stepping(np.sign),
 }

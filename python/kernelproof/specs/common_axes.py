@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from kernelproof.numerics.formats import FLOATS, DType
+from kernelproof.numerics.formats import BF16, FLOATS, FP32, DType
 from kernelproof.specs import faults
 from kernelproof.specs.axes import DTYPE, Axis, Point, Rule
 from kernelproof.specs.case import Case
@@ -42,6 +42,11 @@ _MOST_ELEMENTS, _MOST_IF_HEAVY = (
 def dtypes(argument: str, among: Sequence[DType] = FLOATS, matters: Rule | None = None) -> Axis:
     values = {dtype.name: dtype for dtype in among}
     return Axis(DTYPE, values, matters=matters, fault=faults.misreading(argument))
+
+
+def in_16_bits(point: Point) -> DType:
+    """For a second float argument. Beside fp32 it differs from the first."""
+    return BF16 if point[DTYPE] == FP32 else point[DTYPE]
 
 
 def sizes(

@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.numerics.approx import Approx
 from kernelproof.numerics.expected import Expected
 from kernelproof.numerics.formats import DType
-from kernelproof.specs import promises
+from kernelproof.specs import formula, promises
 from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import QUICK, Case
 from kernelproof.specs.layouts import LAYOUTS
 from kernelproof.specs.models import MODELS, Model
-from kernelproof.specs.operand import OMITTED, Operand, operands_of
+from kernelproof.specs.operand import Operand
 from kernelproof.specs.signature import Kernel as Kernel
 
 Arguments = dict[str, Any]
@@ -70,9 +69,7 @@ class Spec(ABC):
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         """The call's arguments, in positional order: Operands, and plain Python values."""
 
-    # The op's formula. Its parameters are named after arguments, and a float array comes as an
-    # Approx. It returns the output, or a dict of them by name.
-    reference: Callable[..., Any]
+    reference: Callable[..., Any]  # the op's formula: see formula.py
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         """What each array that is written or returned must hold. By default `reference` says.
@@ -81,15 +78,7 @@ class Spec(ABC):
         """
         if not hasattr(self, "reference"):
             raise NotImplementedError("a spec needs reference() or expect()")
-        wanted = inspect.signature(self.reference).parameters
-        given = {n: _as_number(v) for n, v in arguments.items() if n in wanted and v is not OMITTED}
-        due = self.reference(**given)
-        if not isinstance(due, Mapping):
-            if len(results) != 1:
-                raise TypeError(f"reference() must return a dict of {list(results)}")
-            due = dict.fromkeys(results, due)
-        dtypes = {name: operand.dtype for name, operand in operands_of(arguments).items()}
-        return {name: _as_output(v, dtypes.get(name, case.dtype)) for name, v in due.items()}
+        return formula.expected(self.reference, case.dtype, arguments, list(results))
 
     def promise_of(self, case: Case) -> promises.Promise | None:
         """The extra promise that a kernel must keep to pass the case as it stands."""
@@ -150,13 +139,3 @@ def specs_among(names: Mapping[str, Any]) -> list[Spec]:
         if value.__module__ == names["__name__"]
     ]
     return list(names.get("SPECS") or [each() for each in classes])
-
-
-def _as_number(argument: Any) -> Any:
-    if not isinstance(argument, Operand):
-        return argument
-    return Approx(argument.values) if argument.dtype.is_float else argument.values
-
-
-def _as_output(due: Any, dtype: DType) -> Any:
-    return due.stored(dtype) if isinstance(due, Approx) else due

@@ -98,7 +98,7 @@ def _store(p: Problem, k: Operand, v: Operand) -> None:
 def _indices(p: Problem, name: str, values: Array, bad_place: tuple[int, ...]) -> Operand:
     if p.bad_index and p.bad_index[0] == name:
         values[bad_place] = p.bad_index[1]
-    return read(INT64 if p.int64 else INT32, values)
+    return read(INT64 if p.int64 in (True, name) else INT32, values)
 
 
 def _kv_lens(p: Problem) -> Array:

@@ -26,7 +26,7 @@ class Problem:
     lse: bool = False
     data: str = "probing"  # a name in data.KINDS
     kv_lens: tuple[int, ...] = ()  # repeated to fill the batch
-    int64: bool = False  # the type of the indices
+    int64: bool | str = False  # the type of all the indices, or of the one that it names
     storage: str = ""  # "head-major", "transposed-v", "fused", "fused-kv" or "v-in-k"
     evicted: bool = False  # NaN in the keys that no query sees; if paged, in whole blocks
     legacy_seed: int | None = None  # of a case in the legacy suite; see sweep.py

@@ -98,6 +98,7 @@ class ReshapePagedCache(Spec):
             yield self.case("padding", dtype, _SMALL, "padding", padding=True)
             yield self.case("int64-slots", dtype, _SMALL, "forms", index_dtype=INT64, padding=True)
             yield self.case("narrower-values", dtype, (5, 2, 192), "forms", value_size=128)
+            yield self.case("wider-values", dtype, (5, 2, 64), "forms", HARDENING, value_size=136)
             yield self.case("any-bits", dtype, (9, 4, 512), "nan", HARDENING, data="any-bits")
         for size, dtype in itertools.product(kinds.edges(1024), (*FLOATS, UINT8)):
             yield self.case(f"head-size-{size}", dtype, (3, 3, size), "edges", block_size=2)

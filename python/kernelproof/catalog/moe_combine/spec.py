@@ -68,7 +68,6 @@ class MoeCombineResult(Spec):
             Axis("out", {"": False, "into-out": True}, fault=faults.ignoring("out")),
             Axis(
                 *("narrow_weights", {"": False, "16-bit-weights": True}),
-                allowed=lambda narrow_weights, dtype: not narrow_weights or dtype != FP32,
                 fault=faults.misreading("reduce_weight"),
             ),
             common_axes.layout("gemm2", lambda rows, topk: rows.start * topk.start > 1),
@@ -81,7 +80,7 @@ class MoeCombineResult(Spec):
 
     def case_at(self, point: Point) -> Case:
         params = {name: point[name] for name in ("topk", "out", "data")}
-        params |= {"weight_dtype": point["dtype"]} if point["narrow_weights"] else {}
+        params |= {"weight_dtype": common_axes.in_16_bits(point)} if point["narrow_weights"] else {}
         shape, layouts = common_axes.shape_at(point), common_axes.layouts_at(point)
         return self.case("", point["dtype"], shape, layouts=layouts, **params)
 

@@ -25,6 +25,7 @@ _DATA = {
     "": None,
     "large-logits": "wide",
     "negative-logits": "negative",
+    "small-scores": "small",
     "underflow": "underflow",
     "ties": "ties",
 }
@@ -62,9 +63,7 @@ AXES = (
     Axis("renormalize", {"": OMITTED, "raw": False}, fault=faults.ignoring("renormalize")),
     Axis(
         *("narrow_bias", {"": False, "16-bit-bias": True}),
-        allowed=lambda narrow_bias, scoring, dtype: (
-            not narrow_bias or (scoring[1] and dtype != FP32)
-        ),
+        allowed=lambda narrow_bias, scoring: not narrow_bias or scoring[1],
         fault=faults.editing("correction_bias", lambda bias: -bias),
     ),
     common_axes.layout("gating_output", lambda tokens: tokens.start > 1),
@@ -76,7 +75,11 @@ def case_at(spec: Spec, point: Point) -> Case:
     scoring, has_bias = point["scoring"]
     params = {name: point[name] for name in ("topk", "renormalize", "data")}
     params |= {} if scoring is OMITTED else {"scoring": scoring}
-    params |= {"bias": point["dtype"] if point["narrow_bias"] else FP32} if has_bias else {}
+    params |= (
+        {"bias": common_axes.in_16_bits(point) if point["narrow_bias"] else FP32}
+        if has_bias
+        else {}
+    )
     experts = 1 << (point["experts"] - 1).bit_length() if point["is_power"] else point["experts"]
     shape, tags = (point["tokens"], experts), ["ties"] * (point["data"] == "ties")
     return spec.case(

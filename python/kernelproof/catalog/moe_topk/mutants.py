@@ -94,6 +94,7 @@ def of_moe_fused_topk() -> Mutants:
         "packs the id into the score": Topk(order=_by_24_bits),
         "masks a chosen expert with -1e4": Topk(order=_with_finite_mask),
         "adds 1e-6 to a sum": Topk(total=lambda x: faults.pairwise_sum(x) + np.float32(1e-6)),
+        "clamps a sum at 1e-7": Topk(total=lambda x: faults.pairwise_sum(x).clip(np.float32(1e-7))),
         "reuses the arrays that it returned": faults.reusing_results(Topk()),
         "sorts the chosen by id": Topk(arrange=lambda ids: np.sort(ids, -1)),
         "ignores the bias": Topk(bias_counts=()),

@@ -57,6 +57,8 @@ def _logits_and_bias(case: Case, rng: np.random.Generator) -> tuple[Array, Array
     elif data == "negative":  # below any finite stand-in for -inf that fp16 holds
         rows[...] = rows * 64 - 60_000 if is_softmax else rows
         bias -= 12
+    elif data == "small":  # a sigmoid's scores then add up to less than fp32's epsilon
+        rows[...] = rng.uniform(-23, -20, rows.shape)
     elif data == "underflow":  # in fp32, each score that is chosen
         rows[...] = rng.uniform(-210, -190, rows.shape)
         if is_softmax:  # the bias outweighs the one score that is left

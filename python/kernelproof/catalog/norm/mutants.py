@@ -24,11 +24,15 @@ class Norm:
     round_result: Rounding = nearest
     round_sum: Rounding = nearest
     normalises_unrounded_sum: bool = False
+    rounds_factor: bool = False
     stores_residual: bool = True
 
     def _normalise(self, x: Array, weight: Array, eps: float) -> Array:
         mean = self.total(x, weight.dtype) / np.float32(self.count(x.shape[-1]))
-        normal = self.round_normal(x * (1 / self.root(mean, eps)), weight.dtype)
+        factor = 1 / self.root(mean, eps)
+        if self.rounds_factor and weight.dtype.name == "bfloat16":  # fp16 lacks the range
+            factor = nearest(factor, weight.dtype)
+        normal = self.round_normal(x * factor, weight.dtype)
         return self.round_result(normal * self.weight(weight), weight.dtype)
 
     def plain(self, output: Array, input: Array, weight: Array, eps: float = 1e-6) -> None:
@@ -46,6 +50,10 @@ class Norm:
 def _shortened(x: Array) -> Array:
     """As an estimate of the root is, without its Newton step."""
     return (x.view(np.uint32) & np.uint32(0xFFFFF000)).view(np.float32)
+
+
+def _truncating_bf16(values: Array, dtype: Any) -> Array:
+    return (truncated if dtype.name == "bfloat16" else nearest)(values, dtype)
 
 
 _RIGHT = Norm()
@@ -82,12 +90,14 @@ _VARIANTS = {
     "one rounding, serial sum": Norm(
         total=lambda x, _: faults.serial_sum(x * x), round_normal=unrounded
     ),
+    "rounds its factor in place of the row": Norm(rounds_factor=True, round_normal=unrounded),
     "float64 sum": Norm(total=lambda x, _: fp32(faults.pairwise_sum(np.square(x, dtype=float)))),
 }
 
 
 def _mutants(form: Callable[[Norm], Kernel], bugs: dict[str, Kernel], **variants: Norm) -> Mutants:
     right, wrong_count = form(_RIGHT), form(_BUGS["counts the padding to 8"])
+    truncating = form(Norm(round_normal=unrounded, round_result=_truncating_bf16))
     return Mutants(
         {
             **{name: form(norm) for name, norm in _BUGS.items()},
@@ -96,6 +106,8 @@ def _mutants(form: Callable[[Norm], Kernel], bugs: dict[str, Kernel], **variants
             "wrong for 9 to 16 rows": faults.for_counts(
                 right, form(_BUGS["divides by width - 1"]), 0, 9, 16
             ),
+            "truncates in wide rows": faults.in_band(right, truncating, 0, 2048, 8192),
+            "truncates when decoding": faults.for_counts(right, truncating, 0, 1, 4),
             "keeps the last call's weight": faults.caching(right, 2),
             **bugs,
         },

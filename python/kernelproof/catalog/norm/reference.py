@@ -8,6 +8,11 @@ import numpy as np
 from kernelproof.numerics.approx import Approx
 from kernelproof.numerics.expected import Bounded
 from kernelproof.numerics.formats import Array, DType
+from kernelproof.numerics.judge import BIAS_LEAST_ROWS
+
+# A row's elements share its factor, and may all round one way. Under this one they do not, as it is
+# far from any simple fraction. 16 bits hold it exactly, so rounding it adds no bias either.
+EVEN_HANDED_FACTOR = 207 / 256
 
 
 def _normalised(x: Any, eps: float) -> Any:
@@ -32,7 +37,12 @@ def rms_norm(
     if unrounded is not None:
         normal = normal.or_else(_normalised(unrounded, eps))
     result: Approx = normal.rounded(dtype) * Approx(weight)
-    return result.stored(dtype)
+    due = result.stored(dtype)
+    if due.bias_scale is not None and x.size < BIAS_LEAST_ROWS * x.shape[-1]:
+        factors = np.frexp((np.square(x).mean(-1, keepdims=True) + eps) ** -0.5)[0]
+        due.bias_scale *= np.abs(factors / EVEN_HANDED_FACTOR - 1) < dtype.unit_roundoff / 16
+        due.rows_round_alike = False
+    return due
 
 
 def admitting_overflow(unrounded: Bounded, overflowed: Array, result: Array) -> Bounded:

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelproof.catalog.norm import mutants, reference
 from kernelproof.numerics.expected import Expected, rounded_exactly
-from kernelproof.numerics.formats import FLOATS, FP16, FP32, Array
+from kernelproof.numerics.formats import BF16, FLOATS, FP16, FP32, Array
 from kernelproof.specs import common_axes, faults, kinds
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import HARDENING, Case
@@ -17,6 +17,11 @@ from kernelproof.specs.spec import Arguments, Mutants, Results, Spec
 DEFAULT_EPS = 1e-6
 
 
+def _make_even_handed(rows: Array) -> None:
+    """So that a few of them are enough for the test of bias."""
+    rows *= 2 / reference.EVEN_HANDED_FACTOR / np.sqrt(np.square(rows).mean(-1, keepdims=True))
+
+
 def _rows(case: Case, rng: np.random.Generator) -> Array:
     """Rows of six kinds in turn, each of which shows a fault that the others hide."""
     x = kinds.scaled_rows(rng, case.shape)
@@ -25,10 +30,13 @@ def _rows(case: Case, rng: np.random.Generator) -> Array:
         kinds.plant_non_finite(rng, x)
     elif data == "level":
         x = np.copysign(4, x)
+    elif data == "even-handed":
+        _make_even_handed(x)
     elif data == "range":
         x = kinds.across_range(rng, case.shape, case.dtype)
     elif data is None and x.size:
         rows, outlier = kinds.as_rows(x), 4 * np.sqrt(x.shape[-1])
+        _make_even_handed(rows[::6])
         rows[1::6] *= 1e-3  # eps matters
         rows[2::6] = np.sign(rows[2::6]) * 1.37  # a 16-bit sum stalls
         rows[3::6, -1] = outlier  # the last element decides the mean
@@ -56,6 +64,9 @@ def _shared_cases(spec: Spec) -> Iterator[Case]:
     yield from spec.model_cases()
     for width in (512, 1024, 2048, 4096, 8192, 16_384, 32_768):
         yield spec.case(f"level-{width}", FP32, (1, width), "edges", data="level")
+    for width, dtype in ((128, FP16), (1024, FP16), *((w, BF16) for w in (128, 1024, 2048, 4096))):
+        shape = (4400 // width + 1, width)
+        yield spec.case(f"bias-width-{width}", dtype, shape, "bias", data="even-handed")
     for dtype in FLOATS:
         yield spec.case("per-head", dtype, (2, 3, 5, 128), "model")
         yield spec.case("one-axis", dtype, (200,), "edges")

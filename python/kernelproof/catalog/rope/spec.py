@@ -36,6 +36,7 @@ _FORMS: dict[str, tuple[tuple[int, ...], dict[str, Any]]] = {
     "no-key": ((5, 4, 64), {"key_heads": None}),
     "more-keys": ((5, 2, 64), {"key_heads": 5}),
     "fp32-cache": ((5, 4, 64), {"cache_dtype": FP32}),
+    "yarn": ((5, 4, 64), {"gain": 1.35}),
     "int32-positions": ((5, 4, 64), {"index_dtype": INT32}),
     "fused-qkv": ((5, 4, 64), {"flat": True, "fused": True}),
     "tail-of-head": ((5, 4, 64), {"stored_size": 192}),
@@ -150,6 +151,7 @@ class RotaryEmbedding(Spec):
         table = np.concatenate([np.cos(angles), np.sin(angles)], -1)
         if params.get("data") == "ties":
             table = np.sign(table) / 2
+        table *= params.get("gain", 1)
         positions = _positions(case, rng, known)
 
         key_heads = params.get("key_heads", (heads + 1) // 2)

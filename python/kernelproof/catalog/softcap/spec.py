@@ -25,6 +25,7 @@ class Softcap(common_axes.RowWise):
         return [
             common_axes.dtypes("input"),
             *common_axes.of_rows("out", "out", "input"),
+            common_axes.batched("out"),
             Axis("cap", caps, fault=faults.editing("cap", lambda _: 30.0)),
         ]
 

@@ -60,5 +60,7 @@ def paged(spec: Spec) -> Iterator[Case]:
     for storage, queries in itertools.product(("head-major", "fused"), (1, 18)):
         label, shape = f"{storage}-q{queries}", (2, queries, 4, 64)
         yield case(label, next(dtypes), shape, "strides", storage=storage, group=2)
+    strided = partial(case, layouts={"lse": "padded"}, lse=True)
+    yield strided("lse-padded", FP16, (2, 3, 2, 64), "strides", HARDENING)
     shifted = partial(case, layouts=dict.fromkeys((*names, "kv_lens", "lse"), "shifted"), lse=True)
     yield shifted("all-shifted", BF16, (2, 1, 2, 128), "alignment", HARDENING)

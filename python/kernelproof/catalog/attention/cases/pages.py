@@ -44,12 +44,16 @@ def batches(spec: Spec) -> Iterator[Case]:
         yield case(f"batch-{label}", next(dtypes), shape, "ragged", lse=group == 2, sink=sink)
     case = partial(spec.case, keys=9, kv_lens=(9, 3, 4, 7, 1), q_lens=(1, 3, 0, 2), block_size=4)
     yield case("batch-of-130", FP16, (130, 3, 1, 64), "ragged")
+    yield spec.case("batch-of-515", BF16, (515, 1, 1, 16), "ragged", keys=3, block_size=4)
+    yield spec.case("queries-1030", BF16, (1, 1030, 1, 64), "prefill", keys=20, mask="none")
 
 
 def indices(spec: Spec) -> Iterator[Case]:
     """The cache has five blocks, and the table three columns."""
     shape, case = (2, 2, 2, 64), partial(spec.case, keys=48, kv_lens=(48, 11), group=2, lse=True)
     yield case("int64-indices", BF16, shape, "forms", HARDENING, int64=True)
+    for name in ("block_table", "kv_lens", "q_starts"):
+        yield case(f"int64-{name}", BF16, shape, "forms", HARDENING, int64=name)
     for label, tail in (("minus-one", -1), ("huge", 2**31 - 1)):
         yield case(f"table-ends-in-{label}", FP16, shape, "indices", HARDENING, table_tail=tail)
     for label, name, value in (
