@@ -90,6 +90,20 @@ def file_that_a_pattern_finds():
     return kernel("len(glob.glob('parts/*.txt'))", "import glob"), lambda: write("parts/b.txt", "")
 
 
+def optional_file():
+    return kernel("1 + os.path.exists('tuned.json')"), lambda: write("tuned.json", "")
+
+
+def flag_folder_that_goes():
+    Path("flag").mkdir()
+    return kernel("2 - pathlib.Path('flag').is_dir()", "import pathlib"), Path("flag").rmdir
+
+
+def file_that_a_listing_finds():
+    write("parts/a.txt", "")
+    return kernel("len(os.listdir('parts'))"), lambda: write("parts/b.txt", "")
+
+
 def variable():
     return kernel("int(os.environ.get('GAIN', 1))"), lambda: os.environ.update(GAIN="2")
 
@@ -152,6 +166,9 @@ def header_of_a_source_that_a_shell_compiles():
         module_that_appears,
         module_that_is_hidden,
         data_file,
+        optional_file,
+        flag_folder_that_goes,
+        file_that_a_listing_finds,
         file_that_a_pattern_finds,
         variable,
         shared_library,

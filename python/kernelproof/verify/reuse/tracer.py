@@ -5,6 +5,7 @@
 import contextlib
 import ctypes
 import functools
+import glob
 import importlib.util
 import json
 import os
@@ -25,6 +26,7 @@ from kernelproof.verify.reuse.traces import ABSENT, UNKNOWN, Batch, Trace, stamp
 _NO_FILES = ("/proc/", "/sys/", "/dev/fd/")
 _RTLD_DI_LINKMAP = 2
 _PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
+_PASSING_ON = (__name__, "genericpath", "posixpath", "pathlib")
 _ASKING = ("get", "getenv", "setdefault", "__contains__")
 
 
@@ -54,6 +56,8 @@ class Tracer:
             "glob.glob": lambda pattern, _: self._on_glob(pattern),
             "pathlib.Path.glob": lambda folder, pattern: self._on_glob(folder / pattern),
             "pathlib.Path.rglob": lambda folder, pattern: self._on_glob(folder / "**" / pattern),
+            "os.listdir": self._on_listing,
+            "os.scandir": self._on_listing,
             "tempfile.mkstemp": self.ignore,
             "tempfile.mkdtemp": self.ignore_folder,
         }
@@ -73,7 +77,8 @@ class Tracer:
 
         sys.addaudithook(hear)
         sys.meta_path.insert(0, self)
-        _watch_ages(lambda file: self._tell(self._on_open, file, None, os.O_RDONLY))
+        for name in ("stat", "lstat", "access"):
+            _watch(name, functools.partial(self._tell, self._on_stat))
         _watch_variables(lambda n: self.add(Trace("variable", n, self._variable_state(n))))
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
@@ -183,6 +188,18 @@ class Tracer:
         if not (pattern := _absolute(pattern)).startswith(self._private):
             self.add(Trace("glob", pattern, traces.glob_state(pattern)))
 
+    def _on_stat(self, path: str) -> None:
+        """Code asks for a source's age to decide whether to compile it again, and whether a file
+        is there to decide whether to read it."""
+        if path.endswith(mentions.C_SUFFIXES):
+            self._on_open(path, None, os.O_RDONLY)
+        elif _user_asks() and _absolute(path) not in self._written:
+            self._on_glob(glob.escape(_absolute(path)))
+
+    def _on_listing(self, folder: Any) -> None:
+        if not isinstance(folder, int) and _user_asks():
+            self._on_glob(os.path.join(glob.escape(_absolute(folder or ".")), "*"))
+
     def _on_import(self, name: str, path: Sequence[str] | None) -> None:
         after = None
         if path is None:  # the folders that the code added to the path, and where
@@ -206,25 +223,32 @@ class Tracer:
         return traces.digest(self.environment.get(name))
 
 
-def _watch_ages(note: Callable[[str], None]) -> None:
-    """Sees code ask for a source file's age, as it does to decide whether to compile it again.
+def _watch(name: str, note: Callable[[str], None]) -> None:
+    """For a function of `os` that raises no audit event. `os.path` and `pathlib` go through it."""
+    ask = getattr(os, name)
 
-    `os.stat` raises no audit event, and `os.path` and `pathlib` go through it.
-    """
-    stat = os.stat
+    @functools.wraps(ask)
+    def watched(path: Any, *more: Any, **options: Any) -> Any:
+        if isinstance(path, str | bytes | os.PathLike) and options.get("dir_fd") is None:
+            note(os.fsdecode(path))
+        return ask(path, *more, **options)
 
-    @functools.wraps(stat)
-    def watched(path: Any, **options: Any) -> os.stat_result:
-        if str(path).endswith(mentions.C_SUFFIXES) and options.get("dir_fd") is None:
-            note(str(path))
-        return stat(path, **options)
-
-    for abilities in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-        if stat in abilities:
+    for abilities in (
+        *(os.supports_fd, os.supports_dir_fd),
+        *(os.supports_follow_symlinks, os.supports_effective_ids),
+    ):
+        if ask in abilities:
             abilities.add(watched)
-    os.stat = watched
+    setattr(os, name, watched)
     if accessor := getattr(pathlib, "_NormalAccessor", None):  # Python 3.10 keeps its own copy
-        accessor.stat = staticmethod(watched)
+        setattr(accessor, name, staticmethod(watched))
+
+
+def _user_asks() -> bool:
+    frame = sys._getframe()
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_PASSING_ON):
+        frame = frame.f_back
+    return _is_users(frame)
 
 
 def _is_users(frame: FrameType) -> bool:
