@@ -59,6 +59,13 @@ function(kp_cpu_sources result module isa)
 endfunction()
 
 foreach(module IN LISTS KP_MODULES)
+  foreach(op IN LISTS KP_OPS_${module})
+    kp_kernel_sources(sources ${op} cpu cpp)
+    kp_find_lines(entries "^KP_CPU_DISPATCH" ${sources})
+    if(sources AND NOT entries)  # the module would build, and lack the op
+      message(FATAL_ERROR "csrc/ops/${op}/cpu.cpp must end with KP_CPU_DISPATCH(<kernel>)")
+    endif()
+  endforeach()
   set(objects $<TARGET_OBJECTS:cpu_runtime>)
   foreach(isa IN LISTS instruction_sets)
     kp_cpu_sources(sources ${module} ${isa})

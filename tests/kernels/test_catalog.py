@@ -10,7 +10,10 @@ import pytest
 from kernelproof.catalog import all_specs, all_workloads, peers_in, signatures
 from kernelproof.generate import generated
 from kernelproof.numerics.formats import BF16
-from kernelproof.specs.signature import without_annotations
+from kernelproof.prebuilt.find import staged_targets
+from kernelproof.specs.combinations import Combinations
+from kernelproof.specs.operand import Operand, Role
+from kernelproof.specs.signature import Out, checked, without_annotations
 
 ROOT = Path(__file__).parents[2]
 
@@ -24,7 +27,28 @@ def test_every_op_has_a_kernel_a_spec_and_two_folders(target):
 @pytest.mark.parametrize("op", signatures())
 def test_a_signature_is_that_of_the_module(ops, op):
     assert without_annotations(signatures()[op]) == inspect.signature(getattr(ops, op))
-    assert signatures()[op].__doc__
+
+
+@pytest.mark.parametrize("op", signatures())
+def test_a_signature_marks_what_the_op_writes(op):
+    spec, kinds = all_specs()[op], signatures()[op].__annotations__
+    for case in Combinations(spec).cases("quick")[:12]:
+        for name, value in spec.arguments(case, 0).items():
+            if isinstance(value, Operand) and name in kinds:
+                assert (kinds[name] in (Out, Out | None)) == (value.role is not Role.READ), name
+
+
+def test_every_gpu_target_has_every_op():
+    for target in (*staged_targets("cuda"), *staged_targets("hip")):
+        assert set(target.manifest.ops) == set(signatures()), target.name
+
+
+def test_a_slip_in_a_signature_is_named():
+    def scale(out: "Out", by: list[float]) -> None:
+        """Scales it."""
+
+    with pytest.raises(TypeError, match="scale: annotate by as In, Out"):
+        checked(scale)
 
 
 def test_peers_and_benchmark_rows_are_found_in_the_folders():

@@ -13,7 +13,8 @@ from kernelproof.builder import wheelhouse
 from manual.pages import FENCE, PAGES, check_command, name_of, parse, prose
 from programs import ROOT
 
-MOST_WORDS = 14_000
+MOST_WORDS = 14_000  # without the ops' entries, which grow with the catalog
+GENERATED = re.compile("<!-- generated: begin -->.*<!-- generated: end -->", re.DOTALL)
 SOURCE_FOLDERS = (".ci", "cmake", "csrc", "docs", "examples", "python", "requirements", "tests")
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
@@ -60,7 +61,9 @@ def flags():
 
 
 def test_the_manual_is_short():
-    words = {name_of(page): len(page.read_text("utf-8").split()) for page in PAGES}
+    words = {
+        name_of(page): len(GENERATED.sub("", page.read_text("utf-8")).split()) for page in PAGES
+    }
     assert sum(words.values()) <= MOST_WORDS, words
 
 

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 
 from kernelproof.prebuilt.target import Target
 from portability.hosts import cmake_build
@@ -34,3 +35,8 @@ def test_a_folder_names_its_module_and_may_lack_a_kernel(tmp_path):
     x = np.float32([0, np.inf])
     target.load("xllm_new.so").first(x, x, 2)
     assert x.tolist() == [0, 2]
+
+    kernel = root / "csrc/ops/first/cpu.cpp"
+    kernel.write_text(kernel.read_text().replace("KP_CPU_DISPATCH(first)", ""))
+    with pytest.raises(AssertionError, match="must end with KP_CPU_DISPATCH"):
+        cmake_build(tmp_path, root=root, KP_CPU_ISAS="")

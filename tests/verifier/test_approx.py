@@ -182,6 +182,25 @@ def quantise(whole):
     return kernel
 
 
+def test_one_formula_serves_an_op_that_returns_its_optional_out():
+    class Halve(Spec):
+        op, returns = "halve", ("result",)
+
+        def cases(self):
+            return [self.case(label, FP16, (3, 5)) for label in ("new", "into")]
+
+        def inputs(self, case, rng):
+            out = testing.written(FP16, case.shape) if "into" in case.name else testing.OMITTED
+            return {"x": testing.read(FP16, rng.random(case.shape)), "out": out}
+
+        def reference(self, x):
+            return x / 2
+
+    testing.assert_passes(lambda x, out=None: np.divide(x, 2, out), Halve(), arrays="numpy")
+    with pytest.raises(AssertionError, match="DRIFT halve/into"):
+        testing.assert_passes(lambda x, out=None: x / 2, Halve(), arrays="numpy")
+
+
 def test_an_integer_output_must_be_the_nearest():
     testing.assert_passes(quantise(np.rint), Quantise(), arrays="numpy")
     with pytest.raises(AssertionError, match="DRIFT"):

@@ -8,7 +8,7 @@
 | `bench.py` | `workloads(dtype, scale)`, where `scale` multiplies the large sizes. |
 | `ptx_mutants.py` | `RULES`: bugs to plant in its CUDA kernels. See specs/ptx_rule.py. |
 
-Only the first two are needed, and each is imported when it is first asked for.
+Each is imported when it is first asked for.
 """
 
 import importlib
@@ -19,7 +19,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from kernelproof.specs.signature import Kernel
+from kernelproof.specs.signature import Kernel, checked
 
 if TYPE_CHECKING:
     from kernelproof.numerics.formats import DType
@@ -37,7 +37,7 @@ def in_each_folder(file: str = "") -> Iterator[Mapping[str, Any]]:
 @cache
 def signatures() -> dict[str, Kernel]:
     return {
-        op: value
+        op: checked(value)
         for names in in_each_folder()
         for op, value in names.items()
         if inspect.isfunction(value) and value.__module__ == names["__name__"] and op[0] != "_"

@@ -6,6 +6,7 @@ Every module here is the subcommand of its name. It has a docstring, whose first
 
 import argparse
 import importlib
+import io
 import os
 import pkgutil
 import sys
@@ -37,6 +38,8 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a kernel's message may be in any script
     try:
         return _run(_parser(argv).parse_args(argv))
     except ModuleNotFoundError as error:

@@ -6,7 +6,7 @@ dtype, unless the formula gives `.stored(dtype)`, or integers.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,26 @@ from kernelproof.specs.operand import OMITTED, Operand, operands_of
 
 
 def expected(
-    formula: Callable[..., Any], dtype: DType, arguments: Mapping[str, Any], outputs: Sequence[str]
+    formula: Callable[..., Any],
+    dtype: DType,
+    arguments: Mapping[str, Any],
+    results: Mapping[str, Operand],
 ) -> dict[str, Expected]:
     known, wanted = {"dtype": dtype, **arguments}, inspect.signature(formula).parameters
     if unknown := [name for name in wanted if name not in known]:
         raise TypeError(f"reference() takes {unknown[0]}, which is none of {', '.join(known)}")
     due = formula(**{name: _number(known[name]) for name in wanted if known[name] is not OMITTED})
-    if not isinstance(due, Mapping):
-        if len(outputs) != 1:
-            raise TypeError(f"reference() must return a dict of {outputs}")
-        due = {outputs[0]: due}
     operands = operands_of(dict(arguments))
+    if not isinstance(due, Mapping):
+        returns_its_out = len(results.keys() - operands) == 1 and len(results) == 2
+        if len(results) != 1 and not (returns_its_out and _are_alike(*results.values())):
+            raise TypeError(f"reference() must return a dict of {list(results)}")
+        due = dict.fromkeys(results, due)
     return {name: _output(name, value, operands.get(name), dtype) for name, value in due.items()}
+
+
+def _are_alike(first: Operand, second: Operand) -> bool:
+    return (first.dtype, first.shape) == (second.dtype, second.shape)
 
 
 def _number(argument: Any) -> Any:

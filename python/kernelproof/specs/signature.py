@@ -6,14 +6,17 @@ tensors that have no data, and returns ones of the results' shapes.
 """
 
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Optional, TypeVar
 
 In = Annotated[Any, "an array that is read"]
 Out = Annotated[Any, "an array that is written, and may be read too"]
 New = Annotated[Any, "an array that is returned"]
 Choosing = Annotated[Any, "an array that only selects, so that no result varies with it"]
 Size = Annotated[int, "a number that torch may trace as a symbol"]
+
+_PLAIN = (In, Out, Choosing, Size, bool, int, float, str)
+_KINDS = (*_PLAIN, *(Optional[kind] for kind in _PLAIN), Sequence[In], Sequence[Out])  # noqa: UP045
 
 Kernel = Callable[..., Any]
 _Signature = TypeVar("_Signature", bound=Kernel)
@@ -27,6 +30,22 @@ def adapted_by(adapt: Callable[[Kernel], Kernel]) -> Callable[[_Signature], _Sig
         return signature
 
     return mark
+
+
+def checked(signature: Kernel) -> Kernel:
+    op, kinds = signature.__name__, inspect.get_annotations(signature, eval_str=True)
+    for name in inspect.signature(signature).parameters:
+        if kinds.get(name) not in _KINDS:
+            raise TypeError(
+                f"{op}: annotate {name} as In, Out, Choosing, Size, bool, int, float or str, "
+                "perhaps with `| None`, or as a Sequence of In or Out"
+            )
+    if not signature.__doc__ or "return" not in kinds:
+        raise TypeError(
+            f"{op}: a signature needs a docstring, and `-> None`, New or a tuple of New"
+        )
+    signature.__annotations__ = kinds
+    return signature
 
 
 def without_annotations(signature: Kernel) -> inspect.Signature:

@@ -78,7 +78,7 @@ class Spec(ABC):
         """
         if not hasattr(self, "reference"):
             raise NotImplementedError("a spec needs reference() or expect()")
-        return formula.expected(self.reference, case.dtype, arguments, list(results))
+        return formula.expected(self.reference, case.dtype, arguments, results)
 
     def promise_of(self, case: Case) -> promises.Promise | None:
         """The extra promise that a kernel must keep to pass the case as it stands."""
