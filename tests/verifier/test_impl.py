@@ -158,7 +158,9 @@ def test_the_ixformer_adapter_against_a_mock_with_its_signatures(cli, monkeypatc
     write(
         "site/ixformer/functions.py",
         """
-        from kernelproof.impls.foreign import torch_ops as ops
+        from types import SimpleNamespace
+        from kernelproof.catalog import peers_in
+        ops = SimpleNamespace(**peers_in("torch"))
         def rms_norm(input, weight, output, eps): ops.rms_norm(output, input, weight, eps)
         def fused_add_rms_norm(input, residual, weight, eps):
             ops.fused_add_rms_norm(input, residual, weight, eps)

@@ -33,10 +33,8 @@ _ROWS = {
     "thousands-of-rows": range(2049, 2081),
 }
 _HEAVY = "thousands-of-rows"
-_MOST_ELEMENTS, _MOST_IF_HEAVY = (
-    700_000,
-    11_000_000,
-)  # larger cases would take most of a run's time on a simulator
+# Larger cases would take most of a run's time on a simulator.
+_MOST_ELEMENTS, _MOST_IF_HEAVY = 700_000, 11_000_000
 
 
 def dtypes(argument: str, among: Sequence[DType] = FLOATS, matters: Rule | None = None) -> Axis:

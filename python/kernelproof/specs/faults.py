@@ -33,138 +33,6 @@ def truncated(values: Array, dtype: Any) -> Array:
     return fp32((bits - (np.abs(fp32(rounded)) > np.abs(values))).view(dtype))
 
 
-def fast_exp(x: Array) -> Array:
-    """As a GPU computes it: the product is rounded first."""
-    power: Array = np.exp2(x * np.float32(1.4426950408889634))
-    return power
-
-
-def pairwise_sum(terms: Array) -> Array:
-    total: Array = terms.sum(-1, keepdims=True)
-    return total
-
-
-def serial_sum(terms: Array) -> Array:
-    return np.cumsum(terms, -1)[..., -1:]
-
-
-def sum_in(dtype: Any, terms: Array, lanes: int = 1) -> Array:
-    """Each of `lanes` accumulators has the given type, and they are added in fp32."""
-    sums = np.zeros((*terms.shape[:-1], lanes), np.float32)
-    for start in range(0, terms.shape[-1], lanes):
-        part = terms[..., start : start + lanes]
-        sums[..., : part.shape[-1]] = nearest(sums[..., : part.shape[-1]] + part, dtype)
-    return pairwise_sum(sums)
-
-
-def ignoring_strides(array: Array) -> Array:
-    """The rows that a kernel would read if it took a padded array to be contiguous."""
-    if array.ndim < 2 or array.size == 0 or array.strides[-2] <= 0 or array.strides[0] <= 0:
-        return array
-    steps = np.cumprod([array.itemsize, *array.shape[:0:-1]])[::-1]
-    return _restrided(array, array.shape, tuple(steps))
-
-
-def _restrided(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
-    bits = array.view(BY_LIBRARY_NAME[array.dtype.name].raw)  # as_strided cannot take bfloat16
-    return as_strided(bits, shape, strides).view(array.dtype)
-
-
-def skipping_last_column(kernel: Kernel, output: int) -> Kernel:
-    """Leaves the last element of each row unwritten, unless rows are whole vectors of 8."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        before = args[output][..., -1:].copy()
-        result = kernel(*args, **kwargs)
-        if args[output].shape[-1] % 8:
-            args[output][..., -1:] = before
-        return result
-
-    return call
-
-
-def storing_whole_vectors(kernel: Kernel, output: int) -> Kernel:
-    """Rounds the last row's store up to 8 elements."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = kernel(*args, **kwargs)
-        out = args[output]
-        if out.size:
-            row = out[(-1,) * (out.ndim - 1)]
-            _restrided(row, (-(-len(row) // 8) * 8,), (row.itemsize,))[len(row) :] = 0
-        return result
-
-    return call
-
-
-def clobbering(kernel: Kernel, argument: int) -> Kernel:
-    """Uses an input as scratch."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = kernel(*args, **kwargs)
-        args[argument][..., :1] = 0
-        return result
-
-    return call
-
-
-def caching(kernel: Kernel, argument: int) -> Kernel:
-    """Keeps a copy of an input, and trusts it for as long as its address and shape are the same."""
-    kept: dict[Any, Array] = {}
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        array = args[argument]
-        key = (array.ctypes.data, array.shape, array.dtype)
-        if key not in kept:
-            kept.clear()
-            kept[key] = array.copy()
-            kept["alive"] = array  # so that no later case gets this address
-        return kernel(*args[:argument], kept[key], *args[argument + 1 :], **kwargs)
-
-    return call
-
-
-def in_band(kernel: Kernel, wrong: Kernel, output: int, least: int, most: int) -> Kernel:
-    """Is wrong only where the output's width lies in a band, as one branch of a dispatch may be."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return (wrong if least <= args[output].shape[-1] <= most else kernel)(*args, **kwargs)
-
-    return call
-
-
-def within_grid_limit(kernel: Kernel, output: int) -> Kernel:
-    """Leaves the rows from 65,535 on as they were."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        before = args[output][65_535:].copy()
-        result = kernel(*args, **kwargs)
-        if args[output].ndim > 1:
-            args[output][65_535:] = before
-        return result
-
-    return call
-
-
-def assuming_contiguous(kernel: Kernel, argument: int) -> Kernel:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return kernel(
-            *args[:argument], ignoring_strides(args[argument]), *args[argument + 1 :], **kwargs
-        )
-
-    return call
-
-
-def of_rows(right: Kernel) -> dict[str, Kernel]:
-    """Bugs for any op that works row by row, and takes its output and then its input."""
-    return {
-        "skips the tail's last element": skipping_last_column(right, 0),
-        "stores whole vectors": storing_whole_vectors(right, 0),
-        "stops at the grid limit": within_grid_limit(right, 0),
-        "ignores strides": assuming_contiguous(right, 1),
-    }
-
-
 def through_fp16(values: Array, dtype: Any) -> Array:
     return nearest(values, np.float16)
 
@@ -192,13 +60,113 @@ def truncated_in_tails(values: Array, dtype: Any) -> Array:
     return np.where(in_tail, truncated(values, dtype), nearest(values, dtype))
 
 
-def for_counts(kernel: Kernel, wrong: Kernel, argument: int, least: int, most: int) -> Kernel:
-    """Is wrong only where an argument's first axis, the rows or the tokens, lies in a band."""
+def fast_exp(x: Array) -> Array:
+    """As a GPU computes it: the product is rounded first."""
+    power: Array = np.exp2(x * np.float32(1.4426950408889634))
+    return power
+
+
+def pairwise_sum(terms: Array) -> Array:
+    total: Array = terms.sum(-1, keepdims=True)
+    return total
+
+
+def serial_sum(terms: Array) -> Array:
+    return np.cumsum(terms, -1)[..., -1:]
+
+
+def sum_in(dtype: Any, terms: Array, lanes: int = 1) -> Array:
+    """Each of `lanes` accumulators has the given type, and they are added in fp32."""
+    sums = np.zeros((*terms.shape[:-1], lanes), np.float32)
+    for start in range(0, terms.shape[-1], lanes):
+        part = terms[..., start : start + lanes]
+        sums[..., : part.shape[-1]] = nearest(sums[..., : part.shape[-1]] + part, dtype)
+    return pairwise_sum(sums)
+
+
+def _restrided(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    bits = array.view(BY_LIBRARY_NAME[array.dtype.name].raw)  # as_strided cannot take bfloat16
+    return as_strided(bits, shape, strides).view(array.dtype)
+
+
+def leaving(kernel: Kernel, output: int, part: Callable[[Array], Array]) -> Kernel:
+    """Leaves a part of an output as it was."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (wrong if least <= len(args[argument]) <= most else kernel)(*args, **kwargs)
+        left = part(args[output])
+        before = left.copy()
+        result = kernel(*args, **kwargs)
+        left[...] = before
+        return result
 
     return call
+
+
+def skipping_last_column(kernel: Kernel) -> Kernel:
+    """Unless rows are whole vectors of 8."""
+    return leaving(kernel, 0, lambda out: out[..., -1:] if out.shape[-1] % 8 else out[:0])
+
+
+def within_grid_limit(kernel: Kernel, output: int) -> Kernel:
+    return leaving(kernel, output, lambda out: out[65_535:] if out.ndim > 1 else out[:0])
+
+
+def spoiling(kernel: Kernel, argument: int, part: Callable[[Array], Array]) -> Kernel:
+    """Afterwards writes zeros to a part of an argument, or beside it."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = kernel(*args, **kwargs)
+        part(args[argument])[...] = 0
+        return result
+
+    return call
+
+
+def _rest_of_last_vector(out: Array) -> Array:
+    if not out.size:
+        return out
+    row = out[(-1,) * (out.ndim - 1)]
+    return _restrided(row, (-(-len(row) // 8) * 8,), (row.itemsize,))[len(row) :]
+
+
+def clobbering(kernel: Kernel, argument: int) -> Kernel:
+    """Uses an input as scratch."""
+    return spoiling(kernel, argument, lambda array: array[..., :1])
+
+
+def caching(kernel: Kernel, argument: int) -> Kernel:
+    """Keeps a copy of an input, and trusts it for as long as its address and shape are the same."""
+    kept: dict[Any, Array] = {}
+
+    def remembered(array: Array) -> Array:
+        key = (array.ctypes.data, array.shape, array.dtype)
+        if key not in kept:
+            kept.clear()
+            kept[key] = array.copy()
+            kept["alive"] = array  # so that no later case gets this address
+        return kept[key]
+
+    return editing(argument, remembered)(kernel)
+
+
+def in_band(kernel: Kernel, wrong: Kernel, axis: int, least: int, most: int) -> Kernel:
+    """Is wrong only where an axis of the first argument lies in a band, as one branch of a
+    dispatch may be."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (wrong if least <= args[0].shape[axis] <= most else kernel)(*args, **kwargs)
+
+    return call
+
+
+def of_rows(right: Kernel) -> dict[str, Kernel]:
+    """Bugs for any op that works row by row, and takes its output and then its input."""
+    return {
+        "skips the tail's last element": skipping_last_column(right),
+        "stores whole vectors": spoiling(right, 0, _rest_of_last_vector),
+        "stops at the grid limit": within_grid_limit(right, 0),
+        "ignores strides": reading_contiguously(1)(right),
+    }
 
 
 def reusing_results(kernel: Kernel) -> Kernel:
@@ -216,11 +184,12 @@ def reusing_results(kernel: Kernel) -> Kernel:
     return call
 
 
-def editing(name: str, edit: Callable[[Any], Any]) -> Fault:
-    """Changes an argument on its way in."""
+def editing(argument: str | int, edit: Callable[[Any], Any]) -> Fault:
+    """Changes the argument of this name, or in this place, on its way in."""
 
     def fault(kernel: Kernel) -> Kernel:
         signature = inspect.signature(kernel)
+        name = argument if isinstance(argument, str) else [*signature.parameters][argument]
 
         def call(*args: Any, **kwargs: Any) -> Any:
             bound = signature.bind(*args, **kwargs)
@@ -258,8 +227,16 @@ def keeping_16_bits(name: str) -> Fault:
     return editing(name, lambda ids: np.where(ids > 0, ids & 0xFFFF, ids))
 
 
-def reading_contiguously(name: str) -> Fault:
-    return editing(name, ignoring_strides)
+def reading_contiguously(argument: str | int) -> Fault:
+    """Takes a padded array to be contiguous."""
+
+    def misread(array: Array) -> Array:
+        if array.ndim < 2 or array.size == 0 or array.strides[-2] <= 0 or array.strides[0] <= 0:
+            return array
+        steps = np.cumprod([array.itemsize, *array.shape[:0:-1]])[::-1]
+        return _restrided(array, array.shape, tuple(steps))
+
+    return editing(argument, misread)
 
 
 def stopping(name: str, axis: int, length: Callable[[int], int]) -> Fault:

@@ -1,20 +1,15 @@
 """Ways to lay an operand out in memory. Each has broken a real kernel."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from kernelproof.specs.operand import Operand, row_major
 
 
-def _padded(operand: Operand) -> None:
-    """A slice of something larger, whose rows keep their alignment."""
-    operand.strides = row_major(operand.shape, padding=16)
-
-
-def _ragged(operand: Operand) -> None:
-    """Each row has another alignment."""
-    operand.strides = row_major(operand.shape, padding=3)
+def _pad(operand: Operand, padding: int) -> None:
+    operand.strides = row_major(operand.shape, padding)
 
 
 def _shifted(operand: Operand) -> None:
@@ -29,41 +24,27 @@ def _swap(operand: Operand, first: int, second: int) -> None:
     operand.strides = tuple(strides[axis] for axis in order)
 
 
-def _permuted(operand: Operand) -> None:
-    """The two axes before the last are swapped, as in a view of head-major data."""
-    _swap(operand, -3, -2)
-
-
-def _transposed(operand: Operand) -> None:
-    """The last axis is not contiguous."""
-    _swap(operand, -2, -1)
-
-
-def _with_first_stride(operand: Operand, stride: int) -> None:
-    operand.strides = (stride, *operand.steps[1:])
-
-
 def _backwards(operand: Operand) -> None:
     operand.offset = operand.steps[0] * (operand.shape[0] - 1)
-    _with_first_stride(operand, -operand.steps[0])
+    operand.strides = (-operand.steps[0], *operand.steps[1:])
 
 
 def _broadcast(operand: Operand) -> None:
     operand.bits = np.broadcast_to(operand.bits[:1], operand.shape)
-    _with_first_stride(operand, 0)
+    operand.strides = (0, *operand.steps[1:])
 
 
 def _far(operand: Operand) -> None:
     """The first axis spans more than 2³¹ elements, over pages that are never touched."""
-    _with_first_stride(operand, (2**31 // (operand.shape[0] - 1) + 512) // 256 * 256)
+    operand.strides = ((2**31 // (operand.shape[0] - 1) + 512) // 256 * 256, *operand.steps[1:])
 
 
 LAYOUTS: dict[str, Callable[[Operand], None]] = {
-    "padded": _padded,
-    "ragged": _ragged,
+    "padded": partial(_pad, padding=16),  # a slice of something larger; rows keep their alignment
+    "ragged": partial(_pad, padding=3),  # each row has another alignment
     "shifted": _shifted,
-    "permuted": _permuted,
-    "transposed": _transposed,
+    "permuted": partial(_swap, first=-3, second=-2),  # as in a view of head-major data
+    "transposed": partial(_swap, first=-2, second=-1),  # the last axis is not contiguous
     "backwards": _backwards,
     "broadcast": _broadcast,
     "far": _far,

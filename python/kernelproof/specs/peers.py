@@ -2,12 +2,13 @@
 
 import contextlib
 import importlib
+import importlib.metadata
 import importlib.util
-from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from kernelproof.specs.signature import Kernel
 from kernelproof.specs.workload import Call, Peer, returning
 
 NAMES = ("torch", "torch.compile", "vllm", "flashinfer")
@@ -19,15 +20,25 @@ def load_torch() -> None:
         importlib.import_module("torch")
 
 
-def eager(function: Callable[..., Any]) -> Peer:
+def load_library(name: str) -> tuple[str, str]:
+    """The torch device that it is for, and its version."""
+    import torch
+
+    if name == "vllm":
+        wheels = sorted(set(importlib.metadata.packages_distributions().get(name, [])))
+        return load_vllm(), ", ".join(f"{it} {importlib.metadata.version(it)}" for it in wheels)
+    if name == "ixformer":
+        ixformer()
+    version = getattr(importlib.import_module(name), "__version__", "")
+    return "cuda" if torch.cuda.is_available() else "cpu", str(version)
+
+
+def eager(function: Kernel) -> Peer:
     return lambda *args, **kwargs: partial(function, *args, **kwargs)
 
 
-def compiled(function: Callable[..., Any]) -> Peer:
-    def prepare(*args: Any, **kwargs: Any) -> Call:
-        return partial(_compile(function), *args, **kwargs)
-
-    return prepare
+def compiled(function: Kernel) -> Peer:
+    return lambda *args, **kwargs: partial(_compile(function), *args, **kwargs)
 
 
 def anew(peer: Peer, *names: str) -> Peer:
@@ -37,12 +48,14 @@ def anew(peer: Peer, *names: str) -> Peer:
     )
 
 
-def in_torch(function: Callable[..., Any]) -> dict[str, Peer]:
-    return {"torch": eager(function), "torch.compile": compiled(function)}
+def in_torch(function: Kernel, *returned: str) -> dict[str, Peer]:
+    """`returned` are as for `anew`."""
+    both = {"torch": eager(function), "torch.compile": compiled(function)}
+    return {name: anew(peer, *returned) if returned else peer for name, peer in both.items()}
 
 
 @cache
-def _compile(function: Callable[..., Any]) -> Any:
+def _compile(function: Kernel) -> Any:
     import torch
 
     # Each shape and thread count gets code of its own, and never the eager fallback.

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.autograd import forward_ad
-
-Tensor = Any
 
 # torch.compile traces the backward pass along with the forward one. So the error is an operator,
 # which raises only when it is run.

@@ -82,7 +82,7 @@ def _with_up_clamped(x: Array) -> list[Array]:
 def of_gated(mode: str) -> Mutants:
     activate = _RIGHT[mode]
     right = _kernel(activate)
-    skipping = faults.skipping_last_column(right, 0)
+    skipping = faults.skipping_last_column(right)
     bugs = {
         **{name: _kernel(wrong) for name, wrong in _WRONG[mode].items()},
         "swaps gate and up": _kernel(activate, halves=lambda x: np.split(x, 2, -1)[::-1]),
@@ -93,7 +93,7 @@ def of_gated(mode: str) -> Mutants:
         "flushes subnormal results": _kernel(activate, round_result=faults.flushed),
         "truncates in tails": _kernel(activate, round_result=faults.truncated_in_tails),
         **faults.of_rows(right),
-        "skips it for widths above 1024": faults.in_band(right, skipping, 0, 1025, 10**9),
+        "skips it for widths above 1024": faults.in_band(right, skipping, -1, 1025, 10**9),
         "overwrites its input": faults.clobbering(right, 1),
         "keeps the last call's input": faults.caching(right, 1),
     }
@@ -118,8 +118,8 @@ def of_act_and_mul() -> Mutants:
             {**_RIGHT, "gelu_pytorch_tanh": _RIGHT["gelu"]}
         ),
         "truncates the result": _by_mode(_RIGHT, round_result=truncated),
-        "skips the tail's last element": faults.skipping_last_column(right, 0),
-        "ignores strides": faults.assuming_contiguous(right, 1),
+        "skips the tail's last element": faults.skipping_last_column(right),
+        "ignores strides": faults.reading_contiguously(1)(right),
     }
     other_form = _by_mode(_ALSO_RIGHT, round_active=unrounded)
     return Mutants(bugs, {"two roundings": right, "one rounding, another form": other_form})

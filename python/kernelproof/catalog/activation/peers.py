@@ -1,13 +1,10 @@
 """The gated activations in other libraries."""
 
-from typing import Any
-
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from kernelproof.specs.peers import ixformer
-
-Tensor = Any
 
 
 def torch_act_and_mul(out: Tensor, input: Tensor, act_mode: str) -> None:

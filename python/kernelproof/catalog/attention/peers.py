@@ -1,13 +1,10 @@
 """Attention by torch's scaled_dot_product_attention."""
 
-from typing import Any
-
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from kernelproof.errors import NotApplicableError
-
-Tensor = Any
 
 
 def torch_attention(

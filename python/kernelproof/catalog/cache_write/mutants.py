@@ -56,11 +56,11 @@ def of_reshape_paged_cache() -> Mutants:
         "does arithmetic on the data": Reshape(
             convert=lambda x: (faults.fp32(x) + 0).astype(x.dtype)
         ),
-        "wrong for 17 to 32 tokens": faults.for_counts(
+        "wrong for 17 to 32 tokens": faults.in_band(
             Reshape(), Reshape(writes_values=False), 0, 17, 32
         ),
         "does not write the values": Reshape(writes_values=False),
-        "ignores strides": faults.assuming_contiguous(Reshape(), 2),
+        "ignores strides": faults.reading_contiguously(2)(Reshape()),
         "keeps the last call's slots": faults.caching(Reshape(), 0),
     }
     lapses = {"keeps 32 bits of a slot": Reshape(slot=lambda slots: slots.astype(np.int32))}

@@ -1,8 +1,6 @@
 """The cache write in torch."""
 
-from typing import Any
-
-Tensor = Any
+from torch import Tensor
 
 
 def torch_reshape_paged_cache(

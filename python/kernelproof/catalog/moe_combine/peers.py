@@ -1,8 +1,6 @@
 """The combine in torch."""
 
-from typing import Any
-
-Tensor = Any
+from torch import Tensor
 
 
 def torch_moe_combine_result(

@@ -142,7 +142,7 @@ class MoeCombineResult(Spec):
             ),
             "adds to what out holds": _Combine(adds_to_out=True),
             "ignores out": lambda *args: _Combine()(*args[:4]),
-            "ignores strides": faults.assuming_contiguous(_Combine(), 0),
+            "ignores strides": faults.reading_contiguously(0)(_Combine()),
             "overwrites its input": faults.clobbering(_Combine(), 0),
         }
         backwards = _Combine(experts=lambda topk: range(topk)[::-1])

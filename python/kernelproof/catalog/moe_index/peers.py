@@ -1,10 +1,7 @@
 """The sort by expert in torch."""
 
-from typing import Any
-
 import torch
-
-Tensor = Any
+from torch import Tensor
 
 
 def torch_moe_compute_index(expert_id: Tensor, num_experts: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -158,7 +158,7 @@ class MoeComputeIndex(Spec):
         orders = itertools.cycle((_Sort(), unstable))
         lapses: dict[str, Kernel] = {
             "is not stable": unstable,
-            "is not stable past 4096 entries": faults.for_counts(_Sort(), unstable, 0, 4097, 8191),
+            "is not stable past 4096 entries": faults.in_band(_Sort(), unstable, 0, 4097, 8191),
             "sorts in another order each time": lambda *args: next(orders)(*args),
             "keeps 32 bits of an id": _Sort(clean=lambda ids: ids.astype(np.int32)),
         }

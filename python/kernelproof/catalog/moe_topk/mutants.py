@@ -101,7 +101,7 @@ def of_moe_fused_topk() -> Mutants:
         "ignores the bias with softmax": Topk(bias_counts=("sigmoid",)),
         "weighs the bias": Topk(weighs_the_bias=True),
         "returns int64 ids": Topk(id_type=np.int64),
-        "ignores strides": faults.assuming_contiguous(Topk(), 0),
+        "ignores strides": faults.reading_contiguously(0)(Topk()),
     }
     fast = Topk(exp=faults.fast_exp, total=faults.serial_sum)
     lapses = {

@@ -1,8 +1,6 @@
 """Top-k routing in torch."""
 
-from typing import Any
-
-Tensor = Any
+from torch import Tensor
 
 
 def torch_moe_fused_topk(

@@ -102,12 +102,12 @@ def _mutants(form: Callable[[Norm], Kernel], bugs: dict[str, Kernel], **variants
         {
             **{name: form(norm) for name, norm in _BUGS.items()},
             **faults.of_rows(right),
-            "wrong for widths 129 to 255": faults.in_band(right, wrong_count, 0, 129, 255),
-            "wrong for 9 to 16 rows": faults.for_counts(
+            "wrong for widths 129 to 255": faults.in_band(right, wrong_count, -1, 129, 255),
+            "wrong for 9 to 16 rows": faults.in_band(
                 right, form(_BUGS["divides by width - 1"]), 0, 9, 16
             ),
-            "truncates in wide rows": faults.in_band(right, truncating, 0, 2048, 8192),
-            "truncates when decoding": faults.for_counts(right, truncating, 0, 1, 4),
+            "truncates in wide rows": faults.in_band(right, truncating, -1, 2048, 8192),
+            "truncates when decoding": faults.in_band(right, truncating, 0, 1, 4),
             "keeps the last call's weight": faults.caching(right, 2),
             **bugs,
         },

@@ -1,13 +1,10 @@
 """The norms in other libraries."""
 
-from typing import Any
-
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from kernelproof.specs.peers import ixformer
-
-Tensor = Any
 
 
 def torch_rms_norm(output: Tensor, input: Tensor, weight: Tensor, eps: float = 1e-6) -> None:

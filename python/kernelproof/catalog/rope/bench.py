@@ -35,7 +35,6 @@ def _flashinfer(positions: Any, query: Any, key: Any, cache: Any) -> Call:
 
 
 def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
-    in_torch = {name: peers.anew(p, "query", "key") for name, p in peers.in_torch(_torch).items()}
     for phase in phases(scale):
         shape = (phase.tokens, HEADS, HEAD_SIZE)
         yield phase.workload(
@@ -44,7 +43,7 @@ def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
             ),
             2 * phase.tokens * (HEADS + KEY_HEADS) * HEAD_SIZE * dtype.itemsize,
             Goal(0.9, 1.2),
-            in_torch | {"vllm": _vllm, "flashinfer": _flashinfer},
+            peers.in_torch(_torch, "query", "key") | {"vllm": _vllm, "flashinfer": _flashinfer},
             repeating("positions", "query", "key"),
             decode_seconds=3e-6,
         )

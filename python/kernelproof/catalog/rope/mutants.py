@@ -85,9 +85,9 @@ def of_rotary_embedding() -> Mutants:
         "truncates the result": Rope(round_result=truncated),
         "flushes subnormal results": Rope(round_result=faults.flushed),
         "takes a position as fp16": Rope(position=lambda at: np.where(at > 2048, at & ~1, at)),
-        "wrong for 33 to 64 tokens": faults.for_counts(Rope(), Rope(most_heads=1), 0, 33, 64),
+        "wrong for 33 to 64 tokens": faults.in_band(Rope(), Rope(most_heads=1), 0, 33, 64),
         "stops at the grid limit": faults.within_grid_limit(Rope(), 1),
-        "ignores strides": faults.assuming_contiguous(Rope(), 1),
+        "ignores strides": faults.reading_contiguously(1)(Rope()),
         "keeps the last call's table": faults.caching(Rope(), 3),
     }
     lapses = {

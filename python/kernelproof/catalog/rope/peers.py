@@ -3,12 +3,12 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from kernelproof.errors import NotApplicableError
 from kernelproof.specs.peers import ixformer
-
-Tensor = Any
+from kernelproof.specs.signature import Kernel
 
 
 def torch_rotary_embedding(
@@ -31,42 +31,37 @@ def torch_rotary_embedding(
         b.copy_(new_b)
 
 
-def vllm_rotary_embedding(
-    positions: Tensor,
-    query: Tensor,
-    key: Tensor | None,
-    cos_sin_cache: Tensor,
-    is_neox: bool = True,
-    head_size: int | None = None,
-) -> None:
-    arguments = _in_vllms_form(positions, query, key, cos_sin_cache, head_size)
-    torch.ops._C.rotary_embedding(*arguments, is_neox)
+def _in_vllms_form(rotate: Kernel) -> Kernel:
+    """`rotate` takes int64 positions, and the query and the key as one row a token."""
+
+    def call(
+        positions: Tensor,
+        query: Tensor,
+        key: Tensor | None,
+        cos_sin_cache: Tensor,
+        is_neox: bool = True,
+        head_size: int | None = None,
+    ) -> None:
+        if cos_sin_cache.dtype != query.dtype:
+            raise NotApplicableError("it takes the cache in the query's dtype")
+        has_head_axis = query.dim() == positions.dim() + 2
+        size = query.shape[-1] if has_head_axis else head_size or cos_sin_cache.shape[-1]
+        rows = [x if x is None else _as_rows(x, positions.dim()) for x in (query, key)]
+        rotate(positions.flatten().long(), *rows, size, cos_sin_cache, is_neox)
+
+    return call
 
 
-def ixformer_rotary_embedding(
-    positions: Tensor,
-    query: Tensor,
-    key: Tensor | None,
-    cos_sin_cache: Tensor,
-    is_neox: bool = True,
-    head_size: int | None = None,
-) -> None:
+@_in_vllms_form
+def vllm_rotary_embedding(*arguments: Any) -> None:
+    torch.ops._C.rotary_embedding(*arguments)
+
+
+@_in_vllms_form
+def ixformer_rotary_embedding(positions: Tensor, query: Tensor, key: Tensor, *rest: Any) -> None:
     if key is None:
         raise NotApplicableError("ixformer needs a key")
-    arguments = _in_vllms_form(positions, query, key, cos_sin_cache, head_size)
-    ixformer().vllm_rotary_embedding_neox(*arguments, is_neox)
-
-
-def _in_vllms_form(
-    positions: Tensor, query: Tensor, key: Tensor | None, cache: Tensor, head_size: int | None
-) -> tuple[Any, ...]:
-    """int64 positions, the query and the key as one row a token, the head size and the cache."""
-    if cache.dtype != query.dtype:
-        raise NotApplicableError("it takes the cache in the query's dtype")
-    has_head_axis = query.dim() == positions.dim() + 2
-    size = query.shape[-1] if has_head_axis else head_size or cache.shape[-1]
-    rows = [x if x is None else _as_rows(x, positions.dim()) for x in (query, key)]
-    return (positions.flatten().long(), *rows, size, cache)
+    ixformer().vllm_rotary_embedding_neox(positions, query, key, *rest)
 
 
 def _as_rows(heads: Tensor, token_axes: int) -> Tensor:

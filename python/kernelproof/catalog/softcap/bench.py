@@ -14,12 +14,11 @@ def _torch(out: Any, x: Any, cap: float) -> list[Any]:
 
 
 def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
-    in_torch = {name: peers.anew(peer, "out") for name, peer in peers.in_torch(_torch).items()}
     for phase in phases(scale):
         yield phase.workload(
             Softcap().case(phase.name, dtype, (phase.tokens, 4096)),
             2 * phase.tokens * 4096 * dtype.itemsize,
             Goal(of_limit=0.55, over_peers=1),
-            in_torch,
+            peers.in_torch(_torch, "out"),
             repeating("out", "input"),
         )

@@ -1,8 +1,6 @@
 """Soft-capping in torch."""
 
-from typing import Any
-
-Tensor = Any
+from torch import Tensor
 
 
 def torch_softcap(out: Tensor, input: Tensor, cap: float) -> None:

@@ -1,7 +1,6 @@
 """What `--impl` names, whose code is only ever loaded in a worker, and all others' subjects."""
 
 import atexit
-import importlib
 import importlib.util
 import shutil
 import tempfile
@@ -11,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kernelproof.catalog import peers_in
 from kernelproof.device.base import Device
 from kernelproof.device.host import Host
 from kernelproof.device.witnessed import Witnessed
@@ -24,6 +24,7 @@ from kernelproof.prebuilt.target import load_module
 from kernelproof.row import RanOn
 from kernelproof.sim import amd, control, preload
 from kernelproof.sim.witness import Testimony, witnessing
+from kernelproof.specs.peers import load_library
 
 LIBRARIES = ("torch", "vllm", "ixformer")
 
@@ -164,7 +165,7 @@ class ModuleFolder(Foreign):
 
 
 class Library(Foreign):
-    """The module `<name>_ops` beside this one adapts it, in the form of a user's own file."""
+    """Each op's `peers.py` adapts it."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name, name)
@@ -174,9 +175,9 @@ class Library(Foreign):
         for needed in (self.name, "torch"):
             if importlib.util.find_spec(needed) is None:
                 return Impl(Host(), "unknown", {}, absence=f"{needed} is not installed")
-        names = vars(importlib.import_module(f"{__package__}.{self.name}_ops"))
-        impl = foreign_impl(device_for("torch", names["DEVICE"]), names)
-        return replace(impl, extra={"version": names["VERSION"]})
+        place, version = load_library(self.name)
+        impl = foreign_impl(device_for("torch", place), peers_in(self.name))
+        return replace(impl, extra={"version": version})
 
     def fingerprint(self) -> str:
         """Installing another release writes this file anew."""

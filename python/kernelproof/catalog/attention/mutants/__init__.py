@@ -101,19 +101,13 @@ def _inferring_decode(*args: Any, **kwargs: Any) -> None:
     _RIGHT.paged(*args, **kwargs)
 
 
-def _first_heads_only(out: Array, *args: Any, **kwargs: Any) -> None:
-    before = out[:, :, 65_535:].copy()
-    _RIGHT.contiguous(out, *args, **kwargs)
-    out[:, :, 65_535:] = before
-
-
 def of_attention() -> Mutants:
     right, wrong = _RIGHT.contiguous, BUGS["sees one key ahead"].contiguous
     bugs: dict[str, Kernel] = {
         **{name: flash.contiguous for name, flash in (BUGS | _LENGTH_BUGS).items()},
-        "wrong for head sizes 129 to 191": faults.in_band(right, wrong, 0, 129, 191),
-        "stops at the grid limit": _first_heads_only,
-        "ignores the strides of k": faults.assuming_contiguous(right, 2),
+        "wrong for head sizes 129 to 191": faults.in_band(right, wrong, -1, 129, 191),
+        "stops at the grid limit": faults.leaving(right, 0, lambda out: out[:, :, 65_535:]),
+        "ignores the strides of k": faults.reading_contiguously(2)(right),
         "overwrites q": faults.clobbering(right, 1),
         "keeps the last call's k": faults.caching(right, 2),
     }
@@ -130,7 +124,7 @@ def of_paged_attention() -> Mutants:
         **{name: flash.paged for name, flash in flashes.items()},
         "no mask by default": _unmasked_by_default,
         "ignores q_starts if tokens equal sequences": _inferring_decode,
-        "ignores the strides of the table": faults.assuming_contiguous(_RIGHT.paged, 4),
+        "ignores the strides of the table": faults.reading_contiguously(4)(_RIGHT.paged),
         "keeps the last call's table": faults.caching(_RIGHT.paged, 4),
     }
     return Mutants(bugs, {name: flash.paged for name, flash in list(VARIANTS.items())[::2]})

@@ -56,11 +56,6 @@ class Mask:
         return visible if c.exists is None else visible & c.exists
 
 
-def _through_table(table: Array, sequence: int, keys: Array, block_size: int) -> Array:
-    blocks: Array = table[sequence, keys // block_size]
-    return blocks
-
-
 @dataclass(frozen=True)
 class Flash:
     mask: Mask = field(default_factory=Mask)
@@ -83,7 +78,8 @@ class Flash:
     length: Callable[[Array, int], int] = lambda kv_lens, sequence: int(kv_lens[sequence])
     read_past_end: int = 1  # V is read up to a multiple of this, and weighted by 0
     skips_unseen: bool = True  # else a value that no query sees is weighted by 0
-    block_of: Callable[[Array, int, Array, int], Array] = _through_table
+    # Of the table, the sequence, its keys and the block size.
+    block_of: Callable[[Array, int, Array, int], Array] = lambda t, b, keys, n: t[b, keys // n]
     slot_of: Callable[[Array, int], Array] = lambda keys, block_size: keys % block_size
 
     def _scores(self, c: Call, q: Array, k: Array, scale: float, visible: Array) -> Array:
