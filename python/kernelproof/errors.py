@@ -1,5 +1,8 @@
 """Errors that the command line prints as one message, and those that skip a case."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class KernelproofError(Exception):
     """Something that the user can put right. The message names the cause and the fix."""
@@ -19,6 +22,17 @@ class DeviceError(KernelproofError):
     """The device that was asked for is not there."""
 
     exit_status = 3
+
+
+@contextmanager
+def trying_to(
+    action: str, advice: str = "", kind: type[KernelproofError] = UsageError
+) -> Iterator[None]:
+    """Turns an OSError into "cannot `action`", with the system's reason."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"cannot {action}: {error.strerror}{advice and '. '}{advice}") from error
 
 
 class UnsupportedError(Exception):

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from kernelproof.access import keep_access
-from kernelproof.errors import UsageError
+from kernelproof.errors import UsageError, trying_to
 from kernelproof.partial import flush_names, flush_to_disk, hidden_beside
 
 _USERS_MODULE = "_kernelproof_file_"
@@ -28,17 +28,9 @@ def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))  # unlike Path.resolve, it tolerates a loop of links
 
 
-def exists(path: str | Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (Path's raises for a name that is too long)
-
-
-def is_file(path: str | Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 (the same)
-
-
 def write_whole(path: Path, content: str | bytes) -> None:
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    try:
+    with trying_to(f"write {path}"):
         if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
             path.write_bytes(data)
             return
@@ -48,16 +40,12 @@ def write_whole(path: Path, content: str | bytes) -> None:
             flush_to_disk(partial)
             partial.replace(place)
             flush_names(place.parent)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
 
 
 def check_writable(path: Path) -> None:
     """Refuses a path before the work whose result would go there."""
-    try:
+    with trying_to(f"write {path}"):
         nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
     if path.is_dir():
         raise UsageError(f"cannot write {path}: it is a folder")
     if nearest != path and not nearest.is_dir():

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.bench.results import OLDER, OURS, Entry, Result
+from kernelproof.bench.results import OURS, Entry, Result
 from kernelproof.bench.timing import (
     COLD_CACHES,
     IDLE_INSTRUCTIONS,
@@ -23,7 +23,6 @@ from kernelproof.impls.base import Impl
 from kernelproof.numerics.formats import Array, DType
 from kernelproof.row import Status
 from kernelproof.specs.operand import Operand
-from kernelproof.specs.peers import eager
 from kernelproof.specs.spec import Results
 from kernelproof.specs.workload import Call, Goal, Peer, Returning, Workload
 from kernelproof.verify.trial.rig import NAN_POISON, Rig, fetched
@@ -112,15 +111,12 @@ class Contest:
         return result
 
     def _builds(self) -> dict[str, Peer]:
-        return {
-            name: partial(self._build_call, name) for name in (OURS, OLDER) if name in self.builds
-        }
+        return {name: partial(self._build_call, impl) for name, impl in self.builds.items()}
 
-    def _build_call(self, name: str, *args: object, **kwargs: object) -> Call:
-        op, functions = self.workload.case.op, self.builds[name].functions
-        if op not in functions:
+    def _build_call(self, impl: Impl, *args: object, **kwargs: object) -> Call:
+        if (op := self.workload.case.op) not in impl.functions:
             raise NotImplementedError(f"it has no {op}")
-        return eager(functions[op])(*args, **kwargs)
+        return partial(impl.functions[op], *args, **kwargs)
 
     def _new_copy(self) -> Rig:
         rig = self._placed.enter_context(Rig(self.timer.device, self._arguments, is_guarded=False))
@@ -159,9 +155,8 @@ class Contest:
         counters, (call, returned) = self.timer.device.take_counters(), attempt.returned
         try:
             results = attempt.outputs | fetched(self._spec.returns, returned, self._fetch)
-            for key, tensor in (
-                call.outputs(returned) if isinstance(call, Returning) else {}
-            ).items():
+            anew = call.outputs(returned) if isinstance(call, Returning) else {}
+            for key, tensor in anew.items():
                 results[key] = Operand(*self._fetch(tensor.reshape(self._arguments[key].shape)))
         except Exception as error:
             return _failed(error)

@@ -15,12 +15,12 @@ from kernelproof.bench.timing import COLD_CACHES, IDLE_INSTRUCTIONS, Stopwatch, 
 from kernelproof.device.base import Device
 from kernelproof.device.host import lazy_bytes
 from kernelproof.numerics.formats import DType
+from kernelproof.prebuilt.host import keep_freed_memory
 from kernelproof.prebuilt.target import Target
 from kernelproof.specs.workload import Call, Limit
 
 _ASSUMED_CACHE_BYTES = 64 << 20
 _MATMUL_SIZE = 1024
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def last_level_cache_bytes() -> int:
@@ -38,16 +38,9 @@ def last_level_cache_bytes() -> int:
     return sum(size for key, size in caches.items() if key[0] == last) or _ASSUMED_CACHE_BYTES
 
 
-def _keep_freed_memory() -> None:
-    """Or a peer's temporaries would be mapped anew on each call, and we would time page faults."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
-
-
 class HostTimer(Timer):
     def __init__(self, device: Device, target: Target, thread_counts: Sequence[int]) -> None:
-        _keep_freed_memory()
+        keep_freed_memory(all_of_it=True)  # or a peer's time would be that of page faults
         self._torch = importlib.util.find_spec("torch") and importlib.import_module("torch")
         self._limits = ctypes.CDLL(str(target.path / "liblimits.so"))
         self.device = device
@@ -80,8 +73,8 @@ class HostTimer(Timer):
         return Yardstick(limit, self.stopwatch([call], False), work)
 
     def metronome(self) -> Stopwatch | None:
-        idle = getattr(self._limits, "kp_idle", None)  # an older build lacks it
-        return idle and self.stopwatch([partial(idle, ctypes.c_int64(IDLE_INSTRUCTIONS))], False)
+        idle = partial(self._limits.kp_idle, ctypes.c_int64(IDLE_INSTRUCTIONS))
+        return self.stopwatch([idle], False)
 
     def stopwatch(self, calls: Sequence[Call], is_peer: bool) -> Stopwatch:
         def seconds(first: int, count: int) -> float:

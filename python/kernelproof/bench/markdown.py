@@ -8,6 +8,7 @@ from pathlib import Path
 from kernelproof.bench.results import Report, Result
 from kernelproof.bench.table import duration, figure, rate
 from kernelproof.errors import UsageError
+from kernelproof.report.rows import grouped
 from kernelproof.report.text import printable
 
 BEGIN, END = "<!-- kernelproof bench: begin -->\n", "<!-- kernelproof bench: end -->\n"
@@ -74,8 +75,7 @@ def _goal(result: Result) -> str:
 
 def _table(report: Report, results: Sequence[Result], figures: str) -> list[str]:
     lines = [f"| Workload | Shape | Goal | {figures}, speed-up | Fastest peer |", "|---" * 5 + "|"]
-    for label in dict.fromkeys(result.label for result in results):
-        own = [result for result in results if result.label == label]
+    for label, own in grouped(results, lambda result: result.label).items():
         peers = ", ".join(sorted({result.marked_peer for result in own}))
         shape = "×".join(map(str, own[0].shape))
         cells = [_plain(label), shape, _goal(own[0]), _cell(report, own), _plain(peers)]

@@ -118,9 +118,8 @@ class Report:
 
     def write(self, path: Path) -> None:
         rows = [
-            asdict(result) | {"of_limit": result.of_limit(), "over_best_peer": result.over(best)}
-            for result in self.results
-            for best in [result.best_peer]
+            asdict(it) | {"of_limit": it.of_limit(), "over_best_peer": it.over(it.best_peer)}
+            for it in self.results
         ]
         lines = ",\n".join(json.dumps(row) for row in rows)
         head = json.dumps({"schema": SCHEMA, "machine": self.machine, "partial": self.is_partial})

@@ -14,7 +14,7 @@ from typing import Any
 from kernelproof.bench.contest import Contest
 from kernelproof.bench.gpu import GpuTimer
 from kernelproof.bench.host import HostTimer
-from kernelproof.bench.results import OLDER, OURS, Result
+from kernelproof.bench.results import OLDER, OURS, Report, Result
 from kernelproof.bench.timing import Timer
 from kernelproof.catalog import all_workloads
 from kernelproof.device.gpu import Gpu
@@ -96,8 +96,8 @@ def builds_for(choice: Choice, measuring: Measuring) -> Builds:
     return builds
 
 
-def measure(builds: Builds, measuring: Measuring) -> Iterator[dict[str, Any] | Result]:
-    """A description of the machine, then each result as it comes."""
+def measure(builds: Builds, measuring: Measuring, report: Report) -> Iterator[Result]:
+    """Fills the report, and gives each result as it comes."""
     # The CPU's workers give up their cores when idle, which is not how its users run it.
     extra = {} if builds[OURS].backend == "cpu" else builds[OURS].environment
     reader, writer = os.pipe()
@@ -113,7 +113,11 @@ def measure(builds: Builds, measuring: Measuring) -> Iterator[dict[str, Any] | R
             while (answer := pickle.load(answers)) is not None:
                 if isinstance(answer, KernelproofError):
                     raise answer
-                yield answer
+                if isinstance(answer, Result):
+                    report.results.append(answer)
+                    yield answer
+                else:
+                    report.machine = answer
             child.wait()
         except EOFError:
             status = child.wait()

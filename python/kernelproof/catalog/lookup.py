@@ -11,16 +11,14 @@ from kernelproof.specs.spec import Spec, specs_among
 
 
 def spec_of(case: Case) -> Spec:
-    return specs_of(case)[case.op]
-
-
-def specs_of(case: Case) -> dict[str, Spec]:
-    """Its own, and the others of the same run."""
-    return specs_in(case.spec_file) if case.spec_file else all_specs()
+    return specs_in(case.spec_file)[case.op]
 
 
 @cache
 def specs_in(file: str) -> dict[str, Spec]:
+    """With no file, our own."""
+    if not file:
+        return all_specs()
     if not Path(file).is_file():
         raise UsageError(f"--spec {file} is not a file")
     try:

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Sequence
 
 from kernelproof.errors import KernelproofError
+from kernelproof.report.text import warn
 
 INTERRUPTED = 130
 PIPE_CLOSED = 141
@@ -37,30 +38,24 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    argv, name = sys.argv[1:] if argv is None else argv, "kernelproof"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a kernel's message may be in any script
     try:
-        return _run(_parser(argv).parse_args(argv))
+        args = _parser(argv).parse_args(argv)
+        name += f" {args.command}"
+        return int(args.run(args))
     except ModuleNotFoundError as error:
         # Device hosts often run a bare checkout, or an install with --no-deps.
         if error.name not in _DEPENDENCIES:
             raise
-        print(
-            f"kernelproof: this needs {error.name}. Run `pip install {error.name}`.",
-            file=sys.stderr,
-        )
+        warn(f"kernelproof: this needs {error.name}. Run `pip install {error.name}`.")
         return KernelproofError.exit_status
-
-
-def _run(args: argparse.Namespace) -> int:
-    try:
-        return int(args.run(args))
     except KernelproofError as error:
-        print(f"kernelproof {args.command}: {error}", file=sys.stderr)
+        print(f"{name}: {error}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
-        print(f"kernelproof {args.command}: interrupted", file=sys.stderr)
+        warn(f"{name}: interrupted")
         return INTERRUPTED
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python would complain again as it flushes at exit.

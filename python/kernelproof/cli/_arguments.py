@@ -62,13 +62,8 @@ def naturals(text: str) -> tuple[int, ...]:
 
 
 def add_list(parser: argparse.ArgumentParser, flag: str, about: str) -> None:
-    parser.add_argument(flag, type=words, action="extend", default=[], metavar="A,B", help=about)
-
-
-def add_archs(parser: argparse.ArgumentParser, about: str) -> None:
-    parser.add_argument(
-        "--arch", type=archs, action="extend", default=[], metavar="A,B", help=about
-    )
+    kind = archs if flag == "--arch" else words
+    parser.add_argument(flag, type=kind, action="extend", default=[], metavar="A,B", help=about)
 
 
 def add_target_flags(
@@ -76,7 +71,7 @@ def add_target_flags(
 ) -> None:
     add = parser.add_argument
     add("--backend", choices=BACKENDS, help=f"default: {default}")
-    add_archs(parser, "only the targets for these architectures")
+    add_list(parser, "--arch", "only the targets for these architectures")
     add("--prebuilt", type=path, metavar="DIR", help="a prebuilt folder, or one target in it")
     about = "default: KERNELPROOF_ON, else auto, which takes the hardware if there is any"
     add("--on", choices=PLACES, help=about)

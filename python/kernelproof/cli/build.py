@@ -13,7 +13,7 @@ from kernelproof.report.text import say
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _arguments.add_list(parser, "--backend", "default: every one whose toolchain is here")
-    _arguments.add_archs(parser, "default: the visible device's, else sm_80 and gfx950")
+    _arguments.add_list(parser, "--arch", "default: the visible device's, else sm_80 and gfx950")
     parser.add_argument("--out", type=_arguments.path, metavar="DIR", help="instead of prebuilt/")
     parser.add_argument(
         "--wheel", type=_arguments.path, metavar="DIR", help="also write a wheel with these targets"

@@ -15,7 +15,7 @@ from kernelproof.report.text import printable, say
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--backend", choices=("cuda", "hip"), help="default: the one that has a device")
-    _arguments.add_archs(parser, "build and run these. Default: the visible devices'")
+    _arguments.add_list(parser, "--arch", "build and run these. Default: the visible devices'")
     add("--out", type=_arguments.path, default=Path("reports/hardware"), metavar="DIR")
     _arguments.add_list(parser, "--only", "run only the cases that match, in every step")
     _arguments.add_list(parser, "--without", f"steps to leave out, of {', '.join(OPTIONAL)}")

@@ -3,8 +3,8 @@
 import argparse
 
 from kernelproof.cli import _arguments
+from kernelproof.report.rows import grouped
 from kernelproof.report.text import table
-from kernelproof.specs.case import Case
 from kernelproof.verify.select import Selection, select
 
 
@@ -19,25 +19,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     selection = _arguments.record(Selection, args)
     cases = select(selection)
+    by_op = grouped(cases, lambda case: case.op)
     if args.axes:
         axes = [
             (op, axis.name, " ".join(word or "-" for word in axis.words))
-            for op in dict.fromkeys(case.op for case in cases)
+            for op in by_op
             for axis in selection.combinations(op).axes
         ]
         print(table(["op", "axis", "values"], axes, left=3))
-        return 0
-
-    if args.cases:
+    elif args.cases:
         lines = [(case.name, list(case.shape), " ".join(case.tags)) for case in cases]
         print(table(["case", "shape", "tags"], lines, left=3))
-        return 0
-    by_op: dict[str, list[Case]] = {}
-    for case in cases:
-        by_op.setdefault(case.op, []).append(case)
-    summary = [
-        (op, len(own), " ".join(sorted({tag for case in own for tag in case.tags})))
-        for op, own in by_op.items()
-    ]
-    print(table(["op", "cases", "tags"], summary, left=3))
+    else:
+        summary = [
+            (op, len(own), " ".join(sorted({tag for case in own for tag in case.tags})))
+            for op, own in by_op.items()
+        ]
+        print(table(["op", "cases", "tags"], summary, left=3))
     return 0

@@ -4,28 +4,14 @@ Plans from config.json and the safetensors headers; with --out, writes the padde
 """
 
 import argparse
-from dataclasses import dataclass
-from pathlib import Path
 
-from kernelproof.cli._arguments import path, record
+from kernelproof.cli._arguments import path
 from kernelproof.cli._signals import interrupted_once
 from kernelproof.errors import UsageError
-from kernelproof.files import check_writable, real_path, write_whole
-from kernelproof.partial import clear_abandoned
-from kernelproof.report.text import printable
-
-
-@dataclass(frozen=True)
-class _Request:
-    model: Path | None = None
-    tp: int | None = None
-    out: Path | None = None
-    sync: bool | None = None
-    allow_own_code: bool = False
-    json: Path | None = None
-    drafter: Path | None = None
-    keep_group_size: bool = False
-    intermediate: int | None = None
+from kernelproof.pad.destination import check_outputs, save_plan
+from kernelproof.pad.plan import make_job
+from kernelproof.pad.record import job_record
+from kernelproof.report.text import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,56 +48,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    asked = record(_Request, args)
     if args.self_check:
-        if asked != _Request(tp=asked.tp):
+        values = (args.model, args.out, args.sync, args.json, args.drafter, args.intermediate)
+        if args.allow_own_code or args.keep_group_size or set(values) != {None}:
             raise UsageError("--self-check takes only --tp: name checkpoints in SNAP and DRAFTER")
-        return _self_check(asked.tp)
-    if asked.model is None or asked.tp is None:
+        return _self_check(args.tp)
+    if args.model is None or args.tp is None:
         raise UsageError("give MODEL_DIR and --tp N, or --self-check")
-    if asked.sync is not None and not asked.out:
-        flag = "--sync" if asked.sync else "--no-sync"
+    if args.sync is not None and not args.out:
+        flag = "--sync" if args.sync else "--no-sync"
         raise UsageError(f"{flag} concerns what --out writes: give both")
-    _pad(asked.model, asked.tp, asked)
-    return 0
 
+    # Imported here, as a host that only verifies may lack rich, and planning needs no numpy.
+    from kernelproof.cli._pad_display import print_job, progress
 
-def _pad(model: Path, ranks: int, asked: _Request) -> None:
-    # Imported here, so that `kernelproof --help` works without numpy, ml_dtypes and rich.
-    from kernelproof.pad import advice, destination, display
-    from kernelproof.pad.files import dump_json
-    from kernelproof.pad.plan import make_job
-    from kernelproof.pad.record import job_record
+    check_outputs(args.out, args.json, filter(None, [args.model, args.drafter]))
+    job = make_job(args.model, args.tp, args.drafter, args.keep_group_size, args.intermediate)
+    print_job(plan := job_record(job))
+    if args.out and job.needs_padding:
+        from kernelproof.pad.writer import write_job
 
-    for output in filter(None, [asked.out, asked.json]):
-        destination.check_outside(output, filter(None, [model, asked.drafter]))
-    if asked.out:
-        destination.check_new(asked.out)
-    if asked.json:
-        if asked.out and real_path(asked.out).is_relative_to(real_path(asked.json)):
-            raise UsageError(f"--json names {asked.json}, which --out would make a folder")
-        check_writable(asked.json)
-
-    job = make_job(model, ranks, asked.drafter, asked.keep_group_size, asked.intermediate)
-    plan = job_record(job)
-    display.print_job(plan)
-    if asked.out and job.needs_padding:
-        from kernelproof.pad.writer import DRAFTER_FOLDER, write_job
-
-        advice.refuse_unproven(job, asked.allow_own_code)
-        for other in clear_abandoned(real_path(asked.out).parent):
-            print(printable(f"Left alone, as another run may be writing it: {other}"))
         with interrupted_once():
-            left_out = write_job(job, asked.out, display.progress, asked.sync is not False)
-        for file, reason in left_out.items():
-            print(printable(f"Left out, as {reason}: {file}"))
-        print(f"Wrote {asked.out}" + (f" and {asked.out / DRAFTER_FOLDER}" if job.drafter else ""))
-    elif asked.out:
-        print(f"Nothing was written to {asked.out}: serve {model} as it is.")
-    if asked.json:
-        if asked.out and destination.is_inside(asked.json, asked.out):
-            destination.check_new(asked.json)
-        write_whole(asked.json, dump_json(plan))
+            write_job(job, args.out, progress, args.sync is not False, args.allow_own_code, say)
+    elif args.out:
+        print(f"Nothing was written to {args.out}: serve {args.model} as it is.")
+    if args.json:
+        save_plan(plan, args.json, args.out)
+    return 0
 
 
 def _self_check(ranks: int | None) -> int:

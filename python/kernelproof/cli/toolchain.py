@@ -9,7 +9,7 @@ from kernelproof.report.text import say
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _arguments.add_list(parser, "--backend", "default: every one whose compiler can be installed")
-    _arguments.add_archs(parser, "to build for. Default: the visible device's")
+    _arguments.add_list(parser, "--arch", "to build for. Default: the visible device's")
 
 
 def run(args: argparse.Namespace) -> int:

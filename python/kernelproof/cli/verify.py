@@ -54,13 +54,9 @@ def _shard(text: str) -> Shard:
 
 
 def run(args: argparse.Namespace) -> int:
-    choice, selection, reports = (
-        record(Choice, args),
-        record(Selection, args),
-        record(Reports, args),
-    )
-    options, running, has_seed = record(Options, args), record(Running, args), args.seed is not None
-    with planned(choice, selection, options, running, reports, say, has_seed) as plan:
+    choice, selection = record(Choice, args), record(Selection, args)
+    options, running, reports = record(Options, args), record(Running, args), record(Reports, args)
+    with planned(choice, selection, options, running, reports, say, args.seed is not None) as plan:
         rows = verify(plan, say, with_progress)
         reports.write_and_print(rows, grouped(rows, lambda row: reports.json_of(row.backend)))
     for notice in filter(None, (task.subject.notice for task in plan.tasks)):

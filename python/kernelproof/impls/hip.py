@@ -8,12 +8,7 @@ from pathlib import Path
 from kernelproof.impls import code_object
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.choice import Choice
-from kernelproof.impls.gpu import (
-    GpuModules,
-    described_devices,
-    gpu_subjects,
-    runtime_name,
-)
+from kernelproof.impls.gpu import GpuModules, described_devices, gpu_subjects, runtime_name
 from kernelproof.impls.program import Program, listed_devices
 from kernelproof.prebuilt.target import Target
 from kernelproof.sim.amd import CHIPS

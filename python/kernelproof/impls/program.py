@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelproof.device.host import Host
-from kernelproof.errors import BuildError, DeviceError, UsageError
+from kernelproof.errors import BuildError, DeviceError, trying_to
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.output import Output, how_it_ended
 from kernelproof.numerics.formats import Array, DType
@@ -26,7 +26,7 @@ from kernelproof.specs.case import Case
 BASIC = ("NUM_HEADS", "Q_LEN", "HEAD_DIM", "KV_LEN", "DEVICE_ID", "IO_DIR")
 FEATURES = ("NUM_KV_HEADS", "BATCH", "CAUSAL", "DTYPE", "LAYOUT")
 OUTPUT = "output_o.bin"
-
+MAKE_ROOM = "Make room, or set TMPDIR."
 _STAND_IN_BANNER = "ACL stand-in:"
 _CAUSAL = {"causal": "bottom_right", "causal_top_left": "top_left"}
 _INPUTS = ("q.bin", "k.bin", "v.bin")
@@ -125,13 +125,11 @@ class Program(Subject):
         log = {"KERNELPROOF_SIM_LOG": str(folder / _LOG)} if self.backend == "hip" else {}
         variables = {**self.program_environment, **log, **problem.variables()}
         variables["DEVICE_ID"] = str(device)
-        try:
+        with writing_in(folder):
             (folder / OUTPUT).unlink(missing_ok=True)
             for name, bits in zip(_INPUTS, qkv, strict=True):
                 _write_raw(folder / name, bits.transpose(order))
             (folder.parent / "run.sh").write_text(self._script(variables))
-        except OSError as error:
-            raise no_room(folder, error.strerror) from error
 
         stamps = {name: stamp(folder / name) for name in _INPUTS}
         try:
@@ -143,7 +141,8 @@ class Program(Subject):
         except NoAnswerError as error:
             is_full = folder.exists() and shutil.disk_usage(folder).free < qkv[0].nbytes
             if is_full or os.strerror(errno.ENOSPC) in said.last_words:
-                raise no_room(folder, "the disk is full") from error
+                with writing_in(folder):
+                    raise OSError(errno.ENOSPC, "the disk is full") from error
             raise
         finally:
             self.last_ran_on = "stand-in" if _STAND_IN_BANNER in said else None
@@ -205,11 +204,9 @@ def _read_output(path: Path, like: Array) -> Array:
     return np.fromfile(path, like.dtype).reshape(like.shape)
 
 
-def no_room(folder: Path, reason: str | None) -> UsageError:
-    """The run stops: this says nothing about the program, so it must not become a row."""
-    return UsageError(
-        f"cannot write a case's files in {folder}: {reason}. Make room, or set TMPDIR."
-    )
+def writing_in(folder: Path) -> contextlib.AbstractContextManager[None]:
+    """A failure stops the run: it says nothing about the program, so it must not become a row."""
+    return trying_to(f"write a case's files in {folder}", MAKE_ROOM)
 
 
 def is_plain_attention(case: Case, *options: str) -> bool:

@@ -26,7 +26,7 @@ class Checkpoint:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    if not os.path.isdir(folder):  # noqa: PTH112  # unlike Path.is_dir, it never raises
+    if not os.path.isdir(folder):
         raise UsageError(f"{folder} is not a folder: give the one that holds {CONFIG}")
     if not os.path.lexists(folder / CONFIG) and (snapshots := sorted(folder.glob("snapshots/*"))):
         raise UsageError(f"{folder} is a Hugging Face cache entry: give a snapshot, {snapshots[0]}")

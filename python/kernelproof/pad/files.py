@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from kernelproof.errors import UsageError
+from kernelproof.errors import UsageError, trying_to
 
 MAX_JSON_BYTES = 100_000_000  # the safetensors library's limit for a header
 _LFS_SIGNATURE = b"version https://git-lfs"
@@ -15,7 +15,7 @@ _LFS_SIGNATURE = b"version https://git-lfs"
 @contextmanager
 def open_source(path: Path) -> Iterator[BinaryIO]:
     """Open a regular file that holds its real content."""
-    try:
+    with trying_to(f"read {path}"):
         if not path.is_file():
             raise UsageError(f"{path} {_why_no_file(path)}")
         with path.open("rb") as file:
@@ -25,8 +25,6 @@ def open_source(path: Path) -> Iterator[BinaryIO]:
                 )
             file.seek(0)
             yield file
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:

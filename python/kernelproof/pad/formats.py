@@ -83,8 +83,7 @@ def format_of(
                 return MXFP4
         if weight.dtype == "F8_E4M3" and scale.dtype in FLOATS:
             _check_shape(weight, shape)
-            in_blocks = scale.shape == (ceil_div(rows, block[0]), ceil_div(columns, block[1]))
-            if in_blocks:
+            if scale.shape == (ceil_div(rows, block[0]), ceil_div(columns, block[1])):
                 return fp8_blocks(block)
             if "weight_scale" in parts and scale.shape in ((rows,), (rows, 1)):
                 return FP8_ROWS

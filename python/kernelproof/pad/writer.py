@@ -9,14 +9,20 @@ from pathlib import Path
 
 from kernelproof.access import limit_access
 from kernelproof.errors import UsageError
-from kernelproof.pad.checkpoint import CONFIG, INDEX, SINGLE_FILE
-from kernelproof.pad.destination import check_outside, new_folder
-from kernelproof.pad.files import dump_json
+from kernelproof.pad.advice import refuse_unproven
+from kernelproof.pad.checkpoint import CONFIG, INDEX, SINGLE_FILE, Checkpoint
+from kernelproof.pad.destination import check_outputs, new_folder
+from kernelproof.pad.files import dump_json, open_source
 from kernelproof.pad.header import ITEM_BYTES, encode_header
 from kernelproof.pad.model import padded_config
 from kernelproof.pad.plan import Growth, Job, Plan
-from kernelproof.pad.side_files import side_files
 from kernelproof.pad.stream import Stream
+
+# Other copies of the weights, and what describes them, keep the old shapes and could get loaded.
+_UNPADDED = (
+    *(".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".gguf", ".npz"),
+    *(".onnx", ".onnx_data", ".index.json", "params.json", "adapter_config.json"),
+)
 
 DRAFTER_FOLDER = "drafter"
 _DISK_BLOCK = 4096
@@ -47,16 +53,18 @@ def write_job(
     out: Path,
     progress: Progress = lambda _: nullcontext(lambda _: None),
     sync: bool = True,
-) -> dict[Path, str]:
-    """Write `out`, and return the source's files that it leaves out, each with the reason."""
-    check_outside(out, [plan.checkpoint.folder for plan in job.plans])
+    allow_own_code: bool = False,
+    say: Callable[[str], None] = lambda line: None,
+) -> None:
+    check_outputs(out, None, [plan.checkpoint.folder for plan in job.plans])
+    refuse_unproven(job, allow_own_code)
     files: list[_File] = []
     left_out: dict[Path, str] = {}
     sources: dict[Path, Path] = {}  # of every file and folder that is written
     for plan, place in zip(job.plans, (Path(), Path(DRAFTER_FOLDER)), strict=False):
         folder, first = plan.checkpoint.folder, len(files)
         try:
-            copied, uncopied = side_files(plan.checkpoint)
+            copied, uncopied = _side_files(plan.checkpoint)
             for name in copied:
                 whole = range((folder / name).stat().st_size)
                 files.append(_File(place / name, folder / name, body=(whole,)))
@@ -74,12 +82,56 @@ def write_job(
 
     total = sum(file.size for file in files)
     size = total + len(files) * _DISK_BLOCK
-    with new_folder(out, size, sync) as partial, progress(total) as advance:
+    with new_folder(out, size, sync, say) as partial, progress(total) as advance:
         for file in files:
             _write(file, partial / file.name, advance)
         for name, source in sources.items():
             limit_access(source, partial / name)
-    return left_out
+    for path, reason in left_out.items():
+        say(f"Left out, as {reason}: {path}")
+    say(f"Wrote {out}" + (f" and {out / DRAFTER_FOLDER}" if job.drafter else ""))
+
+
+def _side_files(checkpoint: Checkpoint) -> tuple[list[Path], dict[Path, str]]:
+    """The tokenizer, templates, licence and the like: those to copy, relative to the folder, and
+    those to leave out, each with the reason."""
+    folder = checkpoint.folder
+    rewritten = {folder / name for name in (CONFIG, INDEX, *checkpoint.shards)}
+    with_shards = {parent for path in rewritten for parent in path.parents}
+    copied: list[Path] = []
+    left_out: dict[Path, str] = {}
+
+    def sort_out(entry: Path) -> None:
+        if entry in with_shards:
+            for each in sorted(set(entry.iterdir()) - rewritten):
+                sort_out(each)
+            return
+        hidden = [path for path in _leaves(entry) if _is_hidden(path)]
+        files = [path for path in _leaves(entry) if not _is_hidden(path)]
+        # A link to a folder could lead anywhere, even back here.
+        if any(path.name.endswith(_UNPADDED) or path.is_dir() for path in files):
+            left_out[entry] = "it may hold or describe unpadded weights"
+            return
+        left_out.update(dict.fromkeys(hidden, "it is hidden"))
+        for path in files:
+            with open_source(path):  # a missing tokenizer should stop us before the weights do
+                copied.append(path.relative_to(folder))
+
+    sort_out(folder)
+    return copied, left_out
+
+
+def _is_hidden(path: Path) -> bool:
+    return path.name.startswith(".")
+
+
+def _leaves(path: Path) -> Iterator[Path]:
+    """Files, links and hidden folders. Unlike rglob, it raises for a folder that it cannot read."""
+    if _is_hidden(path) or path.is_symlink() or not path.is_dir():
+        yield path
+    else:
+        for entry in sorted(path.iterdir()):
+            yield from _leaves(entry)
 
 
 def _rewritten_files(plan: Plan, place: Path) -> Iterator[_File]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from kernelproof.errors import BuildError
+from kernelproof.errors import BuildError, trying_to
 from kernelproof.prebuilt import host
 from kernelproof.prebuilt.manifest import REBUILD, Manifest, read_manifest, sha256_of
 
@@ -45,10 +45,8 @@ class Target:
     def check_files(self) -> None:
         for name, recorded in self.manifest.files.items():
             path = self.path / name
-            try:
+            with trying_to(f"read {path}", REBUILD, BuildError):
                 found = sha256_of(path)
-            except OSError as error:
-                raise BuildError(f"cannot read {path}: {error.strerror}. {REBUILD}") from error
             if found != recorded:
                 if read_manifest(self.path) != self.manifest:
                     raise BuildError(f"{self.path} was staged anew during this run. Start again.")

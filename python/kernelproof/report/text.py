@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 _COLOURS = {"green": 32, "red": 31, "yellow": 33, "bold": 1}
 
@@ -26,7 +26,7 @@ def coloured(text: str, colour: str) -> str:
     return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
 
 
-def table(header: Sequence[str], lines: Sequence[Sequence[object]], left: int = 1) -> str:
+def table(header: Sequence[str], lines: Iterable[Sequence[object]], left: int = 1) -> str:
     """The first `left` columns are aligned left, and the others right."""
     cells = [[printable(str(cell)) for cell in line] for line in (header, *lines)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -18,7 +18,7 @@ from kernelproof.impls.foreign.subjects import Foreign, foreign_subjects
 from kernelproof.impls.staged import by_backend, staged_subjects
 from kernelproof.prebuilt.find import checkout, chosen_folder
 from kernelproof.report.files import Reports, read_rows
-from kernelproof.report.rows import target_of
+from kernelproof.report.rows import grouped, target_of
 from kernelproof.report.text import warn
 from kernelproof.row import DECLINED, WRONG_ANSWERS, Row, Status, failed_step
 from kernelproof.specs.case import Case
@@ -192,10 +192,9 @@ def verify(
         for share in shares:
             _run(plan, share, say, follow)
 
-    for subject in dict.fromkeys(task.subject for task in plan.tasks):
+    for subject, own in grouped(shares, lambda share: share.task.subject).items():
         if isinstance(subject, Foreign):
-            own = [row for s in shares if s.task.subject is subject for row in s.in_order()]
-            _spread_simulator(subject, own)
+            _spread_simulator(subject, [row for share in own for row in share.in_order()])
     for share in shares:
         _finish(plan, share)
     return [*(row for share in shares for row in share.in_order()), *plan.failed_steps]
@@ -205,10 +204,8 @@ def _open_journals(
     plan: Plan, reports: Reports, shares: Sequence[_Share], stack: contextlib.ExitStack, say: Say
 ) -> None:
     """Checks every one before any case runs, and takes over the rows that still stand."""
-    running, by_path = plan.running, dict[Path, list[_Share]]()
-    for share in shares:
-        path = _journal_path(reports, share.task.subject.backend, running.shard)
-        by_path.setdefault(path, []).append(share)
+    running, shard = plan.running, plan.running.shard
+    by_path = grouped(shares, lambda it: _journal_path(reports, it.task.subject.backend, shard))
     flag = "--resume" if running.resume else "--changed" if running.changed else ""
     find_changes = plan.cluster.changed_traces if plan.cluster else changed_traces
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 from pathlib import Path
 
-from kernelproof.catalog import all_specs
 from kernelproof.catalog.lookup import specs_in
 from kernelproof.errors import UsageError
 from kernelproof.impls.base import Subject
@@ -43,7 +42,7 @@ class Selection:
     def specs(self) -> dict[str, Spec]:
         if isinstance(self.spec, Spec):
             return {self.spec.op: self.spec}
-        return specs_in(str(self.spec_file)) if self.spec else all_specs()
+        return specs_in(str(self.spec_file or ""))
 
     def read_model(self) -> Model | None:
         if self.tp is not None and not (self.model and self.tp):

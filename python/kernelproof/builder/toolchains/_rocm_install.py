@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from kernelproof.builder.recipe import MissingToolchainError
+from kernelproof.errors import trying_to
 
 _RUNTIME = (6, 3, 42134)
 _CONDA_PACKAGES = (
@@ -50,10 +51,8 @@ exec "$root/packages/bin/clang++-22" -Wno-unused-command-line-argument -O3 $arch
 
 
 def _run(*command: str | Path, cwd: Path | None = None) -> str:
-    try:
+    with trying_to(f"run {command[0]}", kind=MissingToolchainError):
         done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
-    except OSError as error:
-        raise MissingToolchainError(f"cannot run {command[0]}: {error.strerror}") from error
     if done.returncode:
         last_lines = " ".join((done.stderr or done.stdout).strip().splitlines()[-3:])
         raise MissingToolchainError(f"{Path(command[0]).name} failed: {last_lines}")

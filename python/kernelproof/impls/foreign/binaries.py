@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from kernelproof.errors import DeviceError, UsageError
-from kernelproof.files import is_file
+from kernelproof.errors import DeviceError, UsageError, trying_to
 from kernelproof.impls import hip, npu
 from kernelproof.impls.base import Subject
 from kernelproof.impls.choice import Choice
@@ -23,7 +22,7 @@ def programs(choice: Choice) -> list[Subject]:
             raise UsageError("--exe-features needs --exe")
         return []
     path, backend = choice.exe.absolute(), choice.backend or "npu"
-    if not is_file(path):
+    if not os.path.isfile(path):
         raise UsageError(f"--exe {choice.exe} is not a file")
     if not os.access(path, os.R_OK | os.X_OK):
         raise UsageError(f"--exe {choice.exe} cannot be read and run. Try `chmod +rx` on it.")
@@ -79,12 +78,10 @@ def code_objects(choice: Choice) -> list[Subject]:
         raise UsageError("--hsaco and --kernel go together")
     if choice.backend not in (None, "hip") or len(choice.arch) > 1:
         raise UsageError("--hsaco runs on the hip back end, and on one --arch")
-    try:
+    with trying_to(f"read --hsaco {path}"):
         if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
             raise UsageError(f"--hsaco {path} is not a file of at most 1 GiB")
         image = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read --hsaco {path}: {error.strerror}") from error
     if not amd.is_amd_code(image):
         what = "it is no ELF file and no bundle"
         raise UsageError(f"--hsaco {path} is not an AMD code object: {what}")

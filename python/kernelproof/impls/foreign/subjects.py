@@ -7,6 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from os.path import exists
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from kernelproof.catalog import peers_in
 from kernelproof.device.base import Device
 from kernelproof.device.host import Host
 from kernelproof.device.witnessed import Witnessed
-from kernelproof.errors import BuildError, UsageError
-from kernelproof.files import exists, import_file
+from kernelproof.errors import BuildError, UsageError, trying_to
+from kernelproof.files import import_file
 from kernelproof.impls.base import CORES, Impl, Subject, users_variables
 from kernelproof.impls.choice import Choice
 from kernelproof.impls.foreign.binaries import code_objects, programs
@@ -91,10 +92,8 @@ class InProcess(Foreign):
 
 
 def _sha256(path: Path) -> str:
-    try:
+    with trying_to(f"read {path}"):
         return sha256_of(path)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
 
 
 class PythonFile(Foreign):

@@ -11,10 +11,11 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from kernelproof.catalog import all_specs
 from kernelproof.catalog.lookup import specs_in
 from kernelproof.errors import BuildError, UsageError
 from kernelproof.files import write_whole
+from kernelproof.prebuilt.host import keep_freed_memory
+from kernelproof.report.rows import grouped
 from kernelproof.sim import preload
 from kernelproof.verify.mutation.cuda import cuda_mutants, simulated_target, try_in_cuda
 from kernelproof.verify.mutation.mutant import Finding, Mutant, conditionals, written_mutants
@@ -22,12 +23,6 @@ from kernelproof.verify.mutation.trials import try_mutants
 
 SCHEMA = 1
 _MOST_SEEDS = 1000
-# They fill the cores without BLAS's threads, and keep freed memory so as not to map it again.
-_FOR_WORKERS = {
-    "OPENBLAS_NUM_THREADS": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-}
 
 
 @dataclass(frozen=True)
@@ -74,7 +69,7 @@ def write_findings(path: Path, findings: Sequence[Finding]) -> None:
 
 def _chosen(campaign: Campaign, spec_file: str) -> list[Mutant]:
     mutants = []
-    for op, spec in (specs_in(spec_file) if spec_file else all_specs()).items():
+    for op, spec in specs_in(spec_file).items():
         mutants += [*written_mutants(spec), *conditionals(spec)]
         mutants += [mutant for mutant in cuda_mutants() if mutant.op == op and not spec_file]
     for flag, terms in (("--only", campaign.only), ("--skip", campaign.skip)):
@@ -99,14 +94,15 @@ def _run(
     seeds: range,
     environment: Mapping[str, str],
 ) -> Iterator[Finding]:
-    by_op = [[m for m in mutants if m.op == op] for op in dict.fromkeys(m.op for m in mutants)]
+    by_op = grouped(mutants, lambda mutant: mutant.op).values()
     tasks = [(own, seed) for seed in seeds for own in sorted(by_op, key=len, reverse=True)]
     if not tasks:
         return
     workers = min(len(os.sched_getaffinity(0)), len(tasks))
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), keep_freed_memory)
     try:
-        with patch.dict(os.environ, environment, **_FOR_WORKERS):  # which start with a submission
+        # The workers start with a submission, and fill the cores without BLAS's threads.
+        with patch.dict(os.environ, environment, OPENBLAS_NUM_THREADS="1"):
             futures = [pool.submit(try_out, *task) for task in tasks]
         for future in as_completed(futures):
             yield from future.result()

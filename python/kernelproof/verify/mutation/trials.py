@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelproof.catalog import all_specs
 from kernelproof.catalog.lookup import specs_in
 from kernelproof.device.host import Host
 from kernelproof.impls.base import Impl
@@ -39,7 +38,7 @@ def quick_cases(spec: Spec, seed: int) -> list[Case]:
 
 def try_mutants(mutants: Sequence[Mutant], seed: int, spec_file: str = "") -> list[Finding]:
     """They are all of one op."""
-    spec = (specs_in(spec_file) if spec_file else all_specs())[mutants[0].op]
+    spec = specs_in(spec_file)[mutants[0].op]
     kernels, findings = written_mutants(spec), [Finding(mutant, seed) for mutant in mutants]
     written = [finding for finding in findings if not finding.mutant.from_axes]
     generated = [finding for finding in findings if finding.mutant.from_axes]

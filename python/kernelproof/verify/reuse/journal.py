@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from kernelproof.catalog import all_specs
-from kernelproof.errors import UsageError
+from kernelproof.errors import UsageError, trying_to
 from kernelproof.impls.base import Subject
 from kernelproof.numerics.formats import DType
 from kernelproof.prebuilt.manifest import sha256_of
@@ -35,17 +35,15 @@ _ATOMS = (str, int, float, type, DType)  # whose repr says all
 class Journal:
     def __init__(self, path: Path) -> None:
         """Locks the file, and changes nothing in it yet."""
-        self.path = path
+        self.path, self._writing = path, f"write the journal {path}"
         self.is_outdated = False  # its format does not say what code gave its rows
         self._facts: dict[str, Facts] = {}
         self._rows: dict[tuple[str, str], tuple[str, Row]] = {}  # the latest, by target and name
         self._batches: dict[str, Batch] = {}
         self._size = 0  # of the whole lines that were read
-        try:
+        with trying_to(self._writing):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("a+b", buffering=0)
-        except OSError as error:
-            raise self._cannot_write(error) from error
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
@@ -145,14 +143,9 @@ class Journal:
 
     def _append(self, entry: dict[str, Any]) -> None:
         data = json.dumps(entry).encode() + b"\n"
-        try:
+        with trying_to(self._writing):
             while data:
                 data = data[os.write(self._file.fileno(), data) :]
-        except OSError as error:
-            raise self._cannot_write(error) from error
-
-    def _cannot_write(self, error: OSError) -> UsageError:
-        return UsageError(f"cannot write the journal {self.path}: {error.strerror}")
 
 
 def _refusal(flag: str, cause: str) -> UsageError:

@@ -9,9 +9,10 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from os.path import isfile
 from pathlib import Path
 
-from kernelproof.files import is_file, is_installed
+from kernelproof.files import is_installed
 
 C_SUFFIXES = tuple(f".{it}" for it in "c cc cpp cxx cu hip cl h hh hpp cuh inc inl".split())  # noqa: SIM905
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".mk", ".ninja", ".cmake")
@@ -47,12 +48,12 @@ class Search:
         self._take_options(words)
         yield from self._program(words[0])
         for before, word in zip(words, words[1:], strict=False):  # noqa: RUF007
-            if before == "-c" and not is_file(self._folder / word):
+            if before == "-c" and not isfile(self._folder / word):
                 yield from self._script(word, self._folder)
                 yield from self._imports(word, self._folder)
             elif before == "-m":
                 yield from self._imports(f"import {word}", self._folder)
-            elif is_file(file := self._folder / word.lstrip("@").rpartition("=")[2]):
+            elif isfile(file := self._folder / word.lstrip("@").rpartition("=")[2]):
                 yield from self.source(file)
 
     def source(self, file: Path, is_script: bool = False) -> Iterator[Path]:
@@ -91,7 +92,7 @@ class Search:
             yield from self.source(self._folder / found)
         for name in _RECIPES.get(Path(word).name, ()):
             for folder in (self._folder, *self._includes):
-                if is_file(folder / name):
+                if isfile(folder / name):
                     yield from self.source(folder / name, is_script=True)
 
     def _script(self, text: str, home: Path) -> Iterator[Path]:
@@ -101,7 +102,7 @@ class Search:
         sourced = {word for line in _SOURCED.findall(text) for word in _WORD.findall(line)}
         for word in dict.fromkeys([*words, *(quoted for _, quoted in _QUOTED.findall(text))]):
             # A path that follows a variable may start in the script's own folder.
-            for file in filter(is_file, {self._folder / word, home / word.lstrip("/")}):
+            for file in filter(isfile, {self._folder / word, home / word.lstrip("/")}):
                 if word in sourced or file.suffix in _CODE_SUFFIXES or os.access(file, os.X_OK):
                     yield from self.source(file, word in sourced)
             if "/" not in word:
@@ -111,7 +112,7 @@ class Search:
         for mark, name in _INCLUDE.findall(text):
             for folder in [home] * (mark == '"') + self._includes:
                 yield from self.source(folder / name)  # one that is absent may appear
-                if is_file(folder / name):
+                if isfile(folder / name):
                     break
 
     def _imports(self, text: str, home: Path) -> Iterator[Path]:
@@ -123,7 +124,7 @@ class Search:
                 for root in roots:
                     for count in range(1, len(parts) + 1):
                         stem = root.joinpath(*parts[:count])
-                        for file in filter(is_file, (Path(f"{stem}.py"), stem / "__init__.py")):
+                        for file in filter(isfile, (Path(f"{stem}.py"), stem / "__init__.py")):
                             yield from self.source(file)
 
 

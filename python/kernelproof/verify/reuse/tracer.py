@@ -1,6 +1,6 @@
 """Notes all that a worker loads, reads and starts, in the state that it had at that moment."""
 
-# ruff: noqa: PTH100, PTH110, PTH118 (it sees thousands of paths, and Path is slow)
+# ruff: noqa: PTH100, PTH118 (it sees thousands of paths, and Path is slow)
 
 import contextlib
 import ctypes
@@ -20,11 +20,11 @@ from types import CodeType, FrameType
 from typing import Any
 
 from kernelproof.files import is_installed
+from kernelproof.prebuilt.host import loaded_from
 from kernelproof.verify.reuse import mentions, traces
 from kernelproof.verify.reuse.traces import ABSENT, UNKNOWN, Batch, Trace, stamp_of, status_of
 
 _NO_FILES = ("/proc/", "/sys/", "/dev/fd/")
-_RTLD_DI_LINKMAP = 2
 _PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
 _PASSING_ON = (__name__, "genericpath", "posixpath", "pathlib")
 _ASKING = ("get", "getenv", "setdefault", "__contains__")
@@ -123,7 +123,8 @@ class Tracer:
             self._thread.is_busy = False
 
     def _settle(self) -> None:
-        loaded = _loaded_libraries()
+        # By the names under which the loader found them: a link may be pointed at another version.
+        loaded = {name for name in loaded_from(ctypes.pythonapi) if b"/" in name}
         for library in loaded - self._libraries:
             self._look_late(os.fsdecode(library))
         self._libraries = loaded
@@ -168,7 +169,8 @@ class Tracer:
         if flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC:
             self._look(path)
             if path.endswith(mentions.C_SUFFIXES):
-                self._look_at_all(mentions.Search().source(Path(path)))
+                for included in mentions.Search().source(Path(path)):
+                    self._look(included)
 
     def _on_load(self, library: Any) -> None:
         if library and "/" in os.fsdecode(library):  # else the loader's list will name it
@@ -177,12 +179,9 @@ class Tracer:
     def _on_command(self, program: Any, words: Any, folder: Any, environment: Any) -> None:
         words = [words] if isinstance(words, str | bytes | os.PathLike) else words
         search = mentions.Search(Path(_absolute(folder or ".")), environment)
-        self._look_at_all(search.command([*map(os.fsdecode, [program, *words[1:]])]))
-        self._written.update(map(_absolute, search.outputs))
-
-    def _look_at_all(self, files: Iterable[Path]) -> None:
-        for file in files:
+        for file in search.command([*map(os.fsdecode, [program, *words[1:]])]):
             self._look(file)
+        self._written.update(map(_absolute, search.outputs))
 
     def _on_glob(self, pattern: Any) -> None:
         if not (pattern := _absolute(pattern)).startswith(self._private):
@@ -283,29 +282,3 @@ def _absolute(path: Any) -> str:
     """Keeps `..`, which leads elsewhere after a link."""
     text = os.fsdecode(path)
     return os.path.join(Path.cwd(), text) if ".." in text else os.path.abspath(text)
-
-
-class _LinkMap(ctypes.Structure):
-    _fields_ = (
-        ("address", ctypes.c_void_p),
-        ("name", ctypes.c_char_p),
-        ("dynamic", ctypes.c_void_p),
-        ("next", ctypes.c_void_p),
-    )
-
-
-@functools.cache
-def _first_entry() -> int | None:
-    program, entry = ctypes.CDLL(None), ctypes.c_void_p()
-    program.dlinfo(ctypes.c_void_p(program._handle), _RTLD_DI_LINKMAP, ctypes.byref(entry))
-    return entry.value
-
-
-def _loaded_libraries() -> set[bytes]:
-    """By the names under which the loader found them: a link may be pointed at another version."""
-    names, address = set(), _first_entry()
-    while address:
-        library = _LinkMap.from_address(address)
-        names.add(library.name)
-        address = library.next
-    return {name for name in names if name and b"/" in name}

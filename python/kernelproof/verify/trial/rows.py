@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelproof.catalog.lookup import spec_of, specs_of
+from kernelproof.catalog.lookup import spec_of, specs_in
 from kernelproof.device.host import Host
 from kernelproof.impls.base import Impl, Subject
-from kernelproof.impls.program import Program, no_room
+from kernelproof.impls.program import Program, writing_in
 from kernelproof.numerics.expected import Bounded, Expected
 from kernelproof.numerics.formats import FLOATS
 from kernelproof.row import NoAnswerError, Row, Status, Versus
@@ -72,7 +72,7 @@ def _verdict(spec: Spec, case: Case, subject: Subject, impl: Impl, options: Opti
 
 def _nearly_named(case: Case, impl: Impl) -> str:
     if case.op not in impl.memory:
-        impl.memory[case.op] = nearly_named(case.op, impl.functions, specs_of(case))
+        impl.memory[case.op] = nearly_named(case.op, impl.functions, specs_in(case.spec_file))
     return str(impl.memory[case.op])
 
 
@@ -82,10 +82,8 @@ def answer_with_program(
     """A program has memory of its own, so there is nothing to guard."""
     program.check_unchanged()
     program.last_ran_on = None
-    try:
+    with writing_in(scratch):
         folder = Path(tempfile.mkdtemp(prefix="case-", dir=scratch))
-    except OSError as error:
-        raise no_room(scratch, error.strerror) from error
     try:
         with np.errstate(all="ignore"):
             verdict = _programs_verdict(case, program, impl.extra["device_id"], options, folder)

@@ -14,12 +14,12 @@ import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from os.path import exists
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from kernelproof.errors import DeviceError, KernelproofError, UsageError
-from kernelproof.files import exists
+from kernelproof.errors import DeviceError, KernelproofError, UsageError, trying_to
 from kernelproof.impls.base import Subject
 from kernelproof.impls.choice import Choice
 from kernelproof.impls.foreign.subjects import foreign_subjects
@@ -277,13 +277,11 @@ class Shipment:
         return packed
 
     def unpack(self, packed: Packed, root: Path) -> "Shipment":
-        try:
+        with trying_to(f"write in {root}"):
             for place, (mode, contents) in packed.items():
                 (root / place).parent.mkdir(parents=True, exist_ok=True)
                 (root / place).write_bytes(contents)
                 (root / place).chmod(mode & 0o700)
-        except OSError as error:
-            raise UsageError(f"cannot write in {root}: {error.strerror}") from error
         return replace(self, root=root)
 
     def here(self, home: Path) -> Path:

@@ -18,7 +18,6 @@ from pathlib import Path
 from kernelproof.errors import KernelproofError
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _SIGNALS = {signal.SIGTERM, signal.SIGCHLD}
 _POLL_SECONDS = 0.2
 SECONDS_TO_DIE = 10  # a process that is stuck in a driver cannot be killed
@@ -53,14 +52,12 @@ def _serve(pipe: int, scratch: Path) -> None:
     from multiprocessing.connection import Connection
 
     from kernelproof.files import distrust_stale_bytecode
+    from kernelproof.prebuilt import host
     from kernelproof.verify.reuse.tracer import Tracer
 
     parent = Connection(pipe)
     os.register_at_fork(after_in_child=parent.close)  # or a kernel's fork would answer too
-    # Else each of a reference's temporaries is mapped afresh, which takes as long as using it.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    host.keep_freed_memory()
     distrust_stale_bytecode()
     tracer = Tracer()
     tracer.start()

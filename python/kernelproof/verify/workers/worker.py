@@ -15,9 +15,10 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any, Protocol
 
-from kernelproof.errors import KernelproofError, UsageError
+from kernelproof.errors import KernelproofError, UsageError, trying_to
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.output import Output, how_it_ended
+from kernelproof.impls.program import MAKE_ROOM
 from kernelproof.row import NoAnswerError, Row, Status
 from kernelproof.specs.case import Case
 from kernelproof.verify.reuse.traces import Batch, batches_of, with_batches
@@ -124,12 +125,9 @@ class _Process:
     """A handle on one. After a NoAnswerError it is gone, and so are its children."""
 
     def __init__(self, subject: Subject, device: int, options: Options) -> None:
-        try:  # a case that needs files makes a fresh folder in this one
+        with trying_to("make a temporary folder", MAKE_ROOM):
+            # A case that needs files makes a fresh folder in this one.
             self._scratch = Path(tempfile.mkdtemp(prefix="kernelproof-"))
-        except OSError as error:
-            raise UsageError(
-                f"cannot make a temporary folder: {error.strerror}. Make room, or set TMPDIR."
-            ) from error
         self._opening = (subject, device, options)
         self._timeout = options.timeout
         self._batches: list[Batch] = []

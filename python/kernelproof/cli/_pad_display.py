@@ -2,16 +2,16 @@
 
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
-from rich.table import Table
 
 from kernelproof.pad.geometry import COUNTS
 from kernelproof.pad.record import Record
+from kernelproof.report.text import table
 
 
 def print_job(record: Record) -> None:
@@ -30,12 +30,12 @@ def _print_plan(plan: Record, ranks: int) -> None:
 
     after, per_rank = plan["after"], plan["per_rank"]
     counts = ([COUNTS[key][0], n, after[key], per_rank[key]] for key, n in plan["before"].items())
-    _print_table(["", "before", "after", "per rank"], counts)
+    print("", table(["", "before", "after", "per rank"], counts), sep="\n")
     if plan["tensors"]:
-        _print_table(["real, on rank", *(COUNTS[key][0] for key in after)], _rank_rows(plan))
+        by_rank = table(["real, on rank", *(COUNTS[key][0] for key in after)], _rank_rows(plan))
         keys = ("count", "dtype", "before", "after")
         rows = ([t["name"], *map(t.get, keys), decimal(t["added_bytes"])] for t in plan["tensors"])
-        _print_table(["tensor", *keys, "added"], rows)
+        print("", by_rank, "", table(["tensor", *keys, "added"], rows), sep="\n")
         added, source = plan["added_bytes"], plan["source_bytes"]
         print(f"\nAdded: {decimal(added)} to {decimal(source)} ({added / source:.1%})")
     for warning in plan["warnings"]:
@@ -51,19 +51,6 @@ def _rank_rows(plan: Record) -> Iterator[list[object]]:
         cells = map("{} of {}".format, counts, plan["per_rank"].values())
         yield [first if first == last else f"{first}-{last}", *cells]
         first = last + 1
-
-
-def _print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=None, pad_edge=False)
-    for column, title in enumerate(titles):
-        table.add_column(title, justify="right" if column else "left")
-    for row in rows:
-        table.add_row(*map(str, row))
-    # Shapes look like markup, and a narrow terminal should wrap a row rather than cut a number.
-    console = Console(markup=False, highlight=False, width=200)
-    with console.capture() as captured:
-        console.print(table)
-    print(f"\n{captured.get()}", end="")
 
 
 @contextmanager
