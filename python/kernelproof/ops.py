@@ -14,7 +14,6 @@ from kernelproof.catalog import signatures
 from kernelproof.prebuilt.choose import target_for_device
 from kernelproof.prebuilt.target import Target
 from kernelproof.specs.signature import In, Kernel, Out, without_annotations
-from kernelproof.torch.tracing import is_watched
 
 if TYPE_CHECKING:
     from kernelproof.catalog.stubs import *  # noqa: F403
@@ -83,11 +82,36 @@ def register_with_torch() -> None:
 register_with_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+def _is_watched(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """By torch.compile, export, make_fx, jit.trace, a torch.func transform or a dispatch mode,
+    which must get the call as an operator."""
+    compiler = sys.modules.get("torch.compiler")
+    if compiler is None:
+        return False
+    if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():
+        return True  # and Dynamo need not read the rest
+    torch = sys.modules["torch"]
+    core = torch._C
+    if not (
+        core._len_torch_dispatch_stack()
+        or core._is_tracing()
+        or core._are_functorch_transforms_active()
+        or (core._is_torch_function_mode_enabled() and _traces_before_dispatch(core))
+    ):
+        return False
+    return any(isinstance(value, torch.Tensor) for value in (*args, *kwargs.values()))
+
+
+def _traces_before_dispatch(core: Any) -> bool:
+    key = getattr(core.DispatchKey, "PreDispatch", None)
+    return key is not None and bool(core._dispatch_tls_is_dispatch_key_included(key))
+
+
 def _function(op: str, signature: Kernel) -> Kernel:
     direct = _on_its_device(op)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not is_watched(args, kwargs):
+        if not _is_watched(args, kwargs):
             return direct(*args, **kwargs)
         register_with_torch()
         from kernelproof.torch.operators import traced

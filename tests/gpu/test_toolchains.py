@@ -11,8 +11,7 @@ from checkouts import BINDINGS, is_whole
 from gpu import mock_driver
 from gpu.simulated import cuda_target
 from kernelproof.builder.build import build
-from kernelproof.builder.recipe import MissingToolchainError
-from kernelproof.builder.toolchains import _nvcc, cuda
+from kernelproof.builder.toolchains import MissingToolchainError, _nvcc, cuda
 from kernelproof.impls.gpu import GpuModules
 from kernelproof.prebuilt.target import Target
 from kernelproof.verify.mutation.cuda import cuda_mutants, planted

@@ -2,8 +2,7 @@
 
 import pytest
 
-from kernelproof.builder.recipe import MissingToolchainError
-from kernelproof.builder.toolchains import hip
+from kernelproof.builder.toolchains import MissingToolchainError, hip
 
 
 def rocm_that_says(folder, monkeypatch, *lines):

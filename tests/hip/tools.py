@@ -5,8 +5,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from kernelproof.builder.recipe import MissingToolchainError
-from kernelproof.builder.toolchains import hip
+from kernelproof.builder.toolchains import MissingToolchainError, hip
 from kernelproof.errors import BuildError
 from kernelproof.prebuilt.find import find_targets
 from kernelproof.sim import Module

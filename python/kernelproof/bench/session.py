@@ -7,6 +7,7 @@ import platform
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -142,7 +143,9 @@ def serve(descriptor: int) -> None:
 def _measure(builds: Builds, measuring: Measuring) -> Iterator[dict[str, Any] | Result]:
     subject = builds[OURS]
     if not subject.notice:  # that it is simulated
-        peers.load_torch()
+        # Before our modules: a process gets one runtime of a name, and torch needs its own release.
+        with suppress(Exception):  # each peer then says what is wrong with it
+            importlib.import_module("torch")
     impls = {name: build.open(subject.devices[0]) for name, build in builds.items()}
     device, is_timed = impls[OURS].device, impls[OURS].ran_on == "hardware"
     threads = sorted(measuring.threads)

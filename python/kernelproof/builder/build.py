@@ -1,23 +1,28 @@
-"""Builds and stages targets. One that fails does not stop the others."""
+"""Builds and stages a checkout's targets. One that fails does not stop the others."""
 
 import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 from kernelproof.builder import toolchains
-from kernelproof.builder.recipe import MissingToolchainError, Recipe
 from kernelproof.builder.sources import source_files, source_hash
 from kernelproof.builder.stage import stage
+from kernelproof.builder.toolchains import MissingToolchainError, Recipe
 from kernelproof.builder.trees import compiling, only_builder, settings_hash
-from kernelproof.builder.wheel import build_wheel, check_build_tools, pack_wheel
+from kernelproof.builder.wheel import build_wheel, check_build_tools
 from kernelproof.errors import BuildError, UsageError
-from kernelproof.files import write_whole
-from kernelproof.prebuilt.find import BACKENDS
+from kernelproof.prebuilt.find import BACKENDS, checkout, staged_targets
 from kernelproof.prebuilt.manifest import FILE_NAME, sha256_of
 from kernelproof.prebuilt.target import Target
+
+
+class Say(Protocol):
+    """Tells the user how the work goes."""
+
+    def __call__(self, line: str, end: str = "\n") -> None: ...
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,7 @@ class Outcome:
 def plan(backends: Sequence[str], archs: Sequence[str]) -> list[Recipe | Outcome]:
     """What to build. With no `backends`, all whose toolchain is here, and the CPU always."""
     chosen = backends or [name for name in BACKENDS if name in toolchains.names()]
-    for arch in archs:
-        if not any(toolchains.toolchain(backend).builds_for(arch) for backend in chosen):
-            raise UsageError(f"{arch!r} is not an architecture of {' or '.join(chosen)} here")
+    _check_archs(archs, chosen)
 
     steps: list[Recipe | Outcome] = []
     queue = list(dict.fromkeys(chosen))
@@ -75,13 +78,73 @@ def build(root: Path, recipe: Recipe, prebuilt: Path) -> Outcome:
     return Outcome(recipe.backend, recipe.target, status, str(folder), time.monotonic() - start)
 
 
-def pack(root: Path, prebuilt: Path, targets: Sequence[str], folder: Path) -> Path:
-    """Writes a wheel that carries these staged targets, and returns its path."""
-    check_build_tools()
-    with only_builder(root), tempfile.TemporaryDirectory() as scratch:
-        wheel = pack_wheel(root, prebuilt, targets, Path(scratch))
-        write_whole(folder / wheel.name, wheel.read_bytes())
-    return folder / wheel.name
+def require_checkout() -> Path:
+    root = checkout()
+    if root is None:
+        raise UsageError("building needs the sources. Run it in a checkout of kernelproof.")
+    return root
+
+
+def build_all(
+    backends: Sequence[str], archs: Sequence[str], prebuilt: Path | None, say: Say
+) -> list[Outcome]:
+    root, outcomes = require_checkout(), []
+    for step in plan(backends, archs):
+        say(f"{step.target}: ", end="")
+        if not isinstance(step, Outcome):
+            step = build(root, step, prebuilt or root / "prebuilt")
+        took = f" in {step.seconds:.0f} s" if step.status == "built" else ""
+        say(f"{step.status}{took}: {step.detail}")
+        outcomes.append(step)
+    return outcomes
+
+
+def rebuild_stale(root: Path, backend: str, archs: Sequence[str], say: Say) -> list[Outcome]:
+    """Rebuilds the checkout's targets whose sources changed. Current ones need no compiler."""
+    prebuilt = root / "prebuilt"
+    targets = staged_targets(backend, prebuilt) if prebuilt.is_dir() else []
+    wanted = [target for target in targets if not archs or target.manifest.arch in archs]
+    if not (stale := [target for target in wanted if is_stale(root, target)]):
+        return []
+    outcomes = build_all([backend], [target.manifest.arch for target in stale], prebuilt, say)
+    if any(outcome.status == "BUILD_FAIL" for outcome in outcomes):
+        return outcomes
+    built = {outcome.target for outcome in outcomes}
+    why = "and another toolchain built it. Remove it, or verify it as it is with --no-build."
+    return outcomes + [
+        Outcome(backend, target.name, "BUILD_FAIL", f"the sources of {target.path} changed, {why}")
+        for target in stale
+        if target.name not in built
+    ]
+
+
+def install_compilers(backends: Sequence[str], archs: Sequence[str], say: Say) -> None:
+    """With no `backends`, each one that can be installed."""
+    root = require_checkout()
+    chosen = {name: toolchains.toolchain(name) for name in backends or toolchains.names()}
+    _check_archs(archs, [*chosen])
+
+    for backend, toolchain in chosen.items():
+        own = tuple(filter(toolchain.builds_for, archs))
+        install = getattr(toolchain, "install", None)
+        if install is None and backends:
+            raise UsageError(f"the {backend} back end has no compiler that can be installed")
+        if install is None or (archs and not own and not backends):
+            continue
+        try:
+            recipes = toolchain.recipes(own)
+        except MissingToolchainError:
+            say(f"{backend}: installing a compiler")
+            install(root / ".toolchains" / backend, own)
+            recipes = toolchain.recipes(own)
+        for compiler in dict.fromkeys(recipe.compiler for recipe in recipes):
+            say(f"{backend}: {compiler}")
+
+
+def _check_archs(archs: Sequence[str], backends: Sequence[str]) -> None:
+    for arch in archs:
+        if not any(toolchains.toolchain(backend).builds_for(arch) for backend in backends):
+            raise UsageError(f"{arch!r} is not an architecture of {' or '.join(backends)} here")
 
 
 def _receipt(root: Path, recipe: Recipe, folder: Path) -> Path:

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from kernelproof.builder.recipe import Recipe
+from kernelproof.builder.toolchains import Recipe
 from kernelproof.builder.toolchains._host import host_compiler
 from kernelproof.files import write_whole
 

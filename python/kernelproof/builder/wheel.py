@@ -8,12 +8,14 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelproof.builder.recipe import MissingToolchainError, Recipe
-from kernelproof.builder.trees import bindings_tree, target_tree
+from kernelproof.builder.toolchains import MissingToolchainError, Recipe
+from kernelproof.builder.trees import bindings_tree, only_builder, target_tree
 from kernelproof.errors import BuildError
+from kernelproof.files import write_whole
 
 _BUILD = (
     "import json, sys; from scikit_build_core.build import build_wheel; "
@@ -71,12 +73,15 @@ def build_wheel(root: Path, recipe: Recipe, into: Path) -> Path:
     return _run(root, target_tree(root, recipe), defines, into)
 
 
-def pack_wheel(root: Path, prebuilt: Path, targets: Sequence[str], into: Path) -> Path:
-    """A wheel with these staged targets, byte for byte. Nothing is compiled."""
-    tree = root / "build/wheel"
-    shutil.rmtree(tree, ignore_errors=True)
+def pack(root: Path, prebuilt: Path, targets: Sequence[str], folder: Path) -> Path:
+    """Writes a wheel with these staged targets, byte for byte. Nothing is compiled."""
+    check_build_tools()
     defines = {"KP_PREBUILT": str(prebuilt.absolute()), "KP_PACK": ";".join(targets)}
-    return _run(root, tree, defines, into)
+    with only_builder(root), tempfile.TemporaryDirectory() as scratch:
+        shutil.rmtree(root / "build/wheel", ignore_errors=True)
+        wheel = _run(root, root / "build/wheel", defines, Path(scratch))
+        write_whole(folder / wheel.name, wheel.read_bytes())
+    return folder / wheel.name
 
 
 def _run(root: Path, tree: Path, defines: dict[str, str], into: Path) -> Path:

@@ -9,11 +9,15 @@ import importlib
 import io
 import os
 import pkgutil
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from kernelproof.errors import KernelproofError
 from kernelproof.report.text import warn
+
+_STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 INTERRUPTED = 130
 PIPE_CLOSED = 141
@@ -61,3 +65,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has gone, as `head` does. Python would complain again as it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
+
+
+@contextmanager
+def interrupted_once() -> Iterator[None]:
+    """A scheduler's SIGTERM and a closed terminal act as Ctrl-C does, and only the first of them
+    counts, so that the clean-up finishes. A signal that is ignored, as under nohup, stays so."""
+    is_stopping = False
+
+    def stop(*_: object) -> None:
+        nonlocal is_stopping
+        if not is_stopping:
+            is_stopping = True
+            raise KeyboardInterrupt
+
+    heeded = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, stop) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -12,9 +12,8 @@ from kernelproof.bench.files import Files
 from kernelproof.bench.results import OURS, Report
 from kernelproof.bench.session import Measuring, builds_for, measure
 from kernelproof.bench.table import duration
-from kernelproof.cli import _arguments
+from kernelproof.cli import _arguments, interrupted_once
 from kernelproof.cli._arguments import record
-from kernelproof.cli._signals import interrupted_once
 from kernelproof.files import check_writable
 from kernelproof.impls.choice import Choice
 from kernelproof.report.text import say, warn

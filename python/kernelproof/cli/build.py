@@ -4,8 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
-from kernelproof.builder.build import pack
-from kernelproof.builder.checkout import build_all, require_checkout
+from kernelproof.builder.build import build_all, require_checkout
+from kernelproof.builder.wheel import pack
 from kernelproof.cli import _arguments
 from kernelproof.errors import UsageError
 from kernelproof.report.text import say

@@ -5,8 +5,8 @@ Plans from config.json and the safetensors headers; with --out, writes the padde
 
 import argparse
 
+from kernelproof.cli import interrupted_once
 from kernelproof.cli._arguments import path
-from kernelproof.cli._signals import interrupted_once
 from kernelproof.errors import UsageError
 from kernelproof.pad.destination import check_outputs, save_plan
 from kernelproof.pad.plan import make_job

@@ -2,7 +2,7 @@
 
 import argparse
 
-from kernelproof.builder.checkout import install_compilers
+from kernelproof.builder.build import install_compilers
 from kernelproof.cli import _arguments
 from kernelproof.report.text import say
 

@@ -14,8 +14,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from kernelproof.builder import toolchains
-from kernelproof.builder.checkout import Say, build_all, require_checkout
-from kernelproof.builder.recipe import Recipe
+from kernelproof.builder.build import Say, build_all, require_checkout
+from kernelproof.builder.toolchains import Recipe
 from kernelproof.errors import BuildError, DeviceError, UsageError
 from kernelproof.files import check_writable
 from kernelproof.hardware import sanitizer

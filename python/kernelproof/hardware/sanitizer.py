@@ -11,7 +11,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelproof.builder.recipe import Recipe
+from kernelproof.builder.toolchains import Recipe
 from kernelproof.errors import BuildError
 from kernelproof.prebuilt.find import find_cuda_program
 from kernelproof.verify.workers.keeper import LAST_CALL

@@ -1,6 +1,5 @@
 """Other people's kernels. Each is imported when it is first asked for, and none is a dependency."""
 
-import contextlib
 import importlib
 import importlib.metadata
 import importlib.util
@@ -12,12 +11,6 @@ from kernelproof.specs.signature import Kernel
 from kernelproof.specs.workload import Call, Peer, returning
 
 NAMES = ("torch", "torch.compile", "vllm", "flashinfer")
-
-
-def load_torch() -> None:
-    """Before our modules: a process gets one runtime of a name, and torch needs its own release."""
-    with contextlib.suppress(Exception):  # each peer then says what is wrong with it
-        importlib.import_module("torch")
 
 
 def load_library(name: str) -> tuple[str, str]:

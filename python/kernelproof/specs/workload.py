@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 
 from kernelproof.specs.case import Case
-from kernelproof.specs.operand import Operand
 from kernelproof.specs.spec import Arguments
 
 Limit = Literal["copy", "read", "matmul"]
@@ -52,13 +51,10 @@ def repeating(*names: str) -> Callable[[Arguments, int], Arguments]:
     """Enlarges a call by repeating these arguments along their first axis."""
 
     def enlarge(arguments: Arguments, tiles: int) -> Arguments:
-        return arguments | {name: _repeated(arguments[name], tiles) for name in names}
+        bits = {name: np.concatenate([arguments[name].bits] * tiles) for name in names}
+        return arguments | {name: replace(arguments[name], bits=bits[name]) for name in names}
 
     return enlarge
-
-
-def _repeated(operand: Operand, tiles: int) -> Operand:
-    return replace(operand, bits=np.concatenate([operand.bits] * tiles))
 
 
 @dataclass(frozen=True)

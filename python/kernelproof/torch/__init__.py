@@ -1,1 +1,1 @@
-"""The ops as torch operators. Only `tracing` may be imported without torch."""
+"""The ops as torch operators."""

@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from kernelproof.builder.build import Outcome
-from kernelproof.builder.checkout import Say, build_all, rebuild_stale
+from kernelproof.builder.build import Outcome, Say, build_all, rebuild_stale
 from kernelproof.catalog.lookup import spec_of
 from kernelproof.errors import BuildError, DeviceError, KernelproofError, UsageError
 from kernelproof.files import check_writable, real_path

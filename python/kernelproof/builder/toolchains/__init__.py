@@ -9,10 +9,25 @@
 
 import importlib
 import pkgutil
+from dataclasses import dataclass, field
 from typing import Protocol, cast
 
-from kernelproof.builder.recipe import Recipe
-from kernelproof.errors import UsageError
+from kernelproof.errors import BuildError, UsageError
+
+
+class MissingToolchainError(BuildError):
+    """The message says what is missing and how to get it."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    backend: str
+    target: str  # the staged folder's name
+    arch: str
+    compiler: str  # its path and version; a change starts the CMake tree afresh
+    defines: dict[str, str] = field(default_factory=dict)
+    companions: tuple[str, ...] = ()  # back ends to stage beside it, such as the simulator
+    links: tuple[str, ...] = ()  # its files that get a link in build/, where scripts look for them
 
 
 class Toolchain(Protocol):

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kernelproof.builder.recipe import MissingToolchainError
 from kernelproof.builder.stage import put_in_place
+from kernelproof.builder.toolchains import MissingToolchainError
 from kernelproof.errors import BuildError
 from kernelproof.partial import hidden_beside
 from kernelproof.prebuilt import host

@@ -5,7 +5,7 @@ import shlex
 import shutil
 import subprocess
 
-from kernelproof.builder.recipe import MissingToolchainError
+from kernelproof.builder.toolchains import MissingToolchainError
 
 MODULE_SOURCES = (
     *("cmake/modules.cmake", "cmake/ops.cmake", "cmake/unity.cmake"),

@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelproof.builder.recipe import MissingToolchainError, Recipe
+from kernelproof.builder.toolchains import MissingToolchainError, Recipe
 from kernelproof.builder.toolchains._cuda_releases import objection
 from kernelproof.builder.toolchains._host import version_text
 from kernelproof.prebuilt.find import cuda_program_folders

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from kernelproof.builder.recipe import MissingToolchainError
+from kernelproof.builder.toolchains import MissingToolchainError
 from kernelproof.errors import trying_to
 
 _RUNTIME = (6, 3, 42134)

@@ -1,6 +1,6 @@
 """The CPU kernels, for this host's architecture."""
 
-from kernelproof.builder.recipe import Recipe
+from kernelproof.builder.toolchains import Recipe
 from kernelproof.builder.toolchains._host import MODULE_SOURCES, host_compiler
 from kernelproof.prebuilt import host
 

@@ -5,8 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from kernelproof.builder.recipe import MissingToolchainError, Recipe
-from kernelproof.builder.toolchains import _corex, _cuda_releases, _nvcc
+from kernelproof.builder.toolchains import (
+    MissingToolchainError,
+    Recipe,
+    _corex,
+    _cuda_releases,
+    _nvcc,
+)
 from kernelproof.builder.toolchains._host import GPU_SOURCES
 from kernelproof.prebuilt.choose import runs_on
 from kernelproof.prebuilt.gpus import Release, named, survey

@@ -5,13 +5,11 @@ import re
 import shutil
 from pathlib import Path
 
-from kernelproof.builder.recipe import MissingToolchainError, Recipe
+from kernelproof.builder.toolchains import MissingToolchainError, Recipe
 from kernelproof.builder.toolchains._host import GPU_SOURCES, version_text
-from kernelproof.builder.toolchains._rocm_install import install
+from kernelproof.builder.toolchains._rocm_install import install as install
 from kernelproof.prebuilt.find import checkout
 from kernelproof.prebuilt.gpus import survey
-
-__all__ = ["SOURCES", "builds_for", "compiler", "install", "recipes"]
 
 SOURCES = (
     *GPU_SOURCES,

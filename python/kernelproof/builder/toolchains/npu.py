@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from kernelproof.builder.recipe import MissingToolchainError, Recipe
+from kernelproof.builder.toolchains import MissingToolchainError, Recipe
 from kernelproof.builder.toolchains._host import host_compiler
 from kernelproof.errors import BuildError
 from kernelproof.prebuilt import host

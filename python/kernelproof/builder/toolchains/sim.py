@@ -1,6 +1,6 @@
 """The GPU simulators, which need only the host's compiler."""
 
-from kernelproof.builder.recipe import Recipe
+from kernelproof.builder.toolchains import Recipe
 from kernelproof.builder.toolchains._host import host_compiler
 from kernelproof.prebuilt import host
 

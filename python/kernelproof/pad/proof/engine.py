@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelproof.pad.proof import mixers
 from kernelproof.pad.proof.shards import Array, LoadError, Share, Weights
+
+_EPSILON = 1e-6
+_ROPE_THETA = 10_000.0
 
 TOKENS = (3, 41, 7, 7, 19, 30)
 
@@ -94,9 +96,9 @@ class Engine:
         if f"{block}.q_norm.weight" in self._weights:
             query, key = self._norm(f"{block}.q_norm", query), self._norm(f"{block}.k_norm", key)
 
-        query, key = (mixers.rotate(y, width // 4 if self._hybrid else width) for y in (query, key))
-        out = mixers.attend(query, key, value, causal=not self._drafter)
-        return out * mixers.sigmoid(gate) if self._hybrid else out
+        query, key = (rotate(y, width // 4 if self._hybrid else width) for y in (query, key))
+        out = attend(query, key, value, causal=not self._drafter)
+        return out * sigmoid(gate) if self._hybrid else out
 
     def _linear(self, block: str, x: Array, rank: int) -> Array:
         config, weights, tokens = self._config, self._weights, len(x)
@@ -106,26 +108,26 @@ class Engine:
         qkv, per_head = self._share(rank, keys, keys, values), self._share(rank, heads)
 
         kernel = weights.shard(f"{block}.conv1d.weight", qkv)[:, 0]
-        mixed = mixers.causal_convolution(self._project(f"{block}.in_proj_qkv", x, qkv), kernel)
+        mixed = causal_convolution(self._project(f"{block}.in_proj_qkv", x, qkv), kernel)
         local = keys // self._ranks
-        query, key, value = np.split(mixers.silu(mixed), [local, 2 * local], axis=-1)
+        query, key, value = np.split(silu(mixed), [local, 2 * local], axis=-1)
 
         step = self._project(f"{block}.in_proj_a", x, per_head)
         step = np.logaddexp(0, step + weights.shard(f"{block}.dt_bias", per_head))
-        out = mixers.gated_delta_rule(
+        out = gated_delta_rule(
             query.reshape(tokens, -1, key_dim),
             key.reshape(tokens, -1, key_dim),
             value.reshape(tokens, -1, value_dim),
             decay=np.exp(-np.exp(weights.shard(f"{block}.A_log", per_head)) * step),
-            beta=mixers.sigmoid(self._project(f"{block}.in_proj_b", x, per_head)),
+            beta=sigmoid(self._project(f"{block}.in_proj_b", x, per_head)),
         )
         gate = self._project(f"{block}.in_proj_z", x, self._share(rank, values)).reshape(out.shape)
-        return mixers.rms_norm(out, weights.whole(f"{block}.norm.weight")) * mixers.silu(gate)
+        return rms_norm(out, weights.whole(f"{block}.norm.weight")) * silu(gate)
 
     def _mlp(self, block: str, x: Array, rank: int) -> Array:
         share = self._share(rank, self._config["intermediate_size"])
         gate = self._project(f"{block}.gate_proj", x, share)
-        return mixers.silu(gate) * self._project(f"{block}.up_proj", x, share)
+        return silu(gate) * self._project(f"{block}.up_proj", x, share)
 
     def _share(self, rank: int, *sections: int) -> Share:
         return Share(sections, rank, self._ranks)
@@ -138,4 +140,62 @@ class Engine:
 
     def _norm(self, module: str, x: Array) -> Array:
         weight = self._weights.whole(f"{module}.weight")
-        return mixers.rms_norm(x, 1 + weight if self._hybrid else weight)
+        return rms_norm(x, 1 + weight if self._hybrid else weight)
+
+
+# The mathematics within one rank, in float64. Arrays are [token, head, feature].
+
+
+def sigmoid(x: Array) -> Array:
+    return np.asarray(0.5 + 0.5 * np.tanh(x / 2))
+
+
+def silu(x: Array) -> Array:
+    return x * sigmoid(x)
+
+
+def rms_norm(x: Array, weight: Array) -> Array:
+    return np.asarray(x / np.sqrt((x * x).mean(-1, keepdims=True) + _EPSILON) * weight)
+
+
+def rotate(x: Array, rotary_dim: int) -> Array:
+    half = rotary_dim // 2
+    angles = np.arange(len(x))[:, None, None] * _ROPE_THETA ** (-np.arange(half) / half)
+    cos, sin = np.cos(angles), np.sin(angles)
+    a, b, rest = np.split(x, [half, rotary_dim], axis=-1)
+    return np.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
+
+
+def attend(query: Array, key: Array, value: Array, causal: bool) -> Array:
+    group = query.shape[1] // key.shape[1]
+    scores = np.einsum("thd,shd->hts", query, key.repeat(group, 1)) / np.sqrt(query.shape[-1])
+    if causal:
+        scores = np.where(np.tri(len(query), dtype=bool), scores, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    weights /= weights.sum(-1, keepdims=True)
+    return np.asarray(np.einsum("hts,shd->thd", weights, value.repeat(group, 1)))
+
+
+def causal_convolution(x: Array, kernel: Array) -> Array:
+    """x is [token, channel], and the kernel [channel, tap]."""
+    taps = kernel.shape[1]
+    history = np.pad(x, ((taps - 1, 0), (0, 0)))
+    return np.asarray(sum(history[tap : tap + len(x)] * kernel[:, tap] for tap in range(taps)))
+
+
+def gated_delta_rule(query: Array, key: Array, value: Array, decay: Array, beta: Array) -> Array:
+    """Linear attention. `decay` and `beta` are [token, value head]."""
+    group = value.shape[1] // key.shape[1]
+    query, key = (_unit(x).repeat(group, 1) for x in (query, key))
+    state = np.zeros((*key.shape[1:], value.shape[-1]))
+    out = np.empty_like(value)
+    for t in range(len(value)):
+        state *= decay[t, :, None, None]
+        surprise = value[t] - np.einsum("hk,hkv->hv", key[t], state)
+        state += np.einsum("hk,hv->hkv", key[t], beta[t, :, None] * surprise)
+        out[t] = np.einsum("hk,hkv->hv", query[t], state) / np.sqrt(key.shape[-1])
+    return out
+
+
+def _unit(x: Array) -> Array:
+    return np.asarray(x / np.sqrt((x * x).sum(-1, keepdims=True) + _EPSILON))

@@ -119,47 +119,49 @@ class _Trial:
         """Every array that the call wrote or returned."""
         attempt = self.rig.attempt(self.impl.functions[self.case.op], poison, contents)
         if faults := attempt.findings + attempt.damage:
+            detail = "; ".join(faults[:3])
             only_reads = all(fault.startswith(_STRAY_READ) for fault in faults)
             is_invited = only_reads and self.spec.promise_of(self.case) is BAD_INDICES
-            raise DecidedError(Status.FAULT, "; ".join(faults[:3]), binds=not is_invited)
+            raise DecidedError(Verdict(Status.FAULT, detail, always_binds=not is_invited))
+        if isinstance(attempt.error, UnsupportedError):
+            raise attempt.error
         if attempt.error is not None:
-            raise self._verdict_on_error(attempt, attempt.error)
+            raise DecidedError(self._verdict_on_error(attempt, attempt.error))
         if self.case.refusal is IndexError and self.impl.raises_on_bad_index:
-            raise DecidedError(Status.DRIFT, "it took an index out of range without an IndexError")
+            detail = "it took an index out of range without an IndexError"
+            raise DecidedError(Verdict(Status.DRIFT, detail))
         self.returned = attempt.returned
         return attempt.outputs | self._fetch(attempt.returned)
 
-    def _verdict_on_error(self, attempt: Attempt, error: Exception) -> Exception:
-        if isinstance(error, UnsupportedError):
-            return error
+    def _verdict_on_error(self, attempt: Attempt, error: Exception) -> Verdict:
         declined = is_declined(error, self.impl.functions[self.case.op])
         if HARDENING in self.case.tags or self.case.refusal:
             declined |= isinstance(error, self.impl.refusals)
         if attempt.broke_the_device:
-            return DecidedError(Status.LAUNCH_FAIL, said(error), {"broke_the_device": True})
+            return Verdict(Status.LAUNCH_FAIL, said(error), extra={"broke_the_device": True})
         if not declined:
-            return DecidedError(Status.LAUNCH_FAIL, said(error) + place_of(error))
+            return Verdict(Status.LAUNCH_FAIL, said(error) + place_of(error))
         must_be_clean = self.strict or self.case.refusal or HARDENING not in self.case.tags
         for name, output in attempt.outputs.items() if must_be_clean else ():
             if not np.all(self.rig.untouched(name, output.bits)):
                 detail = f"it wrote to {name}, and then raised {said(error)}"
-                return DecidedError(Status.FAULT, detail)
+                return Verdict(Status.FAULT, detail)
         if self.case.refusal and isinstance(error, self.case.refusal):
-            return DecidedError(Status.GREEN, f"refused, as it may be: {said(error)}")
-        return DecidedError(Status.REJECTED, said(error))
+            return Verdict(Status.GREEN, f"refused, as it may be: {said(error)}")
+        return Verdict(Status.REJECTED, said(error))
 
     def _fetch(self, returned: Any) -> dict[str, Operand]:
         try:
             return fetched(self.spec.returns, returned, self.rig.device.fetch)
         except TypeError as error:
-            raise DecidedError(Status.BAD_SHAPE, f"it returned {error}") from error
+            raise DecidedError(Verdict(Status.BAD_SHAPE, f"it returned {error}")) from error
 
     def _check_still_holds(self, returned: Any, results: Results) -> None:
         """A returned array is the caller's, unless it is an output that the caller passed."""
         only_returns = all(operand.role is Role.READ for operand in self.rig.operands.values())
         if only_returns and (difference := _first_difference(self._fetch(returned), results)):
             detail = f"a later call reused the arrays that it returned: {difference}"
-            raise DecidedError(Status.FAULT, detail, binds=True)
+            raise DecidedError(Verdict(Status.FAULT, detail, always_binds=True))
 
 
 def _first_difference(first: Results, second: Results) -> str:

@@ -12,14 +12,9 @@ from kernelproof.row import Status
 from kernelproof.specs.axes import DTYPE
 from kernelproof.specs.case import HARDENING, Case
 from kernelproof.specs.combinations import Combinations
-from kernelproof.verify.trial.verdict import Verdict
+from kernelproof.verify.trial.verdict import DecidedError, Verdict
 
 Words = Mapping[str, str]  # by axis
-
-
-class _FailedError(Exception):
-    def __init__(self, case: Case, verdict: Verdict) -> None:
-        self.case, self.verdict = case, verdict
 
 
 class StandIns:
@@ -33,9 +28,8 @@ class StandIns:
         """The first failure among them. Else `declined`, with the names of those that passed."""
         try:
             names = self._cover(case.words)
-        except _FailedError as failure:
-            detail = f"declined, and as {failure.case.name}: {failure.verdict.detail}"
-            return replace(failure.verdict, detail=detail, results={}, ran_instead=failure.case)
+        except DecidedError as failure:
+            return failure.verdict
         return replace(declined, extra={**declined.extra, "instead": names})
 
     def _cover(self, words: Words) -> list[str]:
@@ -83,6 +77,7 @@ class StandIns:
         if case.name not in self._taken:
             verdict = self._run(case)
             if verdict.status not in (Status.GREEN, Status.REJECTED, Status.SKIPPED):
-                raise _FailedError(case, verdict)
+                detail = f"declined, and as {case.name}: {verdict.detail}"
+                raise DecidedError(replace(verdict, detail=detail, results={}, ran_instead=case))
             self._taken[case.name] = verdict.status is Status.GREEN
         return self._taken[case.name]

@@ -46,12 +46,10 @@ class Verdict:
 
 
 class DecidedError(Exception):
-    """Ends a trial before its values are judged."""
+    """Ends a trial early."""
 
-    def __init__(
-        self, status: Status, detail: str, extra: Extra | None = None, binds: bool = False
-    ) -> None:
-        self.verdict = Verdict(status, detail, extra=extra or {}, always_binds=binds)
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
 
 
 @contextmanager
@@ -62,7 +60,8 @@ def blaming_the_spec() -> Iterator[None]:
         raise
     except Exception as error:
         detail = f"the spec failed, not the kernel: {said(error)}{place_of(error)}"
-        raise DecidedError(Status.LAUNCH_FAIL, detail, {"spec_error": True}, binds=True) from error
+        failed = Verdict(Status.LAUNCH_FAIL, detail, extra={"spec_error": True}, always_binds=True)
+        raise DecidedError(failed) from error
 
 
 def judged(
@@ -76,7 +75,8 @@ def judged(
     with blaming_the_spec():
         expected = spec.expect(case, arguments, results)
         _check_complete(results, expected)
-    _check_shapes(results, expected)
+    if detail := _wrong_shape(results, expected):
+        raise DecidedError(Verdict(Status.BAD_SHAPE, detail))
 
     def against(answer: Mapping[str, Expected]) -> dict[str, Judgement]:
         return {name: judge(name, results[name].bits, answer[name], slack) for name in results}
@@ -133,22 +133,19 @@ def _check_complete(results: Results, expected: Mapping[str, Expected]) -> None:
             raise TypeError("an Exact holds bits: give it dtype.encode(values)")
 
 
-def _check_shapes(results: Results, expected: Mapping[str, Expected]) -> None:
+def _wrong_shape(results: Results, expected: Mapping[str, Expected]) -> str:
     for name, result in results.items():
         due = expected[name]
         shape = (due.bits if isinstance(due, Exact) else due.value).shape
         if (result.dtype, result.shape) != (due.dtype, shape):
-            raise DecidedError(
-                Status.BAD_SHAPE,
-                f"{name} is {result.dtype} {list(result.shape)}, "
-                f"expected {due.dtype} {list(shape)}",
+            return (
+                f"{name} is {result.dtype} {list(result.shape)}, expected {due.dtype} {list(shape)}"
             )
+    return ""
 
 
 def _agrees(results: Results, expected: Mapping[str, Expected]) -> bool:
-    try:
-        _check_shapes(results, expected)
-    except DecidedError:
+    if _wrong_shape(results, expected):
         return False
     return not any(judge(name, results[name].bits, expected[name]).complaint for name in results)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from kernelproof.errors import KernelproofError, UsageError, trying_to
-from kernelproof.impls.base import Impl, Subject
+from kernelproof.impls.base import Subject
 from kernelproof.impls.output import Output, how_it_ended
 from kernelproof.impls.program import MAKE_ROOM
 from kernelproof.row import NoAnswerError, Row, Status
@@ -76,7 +76,7 @@ class LocalWorker:
             return conclude(case, cannot_open, self.subject, self._impl, self.options)
         assert self._process is not None
         try:
-            row = self._process.run(case)
+            row = self._process.run(case, self.options.timeout)
             is_sound = self._leaves_process_sound(row)
         except NoAnswerError as lost:
             verdict = Verdict(lost.status, str(lost), extra={"worker_lost": True})
@@ -105,9 +105,10 @@ class LocalWorker:
 
     def _open(self) -> Verdict | None:
         if self._process is None and self.cannot_open is None:
-            self._process = _Process(self.subject, self.index, self.options)
+            self._process = _Process(self.subject)
+            opening, seconds = (self.subject, self.index, self.options), self.options.timeout
             try:
-                self._impl = self._process.open()
+                self._impl = self._process.ask(opening, max(seconds, _LEAST_SECONDS_TO_OPEN))
             except NoAnswerError as lost:
                 self.cannot_open = Verdict(lost.status, f"it could not be loaded: {lost}")
                 self.close()
@@ -124,12 +125,10 @@ class LocalWorker:
 class _Process:
     """A handle on one. After a NoAnswerError it is gone, and so are its children."""
 
-    def __init__(self, subject: Subject, device: int, options: Options) -> None:
+    def __init__(self, subject: Subject) -> None:
         with trying_to("make a temporary folder", MAKE_ROOM):
             # A case that needs files makes a fresh folder in this one.
             self._scratch = Path(tempfile.mkdtemp(prefix="kernelproof-"))
-        self._opening = (subject, device, options)
-        self._timeout = options.timeout
         self._batches: list[Batch] = []
         self._leaving = _SECONDS_TO_LEAVE if subject.is_ours else _SECONDS_FOR_OTHERS_TO_LEAVE
         self._is_idle = False
@@ -152,13 +151,8 @@ class _Process:
         assert self._keeper.stdout is not None
         self._printed = self._keeper.stdout
 
-    def open(self) -> Impl:
-        """Without its functions."""
-        impl: Impl = self._ask(self._opening, max(self._timeout, _LEAST_SECONDS_TO_OPEN))
-        return impl
-
-    def run(self, case: Case) -> Row:
-        row: Row = self._ask(case, self._timeout)
+    def run(self, case: Case, seconds: float) -> Row:
+        row: Row = self.ask(case, seconds)
         self._batches += batches_of(row)  # what an earlier case loaded may have served this one
         return with_batches(row, self._batches)
 
@@ -211,7 +205,7 @@ class _Process:
             os.killpg(self._keeper.pid, signal.SIGKILL)  # in case the keeper itself was killed
         return self._keeper.wait()
 
-    def _ask(self, message: object, seconds: float) -> Any:
+    def ask(self, message: object, seconds: float) -> Any:
         deadline, output = time.monotonic() + seconds, Output()
         self._is_idle = False
         with contextlib.suppress(OSError):

@@ -52,7 +52,8 @@ def _cheap_exp(x: Array) -> Array:
     return fp32(np.exp2(whole) * (1 + fraction * (0.6565 + 0.3435 * fraction)))
 
 
-MASK_BUGS = {
+BUGS = {
+    # The mask.
     "hides the diagonal": Flash(Mask(in_past=lambda key, place: key < place)),
     "sees one key ahead": Flash(Mask(in_past=lambda key, place: key <= place + 1)),
     "sees ahead at the start of a tile": Flash(
@@ -84,9 +85,7 @@ MASK_BUGS = {
     "skips prefix tiles before the window": Flash(
         Mask(in_prefix=lambda key, place, size: key < min(size, 64))
     ),
-}
-
-KEY_BUGS = {
+    # The keys, the heads and the scale.
     "drops the last of over 1024 keys": _dropping(
         lambda c, _, key: (key == len(c.k) - 1) & (key >= 1024)
     ),
@@ -117,9 +116,7 @@ KEY_BUGS = {
     "default scale from the padded size": Flash(
         default_scale=lambda c: (-(-c.q.shape[-1] // 32) * 32) ** -0.5
     ),
-}
-
-SOFTMAX_BUGS = {
+    # The online softmax.
     "subtracts no maximum": _softmax(first_top=0, next_top=lambda old, new: old),
     "maximum starts at 0": _softmax(first_top=0),
     "maximum starts at -50000": _softmax(first_top=-5e4),
@@ -146,9 +143,7 @@ SOFTMAX_BUGS = {
     "hides with the lowest float": Flash(hide=lambda scores: np.finfo(np.float32).min),
     "divides 0 by 0": Flash(divisor=lambda total: total),
     "adds 1e-3 to the total": Flash(divisor=lambda total: total + np.float32(1e-3)),
-}
-
-PRECISION_BUGS = {
+    # Precision.
     "16-bit scores": Flash(round_scores=nearest),
     "16-bit scaled q": Flash(round_scaled_q=nearest),
     "10-bit operands in fp32": Flash(round_operands=_to_ten_bits),
@@ -164,9 +159,7 @@ PRECISION_BUGS = {
     "truncates the result": Flash(round_result=truncated),
     "truncates the reciprocal": Flash(round_factor=truncated),
     "exponential right to 0.3%": _softmax(exp=_cheap_exp),
-}
-
-SINK_AND_LSE_BUGS = {
+    # The sink and lse.
     "ignores the sink": Flash(edit=lambda c: replace(c, sink=None)),
     "scales the sink": Flash(sink_logit=lambda sink, scale: sink * np.float32(scale)),
     "sink left in base e": Flash(sink_logit=lambda sink, _: sink * np.float32(np.log(2))),
@@ -182,5 +175,3 @@ SINK_AND_LSE_BUGS = {
         lse=lambda s, *_: np.where(s.total == 0, np.inf, log_total(s))
     ),
 }
-
-BUGS = MASK_BUGS | KEY_BUGS | SOFTMAX_BUGS | PRECISION_BUGS | SINK_AND_LSE_BUGS
