@@ -4,8 +4,8 @@ import pytest
 
 from kernelproof.builder import toolchains
 from kernelproof.builder.build import Outcome, plan
-from kernelproof.builder.sources import source_files
 from kernelproof.builder.toolchains import MissingToolchainError, Recipe
+from kernelproof.builder.trees import source_files
 from kernelproof.errors import BuildError
 from programs import ROOT
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from kernelproof.builder.sources import source_files
+from kernelproof.builder.trees import source_files
 from kernelproof.prebuilt import host
 from kernelproof.prebuilt.elf import Elf
 from kernelproof.prebuilt.find import PREFIXES, find_target, staged_targets

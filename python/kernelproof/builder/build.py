@@ -8,10 +8,15 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from kernelproof.builder import toolchains
-from kernelproof.builder.sources import source_files, source_hash
 from kernelproof.builder.stage import stage
 from kernelproof.builder.toolchains import MissingToolchainError, Recipe
-from kernelproof.builder.trees import compiling, only_builder, settings_hash
+from kernelproof.builder.trees import (
+    compiling,
+    only_builder,
+    settings_hash,
+    source_files,
+    source_hash,
+)
 from kernelproof.builder.wheel import build_wheel, check_build_tools
 from kernelproof.errors import BuildError, UsageError
 from kernelproof.prebuilt.find import BACKENDS, checkout, staged_targets

@@ -5,7 +5,7 @@ import ctypes
 import os
 from pathlib import Path
 
-from kernelproof.builder.sources import source_hash
+from kernelproof.builder.trees import source_hash
 from kernelproof.prebuilt import host
 from kernelproof.prebuilt.elf import Elf
 from kernelproof.prebuilt.manifest import FILE_NAME, SCHEMA, Manifest, sha256_of

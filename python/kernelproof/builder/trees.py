@@ -1,10 +1,12 @@
-"""The CMake trees in build/, which keep a rebuild short and must never make it wrong."""
+"""The hashes that say whether a staged target is current, and the CMake trees in build/, which
+keep a rebuild short and must never make it wrong."""
 
 import fcntl
 import hashlib
 import json
 import math
 import os
+import re
 import shutil
 import sys
 import time
@@ -13,9 +15,14 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from kernelproof.builder.toolchains import Recipe
+from kernelproof.builder.toolchains import Recipe, toolchain
 from kernelproof.builder.toolchains._host import host_compiler
 from kernelproof.files import write_whole
+from kernelproof.prebuilt.manifest import sha256_of
+
+_SHARED = ("CMakeLists.txt", "cmake/manifest.cmake")
+# Hidden files, and what editors and merges leave behind.
+_NO_SOURCE = re.compile(r"[.#].*|.*(~|\.(bak|orig|rej|swp|tmp))")
 
 
 @contextmanager
@@ -27,17 +34,40 @@ def only_builder(root: Path) -> Iterator[None]:
         yield
 
 
+def source_files(root: Path, backend: str) -> dict[str, str]:
+    """The sha256 of each, by its path in the checkout."""
+    patterns = (*_SHARED, *toolchain(backend).SOURCES)
+    return {
+        path.relative_to(root).as_posix(): sha256_of(path)
+        for path in sorted({path for pattern in patterns for path in root.glob(pattern)})
+        if path.is_file() and not _NO_SOURCE.fullmatch(path.name)
+    }
+
+
+def source_hash(root: Path, backend: str) -> str:
+    digest = hashlib.sha256()
+    for name, sha256 in source_files(root, backend).items():
+        digest.update(os.fsencode(name) + b"\0" + bytes.fromhex(sha256))
+    return digest.hexdigest()
+
+
 def settings_hash(recipe: Recipe) -> str:
     """Covers all that decides a target's files but its sources and the Python ABI."""
     return _digest([asdict(recipe), _compiler_settings()])
 
 
-def target_tree(root: Path, recipe: Recipe) -> Path:
-    return _tree(root / "build" / recipe.target, _digest([asdict(recipe), _cached(root)]))
-
-
-def bindings_tree(root: Path) -> Path:
-    return _tree(root / "build/bindings", _digest(_cached(root)))
+def cmake_tree(root: Path, name: str, recipe: Recipe | None = None) -> Path:
+    """It is emptied if it was configured with other settings."""
+    # What CMake reads once and then keeps in its cache.
+    cached = [str(root), sys.prefix, sys.version, *_compiler_settings()]
+    settings = _digest([asdict(recipe), cached] if recipe else cached)
+    path = root / "build" / name
+    stamp = path / "kernelproof.settings"
+    if not stamp.is_file() or stamp.read_text() != settings:
+        shutil.rmtree(path, ignore_errors=True)
+        path.mkdir(parents=True)
+        stamp.write_text(settings)
+    return path
 
 
 @contextmanager
@@ -71,20 +101,5 @@ def _compiler_settings() -> list[str]:
     return [host_compiler(), *(os.environ.get(name, "") for name in ("CXX", "CXXFLAGS", "LDFLAGS"))]
 
 
-def _cached(root: Path) -> list[str]:
-    """What CMake reads once and then keeps in its cache."""
-    return [str(root), sys.prefix, sys.version, *_compiler_settings()]
-
-
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
-
-
-def _tree(path: Path, settings: str) -> Path:
-    """A CMake tree, emptied if it was configured with other settings."""
-    stamp = path / "kernelproof.settings"
-    if not stamp.is_file() or stamp.read_text() != settings:
-        shutil.rmtree(path, ignore_errors=True)
-        path.mkdir(parents=True)
-        stamp.write_text(settings)
-    return path

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelproof.builder.toolchains import MissingToolchainError, Recipe
-from kernelproof.builder.trees import bindings_tree, only_builder, target_tree
+from kernelproof.builder.trees import cmake_tree, only_builder
 from kernelproof.errors import BuildError
 from kernelproof.files import write_whole
 
@@ -66,11 +66,11 @@ def build_wheel(root: Path, recipe: Recipe, into: Path) -> Path:
         "KP_BACKEND": recipe.backend,
         "KP_TARGET": recipe.target,
         "KP_ARCH": recipe.arch,
-        "KP_BINDINGS_DIR": str(bindings_tree(root)),
+        "KP_BINDINGS_DIR": str(cmake_tree(root, "bindings")),
         "pybind11_DIR": pybind11.get_cmake_dir(),
         **recipe.defines,
     }
-    return _run(root, target_tree(root, recipe), defines, into)
+    return _run(root, cmake_tree(root, recipe.target, recipe), defines, into)
 
 
 def pack(root: Path, prebuilt: Path, targets: Sequence[str], folder: Path) -> Path:

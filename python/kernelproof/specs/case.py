@@ -25,7 +25,7 @@ class Case:
     shape: tuple[int, ...]
     tags: tuple[str, ...] = ()
     params: Mapping[str, Any] = field(default_factory=dict)
-    layouts: Mapping[str, str] = field(default_factory=dict)  # argument: a name in layouts.py
+    layouts: Mapping[str, str] = field(default_factory=dict)  # argument: a name in LAYOUTS
     suites: tuple[str, ...] = QUICK
     refusal: type[Exception] | None = None  # a right answer, if nothing is written first
     setting: str = ""

@@ -15,9 +15,8 @@ from kernelproof.numerics.formats import DType
 from kernelproof.specs import formula, promises
 from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import QUICK, Case
-from kernelproof.specs.layouts import LAYOUTS
 from kernelproof.specs.models import MODELS, Model
-from kernelproof.specs.operand import Operand
+from kernelproof.specs.operand import LAYOUTS, Operand
 from kernelproof.specs.signature import Kernel as Kernel
 
 Arguments = dict[str, Any]
