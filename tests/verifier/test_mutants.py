@@ -31,6 +31,13 @@ def test_every_planted_bug_is_caught_and_the_common_rules_miss_most():
         assert 0 < sum(it.failed_by[rule] for it in findings) < len(findings) / 2
 
 
+@pytest.mark.parametrize("op", ["block_copy", "reshape_paged_cache"])
+def test_the_common_rules_accept_a_right_copy_into_a_cache_that_holds_nan(op):
+    variant = next(it for it in written_mutants(all_specs()[op]) if not it.is_bug)
+    [finding] = try_mutants([variant], 0)
+    assert finding.failed_by == {"allclose": False, "cosine": False}
+
+
 def test_every_bug_in_cuda_is_caught(cli):
     need(staged_targets("cuda"), "a CUDA compiler")
     run = cli("mutants", "--only", "CUDA", "--json", "report.json")

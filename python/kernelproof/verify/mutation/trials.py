@@ -82,7 +82,8 @@ def _impl(spec: Spec, kernel: Kernel) -> Impl:
 
 
 def _is_allclose(got: Array, value: Array) -> bool:
-    return bool(np.allclose(got, value, rtol=1e-2, atol=1e-2))
+    """A cache may hold NaN where the op writes nothing, and a right kernel leaves it there."""
+    return bool(np.allclose(got, value, rtol=1e-2, atol=1e-2, equal_nan=True))
 
 
 def _is_parallel(got: Array, value: Array) -> bool:
