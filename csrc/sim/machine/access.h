@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "sim/machine/lanes.h"
 
@@ -22,7 +23,7 @@ struct Access {
   uint32_t site;
   uint32_t first_thread;  // of the warp, within its block
   LaneMask lanes;
-  const uint64_t* address;  // by lane
+  const uint64_t* address;  // for every lane of the warp; an idle one's may be anything
   uint32_t size;            // bytes per lane: a power of two, and the alignment required
   AccessKind kind = AccessKind::Plain;
 };
@@ -50,15 +51,22 @@ struct AtomicUpdate {
   bool overwrites;  // the new value does not depend on the old one
 };
 
+// Calls visit(size) with the size of an access as a constant, for a loop over the lanes.
+template <class Visit>
+inline void with_constant_size(uint32_t size, Visit visit) {
+  switch (size) {
+    case 16: return visit(std::integral_constant<uint32_t, 16>());
+    case 8: return visit(std::integral_constant<uint32_t, 8>());
+    case 4: return visit(std::integral_constant<uint32_t, 4>());
+    case 2: return visit(std::integral_constant<uint32_t, 2>());
+    case 1: return visit(std::integral_constant<uint32_t, 1>());
+    default: return visit(size);
+  }
+}
+
 // memcpy for the sizes of an access, without the call.
 inline void copy_element(uint8_t* to, const uint8_t* from, uint32_t size) {
-  switch (size) {
-    case 16: std::memcpy(to, from, 16); break;
-    case 8: std::memcpy(to, from, 8); break;
-    case 4: std::memcpy(to, from, 4); break;
-    case 2: std::memcpy(to, from, 2); break;
-    default: std::memcpy(to, from, size);
-  }
+  with_constant_size(size, [&](auto bytes) { std::memcpy(to, from, bytes); });
 }
 
 }  // namespace kernelproof::sim

@@ -3,20 +3,26 @@
 
 #include <algorithm>
 
-#include "sim/machine/access.h"
+#include "sim/machine/pattern.h"
 
 namespace kernelproof::sim {
 
 // One pass serves a word from each bank, so wide accesses are served a group of lanes at a time.
 // Lanes of a group conflict when they want different words of one bank.
-inline uint32_t count_bank_conflicts(const Access& access, uint32_t banks) {
+inline uint32_t count_bank_conflicts(const Access& access, Pattern pattern, uint32_t banks) {
   constexpr uint32_t kBankBytes = 4;
   const int shift = first_lane(std::max(access.size, kBankBytes));
   const uint32_t group = banks * kBankBytes >> shift;  // lanes, and elements in a row of banks
 
+  if (pattern.is_broadcast(access.lanes) || pattern.is_contiguous(access.lanes)) return 0;
+
   uint32_t conflicts = 0;
   for (uint32_t first = 0; first < kMaxLanes && access.lanes >> first; first += group) {
-    const LaneMask lanes = access.lanes & low_bits(group) << first;
+    const LaneMask repeats = pattern.repeats & ~lane_bit(first);
+    const LaneMask lanes = access.lanes & low_bits(group) << first & ~repeats;
+    const LaneMask after_first = lanes & (lanes - 1);
+    if (!(after_first & ~pattern.follows)) continue;  // one stretch, no longer than a row
+
     uint32_t wanted[kMaxLanes];
     uint64_t busy = 0;
     bool clash = false;

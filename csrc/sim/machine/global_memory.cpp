@@ -6,6 +6,10 @@
 
 #include "sim/machine/text.h"
 
+// A load or a store is compiled as one function, less what it seldom needs.
+#define KP_WHOLE __attribute__((flatten))
+#define KP_RARE __attribute__((noinline))
+
 namespace kernelproof::sim {
 namespace {
 
@@ -14,40 +18,57 @@ constexpr uint32_t kLocked = ~0u;         // as WriteState::launch
 constexpr uint32_t kSeveralBlocks = ~0u;  // as WriteState::writer: see SharedSectors
 constexpr uint32_t kNoBlock = ~0u;        // in SharedSectors
 
-uint32_t lock(WriteState& state) {
-  for (;;) {
-    const uint32_t launch = state.launch.exchange(kLocked, std::memory_order_acquire);
-    if (launch != kLocked) return launch;
-    std::this_thread::yield();
-  }
-}
+}  // namespace
 
 // Counts the different sectors that the lanes of one access touch.
-class SectorTally {
+class GlobalMemory::SectorTally {
  public:
+  void add(uint64_t sector) {
+    if (count_ == 0 || sector > highest_) {
+      seen_[count_++] = highest_ = sector;
+    } else if (sector != highest_ && !holds(sector)) {
+      seen_[count_++] = sector;
+    }
+  }
   void add(uint64_t address, uint32_t bytes) {
     const uint64_t last = (address + bytes - 1) / kSectorBytes;
-    for (uint64_t sector = address / kSectorBytes; sector <= last; ++sector) {
-      if (count_ == 0 || sector > highest_) {
-        seen_[count_++] = highest_ = sector;
-      } else if (sector != highest_ && std::find(seen_, seen_ + count_, sector) == seen_ + count_) {
-        seen_[count_++] = sector;
-      }
-    }
+    for (uint64_t sector = address / kSectorBytes; sector <= last; ++sector) add(sector);
   }
   uint32_t count() const { return count_; }
 
  private:
+  KP_RARE bool holds(uint64_t sector) const {
+    return std::find(seen_, seen_ + count_, sector) != seen_ + count_;
+  }
+
   uint64_t seen_[kMaxLanes];  // an aligned element lies in one sector
   uint64_t highest_ = 0;
   uint32_t count_ = 0;
 };
 
-}  // namespace
+inline uint32_t GlobalMemory::exchange(std::atomic<uint32_t>& word, uint32_t value) const {
+  if (block_.launch.is_threaded) return word.exchange(value, std::memory_order_acquire);
+  const uint32_t before = word.load(kRelaxed);
+  word.store(value, kRelaxed);
+  return before;
+}
 
-const Allocation* GlobalMemory::locate(uint32_t site, uint64_t address, uint32_t bytes) {
+inline uint32_t GlobalMemory::lock(WriteState& state) const {
+  for (;;) {
+    const uint32_t launch = exchange(state.launch, kLocked);
+    if (launch != kLocked) return launch;
+    std::this_thread::yield();
+  }
+}
+
+inline const Allocation* GlobalMemory::locate(uint32_t site, uint64_t address, uint32_t bytes) {
   Window& window = windows_[site % windows_.size()];
-  if (window.range.holds(address, bytes)) return window.allocation;
+  return window.range.holds(address, bytes) ? window.allocation
+                                            : move_window(window, address, bytes);
+}
+
+KP_RARE const Allocation* GlobalMemory::move_window(Window& window, uint64_t address,
+                                                    uint32_t bytes) {
   const Launch& launch = block_.launch;
   const Allocation* allocation = launch.memory.find(address);
   if (!allocation || !launch.memory.reaches(launch.device, *allocation)) return nullptr;
@@ -55,7 +76,8 @@ const Allocation* GlobalMemory::locate(uint32_t site, uint64_t address, uint32_t
   return window.range.holds(address, bytes) ? allocation : nullptr;
 }
 
-void GlobalMemory::reject(const Access& access, int lane, uint32_t bytes, const char* verb) {
+KP_RARE void GlobalMemory::reject(const Access& access, int lane, uint32_t bytes,
+                                  const char* verb) {
   const uint64_t address = access.address[lane];
   const auto [kind, why] =
       address % access.size
@@ -67,16 +89,14 @@ void GlobalMemory::reject(const Access& access, int lane, uint32_t bytes, const 
 
 // A rejected lane is visited too, as a run without an allocation.
 template <class Visit>
-void GlobalMemory::for_each_run(const Access& access, const char* verb, Visit visit) {
+void GlobalMemory::for_each_run(const Access& access, Pattern pattern, const char* verb,
+                                Visit visit) {
   const uint32_t size = access.size;
   block_.accesses += lane_count(access.lanes);
   for (LaneMask rest = access.lanes; rest;) {
     const int lane = first_lane(rest);
     const uint64_t* address = access.address + lane;
-    const LaneMask gaps = ~(rest >> lane);
-    const uint32_t neighbours = gaps ? first_lane(gaps) : kMaxLanes;
-    uint32_t count = 1;
-    while (count < neighbours && address[count] == address[0] + count * size) ++count;
+    uint32_t count = 1 + pattern.followers(lane);
 
     const Allocation* allocation = nullptr;
     if ((address[0] & (size - 1)) == 0) {
@@ -91,62 +111,108 @@ void GlobalMemory::for_each_run(const Access& access, const char* verb, Visit vi
 
 void GlobalMemory::note_read(ReadState& state) {
   const uint32_t launch = block_.launch.id;
-  if (state.launch.load(kRelaxed) != launch && state.launch.exchange(launch, kRelaxed) != launch) {
+  if (state.launch.load(kRelaxed) != launch && exchange(state.launch, launch) != launch) {
     ++block_.counters.distinct_sectors_read;
   }
 }
 
 void GlobalMemory::note_strong_read() { block_.polled = block_.acquired = true; }
 
+KP_RARE void GlobalMemory::mark_undefined(const Access& access, const Run& run, uint64_t sector,
+                                          uint32_t bytes, Payload& payload) {
+  for (int byte : EachLane(bytes)) {
+    const uint32_t offset = sector * kSectorBytes + byte - run.address;
+    payload.mark_undefined(run.lane + offset / access.size, 1u << offset % access.size);
+  }
+}
+
+// Under the lock, a value that another block is publishing is seen whole or not at all.
+KP_RARE void GlobalMemory::read_under_locks(const Access& access, const Run& run,
+                                            Payload& payload) {
+  uint8_t* data = payload.bytes + run.lane * access.size;
+  const Allocation& allocation = *run.allocation;
+  for_each_sector(run.address, run.bytes, [&](uint64_t sector, uint32_t covered) {
+    WriteState& state = allocation.write_state(sector);
+    const uint32_t launch = lock(state);
+    const uint64_t address = sector * kSectorBytes + first_lane(covered);
+    std::memcpy(data + (address - run.address), allocation.at(address), lane_count(covered));
+    const uint32_t missing = covered & ~allocation.initialised(sector);
+    state.launch.store(launch, std::memory_order_release);
+    note_read(allocation.read_state(sector));
+    if (missing) mark_undefined(access, run, sector, missing, payload);
+  });
+}
+
 void GlobalMemory::read(const Access& access, const Run& run, Payload& payload) {
   uint8_t* data = payload.bytes + run.lane * access.size;
   if (!run.allocation) return void(std::memset(data, 0, run.bytes));
+  if (access.kind == AccessKind::Strong) return read_under_locks(access, run, payload);
   const Allocation& allocation = *run.allocation;
-  const bool strong = access.kind == AccessKind::Strong;
-
   for_each_sector(run.address, run.bytes, [&](uint64_t sector, uint32_t covered) {
-    uint32_t initialised;
-    if (strong) {
-      // Under the lock, a value that another block is publishing is seen whole or not at all.
-      WriteState& state = allocation.write_state(sector);
-      const uint32_t launch = lock(state);
-      const uint64_t address = sector * kSectorBytes + first_lane(covered);
-      std::memcpy(data + (address - run.address), allocation.at(address), lane_count(covered));
-      initialised = allocation.initialised(sector);
-      state.launch.store(launch, std::memory_order_release);
-    } else {
-      initialised = allocation.initialised(sector);
-    }
+    const uint32_t missing = covered & ~allocation.initialised(sector);
     if (access.kind != AccessKind::Constant) note_read(allocation.read_state(sector));
-    for (int byte : EachLane(covered & ~initialised)) {
-      const uint32_t offset = sector * kSectorBytes + byte - run.address;
-      payload.mark_undefined(run.lane + offset / access.size, 1u << offset % access.size);
-    }
+    if (missing) mark_undefined(access, run, sector, missing, payload);
   });
-  if (!strong) copy_element(data, allocation.at(run.address), run.bytes);
+  copy_element(data, allocation.at(run.address), run.bytes);
 }
 
-void GlobalMemory::load(const Access& access, Payload& payload) {
+// Serves the lanes that are in no run and have nothing to report, and returns them.
+LaneMask GlobalMemory::read_lone_lanes(const Access& access, Pattern pattern, Payload& payload,
+                                       SectorTally& sectors) {
+  LaneMask lanes = access.lanes & ~pattern.follows & ~(pattern.follows >> 1);
+  if (!lanes || access.kind != AccessKind::Plain) return 0;
+  const uint64_t* const addresses = access.address;
+  if (!locate(access.site, addresses[first_lane(lanes)], access.size)) return 0;
+  const Window window = windows_[access.site % windows_.size()];
+  const Allocation& allocation = *window.allocation;
+
+  with_constant_size(access.size, [&](auto size) {
+    uint64_t previous = UINT64_MAX;
+    for (int lane : EachLane(lanes)) {
+      const uint64_t address = addresses[lane], sector = address / kSectorBytes;
+      if (address % size || !window.range.holds(address, size) ||
+          (~allocation.initialised(sector) >> address % kSectorBytes & low_bits(size))) {
+        lanes &= ~lane_bit(lane);
+        continue;
+      }
+      if (std::exchange(previous, sector) != sector) {
+        note_read(allocation.read_state(sector));
+        sectors.add(sector);
+      }
+      std::memcpy(payload.bytes + lane * size, allocation.at(address), size);
+    }
+  });
+  return lanes;
+}
+
+KP_WHOLE void GlobalMemory::load(const Access& access, Payload& payload) {
   // When every lane reads one address, as for a scale or an index, one lane does it for all.
   const int leader = first_lane(access.lanes);
+  const Pattern pattern = pattern_of(access);
   Access distinct = access;
   distinct.lanes = lane_bit(leader);
-  for (int lane : EachLane(access.lanes)) {
+  for (int lane : EachLane(access.lanes & ~pattern.repeats)) {
     if (access.address[lane] == access.address[leader]) continue;
     distinct.lanes = access.lanes;
     break;
   }
 
   SectorTally sectors;
-  for_each_run(distinct, "read", [&](const Run& run) {
-    read(access, run, payload);
+  Access rest = distinct;
+  rest.lanes &= ~read_lone_lanes(distinct, pattern, payload, sectors);
+  for_each_run(rest, pattern, "read", [&](const Run& run) {
+    read(rest, run, payload);
     if (run.allocation) sectors.add(run.address, run.bytes);
   });
-  block_.accesses += lane_count(access.lanes & ~distinct.lanes);
-  for (int lane : EachLane(access.lanes & ~distinct.lanes)) {
-    copy_element(payload.bytes + lane * access.size, payload.bytes + leader * access.size,
-                 access.size);
-    payload.mark_undefined(lane, payload.undefined_in(leader));
+  block_.accesses += lane_count(access.lanes & ~rest.lanes);
+  if (const LaneMask others = access.lanes & ~distinct.lanes) {
+    with_constant_size(access.size, [&](auto size) {
+      for (int lane : EachLane(others)) {
+        std::memcpy(payload.bytes + lane * size, payload.bytes + leader * size, size);
+      }
+    });
+    const uint32_t undefined = payload.undefined_in(leader);
+    for (int lane : EachLane(undefined ? others : 0)) payload.mark_undefined(lane, undefined);
   }
 
   if (access.kind == AccessKind::Constant) return;
@@ -184,8 +250,9 @@ void GlobalMemory::end_write(const Run& run, uint64_t sector, uint32_t covered) 
   allocation.write_state(sector).launch.store(block_.launch.id, std::memory_order_release);
 }
 
-void GlobalMemory::check_other_writers(const Access& access, const Run& run, uint64_t sector,
-                                       uint32_t covered, const uint8_t* data) {
+KP_RARE void GlobalMemory::check_other_writers(const Access& access, const Run& run,
+                                               uint64_t sector, uint32_t covered,
+                                               const uint8_t* data) {
   Launch& launch = block_.launch;
   WriteState& state = run.allocation->write_state(sector);
   const std::lock_guard guard(launch.shared_sectors.mutex);
@@ -238,9 +305,9 @@ void GlobalMemory::write(const Access& access, const Run& run, const uint8_t* da
   });
 }
 
-void GlobalMemory::store(const Access& access, const Payload& payload) {
+KP_WHOLE void GlobalMemory::store(const Access& access, const Payload& payload) {
   SectorTally sectors;
-  for_each_run(access, "write", [&](const Run& run) {
+  for_each_run(access, pattern_of(access), "write", [&](const Run& run) {
     if (!run.allocation) return;
     write(access, run, payload.bytes + run.lane * access.size);
     sectors.add(run.address, run.bytes);
@@ -255,7 +322,7 @@ void GlobalMemory::store(const Access& access, const Payload& payload) {
 void GlobalMemory::update(const Access& access, const AtomicUpdate& update, Payload& previous) {
   const uint32_t size = access.size;
   SectorTally sectors;
-  for_each_run(access, "atomic", [&](const Run& run) {
+  for_each_run(access, pattern_of(access), "atomic", [&](const Run& run) {
     if (!run.allocation) return void(std::memset(previous.bytes + run.lane * size, 0, size));
     sectors.add(run.address, run.bytes);
     for (int lane = run.lane; lane < run.lane + int(run.bytes / size); ++lane) {

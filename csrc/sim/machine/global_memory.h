@@ -5,6 +5,7 @@
 
 #include "sim/machine/access.h"
 #include "sim/machine/launch.h"
+#include "sim/machine/pattern.h"
 
 namespace kernelproof::sim {
 
@@ -26,6 +27,8 @@ class GlobalMemory {
     const Allocation* allocation = nullptr;
   };
 
+  class SectorTally;
+
   // Neighbouring lanes whose addresses follow one another: checked and moved as one range.
   struct Run {
     const Allocation* allocation;
@@ -35,12 +38,20 @@ class GlobalMemory {
   };
 
   template <class Visit>
-  void for_each_run(const Access& access, const char* verb, Visit visit);
+  void for_each_run(const Access& access, Pattern pattern, const char* verb, Visit visit);
   const Allocation* locate(uint32_t site, uint64_t address, uint32_t bytes);
+  const Allocation* move_window(Window& window, uint64_t address, uint32_t bytes);
   void reject(const Access& access, int lane, uint32_t bytes, const char* verb);
 
   void read(const Access& access, const Run& run, Payload& payload);
+  LaneMask read_lone_lanes(const Access& access, Pattern pattern, Payload& payload,
+                           SectorTally& sectors);
+  void read_under_locks(const Access& access, const Run& run, Payload& payload);
+  void mark_undefined(const Access& access, const Run& run, uint64_t sector, uint32_t bytes,
+                      Payload& payload);
   void write(const Access& access, const Run& run, const uint8_t* data);
+  uint32_t exchange(std::atomic<uint32_t>& word, uint32_t value) const;
+  uint32_t lock(WriteState& state) const;
   void note_read(ReadState& state);
   void note_strong_read();
   void begin_write(WriteState& state);

@@ -1,4 +1,4 @@
-// Which of the host's instructions the front ends may use.
+// Which of the host's instructions the simulator may use.
 #pragma once
 
 #include <cstdlib>

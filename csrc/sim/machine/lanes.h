@@ -11,7 +11,13 @@ constexpr int kMaxLanes = 64;
 constexpr uint64_t low_bits(unsigned count) { return count >= 64 ? ~0ull : (1ull << count) - 1; }
 constexpr LaneMask lane_bit(int lane) { return 1ull << lane; }
 inline int first_lane(LaneMask lanes) { return __builtin_ctzll(lanes); }
-inline int lane_count(LaneMask lanes) { return __builtin_popcountll(lanes); }
+// The builtin is a library call on baseline x86-64. This becomes one instruction where there is
+// one.
+inline int lane_count(LaneMask lanes) {
+  lanes -= lanes >> 1 & 0x5555555555555555;
+  lanes = (lanes & 0x3333333333333333) + (lanes >> 2 & 0x3333333333333333);
+  return ((lanes + (lanes >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56;
+}
 
 // `for (int lane : EachLane(mask))` visits the lanes in ascending order.
 class EachLane {

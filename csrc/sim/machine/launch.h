@@ -45,6 +45,7 @@ class Launch {
   const Listing& listing;
   const LaunchShape shape;
 
+  bool is_threaded = false;           // until it is, no access needs a locked instruction
   std::atomic<bool> released{false};  // some block has published its writes with a fence
   SharedSectors shared_sectors;
 

@@ -59,13 +59,25 @@ inline bool RaceDetector::races(Stamp earlier, Stamp later) const {
   return !ordering_.precedes(earlier, later & kStampThread) && !(earlier & later & kStampStrong);
 }
 
-void RaceDetector::read(const Access& access) {
+void RaceDetector::check_reads(const Access& access) {
   const Stamp first = stamp_of(access);
-  const uint32_t warp = ordering_.warp_of(first);
   for (int lane : EachLane(access.lanes)) {
-    const Stamp stamp = first + lane;
     for_each_cell(access.address[lane], access.size, [&](Cell& cell) {
-      if (races(cell.write, stamp)) report(access, lane, "read", cell, cell.write);
+      if (races(cell.write, first + lane)) report(access, lane, "read", cell, cell.write);
+    });
+  }
+}
+
+void RaceDetector::read(const Access& access, LaneMask repeats) {
+  const Stamp first = stamp_of(access);
+  const uint32_t warp = ordering_.warp_of(first), size = access.size;
+  // Of neighbours that read one address, the last two displace all but the first.
+  const LaneMask displaced = repeats & repeats >> 1 & repeats >> 2;
+  Stamp newest_write = 0;
+  for (int lane : EachLane(access.lanes & ~displaced)) {
+    const Stamp stamp = first + lane;
+    for_each_cell(access.address[lane], size, [&](Cell& cell) {
+      newest_write = std::max(newest_write, cell.write);
       const Stamp latest = cell.reads[0], older = cell.reads[1];
       if (!ordering_.before_barrier(latest) && ((latest ^ stamp) & kStampThread)) {
         const bool older_says_more = ordering_.warp_of(latest) == warp &&
@@ -76,6 +88,7 @@ void RaceDetector::read(const Access& access) {
       cell.reads[0] = stamp;
     });
   }
+  if (!ordering_.before_barrier(newest_write)) check_reads(access);
 }
 
 void RaceDetector::write(const Access& access, LaneMask unchanged) {

@@ -16,8 +16,9 @@ class RaceDetector {
  public:
   RaceDetector(BlockContext& block, uint32_t shared_bytes);
 
+  // `repeats` are lanes with the address of the lane before.
+  void read(const Access& access, LaneMask repeats);
   // `unchanged` are the lanes that store what was already there.
-  void read(const Access& access);
   void write(const Access& access, LaneMask unchanged);
   void land_async_write(const Access& access);
 
@@ -39,6 +40,7 @@ class RaceDetector {
   Cell& cell(uint32_t chunk, uint32_t byte) { return cells_[byte * chunks_ + chunk]; }
   template <class Visit>
   void for_each_cell(uint32_t address, uint32_t size, Visit visit);
+  void check_reads(const Access& access);
   void split(uint32_t chunk, uint32_t size);
   Stamp stamp_of(const Access& access) const;
   bool races(Stamp earlier, Stamp later) const;

@@ -207,9 +207,11 @@ Counters run_blocks(Launch& launch, const RunnerFactory& make_runner, SchedulerL
   Worker& first = workers.emplace_back(grid);
   if (first.run(kInstructionsBeforeThreads)) {
     const uint64_t waiting = grid.blocks - std::min<uint64_t>(grid.next_block, grid.blocks);
+    const uint64_t helpers = std::min<uint64_t>(limits.host_threads - 1, waiting);
+    launch.is_threaded = helpers > 0;
     std::vector<std::thread> threads;
     try {
-      while (threads.size() < std::min<uint64_t>(limits.host_threads - 1, waiting)) {
+      while (threads.size() < helpers) {
         threads.emplace_back(&Worker::run, &workers.emplace_back(grid), UINT64_MAX);
       }
     } catch (const std::system_error&) {

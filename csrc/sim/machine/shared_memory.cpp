@@ -4,13 +4,6 @@
 #include "sim/machine/bounds.h"
 
 namespace kernelproof::sim {
-namespace {
-
-bool same_element(const uint8_t* a, const uint8_t* b, uint32_t size) {
-  return size == 16 ? !std::memcmp(a, b, 16) : a[0] == b[0] && !std::memcmp(a, b, size);
-}
-
-}  // namespace
 
 SharedMemory::SharedMemory(BlockContext& block, std::vector<AddressRange> variables)
     : block_(block),
@@ -31,13 +24,31 @@ void SharedMemory::assume_defined(AddressRange range) {
   }
 }
 
+const AddressRange& SharedMemory::variable_near(uint64_t address) const {
+  const AddressRange* variable = &variables_.back();
+  while (variable != variables_.data() && address + kMaxAccessBytes < variable->begin) --variable;
+  return *variable;
+}
+
+inline bool SharedMemory::fits_one_variable(const Access& access, Pattern pattern) const {
+  if (variables_.empty() || !access.lanes) return false;
+  const LaneMask between_others = pattern.follows & pattern.follows >> 1;
+  uint64_t lowest = UINT64_MAX, highest = 0, bits = 0;
+  for (int lane : EachLane(access.lanes & ~pattern.repeats & ~between_others)) {
+    const uint64_t address = access.address[lane];
+    lowest = std::min(lowest, address), highest = std::max(highest, address), bits |= address;
+  }
+  const AddressRange& variable = variable_near(lowest);
+  return !(bits & (access.size - 1)) && lowest >= variable.begin &&
+         variable.holds(highest, access.size);
+}
+
 Access SharedMemory::within_variables(Access access, const char* what) const {
   const AddressRange* variable = variables_.data();
   for (int lane : EachLane(access.lanes)) {
     const uint64_t address = access.address[lane];
     if (variable->holds(address, access.size)) continue;
-    variable = &variables_.back();
-    while (variable != variables_.data() && address + kMaxAccessBytes < variable->begin) --variable;
+    variable = &variable_near(address);
     if (variable->holds(address, access.size)) continue;
     access.lanes &= ~lane_bit(lane);
     const bool before = address < variable->begin;
@@ -50,44 +61,48 @@ Access SharedMemory::within_variables(Access access, const char* what) const {
   return access;
 }
 
-Access SharedMemory::admit(const Access& access, const char* what) {
+inline Pattern SharedMemory::admit(Access& access, const char* what) {
   block_.accesses += lane_count(access.lanes);
-  const bool has_gaps = variables_.size() > 1;
-  const Access valid =
-      within_bounds(block_, has_gaps ? within_variables(access, what) : access, size_, what);
+  Pattern pattern = pattern_of(access);
+  if (!fits_one_variable(access, pattern)) {
+    const bool has_gaps = variables_.size() > 1;
+    access = within_bounds(block_, has_gaps ? within_variables(access, what) : access, size_, what);
+    pattern = pattern_of(access);
+  }
   block_.counters.sites[access.site].bank_conflicts +=
-      count_bank_conflicts(valid, block_.launch.model.shared_banks);
-  return valid;
+      count_bank_conflicts(access, pattern, block_.launch.model.shared_banks);
+  return pattern;
 }
 
 void SharedMemory::load(const Access& access, Payload& payload) {
-  const Access valid = admit(access, "shared read");
+  Access valid = access;
+  const Pattern pattern = admit(valid, "shared read");
   zero_lanes(payload, access.lanes & ~valid.lanes, access.size);
-  races_.read(valid);
-  for (int lane : EachLane(valid.lanes)) {
-    memory_.load(valid.address[lane], valid.size, lane, payload);
-  }
+  races_.read(valid, pattern.repeats);
+  memory_.load(valid, pattern, payload);
   block_.polled |= access.kind == AccessKind::Strong;
 }
 
 LaneMask SharedMemory::store(const Access& access, const Payload& payload) {
-  const Access valid = admit(access, "shared write");
-  const uint32_t size = valid.size;
+  Access valid = access;
+  admit(valid, "shared write");
   LaneMask unchanged = 0;
-  for (int lane : EachLane(valid.lanes)) {
-    const uint64_t address = valid.address[lane];
-    if (memory_.undefined(address, size) == payload.undefined_in(lane) &&
-        same_element(memory_.at(address), payload.bytes + lane * size, size)) {
-      unchanged |= lane_bit(lane);
+  with_constant_size(valid.size, [&](auto size) {
+    for (int lane : EachLane(valid.lanes)) {
+      const uint64_t address = valid.address[lane];
+      const bool same = (memory_.undefined(address, size) == payload.undefined_in(lane)) &
+                        !std::memcmp(memory_.at(address), payload.bytes + lane * size, size);
+      unchanged |= LaneMask{same} << lane;
+      memory_.store(address, size, lane, payload);
     }
-    memory_.store(address, size, lane, payload);
-  }
+  });
   races_.write(valid, unchanged);
   return valid.lanes;
 }
 
 void SharedMemory::update(const Access& access, const AtomicUpdate& update, Payload& previous) {
-  const Access valid = admit(access, "shared atomic");
+  Access valid = access;
+  admit(valid, "shared atomic");
   zero_lanes(previous, access.lanes & ~valid.lanes, access.size);
   races_.write(valid, 0);
   for (int lane : EachLane(valid.lanes)) {

@@ -3,6 +3,7 @@
 
 #include "sim/machine/access.h"
 #include "sim/machine/launch.h"
+#include "sim/machine/pattern.h"
 #include "sim/machine/race_detector.h"
 #include "sim/machine/scratchpad.h"
 
@@ -30,7 +31,10 @@ class SharedMemory {
   void observe_fences(uint32_t warp) { ordering().acquire(warp, fenced_); }
 
  private:
-  Access admit(const Access& access, const char* what);
+  // Takes out the lanes that fail the checks, and returns the pattern of the others.
+  Pattern admit(Access& access, const char* what);
+  const AddressRange& variable_near(uint64_t address) const;
+  bool fits_one_variable(const Access& access, Pattern pattern) const;
   Access within_variables(Access access, const char* what) const;
 
   BlockContext& block_;

@@ -1,4 +1,4 @@
-// An array of zeros that costs host memory only where it is written.
+// An array of zeros that costs host memory only where it is written, if it is large.
 #pragma once
 
 #include <sys/mman.h>
@@ -29,7 +29,8 @@ class ZeroedArray {
   T& operator[](size_t index) const { return items_[index]; }
 
  private:
-  bool mapped() const { return bytes_ >= 64 << 10; }
+  // Clearing memory that the heap has used before is far quicker than a fault for each page.
+  bool mapped() const { return bytes_ >= 8 << 20; }
 
   size_t bytes_;
   T* items_;

@@ -58,7 +58,7 @@ class GpuAllocation(Allocation):
 
     def free(self) -> None:
         # After a kernel's fault every call fails, and that fault is the one to report.
-        self.runtime.library[f"{self.runtime.backend}Free"](c_void_p(self.address))
+        getattr(self.runtime.library, f"{self.runtime.backend}Free")(c_void_p(self.address))
 
 
 class Gpu(Device):

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from functools import cache
 
@@ -60,16 +60,17 @@ class Runtime:
         self.call("GetDeviceProperties", properties, index)
         return properties.value.decode(errors="replace")
 
-    @contextmanager
-    def on_device(self, index: int) -> Iterator[None]:
+    def on_device(self, index: int) -> AbstractContextManager[None]:
         before = self.current_device()
-        if before != index:
-            self.call("SetDevice", index)
+        return nullcontext() if before == index else self._visiting(index, before)
+
+    @contextmanager
+    def _visiting(self, index: int, home: int) -> Iterator[None]:
+        self.call("SetDevice", index)
         try:
             yield
         finally:
-            if before != index:
-                self.call("SetDevice", before)
+            self.call("SetDevice", home)
 
     def new_stream(self) -> int:
         """One that the default stream neither waits for nor holds up."""

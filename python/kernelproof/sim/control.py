@@ -17,10 +17,9 @@ class Control:
         self._reader = Reader()
 
     def _ask(self, name: str, *numbers: int) -> str:
-        function = self._library[f"kernelproof_sim_{name}"]
+        function = getattr(self._library, f"kernelproof_sim_{name}")
         function.restype = ctypes.c_char_p
-        reply: bytes = function(*map(ctypes.c_uint64, numbers))
-        return reply.decode(errors="replace")
+        return str(function(*map(ctypes.c_uint64, numbers)), errors="replace")
 
     def take_findings(self) -> list[Finding]:
         """Those since the last call. Work that nothing has waited for has not run yet."""

@@ -12,7 +12,7 @@ namespace kernelproof::sim::cdna {
 inline std::optional<uint32_t> own_bank_conflicts(const Chip& chip, Access access, bool reads) {
   constexpr uint32_t kBanksForWrites = 32;
   if (!reads && chip.model.shared_banks > kBanksForWrites) {
-    return count_bank_conflicts(access, kBanksForWrites);
+    return count_bank_conflicts(access, pattern_of(access), kBanksForWrites);
   }
   if (!reads || access.size != 16) return {};
 
@@ -26,7 +26,7 @@ inline std::optional<uint32_t> own_bank_conflicts(const Chip& chip, Access acces
     lanes |= (access.lanes >> from & 15) << first;
   }
   access.address = address, access.lanes = lanes;
-  return count_bank_conflicts(access, chip.model.shared_banks);
+  return count_bank_conflicts(access, pattern_of(access), chip.model.shared_banks);
 }
 
 }  // namespace kernelproof::sim::cdna

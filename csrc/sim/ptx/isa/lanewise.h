@@ -50,6 +50,15 @@ constexpr RegKind kKindOf = std::is_same_v<T, bool> ? RegKind::Predicate
                             : sizeof(T) == 8        ? RegKind::Wide
                                                     : RegKind::Narrow;
 
+template <class T>
+inline void blend(T* __restrict to, const T* __restrict from, Mask lanes) {
+#pragma GCC unroll 4
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    const T idle = -int32_t((lanes & kLaneBits[lane]) == 0);
+    to[lane] = from[lane] ^ ((from[lane] ^ to[lane]) & idle);
+  }
+}
+
 // Copies some lanes of the scratch rows into a register.
 void commit(Warp& warp, Reg reg, RegKind kind, Mask lanes);
 
@@ -79,6 +88,7 @@ inline void map_lanes(Warp& warp, Reg dst, Mask lanes, const Sources... sources)
     // A destination may be a source too, but then lane for lane.
     Stored<Result>* out = warp.values<Stored<Result>>(lanes == kAllLanes ? dst : kScratch);
 #pragma GCC ivdep
+#pragma GCC unroll 4
     for (int lane = 0; lane < kWarpSize; ++lane) out[lane] = function(sources[lane]...);
     if (lanes != kAllLanes) commit(warp, dst, kKindOf<Result>, lanes);
   }

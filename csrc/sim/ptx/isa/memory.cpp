@@ -20,20 +20,25 @@ struct Vector {
   static constexpr uint32_t kBytes = sizeof(T) * count;
 
   // The fields of a struct parameter are read through a register that is the same in every lane.
-  static bool load_one_parameter(Warp& warp, const Instruction& in, const Addresses& addresses) {
+  static bool load_one_parameter(Warp& warp, const Instruction& in, Mask lanes) {
     const std::vector<uint8_t>& parameters = warp.block.arguments.parameters;
-    const uint64_t address = addresses.of[0];
+    if (warp.kind(in.src[0]) != RegKind::Wide || warp.undefined[in.src[0]] & lanes) return false;
+    const uint64_t* bases = warp.values<uint64_t>(in.src[0]);
+    const uint64_t base = bases[first_lane(lanes)], address = uint32_t(base + in.immediate);
     uint64_t differing = address % kBytes;
-    for (int lane = 0; lane < kWarpSize; ++lane) differing |= addresses.of[lane] ^ address;
+#pragma GCC unroll 8
+    for (int lane = 0; lane < kWarpSize; ++lane) differing |= bases[lane] ^ base;
     if (differing || address + kBytes > parameters.size()) return false;
-    broadcast<T>(warp, in.dst[0], &parameters[address], addresses.lanes);
-    warp.undefined[in.dst[0]] &= ~addresses.lanes;
+    for (int index = 0; index < count; ++index) {
+      broadcast<T>(warp, in.dst[index], &parameters[address + index * sizeof(T)], lanes);
+      warp.undefined[in.dst[index]] &= ~lanes;
+    }
     return true;
   }
 
   static void load(Warp& warp, const Instruction& in, Mask lanes) {
+    if (in.space == Space::Param && load_one_parameter(warp, in, lanes)) return;
     const Addresses addresses(warp, in, lanes);
-    if (count == 1 && in.space == Space::Param && load_one_parameter(warp, in, addresses)) return;
     const Access access = warp.access(in, addresses.lanes, addresses.of, kBytes);
     Payload payload;
     if (addresses.lanes != lanes) std::memset(payload.bytes, 0, kBytes * kWarpSize);
@@ -48,9 +53,7 @@ struct Vector {
     }
     for (int index = 0; index < count; ++index) {
       const Reg reg = in.dst[index];
-      std::memcpy(warp.values<T>(lanes == kAllLanes ? reg : kScratch), columns[index],
-                  sizeof columns[0]);
-      if (lanes != kAllLanes) commit(warp, reg, kKindOf<T>, lanes);
+      blend(warp.values<Stored<T>>(reg), columns[index], lanes);
       warp.undefined[reg] &= ~lanes;
     }
     if (payload.undefined) receive_undefined(warp, in, access, count, payload);

@@ -17,6 +17,7 @@ bool is_vendor_file(const std::string& path) {
 
 std::string on_one_line(std::string_view written) {
   std::string line;
+  line.reserve(written.size());
   for (const char c : written) {
     if (static_cast<unsigned char>(c) > ' ') {
       line += c;
@@ -168,6 +169,7 @@ class BodyParser {
     statement.opcode = lexer_.name();
     if (!statement.guard && lexer_.accept(":")) return parse_labelled(statement, statement.opcode);
 
+    statement.modifiers.reserve(4), statement.operands.reserve(4);
     while (lexer_.peek().kind == Token::Directive) {
       statement.modifiers.push_back(lexer_.take().text.substr(1));
     }

@@ -65,6 +65,7 @@ class PtxBlockRunner final : public BlockRunner {
 
   void flush_counters() override {
     for (size_t block = 0; block < visits_.size(); ++block) {
+      if (!visits_[block]) continue;
       for (const uint32_t site : state_.program.blocks[block].sites) {
         state_.context.counters.sites[site].executed += visits_[block];
       }

@@ -87,12 +87,14 @@ void set_undefined_bits(Warp& warp, Reg reg, int lane, uint64_t bits) {
   const RegKind kind = warp.kind(reg);
   if (kind == RegKind::Narrow) bits = uint32_t(bits);
   warp.undefined[reg] = (warp.undefined[reg] & ~(1u << lane)) | Mask{bits != 0} << lane;
+  warp.tainted |= Mask{bits != 0} << lane;
   if (bits && kind != RegKind::Predicate) put(warp.undefined_bits[reg], kind, lane, bits);
 }
 
 void spoil(Warp& warp, Reg reg, Mask lanes, Mask spoiled, uint32_t origin) {
   warp.undefined[reg] = (warp.undefined[reg] & ~lanes) | spoiled;
   if (!spoiled) return;
+  warp.tainted |= spoiled;
   warp.origin[reg] = origin;
   const RegKind kind = warp.kind(reg);
   if (kind == RegKind::Predicate) return;

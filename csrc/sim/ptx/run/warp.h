@@ -90,6 +90,7 @@ struct Warp {
   // By register: the lanes that hold undefined bits. Only those lanes of `undefined_bits` mean
   // anything, so defined code never touches it.
   std::vector<Mask> undefined;
+  Mask tainted = 0;  // every lane that is in `undefined`, or has been in this block
   std::unique_ptr<Row[]> undefined_bits;
   std::vector<uint32_t> origin;  // by register: the site of the load that they came from
   std::map<uint32_t, UndefinedLoad> undefined_loads;

@@ -34,6 +34,8 @@ void WarpRunner::begin() {
   for (const Preset& preset : program.presets) {
     if (varies_by_block(preset.source)) fill_preset(warp, preset);
   }
+  warp.tainted = 0;
+  for (const Mask lanes : warp.undefined) warp.tainted |= lanes;
   for (const Reg reg : program.read_before_written) {
     spoil(warp, reg, kAllLanes, kAllLanes, kNeverWritten);
   }
@@ -51,9 +53,11 @@ inline void WarpRunner::execute(const BasicBlock& block, Mask active) {
   const Mask* const undefined = warp.undefined.data();
   const Row* const rows = warp.rows.get();
   for (const Instruction& in : block.code) {
-    const Mask suspect = undefined[in.guard] | undefined[in.dst[0]] | undefined[in.src[0]] |
-                         undefined[in.src[1]] | undefined[in.src[2]] | undefined[in.src[3]];
-    if (__builtin_expect(suspect & active, 0)) {
+    const auto suspect = [&] {
+      return undefined[in.guard] | undefined[in.dst[0]] | undefined[in.src[0]] |
+             undefined[in.src[1]] | undefined[in.src[2]] | undefined[in.src[3]];
+    };
+    if (__builtin_expect((warp.tainted & active) && (suspect() & active), 0)) {
       run_with_undefined(warp, in, active);
     } else if (const Mask lanes = active & (rows[in.guard].lane[0] ^ in.guard_flip)) {
       in.run(warp, in, lanes);
