@@ -151,7 +151,7 @@ def test_a_formula_is_enough_for_a_users_spec():
 
 
 @pytest.mark.parametrize(
-    "bug", [{"eps": 1e-4}, {"less": 1}, {"narrow": lambda x, dtype: x.astype(dtype)}], ids=str
+    "bug", [{"eps": 1e-4}, {"less": 1}, {"narrow": lambda x, dtype: x.astype(dtype)}], ids=" ".join
 )
 def test_its_bound_is_tight_enough_to_fail_a_wrong_kernel(bug):
     with pytest.raises(AssertionError, match="DRIFT"):
