@@ -67,7 +67,13 @@ AXES = (
         fault=faults.editing("correction_bias", lambda bias: -bias),
     ),
     common_axes.layout("gating_output", lambda tokens: tokens.start > 1),
-    Axis("data", _DATA, hardening=("ties",), blunt=tuple(filter(None, _DATA))),
+    Axis(
+        *("data", _DATA),
+        # Without a bias, a softmax's greatest score is chosen, and that cannot underflow.
+        allowed=lambda data, scoring: data != "underflow" or scoring[0] is not OMITTED,
+        hardening=("ties",),
+        blunt=tuple(filter(None, _DATA)),
+    ),
 )
 
 
