@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+import venv
 from pathlib import Path
 
 import pytest
@@ -246,9 +247,11 @@ def test_a_module_that_a_spec_imports(capsys):
     assert verify(capsys, *flags, "--resume").statuses == {"DRIFT"}
 
 
-def test_the_verifiers_own_code():
+def test_the_verifiers_own_code(monkeypatch):
     shutil.copytree(Path(kernelproof.__file__).parent, "kernelproof")
-    command = [sys.executable, "-m", "kernelproof", "verify", "--impl", kernel("1"), *CASES]
+    venv.create("bare", symlinks=True)  # an editable install would be found before the copy
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    command = ["bare/bin/python", "-m", "kernelproof", "verify", "--impl", kernel("1"), *CASES]
     for expected in (True, False):
         subprocess.run([*command, "--resume"], check=True)
         assert was_called() == expected
