@@ -69,13 +69,14 @@ def _logits_and_bias(case: Case, rng: np.random.Generator) -> tuple[Array, Array
 
 
 def _plant_rivals(rows: Array, bias: Array) -> None:
-    """In the last row the last expert comes first, unless the bias is heeded."""
+    """In the last row the last expert comes first, or with the bias the one before it."""
     if len(rows) > 2:
         rows[1, -1] = rows[2, 0] = 9  # the experts at either end are chosen
         rows[0] -= 12  # all negative, so a padding of zeros would win
     rows[-1] = np.minimum(rows[-1], 2)
-    rows[-1, len(bias) // 2], rows[-1, -1] = 2.7, 2.96
-    bias[len(bias) // 2], bias[-1] = 0.3, 0.1
+    rows[-1, 0], bias[0] = 2, 0.3  # so that the bias alone does not decide
+    rows[-1, len(bias) - 2], rows[-1, -1] = 2.7, 2.96
+    bias[len(bias) - 2], bias[-1] = 0.3, 0.1
 
 
 def _is_softmax(case: Case) -> bool:
@@ -104,7 +105,7 @@ class MoeFusedTopk(Spec):
                     f"{topk}-of-{experts}", dtype, (9, experts), "edges", topk=topk, **params
                 )
         for mode, params in _MODES.items():
-            for data in ("close", "negative"):
+            for data in ("close", "negative", "small"):
                 yield self.case(f"{mode}-{data}", FP32, (9, 64), "range", data=data, **params)
         for topk in (2, 3, 4, 5, 6, 7, 9, 10, 12, 16, 17, 32, 33):
             dtype, params = next(ways)
