@@ -50,7 +50,7 @@ def test_a_report_is_read_back_and_renews_only_its_part_of_a_page(tmp_path, caps
     assert text.startswith(f"Before.\n{BEGIN}a CPU")
     assert text.endswith(f"{END}After.\n")
     assert "stale" not in text
-    assert "| op/prefill | 8×4 | 0.9 of copy, 1.2× | **0.50, 1.50×** | vllm\\* |" in text
+    assert "| op/prefill | 8×4 | 0.9 of copy, 1.2× | **0.50** | **1.50×** | vllm\\* |" in text
     assert "* vllm is DRIFT on op/prefill/bf16: it truncates" in capsys.readouterr().out
 
 
@@ -63,8 +63,8 @@ def test_a_miss_is_shown_with_its_pace(tmp_path, capsys):
     assert Report.read(tmp_path / "in.json") == paced
     assert show(tmp_path, "--markdown", tmp_path / "page.md") == 0
     text = (tmp_path / "page.md").read_text()
-    assert "| **0.60, 1.30×** at pace 0.60 |" in text
-    assert "| 0.95, 1.50× |" in text
+    assert "| **0.60** (pace 0.60) | **1.30×** |" in text
+    assert "| 0.95 | 1.50× |" in text
     assert "pace" in capsys.readouterr().out
 
 

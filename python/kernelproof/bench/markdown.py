@@ -47,20 +47,21 @@ def _span(values: Iterable[float | None], shown: Callable[[float], str]) -> str:
     return greatest if least == greatest else f"{least.removesuffix(unit)}–{greatest}"
 
 
-def _cell(report: Report, own: Sequence[Result]) -> str:
+def _cells(report: Report, own: Sequence[Result]) -> list[str]:
     """One workload's figures, over its dtypes and thread counts."""
     if failures := {result.ours.status for result in own} - {"GREEN"}:
-        return _plain(", ".join(sorted(failures)))
+        return [_plain(", ".join(sorted(failures))), ""]
     goal = own[0].goal
     took = _span((r.ours.seconds for r in own), lambda it: duration(it, goal.seconds))
     share = _span((r.of_limit() for r in own), lambda it: figure(it, 2, goal.of_limit))
     leads = (r.over(r.best_peer) for r in own)
     lead = _span(leads, lambda it: figure(it, 1 + (it < 3), goal.over_peers))
-    figures = [share or ("" if own[0].cold else took), lead and f"{lead}×"]
-    text = ", ".join(filter(None, figures)) or took
-    misses = [result for result in own if result.missed()]
-    pace = _span(map(report.pace_of, misses), "{:.2f}".format)
-    return f"**{text}**" + f" at pace {pace}" * bool(pace) if misses else text
+    cells = [share or took, lead and f"{lead}×"]
+    if misses := [result for result in own if result.missed()]:
+        pace = _span(map(report.pace_of, misses), "{:.2f}".format)
+        cells = [cell and f"**{cell}**" for cell in cells]
+        cells[0] += f" (pace {pace})" * bool(pace)
+    return cells
 
 
 def _goal(result: Result) -> str:
@@ -74,11 +75,11 @@ def _goal(result: Result) -> str:
 
 
 def _table(report: Report, results: Sequence[Result], figures: str) -> list[str]:
-    lines = [f"| Workload | Shape | Goal | {figures}, speed-up | Fastest peer |", "|---" * 5 + "|"]
+    lines = [f"| Workload | Shape | Goal | {figures} | Speed-up | Over |", "|---" * 6 + "|"]
     for label, own in grouped(results, lambda result: result.label).items():
         peers = ", ".join(sorted({result.marked_peer for result in own}))
         shape = "×".join(map(str, own[0].shape))
-        cells = [_plain(label), shape, _goal(own[0]), _cell(report, own), _plain(peers)]
+        cells = [_plain(label), shape, _goal(own[0]), *_cells(report, own), _plain(peers)]
         lines.append("| " + " | ".join(cells) + " |")
     return lines
 
@@ -104,7 +105,10 @@ def _machine(report: Report) -> str:
 
 def tables(report: Report) -> str:
     lines = [_machine(report)]
-    for is_cold, figures in ((True, "Share from memory"), (False, "Time from the cache")):
+    for is_cold, figures in (
+        (True, "From memory: share of the limit, or time"),
+        (False, "From the cache"),
+    ):
         if results := [result for result in report.results if result.cold == is_cold]:
             lines += ["", *_table(report, results, figures)]
     dtypes = _plain(", ".join(dict.fromkeys(result.dtype for result in report.results)))
