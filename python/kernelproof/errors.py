@@ -39,5 +39,9 @@ class UnsupportedError(Exception):
     """The device cannot hold or express this case, which is then SKIPPED."""
 
 
+class Inconclusive(UnsupportedError):
+    """The kernel neither passed nor failed, as its reference gives no bound that would tell."""
+
+
 class NotApplicableError(UnsupportedError):
     """The case is past a limit that the manual lists, so it does not count as selected."""

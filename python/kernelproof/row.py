@@ -31,7 +31,7 @@ WRONG_ANSWERS = (Status.DRIFT, Status.FAULT, Status.BAD_SHAPE)
 
 
 class NoAnswerError(Exception):
-    """A process that ran a case gave nothing that could be judged."""
+    """A process or a call that ran a case gave nothing that could be judged."""
 
     def __init__(self, status: Status, detail: str) -> None:
         super().__init__(detail)
@@ -102,6 +102,7 @@ class Extra(TypedDict, total=False):
     left_out: bool
     instead: list[str]  # the combinations that passed in its place
     spec_error: bool
+    inconclusive: bool
     # How the run went.
     worker_lost: bool
     broke_the_device: bool

@@ -8,11 +8,12 @@ The verdicts are those of `kernelproof verify --impl`, but the kernel runs in th
 """
 
 import unittest
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from kernelproof.catalog import all_specs
-from kernelproof.errors import UsageError
+from kernelproof.errors import Inconclusive, UsageError
 from kernelproof.impls.foreign.subjects import InProcess, device_for, foreign_impl
 from kernelproof.numerics.approx import Approx, normal_cdf, sigmoid
 from kernelproof.numerics.expected import Bounded, Exact, accumulated, after_rounding
@@ -28,11 +29,12 @@ from kernelproof.numerics.formats import (
     INT32,
     INT64,
     UINT8,
+    dtype_named,
 )
 from kernelproof.report import terminal
 from kernelproof.row import DECLINED, Row, Status, exit_status
 from kernelproof.specs.axes import Axis
-from kernelproof.specs.case import Case
+from kernelproof.specs.case import AFTER_OTHER_DATA, Case
 from kernelproof.specs.faults import ignoring
 from kernelproof.specs.kinds import layout_cases, row_cases
 from kernelproof.specs.operand import OMITTED, read, updated, written
@@ -59,9 +61,12 @@ __all__ = [
     "Bounded",
     "Check",
     "Exact",
+    "Inconclusive",
     "Mutants",
     "accumulated",
+    "add_rule",
     "after_rounding",
+    "assert_matches",
     "assert_passes",
     "checks",
     "ignoring",
@@ -113,8 +118,7 @@ def checks(
     """A check for each case of an op, which is one of ours by name or a Spec of your own."""
     if not isinstance(op, Spec) and op not in all_specs():
         raise UsageError(f"{op!r} is neither a Spec nor one of {', '.join(all_specs())}")
-    if not 0 < slack < float("inf"):
-        raise UsageError(f"slack is {slack!r}, expected a number above 0")
+    _check_slack(slack)
     spec = op if isinstance(op, Spec) else all_specs()[op]
     only, skip = (terms.split(",") if isinstance(terms, str) else terms for terms in (only, skip))
     cases = select(Selection(suite, tuple(only), tuple(skip), seed=seed, spec=spec))
@@ -130,6 +134,67 @@ def assert_passes(
     if exit_status(rows):
         raise AssertionError(terminal.outcome(rows))
     return rows
+
+
+def assert_matches(
+    kernel: Kernel,
+    reference: Kernel,
+    /,
+    *args: Any,
+    grad: bool = False,
+    tf32: bool = False,
+    accumulator: Any = None,
+    slack: float = 1.0,
+    **kwargs: Any,
+) -> Row:
+    """Holds `kernel(*args, **kwargs)` to a reference in torch, within bounds that follow from it.
+
+    Raises AssertionError if it fails, and Inconclusive if a wrong kernel would have passed too.
+    `grad` judges the gradients as well. `tf32`, and a 16-bit torch dtype as the `accumulator`,
+    allow those in its products and sums. The arguments stay as they are.
+    """
+    __tracebackhide__ = True
+    from kernelproof.matching.call import Call
+    from kernelproof.matching.spec import OneCall, Traced, watched
+
+    for name, function in (("kernel", kernel), ("reference", reference)):
+        if not callable(function):
+            raise TypeError(f"the {name} is a {type(function).__name__}, expected a function")
+    _check_slack(slack)
+    narrow = dtype_named(str(accumulator or "float32").removeprefix("torch."), 0)
+    if narrow not in FLOATS:
+        raise UsageError(
+            f"accumulator is {accumulator!r}, expected torch.float16 or torch.bfloat16"
+        )
+    traced = Traced(Call(reference, args, kwargs, grad, tf32, narrow))
+    spec, first = OneCall(traced), next(iter(traced.answer.expected.values()))
+    shape = (first.bits if isinstance(first, Exact) else first.value).shape
+    case = Case(spec.op, spec.op, first.dtype, shape, setting=AFTER_OTHER_DATA)
+    function = watched(kernel)
+    function.__name__ = getattr(kernel, "__name__", type(kernel).__name__)
+    [row] = _rows([Check(spec, case, slack=slack)], function, "torch", traced.device)
+    if row.extra.get("inconclusive"):
+        raise Inconclusive(row.detail.removeprefix("inconclusive: "))
+    if row.status is not Status.GREEN:
+        raise AssertionError(terminal.describe(row))
+    return row
+
+
+def add_rule(op: Any, formula: Callable[..., Any]) -> None:
+    """Has references take an operator, such as `torch.ops.mine.gate`, as this formula in torch."""
+    import torch
+
+    from kernelproof.torch.traced.step import FORMULAS
+
+    op = getattr(op, "_opoverload", op)  # of a torch.library.custom_op
+    if not isinstance(op, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        raise TypeError(f"{op!r} is no operator. Give one from torch.ops.")
+    FORMULAS[op] = formula
+
+
+def _check_slack(slack: float) -> None:
+    if not 0 < slack < float("inf"):
+        raise UsageError(f"slack is {slack!r}, expected a number above 0")
 
 
 def _rows(chosen: Sequence[Check], kernel: Kernel, arrays: str, device: str) -> list[Row]:

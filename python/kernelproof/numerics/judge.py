@@ -14,6 +14,7 @@ BIAS_LIMIT = 0.2  # in units of roundoff; docs/bounds.md derives these four
 BIAS_LEAST_ROWS = 256
 BIAS_LEAST_ELEMENTS = 4096
 BIAS_LEAST_SIZE = 0.001
+MOST_ROUNDINGS = 4  # in units of an element's own; one with more has cancelled, and shows no bias
 
 _MOST_BIAS_OF_ROUNDING = 2.5  # beyond three truncations' worth, rounding is not the cause
 _LARGEST = sys.float_info.max
@@ -118,9 +119,27 @@ def _judge_bounded(name: str, got: Array, expected: Bounded, slack: float) -> Ju
             f"{'; ' if wrong.any() else ''}{name} has a bias {direction}: its mean error is "
             f"{judgement.bias:+.2f} units of roundoff, and the limit is {BIAS_LIMIT * slack:g}"
         )
+    if expected.deviation is not None and not judgement.complaint:
+        noise, limit = (
+            _noise(error, np.atleast_1d(expected.deviation)),
+            expected.noise_limit * slack,
+        )
+        if noise > limit:
+            judgement.margin = (noise - limit) * expected.dtype.unit_roundoff
+            judgement.complaint = (
+                f"{name} is noisier than rounding makes it: each element is within its bound, but "
+                f"their errors are {noise:.3g} times the size expected, and the limit is {limit:.3g}"
+            )
     if judgement.complaint:
         judgement.errors = Errors(got, value, bound, wrong, expected.axes)
     return judgement
+
+
+def _noise(error: Array, deviation: Array) -> float:
+    """The root mean square of the errors, each in its own standard deviations."""
+    counted = deviation > 0
+    scores = np.divide(error, deviation, out=np.zeros(error.shape), where=counted).reshape(-1)
+    return math.sqrt(np.einsum("i,i", scores, scores) / max(np.count_nonzero(counted), 1))
 
 
 def _bias(got: Array, expected: Bounded, size: Array) -> float | None:

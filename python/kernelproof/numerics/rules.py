@@ -138,7 +138,7 @@ def _running_sum(size: Array, a: Spread, axis: int) -> Any:
     return _rounded(a.size.cumsum(axis), moved, accumulated(counts)) + counts * TINY32
 
 
-def _stepping(function: Callable[[Array], Array]) -> Rule:
+def stepping(function: Callable[[Array], Array]) -> Rule:
     """For a function that only rises. Near a step, either side is right."""
 
     def error(size: Array, a: Spread) -> Any:
@@ -146,6 +146,24 @@ def _stepping(function: Callable[[Array], Array]) -> Rule:
         return 0 if a.is_exact else np.maximum(above - at, at - below)
 
     return Rule(function, error, True)
+
+
+def smooth(function: Callable[..., Array], is_relative: bool = False) -> Rule:
+    """For any other function. Its operands may be scaled first, and it may cancel near 0."""
+
+    def error(size: Array, *operands: Spread) -> Array:
+        values, moved = [each.value for each in operands], 0
+        at = function(*values)
+        for number, each in enumerate(operands):
+            reach = each.error + 2 * EPS32 * each.size
+            below, above = (
+                np.abs(function(*values[:number], nearby, *values[number + 1 :]) - at)
+                for nearby in (each.value - reach, each.value + reach)
+            )
+            moved += np.nan_to_num(np.fmax(below, above), posinf=np.inf)  # NaN is past its domain
+        return _rounded(size + (not is_relative), moved, 2 * _FUNCTION)
+
+    return Rule(function, error)
 
 
 def _logistic(x: Array) -> Array:
@@ -189,8 +207,8 @@ RULES: dict[str, Rule] = {
     "min": Rule(_min, lambda size, a, **along: _extreme_of(size, a, -1, **along), True),
     "cumsum": Rule(np.cumsum, _running_sum),
     "matmul": Rule(lambda a, b, contract: contract(a, b), _products),
-    "rint": _stepping(np.rint),
-    "floor": _stepping(np.floor),
-    "ceil": _stepping(np.ceil),
-    "sign": _stepping(np.sign),
+    "rint": stepping(np.rint),
+    "floor": stepping(np.floor),
+    "ceil": stepping(np.ceil),
+    "sign": stepping(np.sign),
 }

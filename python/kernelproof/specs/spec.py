@@ -87,6 +87,21 @@ class Spec(ABC):
         """Why the results are wrong, if that is a known story. `fits` tries another answer."""
         return ""
 
+    def reconsidered(
+        self, arguments: Arguments, results: Results, slack: float
+    ) -> Mapping[str, Expected] | None:
+        """For results that failed: another right answer, which costs too much to try first."""
+        return None
+
+    def check_power(
+        self, arguments: Arguments, expected: Mapping[str, Expected], slack: float
+    ) -> None:
+        """For results that passed: raises Inconclusive if wrong ones would have passed too."""
+        return
+
+    def returns_of(self, arguments: Arguments) -> Sequence[str]:
+        return self.returns
+
     def as_taken_by(self, kernel: Kernel, case: Case) -> Case | None:
         """For an op with several signatures: the case in that of someone else's kernel."""
         return case
@@ -124,8 +139,12 @@ class Spec(ABC):
             LAYOUTS[layout](arguments[name])
         return arguments
 
+    def earlier_calls(self, case: Case, seed: int, arguments: Arguments) -> list[Arguments]:
+        """The arguments of those that come first in the same buffers."""
+        return [self.other_arguments(case, seed)]
+
     def other_arguments(self, case: Case, seed: int) -> Arguments:
-        """For the call that comes first in the same buffers. Every array should differ."""
+        """Every array should differ."""
         return self.arguments(case, seed + 1)
 
 

@@ -1,1 +1,1 @@
-"""The ops as torch operators."""
+"""The ops as torch operators, and the tracing of references written in torch."""

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.errors import NotApplicableError, UnsupportedError
+from kernelproof.errors import Inconclusive, NotApplicableError, UnsupportedError
 from kernelproof.impls.base import Impl
-from kernelproof.row import WRONG_ANSWERS, Extra, Status
+from kernelproof.row import WRONG_ANSWERS, Extra, NoAnswerError, Status
 from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, Case
 from kernelproof.specs.operand import Operand, Role
 from kernelproof.specs.promises import BAD_INDICES, SAME_BITS, Promise
@@ -66,6 +66,8 @@ def _try(spec: Spec, case: Case, impl: Impl, seed: int, slack: float, strict: bo
                 arguments = spec.arguments(case, seed)
             with Rig(device, arguments) as rig:
                 return _Trial(spec, case, impl, rig, slack, strict).run(seed)
+    except Inconclusive as error:
+        return Verdict(Status.SKIPPED, f"inconclusive: {error}", extra={"inconclusive": True})
     except UnsupportedError as error:
         is_left_out = isinstance(error, NotApplicableError)
         return Verdict(Status.SKIPPED, str(error), is_left_out=is_left_out)
@@ -86,7 +88,8 @@ class _Trial:
     def run(self, seed: int) -> Verdict:
         earlier: Results = {}
         if self.case.setting == AFTER_OTHER_DATA:
-            earlier = self._call(FINITE_POISON, self.spec.other_arguments(self.case, seed))
+            for contents in self.spec.earlier_calls(self.case, seed, self.rig.arguments):
+                earlier = self._call(FINITE_POISON, contents)
         returned_earlier = self.returned
         self.rig.device.take_counters()
         results = self._call(NAN_POISON)
@@ -125,6 +128,8 @@ class _Trial:
             raise DecidedError(Verdict(Status.FAULT, detail, always_binds=not is_invited))
         if isinstance(attempt.error, UnsupportedError):
             raise attempt.error
+        if isinstance(attempt.error, NoAnswerError):
+            raise DecidedError(Verdict(attempt.error.status, str(attempt.error)))
         if attempt.error is not None:
             raise DecidedError(self._verdict_on_error(attempt, attempt.error))
         if self.case.refusal is IndexError and self.impl.raises_on_bad_index:
@@ -152,7 +157,9 @@ class _Trial:
 
     def _fetch(self, returned: Any) -> dict[str, Operand]:
         try:
-            return fetched(self.spec.returns, returned, self.rig.device.fetch)
+            return fetched(
+                self.spec.returns_of(self.rig.arguments), returned, self.rig.device.fetch
+            )
         except TypeError as error:
             raise DecidedError(Verdict(Status.BAD_SHAPE, f"it returned {error}")) from error
 

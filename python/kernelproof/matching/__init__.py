@@ -1,0 +1,1 @@
+"""Holds any kernel to a reference that is written in torch."""

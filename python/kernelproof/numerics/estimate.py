@@ -1,0 +1,327 @@
+"""A value with its error's likely size as well as its bound, for formulas of many stages.
+
+An `Approx` adds up every worst case, which hides all after three matrix products. Here the same
+rules give each step's error, and errors from separate roundings add as variances. docs/bounds.md
+has the model.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelproof.numerics.blocks import Block, for_blocks, part
+from kernelproof.numerics.expected import EPS32, TINY32, Bounded, after_rounding
+from kernelproof.numerics.formats import FP32, Array, DType
+from kernelproof.numerics.judge import BIAS_LEAST_ROWS, MOST_ROUNDINGS
+from kernelproof.numerics.rules import RULES, Rule, Spread
+
+DEVIATIONS = 7.0  # a sum of roundings passes this many with a chance below 2 exp(-7² / 2) = 5e-11
+UNIFORM = 1 / math.sqrt(3)  # a rounding's deviation, over its bound
+UNKNOWN = 1e100  # for an infinite error, so that 0 times it is 0
+LEAST = 1e-300  # keeps a quotient of errors from being 0 / 0
+
+_NOISE_MARGIN = 1.5  # for errors that are less independent than they are taken to be
+_NOISE_TAIL = 6.5  # the root mean square of n deviations passes 1 + 6.5 / √n as rarely as above
+_SAMPLE = 4096
+
+new_source = itertools.count().__next__
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`value` is exact, and a right kernel holds a number within `error` of it."""
+
+    value: Array
+    error: Any = None  # None if there is none
+    ratio: Any = None  # the error's standard deviation, over `error`
+    common: Any = None  # the share of that deviation by which many elements are off alike
+    # The roundings that reached it element by element. Two values that share one are not independent.
+    sources: frozenset[int] = frozenset()
+    lump: float = 0.0  # 1 / the number of independent errors that its elements have among them
+    is_constant: bool = False  # no input went into it
+    fits: DType | None = None  # a narrow type, to which it was rounded already
+
+    @property
+    def is_exact(self) -> bool:
+        return self.error is None
+
+    def moved(self, move: Callable[[Array], Array]) -> "Estimate":
+        fields = self.value, self.error, self.ratio, self.common
+        value, error, ratio, common = (None if each is None else move(each) for each in fields)
+        return replace(self, value=value, error=error, ratio=ratio, common=common)
+
+    def within(self, error: Array, ratio: Any = UNIFORM) -> "Estimate":
+        """With this error in place of its own."""
+        error = np.asarray(_settled(self.value, error))
+        ratio = np.broadcast_to(np.float32(ratio) if np.isscalar(ratio) else ratio, error.shape)
+        sources, lump = self.sources | {new_source()}, max(self.lump, 1 / max(error.size, 1))
+        return replace(self, error=error, ratio=ratio, sources=sources, lump=lump)
+
+    def __add__(self, other: Any) -> "Estimate":
+        return applied("add", self, other)
+
+    def __sub__(self, other: Any) -> "Estimate":
+        return applied("subtract", self, other)
+
+    def __mul__(self, other: Any) -> "Estimate":
+        return applied("multiply", self, other)
+
+    def __truediv__(self, other: Any) -> "Estimate":
+        return applied("divide", self, other)
+
+
+def merged(move: Callable[..., Array], operands: Sequence[Estimate]) -> Estimate:
+    """For what only picks and arranges elements: their errors go with them."""
+
+    def field(name: str, kind: type) -> Any:
+        own = [getattr(each, name) for each in operands]
+        if all(each is None for each in own):
+            return None
+        zeros = (np.broadcast_to(kind(0), each.value.shape) for each in operands)
+        return move(*(zero if it is None else it for it, zero in zip(own, zeros, strict=True)))
+
+    fits = {each.fits for each in operands if each.value.ndim or each.value.any()}
+    return Estimate(
+        move(*(each.value for each in operands)),
+        field("error", np.float64),
+        field("ratio", np.float32),
+        field("common", np.float32),
+        frozenset().union(*(each.sources for each in operands)),
+        max(
+            each.lump for each in operands if each.value.size >= max(o.value.size for o in operands)
+        ),
+        all(each.is_constant for each in operands),
+        fits.pop() if len(fits) == 1 else None,
+    )
+
+
+def as_fp32(given: Any) -> Estimate:
+    """A number, or integers, as a kernel holds them."""
+    x = given if isinstance(given, Estimate) else Estimate(np.asarray(given), is_constant=True)
+    if x.value.dtype == np.float64 and isinstance(given, Estimate):
+        return x
+    x = replace(x, value=x.value.astype(np.float64))
+    return x if not x.is_exact else or_nearest(x, FP32)
+
+
+def or_nearest(x: Estimate, dtype: DType) -> Estimate:
+    """An exact value, which a kernel may hold as the nearest of this type."""
+    with np.errstate(all="ignore"):
+        error = np.abs(dtype.round(x.value) - x.value)
+    return x.within(error, 1.0) if (error > 0).any() else x
+
+
+def _settled(value: Array, error: Any) -> Any:
+    """NaN and infinity must be met exactly, and pass no error on."""
+    if np.max(error, initial=0) <= UNKNOWN:
+        return error
+    return np.where(np.isfinite(value) & ~np.isnan(error), np.minimum(error, UNKNOWN), 0)
+
+
+def narrowed(value: Array, error: Array, deviation: Array) -> tuple[Array, Array]:
+    """The worst case or the likely one, whichever is less, and its ratio."""
+    error = _settled(value, np.fmin(error, DEVIATIONS * deviation))
+    return error, np.fmin(deviation / (error + LEAST), 1)
+
+
+class _Fields(NamedTuple):
+    value: Any
+    error: Any
+    ratio: Any
+    common: Any
+
+
+def _ranked(x: Estimate, rank: int) -> _Fields:
+    fields = x.value, x.error, x.ratio, x.common
+    return _Fields(*(None if f is None else f[(None,) * (rank - f.ndim)] for f in fields))
+
+
+def applied(rule: str | Rule, *given: Any, value: Array | None = None) -> Estimate:
+    """A function of each element, by its rule. `value` is its result, if that is at hand."""
+    rule = RULES[rule] if isinstance(rule, str) else rule
+    operands = [as_fp32(each) for each in given]
+    if value is None:
+        with np.errstate(all="ignore"):
+            value = np.asarray(rule.function(*(each.value for each in operands)))
+    result = Estimate(value, is_constant=all(each.is_constant for each in operands))
+    inexact = [each for each in operands if not each.is_exact]
+    if not value.size or (not inexact and (rule.is_exact or _needs_no_rounding(result))):
+        return result
+
+    # One that is broadcast into a sum moves many elements alike.
+    is_sum = rule in (RULES["add"], RULES["subtract"])
+    fields = [_ranked(each, max(value.ndim, 1)) for each in operands]
+    for number, each in enumerate(operands):
+        if is_sum and not each.is_exact and _is_broadcast(each.value, value):
+            fields[number] = fields[number]._replace(common=np.float32(1))
+    are_related = any(a.sources & b.sources for a, b in itertools.combinations(inexact, 2))
+
+    flat = np.atleast_1d(value)
+    error, ratio = np.empty(flat.shape), np.empty(flat.shape, np.float32)
+    has_common = any(each.common is not None for each in fields)
+    common = np.empty(flat.shape, np.float32) if has_common else None
+
+    def work(block: Block) -> Array:
+        parts = [_Fields(*(part(f, block) for f in each)) for each in fields]
+        step = _step(rule, flat[block], parts, are_related)
+        error[block], ratio[block] = step.error, step.ratio
+        if common is not None:
+            common[block] = step.common
+        return step.shares
+
+    shares = np.mean(for_blocks(flat.shape, work), 0)
+    lump = sum(share * each.lump for share, each in zip(shares, inexact, strict=True))
+    sources = frozenset([new_source()]).union(*(each.sources for each in inexact))
+    result = replace(result, error=error, ratio=ratio, common=common, sources=sources)
+    return replace(result, lump=max(float(lump), 1 / value.size)).moved(
+        lambda field: field.reshape(value.shape)
+    )
+
+
+def _is_broadcast(operand: Array, result: Array) -> bool:
+    repeats = (
+        size > 1 and not step for size, step in zip(operand.shape, operand.strides, strict=True)
+    )
+    return operand.size < result.size or any(repeats)
+
+
+def _needs_no_rounding(result: Estimate) -> bool:
+    """Positions, and masks such as `1 - mask`. Elsewhere a kernel may scale before it adds."""
+
+    def holds(values: Array) -> bool:
+        if result.is_constant:
+            with np.errstate(over="ignore"):
+                return bool((values.astype(np.float32) == values).all())
+        return bool(((values == 0) | (values == 1)).all())
+
+    return holds(result.value.flat[:16]) and holds(result.value)
+
+
+class _Step(NamedTuple):
+    error: Array
+    ratio: Any
+    common: Any
+    shares: Array  # of the variance, that each inexact operand gives
+
+
+def _step(rule: Rule, value: Array, operands: Sequence[_Fields], are_related: bool) -> _Step:
+    """Each operand's part of the error is what the rule adds once that operand has its error."""
+    size = np.abs(value)
+    spreads = [Spread(x.value, np.abs(x.value), 0) for x in operands]
+    own = total = 0 if rule.is_exact else rule.error(size, *spreads)
+    parts, common = [], 0
+    for number, x in enumerate(operands):
+        if x.error is not None:
+            spreads[number] = spreads[number]._replace(error=x.error)
+            wider = np.broadcast_to(rule.error(size, *spreads), size.shape)
+            parts.append((wider - total) * x.ratio)
+            common = common if x.common is None else common + parts[-1] * x.common
+            total = wider
+    if not rule.is_exact:
+        total = total + np.minimum(size, TINY32)
+    if not parts:
+        return _Step(_settled(value, total), UNIFORM, 0, np.zeros(0))
+
+    variance = np.square(sum(parts[1:], parts[0])) if are_related else sum(map(np.square, parts))
+    variance += np.square(own) / 3 + TINY32**2 * (not rule.is_exact)
+    deviation = np.sqrt(variance) + LEAST
+    error, ratio = narrowed(value, total, deviation)
+    shares = [np.fmin(np.square(each[..., ::7] / deviation[..., ::7]), 1).mean() for each in parts]
+    common = 0 if isinstance(common, int) else np.fmin(common / deviation, 1)
+    return _Step(error, ratio, common, np.array(shares))
+
+
+def rounded(x: Estimate, dtype: DType, is_kept: bool = False) -> Estimate:
+    """A kernel may round here, or not. It may scale first, so the binade is unknown.
+
+    With `is_kept` the value is rounded too, as a kernel has it that keeps every rounding.
+    """
+    if x.fits == dtype:
+        return x
+    if is_kept:
+        x = replace(x, value=np.asarray(dtype.round(x.value)))
+        x = x if x.is_exact else replace(x, error=np.where(np.isfinite(x.value), x.error, 0))
+    value = x.value
+    if dtype == FP32 or not value.size:
+        return x
+    if x.is_exact:
+        x = or_nearest(x, dtype)
+        if x.is_exact:
+            return replace(x, fits=dtype)
+        x = x.within(np.minimum(x.error, LEAST))
+    old, flat = _ranked(x, max(value.ndim, 1)), np.atleast_1d(value)
+    error, ratio = np.empty(flat.shape), np.empty(flat.shape, np.float32)
+    common = None if old.common is None else np.empty(flat.shape, np.float32)
+
+    def work(block: Block) -> float:
+        before = old.error[block]
+        own = _rounding(flat[block], before, dtype)
+        earlier = before * old.ratio[block]
+        deviation = np.sqrt(np.square(earlier) + np.square(own) / 3) + LEAST
+        error[block] = total = _settled(flat[block], before + own)
+        ratio[block] = np.fmin(deviation / (total + LEAST), 1)
+        earlier /= deviation
+        if common is not None:
+            common[block] = old.common[block] * np.fmin(earlier, 1)
+        return float(np.fmin(np.square(earlier[..., ::7]), 1).mean())
+
+    lump = max(x.lump * float(np.mean(for_blocks(flat.shape, work))), 1 / value.size)
+    sources = x.sources | {new_source()}
+    result = Estimate(flat, error, ratio, common, sources, lump, x.is_constant, dtype)
+    return result.moved(lambda field: field.reshape(value.shape))
+
+
+def _rounding(value: Array, error: Array, dtype: DType) -> Array:
+    own: Array = (np.abs(value) + error) * dtype.unit_roundoff + dtype.underflow
+    own *= error > 0
+    return own
+
+
+def stored(x: Estimate, dtype: DType) -> Bounded:
+    """What an output must be. One of 16 bits was last `rounded`, and here its binade is known."""
+    value = np.atleast_1d(x.value.astype(np.float64, copy=False))
+    if x.is_exact or not value.size:
+        return Bounded(dtype, value.reshape(x.value.shape), np.zeros(()))
+    if not dtype.is_float or dtype.itemsize == 1:  # it was cast in steps
+        return Bounded(dtype, value.reshape(x.value.shape), x.error)
+    given, is_narrow = _ranked(x, value.ndim), dtype != FP32
+    sample = sample_of(value)
+    lump = max(x.lump, 1 / len(np.unique(sample)))  # equal values have equal errors
+    bound, deviation = np.empty(value.shape), np.empty(value.shape)
+    bias_scale = np.empty(value.shape) if is_narrow and x.lump * BIAS_LEAST_ROWS <= 1 else None
+
+    def work(block: Block) -> None:
+        error, size = given.error[block], np.abs(value[block])
+        deviation[block] = error * given.ratio[block]
+        rounding, is_inexact = size * dtype.unit_roundoff, error > 0
+        if is_narrow:
+            error = np.maximum(error - rounding - dtype.underflow, 0) / (1 + dtype.unit_roundoff)
+            error += size * EPS32  # it is rounded from fp32
+        bound[block] = after_rounding(size, error, dtype) * is_inexact
+        if bias_scale is not None:
+            bias_scale[block] = size * ((error <= rounding * MOST_ROUNDINGS) & is_inexact)
+
+    for_blocks(value.shape, work)
+    shape, limit = x.value.shape, _NOISE_MARGIN + _NOISE_TAIL * math.sqrt(lump)
+    return Bounded(
+        dtype,
+        x.value,
+        bound.reshape(shape),
+        None if bias_scale is None else bias_scale.reshape(shape),
+        rows_round_alike=False,
+        deviation=deviation.reshape(shape),
+        noise_limit=limit,
+    )
+
+
+def sample_of(array: Array, count: int = _SAMPLE) -> Array:
+    """The same places in every array of this size, from all over it."""
+    if array.size <= count:
+        return array.reshape(-1)
+    places = (np.arange(count) * ((math.sqrt(5) - 1) / 2) % 1 * array.size).astype(np.intp)
+    found: Array = array.flat[places]
+    return found

@@ -1,0 +1,52 @@
+"""Whether a verdict on an output would catch a wrong one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernelproof.numerics.estimate import sample_of
+from kernelproof.numerics.expected import Bounded
+from kernelproof.numerics.formats import Array, DType
+from kernelproof.numerics.judge import judge
+
+_SAMPLE = 1 << 14
+_MOST_BLIND = 0.05  # of the elements: close calls, and quotients by nearly 0
+_LEAST_ERROR = 0.01
+_ERROR_IN_ROUNDINGS = 16
+_FLOAT64_NOISE = 1e-6  # of an fp32 bound. Under it a value is 0 by the mathematics
+
+
+def missed_corruption(expected: Bounded, narrowest: DType, slack: float = 1.0) -> str:
+    """A simple corruption of the right answer that would pass, in words, or "" if none would."""
+    shape = expected.value.shape
+    value, bound, deviation = (
+        sample_of(np.broadcast_to(0 if each is None else each, shape), _SAMPLE)
+        for each in (expected.value, expected.bound, expected.deviation)
+    )
+    if value.size and np.isnan(value).all():
+        return "anything that is NaN throughout, as the reference is"
+    is_finite = np.isfinite(value)
+    value, bound, deviation = value[is_finite], bound[is_finite], deviation[is_finite]
+    size = np.abs(value)
+    if not bound.any() or ((size <= _FLOAT64_NOISE * bound) & (bound < _LEAST_ERROR)).all():
+        return ""
+    due = replace(expected, value=value, bound=bound, bias_scale=None, deviation=deviation)
+
+    def passes(wrong: Array) -> bool:
+        bits = due.dtype.encode(wrong)
+        is_changed = (bits != due.dtype.encode(value)).any()
+        return bool(is_changed) and not judge("", bits, due, slack).complaint
+
+    if passes(np.zeros(value.shape)):
+        return "all zeros"
+    typical = np.sqrt(np.square(value).mean()) if due.dtype.is_float else 1
+    blind = np.mean(bound * slack >= np.maximum(size, typical) + np.finfo(float).tiny)
+    if due.dtype.is_float and blind > _MOST_BLIND:
+        return f"zeros in {blind:.0%} of its elements"
+    if not due.dtype.is_float:
+        return f"errors of 1 in {blind:.0%} of its elements" if blind > 0.5 else ""
+    share = max(_LEAST_ERROR, _ERROR_IN_ROUNDINGS * narrowest.unit_roundoff) * slack
+    signs = np.random.default_rng(0).choice([-1, 1], value.shape)
+    if due.dtype.itemsize > 1 and passes(value * (1 + share * signs)):
+        return f"errors of {share:.0%} in every element"
+    return ""

@@ -1,0 +1,248 @@
+"""The likely error of a sum in any order, and of sums of products."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelproof.numerics.blocks import Block, for_blocks, part
+from kernelproof.numerics.estimate import (
+    DEVIATIONS,
+    LEAST,
+    Estimate,
+    narrowed,
+    new_source,
+    sample_of,
+)
+from kernelproof.numerics.expected import EPS32, TINY32, accumulated
+from kernelproof.numerics.formats import FP32, Array, DType
+
+Contract = Callable[[Array, Array], Array]
+
+_CHANCE = (
+    2  # how far a sum's square may pass the sum of its squares before the terms count as alike
+)
+_LONGEST_CHAIN = 1 << 20  # no running sum is taken to swallow terms for longer
+_TERMS_TO_A_TRUNCATION = 8  # a tensor core truncates its sum once for at least this many
+_FEW = 16  # terms, for which the worst case may be less than the likely one
+
+
+@dataclass
+class _Totals:
+    """Sums over the terms of each result."""
+
+    value: Array
+    count: Any
+    sizes: Array
+    drift: Any = 0  # the part of the sum's own error that may all go one way
+    squares: Any = None
+    # Of the terms' errors.
+    variance: Any = None
+    worst: Any = None
+    common: Any = None
+
+    def part(self, block: Block) -> "_Totals":
+        return _Totals(**{name: part(each, block) for name, each in vars(self).items()})
+
+
+def _errors(totals: _Totals, accumulator: DType, shared: float) -> tuple[Array, Array, Any]:
+    """The error, its ratio and its common share. `shared` is of the terms' errors, among results."""
+    size, unit = np.abs(totals.value), accumulator.unit_roundoff
+    if accumulator == FP32:  # in the worst order, all the terms of one sign come first
+        partial = (totals.sizes + size) / 2
+    else:  # that would hide everything, so the order is taken to ignore the signs
+        partial = np.sqrt(np.square(size) + totals.squares)
+    variance = np.square(partial * unit) * (totals.count / 3)
+    worst = totals.sizes * accumulated(totals.count * (unit / EPS32))
+    passed_on = common = 0
+    if totals.variance is not None:
+        # Terms of one sign may share a relative error, and any terms an offset.
+        alike = np.square(size) / (totals.squares + LEAST)
+        if totals.common is not None:
+            alike = np.fmax(alike, np.square(totals.common) / (totals.variance + LEAST))
+        passed_on = totals.variance * np.fmax(alike - _CHANCE, 1)
+        variance += passed_on
+        worst = np.inf if totals.worst is None else worst + totals.worst * (1 + EPS32)
+    drift = totals.drift + np.minimum(totals.sizes, totals.count * TINY32)
+    if accumulator != FP32:
+        drift = drift + np.sqrt(totals.count) * accumulator.underflow
+    likely = DEVIATIONS * np.sqrt(variance) + drift
+    deviation = np.sqrt(variance + np.square(drift))
+    error, ratio = narrowed(totals.value, np.fmin(worst + drift, likely), deviation)
+    if totals.variance is not None:
+        offset = 0 if totals.common is None else np.fmin(np.square(totals.common), passed_on)
+        common = np.fmin(np.sqrt(np.fmax(offset, shared * passed_on)) / (deviation + LEAST), 1)
+    return error, ratio, common
+
+
+def _estimate(
+    value: Array,
+    totals_in: Callable[[Block], _Totals],
+    operands: list[Estimate],
+    accumulator: DType = FP32,
+    shared: float = 0,
+    divided: tuple[int, ...] | None = None,
+) -> Estimate:
+    """`divided` is the shape of the terms, if they lie along its last axis."""
+    has_common = shared > 0 or any(each.common is not None for each in operands)
+    error, ratio = np.empty(value.shape), np.empty(value.shape, np.float32)
+    common = np.empty(value.shape, np.float32) if has_common else None
+
+    def work(block: Block) -> None:
+        error[block], ratio[block], share = _errors(totals_in(block), accumulator, shared)
+        if common is not None:
+            common[block] = share
+
+    for_blocks(divided or value.shape, work, whole=int(divided is not None))
+    lump = max(1 / max(value.size, 1), *(each.lump for each in operands))
+    is_constant = all(each.is_constant for each in operands)
+    return Estimate(value, error, ratio, common, frozenset([new_source()]), lump, is_constant)
+
+
+def summed(x: Estimate, accumulator: DType = FP32, is_running: bool = False) -> Estimate:
+    """Along the last axis, which is kept."""
+
+    def total(terms: Array) -> Array:
+        return terms.cumsum(-1) if is_running else np.asarray(terms.sum(-1, keepdims=True))
+
+    with np.errstate(all="ignore"):
+        value, count = total(x.value), x.value.shape[-1]
+    if not x.value.size:
+        return Estimate(value)
+
+    def totals_in(block: Block) -> _Totals:
+        terms = x.value[block]
+        sizes = np.abs(terms)
+        counts = np.arange(1, count + 1) if is_running else count
+        totals = _Totals(value[block], counts, total(sizes))
+        # Equal terms round alike, and a running sum loses those under half its last place.
+        step = (totals.sizes + np.abs(totals.value)) * (accumulator.unit_roundoff / 2)
+        repeats = np.zeros(terms.shape, bool)
+        repeats[..., 1:] = (terms[..., 1:] == terms[..., :-1]) & (terms[..., 1:] != 0)
+        totals.drift = total(repeats) * step
+        if accumulator == FP32:
+            is_lost = sizes < step * min(_LONGEST_CHAIN / count, 1)
+            totals.drift += np.abs(total(terms * is_lost))
+        if not x.is_exact or accumulator != FP32:
+            totals.squares = total(np.square(terms))
+        if not x.is_exact:
+            deviations = x.error[block] * x.ratio[block]
+            totals.variance, totals.worst = total(np.square(deviations)), total(x.error[block])
+            totals.common = None if x.common is None else total(deviations * x.common[block])
+        return totals
+
+    return _estimate(value, totals_in, [x], accumulator, float(is_running), x.value.shape)
+
+
+def contracted(
+    contract: Contract,
+    a: Estimate,
+    b: Estimate,
+    count: Any,
+    accumulator: DType = FP32,
+    truncates: bool = False,
+) -> Estimate:
+    """`contract` sums up to `count` products of their elements, as a matrix product does."""
+    with np.errstate(all="ignore"):
+        value = contract(a.value, b.value)
+        if not (value.size and a.value.size and b.value.size):
+            return Estimate(value)
+        sizes = [np.abs(a.value), np.abs(b.value)]
+        totals, shared = _Totals(np.atleast_1d(value), count + 1, contract(*sizes)), 0.0
+        if not (a.is_exact and b.is_exact and accumulator == FP32):
+            squares = [np.square(a.value), np.square(b.value)]
+            totals.squares = contract(*squares)
+        for x, other, order in ((a, b, 1), (b, a, -1)):
+            if x.is_exact:
+                continue
+
+            def add(total: Any, own: Array, others: Array, order: int = order) -> Any:
+                more = contract(*(own, others)[::order])
+                return more if total is None else np.abs(total) + np.abs(more)
+
+            deviations, (other_size, _), (other_squares, _) = (
+                x.error * x.ratio,
+                sizes[::-order],
+                squares[::-order],
+            )
+            if x.common is not None:
+                totals.common = add(totals.common, deviations * x.common, other.value)
+            if order == 1 and not other.is_exact:  # the product of the two errors
+                other_squares = other_squares + np.square(other.error * other.ratio)
+                other_size = other_size + other.error
+            totals.variance = add(totals.variance, np.square(deviations), other_squares)
+            if np.max(count) <= _FEW:
+                totals.worst = add(totals.worst, x.error, other_size)
+            shared = max(shared, _sameness(other.value))
+
+        # A tensor core cuts its sum off, and equal terms round alike.
+        one_way = truncates * 2 / _TERMS_TO_A_TRUNCATION + _repeats(a.value) * _repeats(b.value)
+
+    def totals_in(block: Block) -> _Totals:
+        own = totals.part(block)
+        own.drift = np.abs(own.value) * (own.count * (one_way * EPS32))
+        return own
+
+    result = _estimate(totals.value, totals_in, [a, b], accumulator, shared)
+    return result.moved(lambda field: field.reshape(value.shape))
+
+
+def gathered(
+    total: Callable[[Array], Array], x: Estimate, count: Any, accumulator: DType = FP32
+) -> Estimate:
+    """`total` adds up to `count` elements into each result, with weights from 0 to 1."""
+    with np.errstate(all="ignore"):
+        value = total(x.value)
+        if not (value.size and x.value.size):
+            return Estimate(value)
+        totals = _Totals(np.atleast_1d(value), count, total(np.abs(x.value)))
+        totals.squares = total(np.square(x.value))
+        totals.drift = np.abs(value) * count * (_repeats(x.value) * accumulator.unit_roundoff)
+        if not x.is_exact:
+            deviations = x.error * x.ratio
+            totals.variance, totals.worst = total(np.square(deviations)), total(x.error)
+            totals.common = None if x.common is None else total(deviations * x.common)
+    result = _estimate(totals.value, totals.part, [x], accumulator)
+    return result.moved(lambda field: field.reshape(value.shape))
+
+
+def _sameness(values: Array) -> float:
+    """Near 1 if they have one sign. Then all results take an error in the other factor alike."""
+    sample = sample_of(values)
+    share = float(np.square(sample.mean()) / (np.square(sample).mean() + LEAST))
+    return share if share * len(sample) > 9 else 0.0  # beyond chance
+
+
+def _repeats(values: Array) -> float:
+    """The chance that two of them are equal, other than as zeros."""
+    sample = sample_of(values)
+    sample = sample[sample != 0]
+    return float(np.mean(sample[1:] == sample[:-1])) if len(sample) > 1 else 1.0
+
+
+def multiplied(x: Estimate, is_running: bool = False) -> Estimate:
+    """The product along the last axis, which is kept. Factors are often equal, so errors add up."""
+
+    def product(factors: Array) -> Array:
+        return factors.cumprod(-1) if is_running else np.asarray(factors.prod(-1, keepdims=True))
+
+    with np.errstate(all="ignore"):
+        value, count = product(x.value), x.value.shape[-1]
+        most = np.abs(value) if x.is_exact else product(np.abs(x.value) + x.error)
+        counts = np.arange(1, count + 1) if is_running else count
+        error = most - np.abs(value) + most * accumulated(counts) + np.minimum(most, TINY32)
+    return Estimate(value, lump=x.lump, is_constant=x.is_constant).within(error)
+
+
+def along(
+    x: Estimate, axes: list[int], reduce: Callable[[Estimate], Estimate], keepdims: bool = True
+) -> Estimate:
+    """Has a function of the last axis reduce these."""
+    shape, ends = x.value.shape, range(-len(axes), 0)
+    kept = [size for axis, size in enumerate(shape) if axis not in axes]
+    count = math.prod(shape[axis] for axis in axes)
+    result = reduce(x.moved(lambda field: np.moveaxis(field, axes, ends).reshape(*kept, count)))
+    with_ones = [1 if axis in axes else size for axis, size in enumerate(shape)]
+    return result.moved(lambda field: field.reshape(with_ones if keepdims else kept))
