@@ -128,7 +128,7 @@ def softplus_with_bias(draw):
         .right(fused=kernel, rounded=partial(kernel, r=rounding(FP16)))
         .buggy(
             low_threshold=partial(kernel, threshold=3),
-            flushes_tail=partial(kernel, floor=-5.5),
+            flushes_tail=partial(kernel, floor=-4.5),
             truncates=partial(kernel, store=truncated),
         )
     )

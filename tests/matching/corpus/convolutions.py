@@ -135,7 +135,7 @@ def conv_max_pool(draw):
             ..., 0
         ]
 
-    args = draw.normal(2, 4, 20, 20), draw.weight(16, 4, 3, 3), draw.normal(16, mean=1, std=0.3)
+    args = draw.normal(2, 4, 20, 20), draw.weight(16, 4, 3, 3), draw.normal(16, std=0.3)
     return (
         Problem(reference, *args)
         .right(product=kernel, serial=partial(kernel, mm=serial_mm))

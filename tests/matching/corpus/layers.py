@@ -118,7 +118,7 @@ def transformer_block(draw):
         return (h + linear(r(gelu(linear(norm(h, "norm2"), "mlp.0"))), "mlp.2")).to(x.dtype)
 
     leaking = band(40)
-    leaking[15, 16] = True
+    leaking[7, 8] = True
     wrong = {
         FP32: {
             "tanh_for_erf": partial(kernel, gelu=tanh_gelu),
