@@ -18,7 +18,8 @@ from kernelproof.numerics.judge import judge
 from kernelproof.numerics.power import missed_corruption
 from kernelproof.specs.operand import Role
 from kernelproof.specs.spec import Results
-from kernelproof.torch.traced.mode import Trace, Watch, place_in_the_reference
+from kernelproof.torch.traced.mode import Trace, place_in_the_reference
+from kernelproof.torch.traced.ruling import Watch
 from kernelproof.torch.traced.step import Manner
 
 _MOST_NUDGES, _FEWEST_NUDGES = 32, 4
@@ -97,7 +98,6 @@ def answer_to(call: Call, manner: Manner, watch: Watch | None = None) -> Answer:
         raise UsageError("the reference returns no tensor and writes to none, so nothing can match")
     expected = {name: _expected(name, shadows.read(x), x) for name, x in outputs.items()}
     passed_back = {n: own for n, x in returned.items() for own in written if x is tensors[own]}
-    narrowest = max(trace.narrowest, shadows.input_type, key=lambda each: each.unit_roundoff)
     return Answer(
         expected,
         list(returned),
@@ -107,7 +107,7 @@ def answer_to(call: Call, manner: Manner, watch: Watch | None = None) -> Answer:
         list(parameters),
         seeds,
         manner,
-        narrowest,
+        shadows.narrowest,
     )
 
 
@@ -219,15 +219,14 @@ def _nearer(got: Array, a: Bounded, b: Bounded) -> Bounded:
 
 
 def check_power(call: Call, first: Answer, expected: Mapping[str, Expected], slack: float) -> None:
-    if not any(
-        _as_bounded(due).value.size for due in expected.values() if isinstance(due, Bounded)
-    ):
-        return
+    sizes = (np.abs(sample_of(_as_bounded(due).value)) for due in expected.values())
+    scale = max(1, *(np.max(each, where=np.isfinite(each), initial=0) for each in sizes))
     for name, due in expected.items():
-        if isinstance(due, Bounded) and (missed := missed_corruption(due, first.narrowest, slack)):
-            raise Inconclusive(
-                f"{name} is within its bound, but so would be {missed}. {_weakest_stage(call, first)}"
-            )
+        if isinstance(due, Bounded) and (
+            missed := missed_corruption(due, first.narrowest, slack, scale)
+        ):
+            stage = _weakest_stage(call, first)
+            raise Inconclusive(f"{name} is within its bound, but so would be {missed}. {stage}")
 
 
 def _weakest_stage(call: Call, first: Answer) -> str:

@@ -39,7 +39,7 @@ class Estimate:
     error: Any = None  # None if there is none
     ratio: Any = None  # the error's standard deviation, over `error`
     common: Any = None  # the share of that deviation by which many elements are off alike
-    # The roundings that reached it element by element. Two values that share one are not independent.
+    # The roundings that reached it element by element. Values that share one are related.
     sources: frozenset[int] = frozenset()
     lump: float = 0.0  # 1 / the number of independent errors that its elements have among them
     is_constant: bool = False  # no input went into it
@@ -49,9 +49,12 @@ class Estimate:
     def is_exact(self) -> bool:
         return self.error is None
 
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        return self.value, self.error, self.ratio, self.common
+
     def moved(self, move: Callable[[Array], Array]) -> "Estimate":
-        fields = self.value, self.error, self.ratio, self.common
-        value, error, ratio, common = (None if each is None else move(each) for each in fields)
+        value, error, ratio, common = (each if each is None else move(each) for each in self.fields)
         return replace(self, value=value, error=error, ratio=ratio, common=common)
 
     def within(self, error: Array, ratio: Any = UNIFORM) -> "Estimate":
@@ -136,8 +139,7 @@ class _Fields(NamedTuple):
 
 
 def _ranked(x: Estimate, rank: int) -> _Fields:
-    fields = x.value, x.error, x.ratio, x.common
-    return _Fields(*(None if f is None else f[(None,) * (rank - f.ndim)] for f in fields))
+    return _Fields(*x.moved(lambda field: field[(None,) * (rank - field.ndim)]).fields)
 
 
 def applied(rule: str | Rule, *given: Any, value: Array | None = None) -> Estimate:

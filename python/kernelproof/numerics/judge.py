@@ -128,7 +128,7 @@ def _judge_bounded(name: str, got: Array, expected: Bounded, slack: float) -> Ju
             judgement.margin = (noise - limit) * expected.dtype.unit_roundoff
             judgement.complaint = (
                 f"{name} is noisier than rounding makes it: each element is within its bound, but "
-                f"their errors are {noise:.3g} times the size expected, and the limit is {limit:.3g}"
+                f"the errors are {noise:.3g} times their likely size, and the limit is {limit:.3g}"
             )
     if judgement.complaint:
         judgement.errors = Errors(got, value, bound, wrong, expected.axes)

@@ -16,8 +16,11 @@ _ERROR_IN_ROUNDINGS = 16
 _FLOAT64_NOISE = 1e-6  # of an fp32 bound. Under it a value is 0 by the mathematics
 
 
-def missed_corruption(expected: Bounded, narrowest: DType, slack: float = 1.0) -> str:
-    """A simple corruption of the right answer that would pass, in words, or "" if none would."""
+def missed_corruption(expected: Bounded, narrowest: DType, slack: float, scale: float) -> str:
+    """A simple corruption of the right answer that would pass, in words, or "" if none would.
+
+    An output that is 0 by the mathematics needs only a bound that is small beside `scale`.
+    """
     shape = expected.value.shape
     value, bound, deviation = (
         sample_of(np.broadcast_to(0 if each is None else each, shape), _SAMPLE)
@@ -28,7 +31,10 @@ def missed_corruption(expected: Bounded, narrowest: DType, slack: float = 1.0) -
     is_finite = np.isfinite(value)
     value, bound, deviation = value[is_finite], bound[is_finite], deviation[is_finite]
     size = np.abs(value)
-    if not bound.any() or ((size <= _FLOAT64_NOISE * bound) & (bound < _LEAST_ERROR)).all():
+    if (
+        not bound.any()
+        or ((size <= _FLOAT64_NOISE * bound) & (bound <= _LEAST_ERROR * scale)).all()
+    ):
         return ""
     due = replace(expected, value=value, bound=bound, bias_scale=None, deviation=deviation)
 

@@ -48,7 +48,7 @@ class _Totals:
 
 
 def _errors(totals: _Totals, accumulator: DType, shared: float) -> tuple[Array, Array, Any]:
-    """The error, its ratio and its common share. `shared` is of the terms' errors, among results."""
+    """The error, ratio and common share. The results have `shared` of their terms' errors alike."""
     size, unit = np.abs(totals.value), accumulator.unit_roundoff
     if accumulator == FP32:  # in the worst order, all the terms of one sign come first
         partial = (totals.sizes + size) / 2

@@ -1,4 +1,4 @@
-"""Ops on complex tensors, as rotary embeddings and FFT convolutions use them, by their two parts."""
+"""Ops on complex tensors, as in rotary embeddings and FFT convolutions, by their two parts."""
 
 import math
 from collections.abc import Callable

@@ -9,6 +9,9 @@ from kernelproof.torch.traced.step import formula
 
 aten = torch.ops.aten
 
+# Torch's own code for these only calls other ops. That of the rest may read a tensor's memory.
+MADE_OF_OTHERS = ("embedding_backward", "select_backward", "hann_window", "hamming_window")
+
 
 @formula("argmax argmin")
 def _argmax(op: Any, x: Any, dim: int | None = None, keepdim: bool = False) -> Any:

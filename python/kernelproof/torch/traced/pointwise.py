@@ -245,6 +245,7 @@ def where(step: Step, condition: Estimate, a: Any, b: Any) -> Estimate:
     other = merged(lambda a, b: np.where(condition.value, b, a), sides)
     with np.errstate(invalid="ignore"):
         gap = np.abs(np.subtract(other.value, chosen.value, dtype=np.float64))
+        gap += np.abs(chosen.value) * (chosen.fits.unit_roundoff if chosen.fits else 0)
     is_close = (condition.error > 0) & np.isfinite(gap)  # the rest is left to a run that decides
     if chosen.is_exact:
         return chosen.within(np.where(is_close, gap, 0), 0.5)

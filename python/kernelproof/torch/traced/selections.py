@@ -10,6 +10,7 @@ from kernelproof.numerics.estimate import UNIFORM, Estimate, as_fp32, merged
 from kernelproof.numerics.formats import Array
 from kernelproof.torch.traced.step import Step, axes_of, rule
 
+CHOOSING = ("max", "min", "topk", "sort", "kthvalue", "median", "nanmedian", "cummax", "cummin")
 _TIE_BREAK = 2.0**-40  # of a key, far under fp32's last place
 
 
@@ -59,7 +60,7 @@ def _chosen(step: Step, x: Estimate, indices: Array, pick: Callable[[Array, Arra
     return values, Estimate(indices)
 
 
-@rule("max min topk sort kthvalue median nanmedian cummax cummin", rounds=False)
+@rule(" ".join(CHOOSING), rounds=False)
 def _along_an_axis(step: Step, x: Estimate, *more: Any) -> Any:
     if "dim" not in step.arguments:
         return _extreme(step, x) if step.name in ("max", "min") and not more else NotImplemented
@@ -157,9 +158,3 @@ def _by_keys(step: Step, *arguments: Any) -> Any:
     if inexact and step.name != "histc" and getattr(results[0], "dtype", None) == np.float64:
         return NotImplemented
     return result if isinstance(result, bool) else [Estimate(each) for each in results]
-
-
-@rule("bitwise_left_shift bitwise_right_shift __lshift__ __rshift__", rounds=False)
-def on_bits(step: Step, *arguments: Any) -> Estimate:
-    """An integer that is too close to call, as one that is being packed, is decided by reruns."""
-    return Estimate(step.run())

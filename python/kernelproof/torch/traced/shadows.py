@@ -1,6 +1,6 @@
 """The numbers that stand behind a traced reference's tensors.
 
-They are kept by storage, so that views and writes in place need no rules, and they are freed with it.
+They are kept by storage and freed with it, so views and writes in place need no rules.
 """
 
 import weakref
@@ -37,6 +37,10 @@ def _view(flat: Array, tensor: Any) -> Array:
     return np.ndarray(tuple(tensor.shape), flat.dtype, flat.data, offset, steps)
 
 
+def _coarser(a: DType, b: DType | None) -> DType:
+    return b if b and b.unit_roundoff > a.unit_roundoff else a
+
+
 @dataclass
 class _Shadow:
     flat: Estimate
@@ -50,6 +54,7 @@ class Shadows:
     def __init__(self) -> None:
         self._by_storage: weakref.WeakKeyDictionary[Any, _Shadow] = weakref.WeakKeyDictionary()
         self.input_type: DType = FP32  # the least precise that a matrix product may take
+        self.narrowest: DType = FP32  # of all the types that it reads or rounds to
 
     def _of(self, tensor: Any) -> _Shadow:
         if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
@@ -70,7 +75,8 @@ class Shadows:
             flat = or_nearest(flat, FP32).moved(np.array)
         elif tensor.is_floating_point() and tensor.element_size() <= 2:
             narrow = NARROW.get(tensor.dtype, BF16)  # which holds every FP8 number
-            self.input_type = max(self.input_type, narrow, key=lambda each: each.unit_roundoff)
+            self.input_type = _coarser(self.input_type, narrow)
+            self.narrowest = _coarser(self.narrowest, narrow)
             flat = replace(flat, fits=narrow)
         return _Shadow(flat, tensor.dtype, is_given=True)
 
@@ -96,6 +102,7 @@ class Shadows:
             _view(flat, tensor)[...] = field
             return flat
 
+        self.narrowest = _coarser(self.narrowest, x.fits)
         self._by_storage[tensor.untyped_storage()] = _Shadow(x.moved(flattened), tensor.dtype)
         if not tensor.is_floating_point():  # torch reads lengths and indices behind our back
             tensor.copy_(tensor_of(x.value))
@@ -103,7 +110,7 @@ class Shadows:
     def write(self, tensor: Any, x: Estimate) -> None:
         """The memory of a tensor that was given stays as it is."""
         shadow = self._of(tensor)
-        old = shadow.flat
+        old, self.narrowest = shadow.flat, _coarser(self.narrowest, x.fits)
         _view(old.value, tensor)[...] = x.value
         fields = {}
         for name, kind in _FIELDS.items():
@@ -125,15 +132,13 @@ class Shadows:
         elif not tensor.is_floating_point():
             tensor.copy_(tensor_of(_view(old.value, tensor)))
 
-    def forget(self, tensor: Any) -> None:
-        self._by_storage.pop(tensor.untyped_storage(), None)
-
     def holds_real_bits(self, tensor: Any) -> bool:
         shadow = self._by_storage.get(tensor.untyped_storage())
         return shadow is None or (shadow.is_given and shadow.written is None)
 
     def was_written(self, tensor: Any) -> bool:
-        return not self.holds_real_bits(tensor) and _view(self._of(tensor).written, tensor).any()
+        written = None if self.holds_real_bits(tensor) else self._of(tensor).written
+        return written is not None and bool(_view(written, tensor).any())
 
     def was_only_written(self, tensor: Any) -> bool:
         """All of it, so that what it held before does not matter."""

@@ -43,7 +43,9 @@ class Manner:
     def nudged(self, x: Estimate) -> Array:
         if x.is_exact or not self.nudge:
             return x.value
-        return np.asarray(x.value + x.error * self.chances(x.value))
+        chances = self.chances(x.value)
+        is_full = self.decides_steps or (self.nudge - 1) // 2 % 4 == 2  # else, to order several
+        return np.asarray(x.value + x.error * (np.sign(chances) if is_full else chances))
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Step:
     arguments: dict[str, Any]  # by their names in its schema
     dtypes: list[Any]  # of its results
     manner: Manner
-    input_type: DType
+    input_type: DType = FP32
 
     @property
     def name(self) -> str:
@@ -95,8 +97,15 @@ class Step:
         if dtype.is_floating_point:
             return self.stepped(lambda v: tensor_of(v).float().to(dtype).double().numpy(), x)
         if x.value.dtype == np.float64:
+            if not x.is_exact and (x.value == np.rint(x.value)).all():  # as in round(x) + 8
+                x = whole(x)
             x = self.stepped(np.trunc, x)
         return replace(x, value=tensor_of(x.value).to(dtype).numpy())
+
+
+def whole(x: Estimate) -> Estimate:
+    """Arithmetic on whole numbers has only the errors of those that were too close to call."""
+    return x if x.is_exact else x.within(np.floor(x.error + 0.01), x.ratio)
 
 
 class Registered(NamedTuple):

@@ -1,0 +1,82 @@
+"""Holds torch's own CPU kernels to their traced selves, on the samples of torch's OpInfo entries.
+
+python tests/matching/referee.py [--samples N] [--grad] [NAME ...]
+"""
+
+import argparse
+import itertools
+import warnings
+from collections import Counter
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+from kernelproof.errors import UsageError
+from kernelproof.testing import Inconclusive, assert_matches
+
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+ENTRIES = {entry.full_name: entry for entry in op_db}
+
+
+def outcome_of(entry, sample, grad):
+    """One of "passed", "failed" and "inconclusive", and why. None if torch cannot make the call."""
+
+    def call(first, args, kwargs):
+        return entry(first, *args, **kwargs)
+
+    def copy(x):
+        return x.detach().clone() if isinstance(x, torch.Tensor) else x
+
+    arguments = sample.input, sample.args, sample.kwargs
+    try:
+        call(*torch.utils._pytree.tree_map(copy, arguments))
+    except (RuntimeError, TypeError, ValueError, IndexError):
+        return None
+    try:
+        assert_matches(call, call, *arguments, grad=grad)
+    except AssertionError as failure:
+        return "failed", " ".join(str(failure).split())
+    except (Inconclusive, UsageError) as why:
+        return "inconclusive", str(why)
+    return "passed", ""
+
+
+def outcomes(name, count, grad=False):
+    """For each dtype and sample."""
+    entry = ENTRIES[name]
+    dtypes = entry.supported_backward_dtypes("cpu") if grad else entry.supported_dtypes("cpu")
+    for dtype in (each for each in DTYPES if each in dtypes):
+        torch.manual_seed(0)
+        samples = list(itertools.islice(entry.sample_inputs("cpu", dtype, requires_grad=grad), 200))
+        for sample in samples[:: max(len(samples) // count, 1)]:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                if found := outcome_of(entry, sample, grad):
+                    yield dtype, *found
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", default=list(ENTRIES))
+    parser.add_argument("--samples", type=int, default=200, help="about so many for each dtype")
+    parser.add_argument("--grad", action="store_true")
+    args = parser.parse_args()
+    entries, calls = Counter(), Counter()
+    for name in args.names:
+        try:
+            found = list(outcomes(name, args.samples, args.grad))
+        except Exception as error:
+            found = [(None, "broke", f"{type(error).__name__}: {error}")]
+        own = Counter(status for _, status, _ in found)
+        worst = next((each for each in ("broke", "failed", "passed") if own[each]), "inconclusive")
+        entries[worst + " in part" * (worst == "passed" and len(own) > 1)] += bool(found)
+        calls += own
+        if shown := [
+            each for each in found if each[1] == (worst if worst != "passed" else "inconclusive")
+        ]:
+            print(f"{name}: {dict(own)} {shown[0][0]} {shown[0][2][:300]}", flush=True)
+    print(f"entries: {dict(entries)}\ncalls: {dict(calls)}")
+
+
+if __name__ == "__main__":
+    main()
