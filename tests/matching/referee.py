@@ -15,11 +15,13 @@ from kernelproof.errors import UsageError
 from kernelproof.testing import Inconclusive, assert_matches
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+# The worst first. An inexact result passes only as torch's own, so the bound did not admit it.
+OUTCOMES = ("failed", "inexact", "inconclusive", "passed")
 ENTRIES = {entry.full_name: entry for entry in op_db}
 
 
 def outcome_of(entry, sample, grad):
-    """One of "passed", "failed" and "inconclusive", and why. None if torch cannot make the call."""
+    """One of OUTCOMES, and why. None if torch cannot make the call."""
 
     def call(first, args, kwargs):
         return entry(first, *args, **kwargs)
@@ -30,15 +32,15 @@ def outcome_of(entry, sample, grad):
     arguments = sample.input, sample.args, sample.kwargs
     try:
         call(*torch.utils._pytree.tree_map(copy, arguments))
-    except (RuntimeError, TypeError, ValueError, IndexError):
+    except (AssertionError, RuntimeError, TypeError, ValueError, IndexError):
         return None
     try:
-        assert_matches(call, call, *arguments, grad=grad)
+        row = assert_matches(call, call, *arguments, grad=grad)
     except AssertionError as failure:
         return "failed", " ".join(str(failure).split())
     except (Inconclusive, UsageError) as why:
         return "inconclusive", str(why)
-    return "passed", ""
+    return "inexact" if row.detail else "passed", row.detail
 
 
 def outcomes(name, count, grad=False):
@@ -63,18 +65,15 @@ def main():
     args = parser.parse_args()
     entries, calls = Counter(), Counter()
     for name in args.names:
-        try:
-            found = list(outcomes(name, args.samples, args.grad))
-        except Exception as error:
-            found = [(None, "broke", f"{type(error).__name__}: {error}")]
-        own = Counter(status for _, status, _ in found)
-        worst = next((each for each in ("broke", "failed", "passed") if own[each]), "inconclusive")
-        entries[worst + " in part" * (worst == "passed" and len(own) > 1)] += bool(found)
+        found = sorted(
+            outcomes(name, args.samples, args.grad), key=lambda it: OUTCOMES.index(it[1])
+        )
+        own = Counter(outcome for _, outcome, _ in found)
         calls += own
-        if shown := [
-            each for each in found if each[1] == (worst if worst != "passed" else "inconclusive")
-        ]:
-            print(f"{name}: {dict(own)} {shown[0][0]} {shown[0][2][:300]}", flush=True)
+        for dtype, outcome, why in found[:1]:
+            entries[outcome] += 1
+            if outcome != "passed":
+                print(f"{name}: {dict(own)} {dtype} {why[:300]}", flush=True)
     print(f"entries: {dict(entries)}\ncalls: {dict(calls)}")
 
 

@@ -68,6 +68,7 @@ class Answer:
     seeds: Outputs  # the outputs' weights, for the gradients
     manner: Manner
     narrowest: DType
+    has_side_effects: bool  # it writes to a tensor that is no argument and no buffer
 
 
 def answer_to(call: Call, manner: Manner, watch: Watch | None = None) -> Answer:
@@ -108,6 +109,7 @@ def answer_to(call: Call, manner: Manner, watch: Watch | None = None) -> Answer:
         seeds,
         manner,
         shadows.narrowest,
+        shadows.wrote_beside([*written.values(), *before.values()]),
     )
 
 
@@ -138,7 +140,7 @@ def _expected(name: str, x: Estimate, tensor: Any) -> Expected:
     return stored(x, dtype)
 
 
-def _wrong(results: Results, expected: Mapping[str, Expected], slack: float) -> dict[str, Array]:
+def wrong_in(results: Results, expected: Mapping[str, Expected], slack: float) -> dict[str, Array]:
     """For each output that fails, which elements are out of bounds."""
     judged = {name: judge(name, results[name].bits, due, slack) for name, due in expected.items()}
     return {n: j.errors.wrong.reshape(results[n].shape) for n, j in judged.items() if j.errors}
@@ -163,7 +165,10 @@ def nearest_answer(
     manner, expected = replace(first.manner, selections=set(), steps=set()), first.expected
 
     def rerun(**changes: Any) -> dict[str, Expected]:
-        other = answer_to(call, replace(manner, **changes)).expected
+        try:
+            other = answer_to(call, replace(manner, **changes)).expected
+        except (IndexError, RuntimeError, ValueError):  # the reference has no such outcome
+            return expected
         other = {name: other[name] for name in results}
         return other if _is_alike(results, other) else expected
 
@@ -172,9 +177,9 @@ def nearest_answer(
     if hints and first.manner.selections:
         manner = replace(manner, hints=hints)
         expected = rerun()
-    if not (wrong := _wrong(results, expected, slack)):
+    if not (wrong := wrong_in(results, expected, slack)):
         return expected
-    if not _wrong(results, kept := rerun(keeps_roundings=True), slack):
+    if not wrong_in(results, kept := rerun(keeps_roundings=True), slack):
         return kept
     choices = first.manner.selections | first.manner.steps
     if not choices or not any(each.any() for each in wrong.values()):
@@ -190,7 +195,7 @@ def nearest_answer(
             with np.errstate(invalid="ignore"):
                 moved[name] |= np.abs(own.value - due.value) > due.bound
             nearest[name] = _nearer(results[name].values, nearest[name], own)
-        wrong = _wrong(results, nearest, slack)
+        wrong = wrong_in(results, nearest, slack)
         excusable = sum(np.count_nonzero(each & moved[name]) for name, each in wrong.items())
         firm = sum(np.count_nonzero(each) for each in wrong.values()) - excusable
         is_clear = firm > _MOSTLY * sum(map(np.count_nonzero, moved.values()))
@@ -203,6 +208,16 @@ def nearest_answer(
             "fits. Have the kernel and the reference return the indices that they chose."
         )
     return expected | nearest
+
+
+def around(expected: Mapping[str, Expected], results: Results) -> dict[str, Expected]:
+    """The same bounds, about these results."""
+    if not _is_alike(results, expected):
+        return dict(expected)
+    return {
+        name: replace(_as_bounded(due), value=results[name].values.astype(float))
+        for name, due in expected.items()
+    }
 
 
 def _nearer(got: Array, a: Bounded, b: Bounded) -> Bounded:

@@ -1,5 +1,6 @@
 """The spec that a torch reference amounts to."""
 
+import contextlib
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -13,13 +14,14 @@ from kernelproof.matching.answers import as_judged, dtype_of
 from kernelproof.matching.call import Call, Outputs, gradients
 from kernelproof.matching.watch import Allocations, finishing
 from kernelproof.numerics.expected import Expected
-from kernelproof.numerics.formats import Array
+from kernelproof.numerics.formats import FP32, Array
 from kernelproof.row import NoAnswerError, Status
 from kernelproof.specs.case import Case
 from kernelproof.specs.operand import Operand, Role
-from kernelproof.specs.spec import Arguments, Kernel, Results, Spec
+from kernelproof.specs.spec import Arguments, Kernel, Reconsidered, Results, Spec
 from kernelproof.torch.traced.step import Manner
 
+AS_TORCH = "It is out of bounds only as torch's own 16-bit result is, which it matches."
 _TRACED = "the call"  # the first of the arguments, under a name that no parameter has
 _ALIGNMENT = 256
 
@@ -28,6 +30,12 @@ def device_of(call: Call) -> Any:
     """Where its arrays are. Any others, such as lengths on the CPU, are passed as copies."""
     tensors = [*call.tensors.values(), *call.state_of(call.reference, "parameters").values()]
     return next((each.device for each in tensors if not each.is_cpu), torch.device("cpu"))
+
+
+def _bits(tensor: Any) -> Array:
+    whole = tensor.detach().cpu().view(getattr(torch, f"int{8 * tensor.element_size()}"))
+    bits: Array = whole.numpy().view(dtype_of(tensor).raw)
+    return bits
 
 
 class Traced:
@@ -60,13 +68,10 @@ class Traced:
         operands = {}
         for name, x in tensors.items():
             dtype, (first, start) = dtype_of(x), firsts[x.untyped_storage().data_ptr()]
-            bits = (
-                x.cpu().view(getattr(torch, f"int{8 * x.element_size()}")).numpy().view(dtype.raw)
-            )
             role = self.answer.roles.get(name, Role.READ)
             offset = (x.data_ptr() - start) // x.element_size()
             operands[name] = Operand(
-                dtype, bits, role, x.stride(), offset, first if x.numel() else None
+                dtype, _bits(x), role, x.stride(), offset, first if x.numel() else None
             )
         return operands
 
@@ -115,6 +120,13 @@ class Traced:
             )
         return [kept(outputs[name]) for name in self.returns]
 
+    def as_torch_has_it(self) -> Results:
+        """The reference's results in its own types."""
+        tensors = {n: as_judged(self.call.tensors[n].detach().clone(), None) for n in self.placed}
+        returned = self.run(self.call.reference, list(tensors.values()))
+        found = tensors | dict(zip(self.returns, returned, strict=True))
+        return {n: Operand(dtype_of(found[n]), _bits(found[n])) for n in self.answer.expected}
+
     def _outputs(self, kernel: Kernel, tensors: Outputs) -> Outputs:
         call, answer = self.call, self.answer
         returned = call.make(kernel, tensors)
@@ -161,11 +173,17 @@ class Matching(Spec):
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         return _traced(arguments).answer.expected
 
-    def reconsidered(
-        self, arguments: Arguments, results: Results, slack: float
-    ) -> Mapping[str, Expected]:
+    def reconsidered(self, arguments: Arguments, results: Results, slack: float) -> Reconsidered:
         traced = _traced(arguments)
-        return answers.nearest_answer(traced.call, traced.answer, results, slack)
+        nearest = answers.nearest_answer(traced.call, traced.answer, results, slack)
+        # Some of torch's 16-bit ops round within, where no trace sees it.
+        may_round_within = traced.answer.narrowest != FP32 and not traced.answer.has_side_effects
+        if may_round_within and answers.wrong_in(results, nearest, slack):
+            with contextlib.suppress(RuntimeError):  # torch may lack the op for this type
+                own = answers.around(nearest, traced.as_torch_has_it())
+                if not answers.wrong_in(results, own, slack):
+                    return own, AS_TORCH
+        return nearest, ""
 
     def check_power(
         self, arguments: Arguments, expected: Mapping[str, Expected], slack: float

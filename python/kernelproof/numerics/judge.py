@@ -17,6 +17,7 @@ BIAS_LEAST_SIZE = 0.001
 MOST_ROUNDINGS = 4  # in units of an element's own; one with more has cancelled, and shows no bias
 
 _MOST_BIAS_OF_ROUNDING = 2.5  # beyond three truncations' worth, rounding is not the cause
+_NO_BOUND = 1e60  # far past fp32's range: the reference leaves the element open
 _LARGEST = sys.float_info.max
 
 
@@ -76,6 +77,7 @@ def _errors(got: Array, expected: Bounded, bound: Array) -> Array:
     error: Array = np.abs(got - value)
     if not math.isfinite(error.sum()):
         right = (got == value) | (np.isnan(got) & np.isnan(value))
+        right |= bound > _NO_BOUND
         right |= np.isinf(got) & (np.sign(got) * value + bound >= expected.dtype.overflow)
         error = np.where(right, 0.0, np.where(np.isnan(error), np.inf, error))
     return error

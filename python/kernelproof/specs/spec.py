@@ -21,6 +21,7 @@ from kernelproof.specs.signature import Kernel as Kernel
 
 Arguments = dict[str, Any]
 Results = Mapping[str, Operand]
+Reconsidered = tuple[Mapping[str, Expected], str]  # and what a pass by it must say
 Fit = Callable[[Mapping[str, Expected]], bool]  # whether an answer accounts for the errors
 
 _BYTES_PER_ELEMENT = 100  # a dozen float64 arrays, in the reference and in the judge
@@ -89,7 +90,7 @@ class Spec(ABC):
 
     def reconsidered(
         self, arguments: Arguments, results: Results, slack: float
-    ) -> Mapping[str, Expected] | None:
+    ) -> Reconsidered | None:
         """For results that failed: another right answer, which costs too much to try first."""
         return None
 

@@ -42,6 +42,29 @@ def _copysign(op: Any, x: Any, other: Any) -> Any:
     return torch.where(other.signbit(), -x.abs(), x.abs()).to(torch.result_type(x, other))
 
 
+@formula("fmax fmin")
+def _ignoring_nan(op: Any, a: Any, b: Any) -> Any:
+    extreme = torch.maximum if op.overloadpacket is aten.fmax else torch.minimum
+    return extreme(torch.where(a.isnan(), b, a), torch.where(b.isnan(), a, b))
+
+
+@formula("linalg_solve_triangular")
+def _substitution(
+    op: Any, a: Any, b: Any, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Any:
+    """As the chunked delta rule needs it."""
+    if not left:
+        return _substitution(op, a.mT, b.mT, not upper, True, unitriangular).mT.contiguous()
+    if upper:
+        return _substitution(op, a.flip(-2, -1), b.flip(-2), False, True, unitriangular).flip(-2)
+    x = b.expand(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]).clone()
+    for row in range(a.shape[-1]):
+        own = slice(row, row + 1)
+        rest = x[..., own, :] - a[..., own, :row] @ x[..., :row, :]
+        x[..., own, :] = rest if unitriangular else rest / a[..., own, own]
+    return x
+
+
 @formula("addbmm")
 def _addbmm(op: Any, x: Any, a: Any, b: Any, **scales: Any) -> Any:
     return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **scales)
@@ -129,12 +152,12 @@ def _scatter_sums(
         shape = [-1 if axis == dim % x.ndim else 1 for axis in range(x.ndim)]
         index = index.long().reshape(shape).expand(source.shape)
     if reduce in ("prod", "multiply"):  # a factor at a time, as few go to one place
-        x = x if include_self else x.scatter(dim, index, 1)
+        shape, x = x.shape, x if include_self else x.scatter(dim, index, 1)
         x, index, source = torch.atleast_1d(x, index, source)
         for at in range(index.shape[dim] * bool(index.numel())):
             places = index.narrow(dim, at, 1)
             x = x * torch.ones_like(x).scatter(dim, places, source.narrow(dim, at, 1))
-        return x.clone()
+        return x.reshape(shape).clone()
     total = (x if include_self else x.scatter(dim, index, 0)).scatter_add(dim, index, source)
     if reduce != "mean":
         return total

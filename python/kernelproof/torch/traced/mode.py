@@ -28,7 +28,11 @@ _ONLY_METADATA = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "is
 _LEAVING = ("tolist", "numpy", "__array__", "__dlpack__")
 _SHOWING = ("__repr__", "__format__")
 _MOST_NESTED = 3  # times that an op may come up in its own decomposition
-_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]), contextlib.__file__)
+_NOT_THE_USERS = (
+    str(Path(torch.__file__).parent),
+    str(Path(__file__).parents[2]),
+    contextlib.__file__,
+)
 
 
 def place_in_the_reference() -> str:

@@ -151,6 +151,8 @@ def _by_keys(step: Step, *arguments: Any) -> Any:
     """These only compare. Floats among their results are elements or counts."""
     given = {name: x for name, x in step.arguments.items() if isinstance(x, Estimate)}
     inexact = [x for x in given.values() if not x.is_exact]
+    if step.name == "histc" and (arguments[0].value % 1).any():  # of other floats than ids
+        return NotImplemented
     if inexact:
         step.manner.selections.add(step.name)
     result = step.run(**{name: step.manner.nudged(x) for name, x in given.items()})

@@ -92,7 +92,7 @@ class Shadows:
         return replace(x, lump=max(x.lump, 1 / x.value.size))
 
     def attach(self, tensor: Any, x: Estimate) -> None:
-        """Gives a new tensor its numbers. It takes the arrays over, so nothing else may hold them."""
+        """Gives a new tensor its numbers. Nothing else may hold the arrays."""
 
         def flattened(field: Array) -> Array:
             field = np.asarray(field)
@@ -139,6 +139,10 @@ class Shadows:
     def was_written(self, tensor: Any) -> bool:
         written = None if self.holds_real_bits(tensor) else self._of(tensor).written
         return written is not None and bool(_view(written, tensor).any())
+
+    def wrote_beside(self, tensors: list[Any]) -> bool:
+        own = {each.untyped_storage() for each in tensors}
+        return any(it.written is not None for at, it in self._by_storage.items() if at not in own)
 
     def was_only_written(self, tensor: Any) -> bool:
         """All of it, so that what it held before does not matter."""

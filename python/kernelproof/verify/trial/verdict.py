@@ -81,14 +81,14 @@ def judged(
     def against(answer: Mapping[str, Expected]) -> dict[str, Judgement]:
         return {name: judge(name, results[name].bits, answer[name], slack) for name in results}
 
-    judgements = against(expected)
+    judgements, remark = against(expected), ""
     with blaming_the_spec():
         has_failed = any(each.complaint for each in judgements.values())
         if has_failed and (other := spec.reconsidered(arguments, results, slack)):
-            expected, judgements = other, against(other)
+            (expected, remark), judgements = other, against(other[0])
         if not any(each.complaint for each in judgements.values()):
             spec.check_power(arguments, expected, slack)
-    verdict = Verdict(Status.GREEN, "", list(judgements.values()), {}, results, expected)
+    verdict = Verdict(Status.GREEN, remark, list(judgements.values()), {}, results, expected)
     if complaints := {name: j for name, j in judgements.items() if j.complaint}:
         verdict.status = Status.DRIFT
         _explain(verdict, complaints, untouched)
