@@ -229,7 +229,7 @@ def _nearer(got: Array, a: Bounded, b: Bounded) -> Bounded:
     def field(own: Any, theirs: Any) -> Any:
         return None if own is None else np.where(takes, 0 if theirs is None else theirs, own)
 
-    names = ("value", "bound", "bias_scale", "deviation")
+    names = ("value", "bound", "deviation")
     return replace(a, **{name: field(getattr(a, name), getattr(b, name)) for name in names})
 
 

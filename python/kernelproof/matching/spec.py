@@ -107,10 +107,10 @@ class Traced:
                 buffers[name].data.copy_(each)
 
         # The next call refills the inputs, and so any view of them.
-        inputs = {each.untyped_storage().data_ptr() for each in placed}
+        inputs = {each.untyped_storage() for each in placed}
 
         def kept(x: Any) -> Any:
-            is_view = isinstance(x, torch.Tensor) and x.untyped_storage().data_ptr() in inputs
+            is_view = isinstance(x, torch.Tensor) and x.untyped_storage() in inputs
             return x.clone() if is_view else x
 
         outputs = {n: x.to(self.device) for n, x in tensors.items() if n not in own} | outputs

@@ -16,9 +16,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kernelproof.numerics.expected import EPS32, TINY32, Bounded, after_rounding
 from kernelproof.numerics.formats import FP32, Array, DType
-from kernelproof.numerics.judge import BIAS_LEAST_ELEMENTS, MOST_ROUNDINGS
+from kernelproof.numerics.judge import BIAS_LEAST_ELEMENTS
 from kernelproof.numerics.rules import RULES, Spread
 
+_MOST_ROUNDINGS = 4  # in units of an element's own; one with more has cancelled, and shows no bias
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _ADVICE = f"Write it with {', '.join(RULES)}, or choose elements by its `.value`"
 _MOVING = (
@@ -89,7 +90,7 @@ class Approx(NDArrayOperatorsMixin):
         bound, bias_scale = after_rounding(self.value, self.error, dtype), None
         if dtype.is_float and dtype != FP32 and self.size >= BIAS_LEAST_ELEMENTS:
             rounding = self._size * dtype.unit_roundoff
-            is_fair = (self.error <= rounding * MOST_ROUNDINGS) & (self.arithmetic <= rounding / 8)
+            is_fair = (self.error <= rounding * _MOST_ROUNDINGS) & (self.arithmetic <= rounding / 8)
             bias_scale = np.where(is_fair, self._size, 0)
         return Bounded(dtype, self.value, bound, bias_scale, axes, rows_round_alike)
 

@@ -45,6 +45,12 @@ def for_blocks(shape: tuple[int, ...], work: Callable[[Block], T], whole: int = 
         return [each for done in pool.map(share, range(threads)) for each in done]
 
 
+def first_of(block: Block, shape: tuple[int, ...]) -> int:
+    """The flat index of its first element. The others follow it."""
+    starts = () if block == (...,) else (each.start for each in block)
+    return sum(start * math.prod(shape[axis + 1 :]) for axis, start in enumerate(starts))
+
+
 def part(array: Any, block: Block) -> Any:
     """Of an array of the same rank that is broadcast over the blocks, or of a number."""
     if block == (...,) or not np.ndim(array):

@@ -16,7 +16,6 @@ import numpy as np
 from kernelproof.numerics.blocks import Block, for_blocks, part
 from kernelproof.numerics.expected import EPS32, TINY32, Bounded, after_rounding
 from kernelproof.numerics.formats import FP32, Array, DType
-from kernelproof.numerics.judge import BIAS_LEAST_ROWS, MOST_ROUNDINGS
 from kernelproof.numerics.rules import RULES, Rule, Spread
 
 DEVIATIONS = 7.0  # a sum of roundings passes this many with a chance below 2 exp(-7² / 2) = 5e-11
@@ -24,8 +23,6 @@ UNIFORM = 1 / math.sqrt(3)  # a rounding's deviation, over its bound
 UNKNOWN = 1e100  # for an infinite error, so that 0 times it is 0
 LEAST = 1e-300  # keeps a quotient of errors from being 0 / 0
 
-_NOISE_MARGIN = 1.5  # for errors that are less independent than they are taken to be
-_NOISE_TAIL = 6.5  # the root mean square of n deviations passes 1 + 6.5 / √n as rarely as above
 _SAMPLE = 4096
 
 new_source = itertools.count().__next__
@@ -290,34 +287,23 @@ def stored(x: Estimate, dtype: DType) -> Bounded:
         return Bounded(dtype, value.reshape(x.value.shape), np.zeros(()))
     if not dtype.is_float or dtype.itemsize == 1:  # it was cast in steps
         return Bounded(dtype, value.reshape(x.value.shape), x.error)
-    given, is_narrow = _ranked(x, value.ndim), dtype != FP32
-    sample = sample_of(value)
-    lump = max(x.lump, 1 / len(np.unique(sample)))  # equal values have equal errors
+    given, shape = _ranked(x, value.ndim), x.value.shape
     bound, deviation = np.empty(value.shape), np.empty(value.shape)
-    bias_scale = np.empty(value.shape) if is_narrow and x.lump * BIAS_LEAST_ROWS <= 1 else None
 
     def work(block: Block) -> None:
         error, size = given.error[block], np.abs(value[block])
-        deviation[block] = error * given.ratio[block]
-        rounding, is_inexact = size * dtype.unit_roundoff, error > 0
-        if is_narrow:
-            error = np.maximum(error - rounding - dtype.underflow, 0) / (1 + dtype.unit_roundoff)
+        deviation[block], is_inexact = error * given.ratio[block], error > 0
+        if dtype != FP32:
+            error = np.maximum(error - size * dtype.unit_roundoff - dtype.underflow, 0)
             error += size * EPS32  # it is rounded from fp32
         bound[block] = after_rounding(size, error, dtype) * is_inexact
-        if bias_scale is not None:
-            bias_scale[block] = size * ((error <= rounding * MOST_ROUNDINGS) & is_inexact)
 
     for_blocks(value.shape, work)
-    shape, limit = x.value.shape, _NOISE_MARGIN + _NOISE_TAIL * math.sqrt(lump)
-    return Bounded(
-        dtype,
-        x.value,
-        bound.reshape(shape),
-        None if bias_scale is None else bias_scale.reshape(shape),
-        rows_round_alike=False,
-        deviation=deviation.reshape(shape),
-        noise_limit=limit,
-    )
+    sample = sample_of(value)
+    distinct = len(np.unique(sample))  # equal values have equal errors
+    independent = min(1 / (x.lump + LEAST), distinct if 2 * distinct < len(sample) else value.size)
+    bound, deviation = bound.reshape(shape), deviation.reshape(shape)
+    return Bounded(dtype, x.value, bound, deviation=deviation, independent=independent)
 
 
 def sample_of(array: Array, count: int = _SAMPLE) -> Array:

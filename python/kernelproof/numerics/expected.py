@@ -30,9 +30,9 @@ class Bounded:
     bias_scale: Array | None = None
     axes: tuple[str, ...] = ()
     rows_round_alike: bool = True  # a row shares a factor, so the test of bias needs many rows
-    # Each error's standard deviation, and the most that the errors may be in those, on average.
+    # With each error's standard deviation, the errors are also judged together, for noise and bias.
     deviation: Array | None = None
-    noise_limit: float = 0.0
+    independent: float = 1.0  # how many of them are
 
 
 Expected = Exact | Bounded

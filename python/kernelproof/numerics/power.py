@@ -36,7 +36,7 @@ def missed_corruption(expected: Bounded, narrowest: DType, slack: float, scale: 
         or ((size <= _FLOAT64_NOISE * bound) & (bound <= _LEAST_ERROR * scale)).all()
     ):
         return ""
-    due = replace(expected, value=value, bound=bound, bias_scale=None, deviation=deviation)
+    due = replace(expected, value=value, bound=bound, deviation=deviation)
 
     def passes(wrong: Array) -> bool:
         bits = due.dtype.encode(wrong)

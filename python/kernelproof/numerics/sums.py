@@ -117,11 +117,9 @@ def summed(x: Estimate, accumulator: DType = FP32, is_running: bool = False) -> 
         sizes = np.abs(terms)
         counts = np.arange(1, count + 1) if is_running else count
         totals = _Totals(value[block], counts, total(sizes))
-        # Equal terms round alike, and a running sum loses those under half its last place.
+        # Some terms round alike, and a running sum loses those under half its last place.
         step = (totals.sizes + np.abs(totals.value)) * (accumulator.unit_roundoff / 2)
-        repeats = np.zeros(terms.shape, bool)
-        repeats[..., 1:] = (terms[..., 1:] == terms[..., :-1]) & (terms[..., 1:] != 0)
-        totals.drift = total(repeats) * step
+        totals.drift = _share_alike(terms, step[..., -1:]) * counts * step
         if accumulator == FP32:
             is_lost = sizes < step * min(_LONGEST_CHAIN / count, 1)
             totals.drift += np.abs(total(terms * is_lost))
@@ -134,6 +132,20 @@ def summed(x: Estimate, accumulator: DType = FP32, is_running: bool = False) -> 
         return totals
 
     return _estimate(value, totals_in, [x], accumulator, float(is_running), x.value.shape)
+
+
+def _share_alike(terms: Array, step: Array) -> Any:
+    """Of the terms that a running sum rounds as it does their neighbours: equal ones, and those
+    with equal last bits, as 16-bit numbers less one constant have. `step` is what it may lose."""
+    count = terms.shape[-1]
+    if count < 2:
+        return 0
+    every = max(math.isqrt(count) // 8, 1)
+    place = np.ldexp(1.0, np.frexp(step)[1])
+    first, second = terms[..., :-1:every] / place, terms[..., 1::every] / place
+    rest = first - np.rint(first)
+    is_alike = (np.abs(second - np.rint(second) - rest) < 1e-6) & (np.abs(rest) > 1e-3)
+    return (is_alike | ((first == second) & (first != 0))).mean(-1, keepdims=True)
 
 
 def contracted(

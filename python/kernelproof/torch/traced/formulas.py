@@ -10,7 +10,7 @@ from kernelproof.torch.traced.step import formula
 aten = torch.ops.aten
 
 # Torch's own code for these only calls other ops. That of the rest may read a tensor's memory.
-MADE_OF_OTHERS = ("embedding_backward", "select_backward", "hann_window", "hamming_window")
+MADE_OF_OTHERS = ("hamming_window", "masked_scatter_backward")
 
 
 @formula("argmax argmin")
@@ -63,6 +63,11 @@ def _substitution(
         rest = x[..., own, :] - a[..., own, :row] @ x[..., :row, :]
         x[..., own, :] = rest if unitriangular else rest / a[..., own, own]
     return x
+
+
+@formula("hardshrink_backward softshrink_backward")
+def _shrink_backward(op: Any, grad: Any, x: Any, limit: float) -> Any:
+    return grad.masked_fill(x.abs() <= limit, 0)
 
 
 @formula("addbmm")
