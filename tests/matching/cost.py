@@ -4,6 +4,7 @@ python tests/matching/cost.py [NAME ...]
 """
 
 import copy
+import ctypes
 import functools
 import statistics
 import sys
@@ -46,6 +47,7 @@ def kilobytes(key):
 
 
 def measured(call):
+    ctypes.CDLL(None).malloc_trim(0)  # so that each starts without the other's pages
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = kilobytes("VmRSS"), time.perf_counter()
     with torch.no_grad():
@@ -67,13 +69,11 @@ def compare(name, dtype):
     )
     rounds = [[measured(call) for call in calls] for _ in range(4)][1:]
     ratio = statistics.median(ours[0] / theirs[0] for ours, theirs, _ in rounds)
-    (ours, peak), (theirs, _), (kernel, _) = rounds[-1]
+    (ours, peak), (theirs, their_peak), (kernel, _) = rounds[-1]
     print(
         f"{name:12} {dtype!s:15} {ratio:5.1f} times: {ours:.2f} s, float64 {theirs:.3f} s, ", end=""
     )
-    print(
-        f"kernel {kernel:.3f} s; {peak >> 10} MiB, float64 {max(each[1][1] for each in rounds) >> 10}"
-    )
+    print(f"kernel {kernel:.3f} s; {peak >> 10} MiB, float64 {their_peak >> 10}")
 
 
 if __name__ == "__main__":

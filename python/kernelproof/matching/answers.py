@@ -11,14 +11,13 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from kernelproof.errors import Inconclusive, UsageError
 from kernelproof.matching.call import Call, Outputs, gradients
-from kernelproof.numerics.estimate import Estimate, sample_of, stored
-from kernelproof.numerics.expected import EPS32, Bounded, Exact, Expected
+from kernelproof.numerics.estimate import Estimate, stored
+from kernelproof.numerics.expected import Bounded, Exact, Expected
 from kernelproof.numerics.formats import Array, DType, dtype_named
 from kernelproof.numerics.judge import judge
-from kernelproof.numerics.power import missed_corruption
 from kernelproof.specs.operand import Role
 from kernelproof.specs.spec import Results
-from kernelproof.torch.traced.mode import Trace, place_in_the_reference
+from kernelproof.torch.traced.mode import Trace
 from kernelproof.torch.traced.ruling import Watch
 from kernelproof.torch.traced.step import Manner
 
@@ -69,6 +68,14 @@ class Answer:
     manner: Manner
     narrowest: DType
     has_side_effects: bool  # it writes to a tensor that is no argument and no buffer
+    shares: dict[str, float] | None = None  # of its outputs' deviations, once they are measured
+
+    def sharpened(self, expected: Mapping[str, Expected]) -> dict[str, Expected]:
+        found = dict(expected)
+        for name, share in (self.shares or {}).items():
+            if isinstance(due := found.get(name), Bounded) and due.deviation is not None:
+                found[name] = replace(due, deviation=due.deviation * share)
+        return found
 
 
 def answer_to(call: Call, manner: Manner, watch: Watch | None = None) -> Answer:
@@ -146,52 +153,52 @@ def wrong_in(results: Results, expected: Mapping[str, Expected], slack: float) -
     return {n: j.errors.wrong.reshape(results[n].shape) for n, j in judged.items() if j.errors}
 
 
-def _as_bounded(due: Expected) -> Bounded:
+def as_bounded(due: Expected) -> Bounded:
     if isinstance(due, Bounded):
         return replace(due, bound=np.broadcast_to(due.bound, due.value.shape))
     return Bounded(due.dtype, due.dtype.decode(due.bits).astype(float), np.zeros(due.bits.shape))
 
 
-def _is_alike(results: Results, expected: Mapping[str, Expected]) -> bool:
-    shapes = {n: (e.bits if isinstance(e, Exact) else e.value).shape for n, e in expected.items()}
-    return shapes == {name: each.shape for name, each in results.items()}
+def _shapes(expected: Mapping[str, Expected]) -> dict[str, tuple[int, ...]]:
+    return {n: (e.bits if isinstance(e, Exact) else e.value).shape for n, e in expected.items()}
+
+
+def rerun(
+    call: Call, first: Answer, watch: Watch | None = None, **changes: Any
+) -> dict[str, Expected] | None:
+    """In another manner. None if the reference then has no answer of the same shape."""
+    manner = replace(first.manner, selections=set(), steps=set(), **changes)
+    try:
+        other = answer_to(call, manner, watch).expected
+    except (IndexError, RuntimeError, ValueError):
+        return None
+    return first.sharpened(other) if _shapes(other) == _shapes(first.expected) else None
 
 
 def nearest_answer(
-    call: Call, first: Answer, results: Results, slack: float
-) -> dict[str, Expected]:
-    """For results that fail the first answer. A kernel may keep every rounding, where their errors
+    call: Call, first: Answer, expected: Mapping[str, Expected], results: Results, slack: float
+) -> Mapping[str, Expected]:
+    """For results that are not as expected. A kernel may keep every rounding, where their errors
     do not cancel, and a close call may fall either way."""
-    manner, expected = replace(first.manner, selections=set(), steps=set()), first.expected
-
-    def rerun(**changes: Any) -> dict[str, Expected]:
-        try:
-            other = answer_to(call, replace(manner, **changes)).expected
-        except (IndexError, RuntimeError, ValueError):  # the reference has no such outcome
-            return expected
-        other = {name: other[name] for name in results}
-        return other if _is_alike(results, other) else expected
-
-    expected = {name: expected[name] for name in results}
     hints = [each.values for each in results.values() if not each.dtype.is_float]
     if hints and first.manner.selections:
-        manner = replace(manner, hints=hints)
-        expected = rerun()
+        expected = rerun(call, first, hints=hints) or expected
     if not (wrong := wrong_in(results, expected, slack)):
         return expected
-    if not wrong_in(results, kept := rerun(keeps_roundings=True), slack):
+    kept = rerun(call, first, hints=hints, keeps_roundings=True)
+    if kept and not wrong_in(results, kept, slack):
         return kept
     choices = first.manner.selections | first.manner.steps
     if not choices or not any(each.any() for each in wrong.values()):
         return expected
 
-    start = {name: _as_bounded(expected[name]) for name in wrong}
+    start = {name: as_bounded(expected[name]) for name in wrong}
     nearest, moved = dict(start), {name: np.zeros(each.shape, bool) for name, each in wrong.items()}
     for nudge in range(1, _MOST_NUDGES + 1):
         in_turn = (nudge - 1) // 2 % 4 == 1 or not first.manner.selections
-        other = rerun(nudge=nudge, decides_steps=in_turn)
+        other = rerun(call, first, hints=hints, nudge=nudge, decides_steps=in_turn) or expected
         for name, due in start.items():
-            own = _as_bounded(other[name])
+            own = as_bounded(other[name])
             with np.errstate(invalid="ignore"):
                 moved[name] |= np.abs(own.value - due.value) > due.bound
             nearest[name] = _nearer(results[name].values, nearest[name], own)
@@ -207,15 +214,15 @@ def nearest_answer(
             f"{', '.join(sorted(choices))}, of which {_MOST_NUDGES} tries found no outcome that "
             "fits. Have the kernel and the reference return the indices that they chose."
         )
-    return expected | nearest
+    return {**expected, **nearest}
 
 
 def around(expected: Mapping[str, Expected], results: Results) -> dict[str, Expected]:
     """The same bounds, about these results."""
-    if not _is_alike(results, expected):
+    if _shapes(expected) != {name: each.shape for name, each in results.items()}:
         return dict(expected)
     return {
-        name: replace(_as_bounded(due), value=results[name].values.astype(float))
+        name: replace(as_bounded(due), value=results[name].values.astype(float))
         for name, due in expected.items()
     }
 
@@ -231,34 +238,3 @@ def _nearer(got: Array, a: Bounded, b: Bounded) -> Bounded:
 
     names = ("value", "bound", "deviation")
     return replace(a, **{name: field(getattr(a, name), getattr(b, name)) for name in names})
-
-
-def check_power(call: Call, first: Answer, expected: Mapping[str, Expected], slack: float) -> None:
-    sizes = (np.abs(sample_of(_as_bounded(due).value)) for due in expected.values())
-    scale = max(1, *(np.max(each, where=np.isfinite(each), initial=0) for each in sizes))
-    for name, due in expected.items():
-        if isinstance(due, Bounded) and (
-            missed := missed_corruption(due, first.narrowest, slack, scale)
-        ):
-            stage = _weakest_stage(call, first)
-            raise Inconclusive(f"{name} is within its bound, but so would be {missed}. {stage}")
-
-
-def _weakest_stage(call: Call, first: Answer) -> str:
-    losses: list[tuple[float, str]] = []
-
-    def looseness(x: Estimate) -> float:
-        if x.is_exact or not x.value.size:
-            return 0
-        value, error = np.abs(sample_of(x.value).astype(float)), sample_of(x.error)
-        typical = np.sqrt(np.square(value[np.isfinite(value)]).sum() / len(value))
-        return float(np.minimum(error / (np.fmax(value, typical) + 1e-300), 100).mean())
-
-    def watch(op: str, operands: list[Estimate], results: list[Estimate]) -> None:
-        before, after = (max(map(looseness, each), default=0) for each in (operands, results))
-        floor = max([EPS32, *(each.fits.unit_roundoff for each in results if each.fits)])
-        story = f"from {before:.2g} to {after:.2g} of the value"
-        losses.append((after / max(before, floor), f"{op}{place_in_the_reference()}, {story}"))
-
-    answer_to(call, replace(first.manner, selections=set(), steps=set()), watch)
-    return f"The bound grows most in {max(losses)[1]}." if losses else ""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelproof.matching import answers
+from kernelproof.matching import answers, power
 from kernelproof.matching.answers import as_judged, dtype_of
 from kernelproof.matching.call import Call, Outputs, gradients
 from kernelproof.matching.watch import Allocations, finishing
@@ -171,11 +171,16 @@ class Matching(Spec):
         return _traced(arguments).returns
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
-        return _traced(arguments).answer.expected
+        call, answer = (traced := _traced(arguments)).call, traced.answer
+        if power.is_suspect(answer, results):
+            power.measure_noise(call, answer)
+        return answer.sharpened(answer.expected)
 
-    def reconsidered(self, arguments: Arguments, results: Results, slack: float) -> Reconsidered:
+    def reconsidered(
+        self, arguments: Arguments, results: Results, expected: Mapping[str, Expected], slack: float
+    ) -> Reconsidered:
         traced = _traced(arguments)
-        nearest = answers.nearest_answer(traced.call, traced.answer, results, slack)
+        nearest = answers.nearest_answer(traced.call, traced.answer, expected, results, slack)
         # Some of torch's 16-bit ops round within, where no trace sees it.
         may_round_within = traced.answer.narrowest != FP32 and not traced.answer.has_side_effects
         if may_round_within and answers.wrong_in(results, nearest, slack):
@@ -189,7 +194,7 @@ class Matching(Spec):
         self, arguments: Arguments, expected: Mapping[str, Expected], slack: float
     ) -> None:
         traced = _traced(arguments)
-        answers.check_power(traced.call, traced.answer, expected, slack)
+        power.check_power(traced.call, traced.answer, expected, slack)
 
     def earlier_calls(self, case: Case, seed: int, arguments: Arguments) -> list[Arguments]:
         """The same floats in other places, which keeps them in the function's domain. The second

@@ -11,7 +11,7 @@ import numpy as np
 T = TypeVar("T")
 Block = tuple[Any, ...]  # an index
 
-_ELEMENTS = 1 << 15
+_ELEMENTS = 1 << 16
 _THREADS = min(len(os.sched_getaffinity(0)), 8)
 _LEAST_FOR_A_THREAD = 4  # blocks
 

@@ -51,13 +51,13 @@ class Estimate:
         return self.value, self.error, self.ratio, self.common
 
     def moved(self, move: Callable[[Array], Array]) -> "Estimate":
-        value, error, ratio, common = (each if each is None else move(each) for each in self.fields)
-        return replace(self, value=value, error=error, ratio=ratio, common=common)
+        error, ratio, common = (each if each is None else move(each) for each in self.fields[1:])
+        return replace(self, value=move(self.value), error=error, ratio=ratio, common=common)
 
     def within(self, error: Array, ratio: Any = UNIFORM) -> "Estimate":
         """With this error in place of its own."""
         error = np.asarray(_settled(self.value, error))
-        ratio = np.broadcast_to(np.float32(ratio) if np.isscalar(ratio) else ratio, error.shape)
+        ratio = np.broadcast_to(np.asarray(ratio, np.float32), error.shape)
         sources, lump = self.sources | {new_source()}, max(self.lump, 1 / max(error.size, 1))
         return replace(self, error=error, ratio=ratio, sources=sources, lump=lump)
 
@@ -74,7 +74,7 @@ class Estimate:
         return applied("divide", self, other)
 
 
-def merged(move: Callable[..., Array], operands: Sequence[Estimate]) -> Estimate:
+def merged(move: Callable[..., Any], operands: Sequence[Estimate]) -> Estimate:
     """For what only picks and arranges elements: their errors go with them."""
 
     def field(name: str, kind: type) -> Any:
@@ -122,7 +122,7 @@ def _settled(value: Array, error: Any) -> Any:
     return np.where(np.isfinite(value) & ~np.isnan(error), np.minimum(error, UNKNOWN), 0)
 
 
-def narrowed(value: Array, error: Array, deviation: Array) -> tuple[Array, Array]:
+def narrowed(value: Array, error: Any, deviation: Array) -> tuple[Array, Array]:
     """The worst case or the likely one, whichever is less, and its ratio."""
     error = _settled(value, np.fmin(error, DEVIATIONS * deviation))
     return error, np.fmin(deviation / (error + LEAST), 1)

@@ -123,9 +123,12 @@ def _tally(bits: Array, expected: Bounded, slack: float, block: Block) -> _Tally
     return _Tally(
         (bool(wrong.flat[worst]), float(shares.flat[worst])),
         first_of(block, bits.shape) + worst,
-        *(float(each) for each in (error.flat[worst], bound.flat[worst], error.max(), relative)),
+        float(error.flat[worst]),
+        float(bound.flat[worst]),
+        float(error.max()),
+        float(relative),
         scores,
-    )  # type: ignore[call-arg,arg-type]
+    )
 
 
 def _judge_bounded(name: str, bits: Array, expected: Bounded, slack: float) -> Judgement:
@@ -170,7 +173,7 @@ def _judge_bounded(name: str, bits: Array, expected: Bounded, slack: float) -> J
         )
     judgement.complaint = "; ".join(complaints) or (
         f"{name} is noisier than rounding makes it: each element is within its bound, but the "
-        f"errors are {noise:.3g} times their likely size, and the limit is {noise_limit * slack:.3g}"
+        f"errors are {noise:.3g} times their likely size, over a limit of {noise_limit * slack:.3g}"
     )
     return judgement
 

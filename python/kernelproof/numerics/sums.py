@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _CHANCE = (
 )
 _LONGEST_CHAIN = 1 << 20  # no running sum is taken to swallow terms for longer
 _TERMS_TO_A_TRUNCATION = 8  # a tensor core truncates its sum once for at least this many
+_LEAST_SCALED = 2.0**-30  # whose fourth power fp32 holds, as it does that of 2²⁴ and a long sum
 _FEW = 16  # terms, for which the worst case may be less than the likely one
 
 
@@ -35,7 +37,7 @@ class _Totals:
 
     value: Array
     count: Any
-    sizes: Array
+    sizes: Any
     drift: Any = 0  # the part of the sum's own error that may all go one way
     squares: Any = None
     # Of the terms' errors.
@@ -148,11 +150,56 @@ def _share_alike(terms: Array, step: Array) -> Any:
     return (is_alike | ((first == second) & (first != 0))).mean(-1, keepdims=True)
 
 
+class _Scaled(NamedTuple):
+    array: Array
+    scale: float
+
+    @property
+    def squared(self) -> "_Scaled":
+        return _Scaled(np.square(self.array), self.scale**2)
+
+
+def _scaled(array: Array) -> _Scaled:
+    """In fp32 if its products' squares fit that. Sizes need few digits, and it halves the time."""
+    largest = float(max(array.max(), -array.min()))
+    if not 0 < largest < math.inf:
+        return _Scaled(array, 1.0)
+    single = np.multiply(array, 2**24 / largest, out=np.empty_like(array, np.float32))
+    is_in_range = np.count_nonzero(np.abs(single) > _LEAST_SCALED) == np.count_nonzero(array != 0)
+    return _Scaled(single, largest / 2**24) if is_in_range else _Scaled(array, 1.0)
+
+
+@dataclass
+class _Factor:
+    x: Estimate
+
+    @cached_property
+    def values(self) -> _Scaled:
+        return _scaled(self.x.value)
+
+    @cached_property
+    def sizes(self) -> _Scaled:
+        return self.values._replace(array=np.abs(self.values.array))
+
+    @cached_property
+    def squares(self) -> _Scaled:
+        return self.values.squared
+
+    @cached_property
+    def deviations(self) -> _Scaled:
+        return _scaled(self.x.error * self.x.ratio)
+
+    @property
+    def squares_with_errors(self) -> _Scaled:
+        x = self.x
+        return self.squares if x.is_exact else _scaled(np.abs(x.value) + x.error * x.ratio).squared
+
+
 def contracted(
     contract: Contract,
     a: Estimate,
     b: Estimate,
-    count: Any,
+    count: int,
     accumulator: DType = FP32,
     truncates: bool = False,
 ) -> Estimate:
@@ -161,33 +208,37 @@ def contracted(
         value = contract(a.value, b.value)
         if not (value.size and a.value.size and b.value.size):
             return Estimate(value)
-        sizes = [np.abs(a.value), np.abs(b.value)]
-        totals, shared = _Totals(np.atleast_1d(value), count + 1, contract(*sizes)), 0.0
+        totals = _Totals(np.atleast_1d(value), count + 1, None)
+        left, right = _Factor(a), _Factor(b)
+
+        def total(own: _Scaled, other: _Scaled) -> Array:
+            kind = np.result_type(own.array, other.array)
+            found = contract(
+                own.array.astype(kind, copy=False), other.array.astype(kind, copy=False)
+            )
+            return np.multiply(found, own.scale * other.scale, dtype=float)
+
+        totals.sizes = total(left.sizes, right.sizes)
         if not (a.is_exact and b.is_exact and accumulator == FP32):
-            squares = [np.square(a.value), np.square(b.value)]
-            totals.squares = contract(*squares)
-        for x, other, order in ((a, b, 1), (b, a, -1)):
+            totals.squares = total(left.squares, right.squares)
+        variances, commons, worst, shared = [], [], [], 0.0
+        for own, other, order in ((left, right, 1), (right, left, -1)):
+            x, y = own.x, other.x
             if x.is_exact:
                 continue
-
-            def add(total: Any, own: Array, others: Array, order: int = order) -> Any:
-                more = contract(*(own, others)[::order])
-                return more if total is None else np.abs(total) + np.abs(more)
-
-            deviations, (other_size, _), (other_squares, _) = (
-                x.error * x.ratio,
-                sizes[::-order],
-                squares[::-order],
-            )
+            # One of the two takes the product of both errors.
+            others = other.squares_with_errors if order == 1 else other.squares
+            variances.append(total(*(own.deviations.squared, others)[::order]))
             if x.common is not None:
-                totals.common = add(totals.common, deviations * x.common, other.value)
-            if order == 1 and not other.is_exact:  # the product of the two errors
-                other_squares = other_squares + np.square(other.error * other.ratio)
-                other_size = other_size + other.error
-            totals.variance = add(totals.variance, np.square(deviations), other_squares)
-            if np.max(count) <= _FEW:
-                totals.worst = add(totals.worst, x.error, other_size)
-            shared = max(shared, _sameness(other.value))
+                common = own.deviations._replace(array=own.deviations.array * x.common)
+                commons.append(np.abs(total(*(common, other.values)[::order])))
+            if count <= _FEW:
+                most = np.abs(y.value) + (0 if y.is_exact else y.error)
+                worst.append(contract(*(x.error, most)[::order]))
+            shared = max(shared, _sameness(y.value))
+        totals.variance, totals.common, totals.worst = (
+            sum(parts[1:], parts[0]) if parts else None for parts in (variances, commons, worst)
+        )
 
         # A tensor core cuts its sum off, and equal terms round alike.
         one_way = truncates * 2 / _TERMS_TO_A_TRUNCATION + _repeats(a.value) * _repeats(b.value)

@@ -89,7 +89,7 @@ class Spec(ABC):
         return ""
 
     def reconsidered(
-        self, arguments: Arguments, results: Results, slack: float
+        self, arguments: Arguments, results: Results, expected: Mapping[str, Expected], slack: float
     ) -> Reconsidered | None:
         """For results that failed: another right answer, which costs too much to try first."""
         return None

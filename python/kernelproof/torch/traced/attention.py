@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
 from kernelproof.errors import Inconclusive
 
-_SCORES_IN_A_BAND = 1 << 21
+_SCORES_IN_A_BAND = 1 << 20
 
 
 def _bands(q: Any, k: Any, bias: Any, is_causal: bool, scale: float) -> Iterator[tuple[slice, Any]]:
@@ -19,9 +20,10 @@ def _bands(q: Any, k: Any, bias: Any, is_causal: bool, scale: float) -> Iterator
     height = max(_SCORES_IN_A_BAND * queries * q.shape[-1] // max(q.numel() * keys, 1), 1)
     for first in range(0, max(queries, 1), height):
         rows = slice(first, first + height)
-        scores = q[..., rows, :] @ k.mT * scale
+        seen = first + height if is_causal else keys
+        scores = q[..., rows, :] @ k[..., :seen, :].mT * scale
         if bias is not None:
-            own = bias.expand(*bias.shape[:-2], queries, keys)[..., rows, :]
+            own = bias.expand(*bias.shape[:-2], queries, keys)[..., rows, :seen]
             scores = (
                 scores.masked_fill(~own, -torch.inf) if own.dtype == torch.bool else scores + own
             )
@@ -37,7 +39,7 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
         context: Any, q: Any, k: Any, v: Any, bias: Any, is_causal: bool, scale: float
     ) -> Any:
         bands, values = _bands(q.float(), k.float(), bias, is_causal, scale), v.float()
-        out = torch.cat([p @ values for _, p in bands], -2).to(q.dtype)
+        out = torch.cat([p @ values[..., : p.shape[-1], :] for _, p in bands], -2).to(q.dtype)
         context.save_for_backward(q, k, v, out, bias)
         context.options = is_causal, scale
         return out
@@ -49,7 +51,7 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
         q, k, v, out, grad = (each.float() for each in (*given, grad))
         scale, to_k, to_v, to_q, to_bias = context.options[1], 0, 0, [], []
         for rows, p in _bands(q, k, bias, *context.options):
-            own = grad[..., rows, :]
+            own, p = grad[..., rows, :], F.pad(p, (0, k.shape[-2] - p.shape[-1]))
             to_scores = p * (own @ v.mT - (own * out[..., rows, :]).sum(-1, keepdim=True))
             to_q.append(to_scores @ k * scale)
             to_k, to_v = to_scores.mT @ q[..., rows, :] * scale + to_k, p.mT @ own + to_v

@@ -1,6 +1,5 @@
 """Ops written in terms of others, where torch has no decomposition or one that does not suit."""
 
-import math
 from typing import Any
 
 import torch
@@ -184,4 +183,4 @@ def _trilinear(op: Any, *arguments: Any) -> Any:
     for number, axes in enumerate(arguments[3:6]):
         for axis in sorted(axes):
             factors[number] = factors[number].unsqueeze(axis)
-    return math.prod(factors).sum(arguments[6]).to(arguments[0].dtype)  # type: ignore[attr-defined]
+    return (factors[0] * factors[1] * factors[2]).sum(arguments[6]).to(arguments[0].dtype)

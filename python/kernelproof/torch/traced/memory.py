@@ -87,7 +87,7 @@ class Memory:
             options["dtype"] = options.get("dtype") or targets[0].dtype
         with self.mode:
             if name in ("copy_", "fill_", "zero_"):
-                value = 0 if name == "zero_" else args[1]
+                value: Any = 0 if name == "zero_" else args[1]
                 is_tensor = isinstance(value, torch.Tensor)
                 results = [value if is_tensor else args[0].new_full((), value)]
             elif (outs or name.endswith("_")) and plain and hasattr(aten, plain):

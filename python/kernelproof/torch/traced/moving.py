@@ -32,7 +32,8 @@ def _move(step: Step, *_: Any) -> Estimate:
     operands = [step.cast(x if isinstance(x, Estimate) else _number(x), dtype) for x in listed]
 
     def move(*fields: Array) -> Array:
-        arrays, left = {}, iter(fields)
+        arrays: dict[str, Any] = {}
+        left = iter(fields)
         for name, given in data.items():
             if isinstance(given, list):
                 arrays[name] = [next(left) for _ in given]

@@ -108,7 +108,7 @@ def _products(step: Step, contract: Any, a: Estimate, b: Estimate, count: int) -
         if x.fits or (step.input_type == FP32 and not step.manner.tf32):
             return x
         if step.input_type != FP32:
-            return rounded(x, step.input_type)
+            return rounded(x, step.input_type, step.manner.rounds_operands)
         return rounded(x.within(np.full(x.value.shape, LEAST)) if x.is_exact else x, _TF32)
 
     def in_numpy(left: Array, right: Array) -> Array:
@@ -133,7 +133,9 @@ def _addmm(step: Step, x: Estimate, a: Estimate, b: Estimate, beta: Any, alpha: 
 
 
 @rule("convolution")
-def _convolution(step: Step, x: Estimate, weight: Estimate, bias: Any, *how: Any) -> Estimate:
+def _convolution(
+    step: Step, x: Estimate, weight: Estimate, bias: Estimate | None, *how: Any
+) -> Estimate:
     first, second, *window = weight.value.shape
     channels = first // how[5] if how[3] else second  # by the groups, if it is transposed
 

@@ -18,7 +18,7 @@ def _monotone(x: Estimate, value: Array, function: Callable[[Array], Array]) -> 
     """The error of a function that never falls as an element rises."""
     with np.errstate(invalid="ignore"):
         below, above = function(x.value - x.error), function(x.value + x.error)
-        return np.nan_to_num(np.fmax(above - value, value - below))
+        return np.asarray(np.nan_to_num(np.fmax(above - value, value - below)))
 
 
 @rule("amax amin", rounds=False)
@@ -120,8 +120,8 @@ def _pool(step: Step, x: Estimate, *_: Any) -> Any:
     rank = 2 if "2d" in step.name else 3
 
     def pick(field: Array, places: Array) -> Array:
-        flat = (each.reshape(*each.shape[:-rank], -1) for each in (field, places))
-        return np.take_along_axis(*flat, -1).reshape(places.shape)  # type: ignore[call-overload,no-any-return]
+        planes, flat = (each.reshape(*each.shape[:-rank], -1) for each in (field, places))
+        return np.take_along_axis(planes, flat, -1).reshape(places.shape)
 
     return _chosen(step, x, step.run(self=_keys(step, x))[1], pick)
 

@@ -18,7 +18,7 @@ NARROW = {torch.float16: FP16, torch.bfloat16: BF16}
 _FIELDS = {"error": np.float64, "ratio": np.float32, "common": np.float32}
 
 
-def tensor_of(array: Array) -> Any:
+def tensor_of(array: Any) -> Any:
     array = np.asarray(array)
     return torch.from_numpy(array if array.flags.writeable else array.copy())
 

@@ -24,6 +24,7 @@ class Manner:
     tf32: bool = False
     accumulator: DType = FP32
     keeps_roundings: bool = False
+    rounds_operands: bool = False  # of matrix products, as far as it may
     hints: Sequence[Array] = ()  # a kernel's integer outputs, to be followed where they are right
     # From 1 on, close calls fall at random. An even one is the opposite of the one before.
     nudge: int = 0

@@ -84,7 +84,7 @@ def judged(
     judgements, remark = against(expected), ""
     with blaming_the_spec():
         has_failed = any(each.complaint for each in judgements.values())
-        if has_failed and (other := spec.reconsidered(arguments, results, slack)):
+        if has_failed and (other := spec.reconsidered(arguments, results, expected, slack)):
             (expected, remark), judgements = other, against(other[0])
         if not any(each.complaint for each in judgements.values()):
             spec.check_power(arguments, expected, slack)
