@@ -57,7 +57,7 @@ def check_writable(path: Path) -> None:
 def import_file(path: Path) -> ModuleType:
     """Runs a Python file once. It may import its neighbours, and its name shadows no module."""
     path = path.absolute()
-    name = f"{_USERS_MODULE}{zlib.crc32(os.fsencode(path)):08x}"
+    name = module_name(path)
     if name not in sys.modules:
         distrust_stale_bytecode()
         loader = _SourceOnly(name, str(path))
@@ -71,6 +71,10 @@ def import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def module_name(path: Path) -> str:
+    return f"{_USERS_MODULE}{zlib.crc32(os.fsencode(path)):08x}"
 
 
 def is_users_module(names: dict[str, object]) -> bool:

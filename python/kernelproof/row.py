@@ -97,6 +97,8 @@ class Extra(TypedDict, total=False):
     heat_map: HeatMap
     smallest: Smallest
     versus: Versus
+    latency_ms: float
+    reference_latency_ms: float
     # Why it has no verdict.
     unverified: bool
     left_out: bool

@@ -6,6 +6,7 @@ from typing import Any
 
 from kernelproof.numerics.formats import DType
 from kernelproof.specs.models import Model
+from kernelproof.specs.reference import Reference
 
 # Tags that mean something to the verifier. Other tags are only for --only and --skip.
 HARDENING = "hardening"  # tests a promise beyond the mathematics; a foreign kernel may decline
@@ -30,6 +31,7 @@ class Case:
     refusal: type[Exception] | None = None  # a right answer, if nothing is written first
     setting: str = ""
     spec_file: str = ""  # the user's file that holds its spec, if this package does not
+    reference: Reference | None = None  # what makes its spec, if that file is a reference
     flags: tuple[str, ...] = ()  # what `replay` needs, beside the name, to make it again
     words: Mapping[str, str] = field(default_factory=dict)  # by axis, if it was made from axes
     model: Model | None = None  # whose axes those are

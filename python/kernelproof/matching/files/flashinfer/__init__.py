@@ -1,0 +1,1 @@
+"""FlashInfer-Bench: its definitions, workloads and solutions are read, and its traces written."""
