@@ -10,13 +10,13 @@ from ctypes import byref, c_int, c_uint, c_uint64, c_void_p
 import numpy as np
 
 from gpu.simulated import Kernels, cuda_target, simulate
-from kernelproof.catalog.lookup import spec_of
 from kernelproof.device.array import calling_from
 from kernelproof.device.gpu import Gpu
 from kernelproof.impls.base import Impl
 from kernelproof.impls.gpu import GpuModules
 from kernelproof.numerics.formats import FP32
 from kernelproof.sim import preload
+from kernelproof.verify.lookup import spec_of
 from kernelproof.verify.select import Selection, select_each
 from kernelproof.verify.trial import run_trial
 

@@ -6,12 +6,7 @@ from pathlib import Path
 from kernelproof.catalog import all_specs
 from kernelproof.errors import UsageError
 from kernelproof.files import import_file
-from kernelproof.specs.case import Case
 from kernelproof.specs.spec import Spec, specs_among
-
-
-def spec_of(case: Case) -> Spec:
-    return specs_in(case.spec_file)[case.op]
 
 
 @cache

@@ -2,9 +2,10 @@
 
 import argparse
 
-from kernelproof.cli import _arguments
+from kernelproof.cli import _arguments, _reference
 from kernelproof.report.rows import grouped
 from kernelproof.report.text import table
+from kernelproof.verify.lookup import shape_of
 from kernelproof.verify.select import Selection, select
 
 
@@ -14,9 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--axes", action="store_true", help="the words that combinations are named by")
     _arguments.add_selection_flags(parser)
     _arguments.add_seed(parser)
+    _reference.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    _reference.gather(args)
     selection = _arguments.record(Selection, args)
     cases = select(selection)
     by_op = grouped(cases, lambda case: case.op)
@@ -28,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
         ]
         print(table(["op", "axis", "values"], axes, left=3))
     elif args.cases:
-        lines = [(case.name, list(case.shape), " ".join(case.tags)) for case in cases]
+        lines = [(case.name, shape_of(case), " ".join(case.tags)) for case in cases]
         print(table(["case", "shape", "tags"], lines, left=3))
     else:
         summary = [

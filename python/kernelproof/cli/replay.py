@@ -7,7 +7,7 @@ import argparse
 import re
 from pathlib import Path
 
-from kernelproof.cli import _arguments
+from kernelproof.cli import _arguments, _reference
 from kernelproof.cli._arguments import record
 from kernelproof.files import check_writable, write_whole
 from kernelproof.impls.choice import Choice
@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _arguments.add_foreign_flags(parser)
     _arguments.add_source_flags(parser)
     _arguments.add_trial_flags(parser)
+    _reference.add_flags(parser)
 
 
 def _sizes(text: str) -> list[tuple[str, int]]:
@@ -44,6 +45,7 @@ def _sizes(text: str) -> list[tuple[str, int]]:
 
 
 def run(args: argparse.Namespace) -> int:
+    _reference.gather(args)
     choice = record(Choice, args)
     subject = only_one(foreign_subjects(choice) or staged_subjects(choice))
     case = case_named(args.case, record(Selection, args), subject)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelproof.device.base import Device
-from kernelproof.row import Extra, RanOn
+from kernelproof.row import Extra, RanOn, Status
 from kernelproof.specs.case import Case
 
 CORES = len(os.sched_getaffinity(0))
@@ -23,6 +23,8 @@ class Impl:
     extra: Extra = field(default_factory=Extra)  # goes into every row
     refusals: tuple[type[Exception], ...] = (ValueError, TypeError, IndexError)  # not crashes
     absence: str = ""  # why it has no functions at all
+    failure: tuple[Status, str] | None = None  # every case's verdict, as it could not be loaded
+    measure: Callable[[Case], Extra] | None = None  # more for the row of a case that has passed
     memory: dict[Any, Any] = field(default_factory=dict)  # what earlier cases found out about it
 
     @property
@@ -46,6 +48,7 @@ class Subject(ABC):
     must_simulate = False  # it was asked to, and only its own code decides whether it does
     contains_failures = False  # a case that fails, and is answered, leaves its worker sound
     keeps_outputs_in: Path | None = None  # a folder, for `replay --save` or for a comparison
+    scratch: Path | None = None  # a folder for this run, whose files all follow from `sha256`
     compares_with: "Subject | None" = None  # one that has run already, and kept its outputs
 
     @abstractmethod

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from kernelproof.errors import UsageError
+from kernelproof.specs.reference import Reference
 
 PLACES = ("auto", "hardware", "sim")
 
@@ -21,6 +22,7 @@ class Choice:
 
     # Someone else's kernels, instead of the staged ones.
     impl: tuple[str, ...] = ()
+    reference: Reference | None = None  # that they are judged against, in place of our ops
     exe: Path | None = None
     exe_features: tuple[str, ...] = ()
     hsaco: Path | None = None

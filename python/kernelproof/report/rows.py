@@ -50,7 +50,8 @@ def verdict(rows: Sequence[Row]) -> str:
 
 
 def shape_text(shape: Sequence[int], named: Mapping[str, int]) -> str:
-    return ", ".join([str(list(shape)), *(f"{name}={size}" for name, size in named.items())])
+    parts = [str(list(shape))] if shape or not named else []
+    return ", ".join([*parts, *(f"{name}={size}" for name, size in named.items())])
 
 
 def still_fails(smallest: Smallest) -> str:
@@ -118,6 +119,11 @@ def remarks(rows: Sequence[Row]) -> list[str]:
     for (target, cause), own in grouped(caused, lambda r: (target_of(r), r.extra["cause"])).items():
         said.append(f"Cause of {len(own)} failures on {target}: {cause}")
     said += _reasons(unverified, "Not verified: ")
+    if undecided := sum("inconclusive" in row.extra for row in unverified):
+        said.append(
+            f"Inconclusive on the reference's own data: {undecided} cases. That shows the kernel "
+            "neither right nor wrong, so the run does not pass."
+        )
     if unverified and any(row.status is Status.GREEN for row in rows):
         said.append(f"To leave out what was not verified, add: {_skip_flag(rows)}")
     if retired := sorted({device for row in rows for device in row.extra.get("moved_from", ())}):

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 from kernelproof.builder.build import Outcome, Say, build_all, rebuild_stale
-from kernelproof.catalog.lookup import spec_of
 from kernelproof.errors import BuildError, DeviceError, KernelproofError, UsageError
 from kernelproof.files import check_writable, real_path
 from kernelproof.impls.base import Subject
 from kernelproof.impls.choice import Choice
-from kernelproof.impls.foreign.subjects import Foreign, foreign_subjects
+from kernelproof.impls.foreign.subjects import Candidate, Foreign, foreign_subjects
 from kernelproof.impls.staged import by_backend, staged_subjects
 from kernelproof.prebuilt.find import checkout, chosen_folder
 from kernelproof.report.files import Reports, read_rows
@@ -22,6 +21,7 @@ from kernelproof.report.text import warn
 from kernelproof.row import DECLINED, WRONG_ANSWERS, Row, Status, failed_step
 from kernelproof.specs.case import Case
 from kernelproof.specs.spec import Spec
+from kernelproof.verify.lookup import reference_spec, spec_of
 from kernelproof.verify.reuse.journal import Journal, facts_of, keys_of
 from kernelproof.verify.reuse.traces import changed_traces
 from kernelproof.verify.select import Selection, select_each
@@ -29,7 +29,7 @@ from kernelproof.verify.shrink import shrink_failures
 from kernelproof.verify.trial.rows import Options, answer
 from kernelproof.verify.workers.cluster import Cluster
 from kernelproof.verify.workers.pool import local_workers, run_on
-from kernelproof.verify.workers.sharing import Shard
+from kernelproof.verify.workers.sharing import Shard, default_budget
 
 # Passes rows on as they finish. It is also told their number, and their subject's name.
 Follow = Callable[[Iterable[Row], int, str], Iterable[Row]]
@@ -106,8 +106,18 @@ def planned(
                 tasks.append(Task(subject, own, options, DECLINED in selection.skip))
         if not tasks and not failed_steps:
             raise UsageError("no case is selected: none failed in the last report")
+        for task in tasks:
+            check_reference(task, running.memory)
         shrinks: Shrinks = "nothing" if cluster else "wrong answers"
         yield Plan(tasks, False, shrinks, running, reports, cluster, failed_steps, least_status)
+
+
+def check_reference(task: Task, memory: float = 0) -> None:
+    """Refuses, before any case runs, a user's reference that cannot serve. `memory` is in GiB."""
+    if isinstance(task.subject, Candidate):
+        spec = reference_spec(task.subject.reference)
+        spec.check_kernel(Path(task.subject.argument))
+        spec.check(task.cases, int(memory * 2**30) or default_budget())
 
 
 def _subjects(

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.catalog.lookup import spec_of
 from kernelproof.errors import UsageError
 from kernelproof.impls.base import Subject
 from kernelproof.numerics.expected import Exact
@@ -19,7 +18,8 @@ from kernelproof.row import Row
 from kernelproof.specs.case import Case
 from kernelproof.specs.operand import OMITTED, Arrays, Operand, Role, operands_of
 from kernelproof.specs.spec import Results
-from kernelproof.verify.pipeline import Plan, Task, verify
+from kernelproof.verify.lookup import spec_of
+from kernelproof.verify.pipeline import Plan, Task, check_reference, verify
 from kernelproof.verify.shrink import named_sizes, resized
 from kernelproof.verify.trial.rows import Options, kept_results
 
@@ -34,6 +34,7 @@ def replay(
     with tempfile.TemporaryDirectory(prefix="kernelproof-") as folder:
         subject.keeps_outputs_in = Path(folder) if keeps_results else None
         task = Task(subject, [case], options)
+        check_reference(task)
         [row] = verify(Plan([task], shrinks="crashes too" if shrinks else "nothing"))
         return row, kept_results(Path(folder), case)
 
@@ -46,7 +47,7 @@ def at_shape(case: Case, sizes: list[tuple[str, int]]) -> Case:
         raise UsageError(
             f"{case.name} cannot have that shape. Its own is {shape_text(case.shape, own)}."
         )
-    if math.prod(max(size, 1) for _, size in sizes) > _MOST_ELEMENTS:
+    if not case.reference and math.prod(max(size, 1) for _, size in sizes) > _MOST_ELEMENTS:
         raise UsageError(f"--shape is over the limit of {_MOST_ELEMENTS} elements")
     return changed
 

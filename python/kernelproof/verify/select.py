@@ -16,7 +16,9 @@ from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, QUICK, SETTINGS,
 from kernelproof.specs.combinations import Combinations
 from kernelproof.specs.model_config import one_rank, read_model
 from kernelproof.specs.models import Model
+from kernelproof.specs.reference import Reference
 from kernelproof.specs.spec import Spec
+from kernelproof.verify.lookup import reference_spec
 
 SUITES = ("quick", "full", "production", "legacy")
 
@@ -32,6 +34,7 @@ class Selection:
 
     # Where the cases come from, if not from the catalog's own lists.
     spec: Path | Spec | None = None
+    reference: Reference | None = None
     model: Path | None = None
     tp: int | None = None
 
@@ -40,8 +43,9 @@ class Selection:
         return self.spec.absolute() if isinstance(self.spec, Path) else None
 
     def specs(self) -> dict[str, Spec]:
-        if isinstance(self.spec, Spec):
-            return {self.spec.op: self.spec}
+        spec = reference_spec(self.reference) if self.reference else self.spec
+        if isinstance(spec, Spec):
+            return {spec.op: spec}
         return specs_in(str(self.spec_file or ""))
 
     def read_model(self) -> Model | None:
@@ -56,6 +60,8 @@ class Selection:
 def every_case(selection: Selection | None = None) -> list[Case]:
     """The listed cases of all suites, and those that the axes give for this selection."""
     selection = selection or Selection()
+    if selection.reference:
+        return reference_spec(selection.reference).cases(selection.seed)
     specs, model, file = selection.specs(), selection.read_model(), selection.spec_file
     cases = [case for spec in specs.values() for case in cases_of(spec, model, selection)]
     folder = selection.model and selection.model.absolute()
@@ -125,7 +131,7 @@ def select_each(subjects: Sequence[Subject | None], selection: Selection) -> lis
 def _own(subject: Subject | None, known: list[Case]) -> list[Case]:
     if subject is None:
         return known
-    plain = [case for case in known if case.words or not case.setting]
+    plain = [case for case in known if case.words or case.reference or not case.setting]
     return subject.own_cases(in_settings(plain, subject.settings))
 
 

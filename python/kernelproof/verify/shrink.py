@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from kernelproof.catalog.lookup import spec_of
 from kernelproof.errors import KernelproofError
 from kernelproof.impls.base import Subject
 from kernelproof.row import WRONG_ANSWERS, Row, Status
 from kernelproof.specs.case import Case
 from kernelproof.specs.combinations import Combinations
+from kernelproof.verify.lookup import reference_spec, spec_of
 from kernelproof.verify.trial.rows import Options
 from kernelproof.verify.workers.worker import LocalWorker
 
@@ -73,6 +73,16 @@ def plainest(case: Case, seed: int, fails: Callable[[Case], bool]) -> Case:
     return case
 
 
+def least_listed(case: Case, fails: Callable[[Case], bool]) -> Case:
+    """Where a reference lists the values of a size, a bisection would miss them."""
+    for name, values in reference_spec(case.reference).declared.items() if case.reference else ():
+        if not isinstance(values, range):
+            smaller = (value for value in values if 0 < value < case.params[name])
+            others = [resized(case, (), {**named_sizes(case), name: value}) for value in smaller]
+            case = next(filter(fails, others), case)
+    return case
+
+
 def shrink_failures(
     subject: Subject, results: Iterable[tuple[Case, Row]], options: Options, with_crashes: bool
 ) -> None:
@@ -123,7 +133,7 @@ def _shrink(case: Case, row: Row, seed: int, tried: Callable[[Case], Row | None]
         }
         return True
 
-    case = plainest(case, seed, fails)
+    case = least_listed(plainest(case, seed, fails), fails)
     rank, named = len(case.shape), named_sizes(case)
     smallest_shape(
         (*case.shape, *named.values()),

@@ -7,7 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from os.path import exists
+from os.path import exists, isfile
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,11 @@ from kernelproof.impls.choice import Choice
 from kernelproof.impls.foreign.binaries import code_objects, programs
 from kernelproof.prebuilt.manifest import sha256_of
 from kernelproof.prebuilt.target import load_module
-from kernelproof.row import RanOn
+from kernelproof.row import NoAnswerError, RanOn
 from kernelproof.sim import amd, control, preload
 from kernelproof.sim.witness import Testimony, witnessing
 from kernelproof.specs.peers import load_library
+from kernelproof.specs.reference import Reference
 
 LIBRARIES = ("torch", "vllm", "ixformer")
 
@@ -125,7 +126,9 @@ class PythonFile(Foreign):
     def open(self, device: int) -> Impl:
         with witnessing(loading := Testimony()):
             names = vars(import_file(Path(self.argument)))
-        place = names.get("DEVICE", "cpu")
+        return self._impl_on(names.get("DEVICE", "cpu"), names, loading)
+
+    def _impl_on(self, place: object, names: Mapping[str, Any], loading: Testimony) -> Impl:
         if control.active() and str(place).startswith("cuda"):
             raise UsageError(
                 f"{self.name} has DEVICE = {place!r}, and the simulator cannot run torch's own GPU "
@@ -133,6 +136,37 @@ class PythonFile(Foreign):
             )
         loading.launched |= control.active()  # all that is known of a case that crashes
         return foreign_impl(device_for(names.get("ARRAYS", "torch"), place), names, loading=loading)
+
+
+class Candidate(PythonFile):
+    """One kernel, for the op that a user's reference describes."""
+
+    workers_per_device = 1  # it may compile itself as it loads, and may be timed
+
+    def __init__(self, path: Path, reference: Reference) -> None:
+        if path.suffix not in (".py", ".json") or not isfile(path):
+            raise UsageError(
+                f"--impl {path}: with --reference, expected a .py file or a solution's .json file"
+            )
+        super().__init__(path)
+        self.reference = reference
+        self.scratch = _folder_for_this_run()
+
+    def open(self, device: int) -> Impl:
+        from kernelproof.matching.files.formats import spec_for
+        from kernelproof.matching.files.judged import Judged
+
+        assert self.scratch is not None
+        spec = spec_for(self.reference)
+        try:
+            with witnessing(loading := Testimony()):
+                kernel = Judged(spec, Path(self.argument), self.scratch)
+        except NoAnswerError as error:
+            return Impl(Host(), "unknown", {}, failure=(error.status, str(error)))
+        impl = self._impl_on(spec.device, {spec.op: kernel.function}, loading)
+        if not self.reference.is_timed:
+            return impl
+        return replace(impl, measure=lambda case: impl.device.run(lambda: kernel.timed(case)))
 
 
 class ModuleFolder(Foreign):
@@ -191,7 +225,11 @@ def foreign_subjects(choice: Choice) -> list[Subject]:
 
 def _callables(choice: Choice) -> list[Foreign]:
     words = [word for text in choice.impl for word in ([text] if exists(text) else text.split(","))]
-    found = [_named(word) for word in words]
+    found: list[Foreign]
+    if choice.reference:
+        found = [Candidate(Path(word), choice.reference) for word in words]
+    else:
+        found = [_named(word) for word in words]
     if len({subject.argument for subject in found}) < len(found):
         raise UsageError("--impl names the same kernels twice")
     names = Counter(subject.name for subject in found)
@@ -206,9 +244,15 @@ def _callables(choice: Choice) -> list[Foreign]:
     for subject in found[1:]:
         subject.compares_with = found[0]
     if len(found) > 1:
-        found[0].keeps_outputs_in = Path(tempfile.mkdtemp(prefix="kernelproof-"))
-        atexit.register(shutil.rmtree, found[0].keeps_outputs_in, ignore_errors=True)
+        found[0].keeps_outputs_in = _folder_for_this_run()
     return found
+
+
+def _folder_for_this_run() -> Path:
+    with trying_to("make a temporary folder"):
+        folder = Path(tempfile.mkdtemp(prefix="kernelproof-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def _named(word: str) -> Foreign:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelproof.catalog.lookup import spec_of, specs_in
+from kernelproof.catalog.lookup import specs_in
 from kernelproof.device.host import Host
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.program import Program, writing_in
@@ -22,11 +22,13 @@ from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, Case
 from kernelproof.specs.combinations import Combinations
 from kernelproof.specs.operand import Operand
 from kernelproof.specs.promises import BAD_INDICES, SAME_BITS
+from kernelproof.specs.reference import VARIED
 from kernelproof.specs.spec import Results, Spec
+from kernelproof.verify.lookup import shape_of, spec_of
 from kernelproof.verify.trial import excused, run_trial
 from kernelproof.verify.trial.spelling import nearly_named
 from kernelproof.verify.trial.stand_ins import StandIns
-from kernelproof.verify.trial.verdict import Verdict, judged
+from kernelproof.verify.trial.verdict import Verdict, judged, place_of, said
 
 NOT_OPENED = Impl(Host(""), "unknown", {})  # for the row of a case that never reached a device
 
@@ -47,6 +49,8 @@ def answer(spec: Spec, case: Case, subject: Subject, impl: Impl, options: Option
 
 
 def _verdict(spec: Spec, case: Case, subject: Subject, impl: Impl, options: Options) -> Verdict:
+    if case.reference:
+        return _against_reference(spec, case, impl, options)
     if subject.is_ours:
         return run_trial(spec, case, impl, options.seed, options.slack)
     kernel = impl.functions.get(case.op)
@@ -68,6 +72,21 @@ def _verdict(spec: Spec, case: Case, subject: Subject, impl: Impl, options: Opti
         impl.memory[key] = StandIns(Combinations(spec, options.seed, case.model), run)
     stand_ins: StandIns = impl.memory[key]
     return stand_ins.verdict(case, verdict)
+
+
+def _against_reference(spec: Spec, case: Case, impl: Impl, options: Options) -> Verdict:
+    if impl.failure:
+        return Verdict(*impl.failure)
+    verdict = run_trial(spec, case, impl, options.seed, options.slack, options.strict)
+    if VARIED in case.tags and "inconclusive" in verdict.extra:  # the data was our own idea
+        verdict.is_left_out, verdict.detail = True, f"on varied data, {verdict.detail}"
+        verdict.extra.pop("unverified", None)
+    elif VARIED not in case.tags and verdict.status is Status.GREEN and impl.measure:
+        try:
+            verdict.extra.update(impl.measure(case))
+        except Exception as error:
+            return Verdict(Status.LAUNCH_FAIL, f"as it was timed: {said(error)}{place_of(error)}")
+    return verdict
 
 
 def _nearly_named(case: Case, impl: Impl) -> str:
@@ -150,7 +169,7 @@ def _row(case: Case, verdict: Verdict, subject: Subject, impl: Impl, options: Op
         name=case.name,
         status=verdict.status,
         dtype=case.dtype.name if case.dtype in FLOATS else "fp32",  # readers know only these
-        shape=list(case.shape),
+        shape=shape_of(case),
         detail=verdict.detail[:_LONGEST_DETAIL],
         extra={
             "target": subject.name,

@@ -6,13 +6,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from kernelproof.catalog import all_specs
-from kernelproof.catalog.lookup import spec_of
 from kernelproof.device.host import Host
 from kernelproof.impls.base import Impl, Subject
 from kernelproof.impls.code_object import CodeObject
 from kernelproof.impls.program import Program
 from kernelproof.impls.staged import StagedModules
 from kernelproof.sim.witness import sign_off
+from kernelproof.verify.lookup import spec_of
 from kernelproof.verify.reuse.tracer import Tracer
 from kernelproof.verify.reuse.traces import subject_traces, with_batches
 from kernelproof.verify.trial.rows import answer, answer_with_program
@@ -51,6 +51,8 @@ def _introduce(subject: Subject, tracer: Tracer) -> None:
     for each in filter(None, (subject, subject.compares_with)):
         if each.keeps_outputs_in:
             tracer.ignore_folder(each.keeps_outputs_in)
+    if subject.scratch:
+        tracer.ignore_folder(subject.scratch)
     if isinstance(subject, StagedModules):
         # Each stands alone, and a row is keyed to its own. So one may change without the others.
         for name in ("manifest.json", *subject.target.manifest.ops.values()):

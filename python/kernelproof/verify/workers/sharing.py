@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelproof.catalog.lookup import spec_of
 from kernelproof.row import ShardLabel
 from kernelproof.specs.case import Case
+from kernelproof.verify.lookup import spec_of
 from kernelproof.verify.trial.rows import Options
 
 _SHARE_OF_FREE = 0.8
