@@ -10,32 +10,60 @@ from collections import Counter
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves, tree_map
 
 from kernelproof.errors import UsageError
 from kernelproof.testing import Inconclusive, assert_matches
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
-# The worst first. An inexact result passes only as torch's own, so the bound did not admit it.
+# The worst first. An inexact kernel is out of bounds, where torch's own fp32 one is within them.
 OUTCOMES = ("failed", "inexact", "inconclusive", "passed")
-ENTRIES = {entry.full_name: entry for entry in op_db}
+# as_strided's samples read memory beyond their tensors, which here is a guard band.
+ENTRIES = {entry.full_name: entry for entry in op_db if "as_strided" not in entry.full_name}
 
 
-def outcome_of(entry, sample, grad):
+def widened(call, dtype):
+    """The same op in fp32, with its results rounded once."""
+
+    def wide(x):
+        if isinstance(x, torch.Tensor):
+            return x.float() if x.dtype == dtype else x
+        return torch.float32 if x is dtype else x
+
+    def kernel(*given):
+        like, own = call(*tree_map(copy, given)), tree_map(wide, given)
+        found = call(*own)
+        for target, source in zip(tree_leaves(given), tree_leaves(own), strict=True):
+            if (
+                source is not target
+                and isinstance(source, torch.Tensor)
+                and not source.requires_grad
+            ):
+                target.copy_(source)  # a batch norm writes its statistics
+        return tree_map(lambda x, y: x.to(y.dtype), found, like)
+
+    return kernel
+
+
+def copy(x):
+    return x.detach().clone() if isinstance(x, torch.Tensor) else x
+
+
+def outcome_of(entry, dtype, sample, grad):
     """One of OUTCOMES, and why. None if torch cannot make the call."""
 
     def call(first, args, kwargs):
         return entry(first, *args, **kwargs)
 
-    def copy(x):
-        return x.detach().clone() if isinstance(x, torch.Tensor) else x
-
     arguments = sample.input, sample.args, sample.kwargs
     try:
-        call(*torch.utils._pytree.tree_map(copy, arguments))
+        call(*tree_map(copy, arguments))
     except (AssertionError, RuntimeError, TypeError, ValueError, IndexError):
         return None
     try:
         row = assert_matches(call, call, *arguments, grad=grad)
+        if row.detail and assert_matches(widened(call, dtype), call, *arguments, grad=grad).detail:
+            return "failed", "torch's fp32 kernel is out of bounds too"
     except AssertionError as failure:
         return "failed", " ".join(str(failure).split())
     except (Inconclusive, UsageError) as why:
@@ -53,7 +81,7 @@ def outcomes(name, count, grad=False):
         for sample in samples[:: max(len(samples) // count, 1)]:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                if found := outcome_of(entry, sample, grad):
+                if found := outcome_of(entry, dtype, sample, grad):
                     yield dtype, *found
 
 

@@ -102,16 +102,20 @@ def _logcumsumexp(op: Any, x: Any, dim: int) -> Any:
     return total.movedim(-1, dim).reshape(x.shape).to(x.dtype, copy=True)
 
 
+def _length(vectors: Any, p: float) -> Any:
+    return torch.linalg.vector_norm(vectors, p, -1) if vectors.shape[-1] else vectors.sum(-1)
+
+
 @formula("_cdist_forward")
 def _distances(op: Any, a: Any, b: Any, p: float, mode: Any) -> Any:
     differences = a.float()[..., None, :] - b.float()[..., None, :, :]
-    return torch.linalg.vector_norm(differences, p, -1).to(a.dtype)
+    return _length(differences, p).to(a.dtype)
 
 
 @formula("_pdist_forward")
 def _distances_within(op: Any, x: Any, p: float = 2) -> Any:
     first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
-    return torch.linalg.vector_norm(x.float()[first] - x.float()[second], p, -1).to(x.dtype)
+    return _length(x.float()[first] - x.float()[second], p).to(x.dtype)
 
 
 @formula("bincount")
