@@ -155,7 +155,8 @@ def assert_matches(
     """
     __tracebackhide__ = True
     from kernelproof.matching.call import Call
-    from kernelproof.matching.spec import OneCall, Traced, watched
+    from kernelproof.matching.spec import OneCall, watched
+    from kernelproof.matching.traced import Traced
 
     for name, function in (("kernel", kernel), ("reference", reference)):
         if not callable(function):

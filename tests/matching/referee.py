@@ -1,10 +1,15 @@
 """Holds torch's own CPU kernels to their traced selves, on the samples of torch's OpInfo entries.
 
-python tests/matching/referee.py [--samples N] [--grad] [NAME ...]
+python tests/matching/referee.py [--entries N] [--samples N] [--grad] [NAME ...]
+
+Exits 1 if one fails.
 """
 
 import argparse
 import itertools
+import json
+import random
+import sys
 import warnings
 from collections import Counter
 
@@ -34,15 +39,16 @@ def widened(call, dtype):
         like, own = call(*tree_map(copy, given)), tree_map(wide, given)
         found = call(*own)
         for target, source in zip(tree_leaves(given), tree_leaves(own), strict=True):
-            if (
-                source is not target
-                and isinstance(source, torch.Tensor)
-                and not source.requires_grad
-            ):
+            is_widened = source is not target and isinstance(source, torch.Tensor)
+            if is_widened and not source.allclose(target.float(), 0, 0, equal_nan=True):
                 target.copy_(source)  # a batch norm writes its statistics
         return tree_map(lambda x, y: x.to(y.dtype), found, like)
 
     return kernel
+
+
+def is_inexact(row):
+    return "torch's own" in row.detail
 
 
 def copy(x):
@@ -62,13 +68,15 @@ def outcome_of(entry, dtype, sample, grad):
         return None
     try:
         row = assert_matches(call, call, *arguments, grad=grad)
-        if row.detail and assert_matches(widened(call, dtype), call, *arguments, grad=grad).detail:
+        if is_inexact(row) and is_inexact(
+            assert_matches(widened(call, dtype), call, *arguments, grad=grad)
+        ):
             return "failed", "torch's fp32 kernel is out of bounds too"
     except AssertionError as failure:
         return "failed", " ".join(str(failure).split())
     except (Inconclusive, UsageError) as why:
         return "inconclusive", str(why)
-    return "inexact" if row.detail else "passed", row.detail
+    return "inexact" if is_inexact(row) else "passed", row.detail
 
 
 def outcomes(name, count, grad=False):
@@ -89,10 +97,11 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*", default=list(ENTRIES))
     parser.add_argument("--samples", type=int, default=200, help="about so many for each dtype")
+    parser.add_argument("--entries", type=int, help="a seeded sample of so many")
     parser.add_argument("--grad", action="store_true")
     args = parser.parse_args()
     entries, calls = Counter(), Counter()
-    for name in args.names:
+    for name in random.Random(0).sample(args.names, args.entries or len(args.names)):
         found = sorted(
             outcomes(name, args.samples, args.grad), key=lambda it: OUTCOMES.index(it[1])
         )
@@ -102,8 +111,9 @@ def main():
             entries[outcome] += 1
             if outcome != "passed":
                 print(f"{name}: {dict(own)} {dtype} {why[:300]}", flush=True)
-    print(f"entries: {dict(entries)}\ncalls: {dict(calls)}")
+    print(json.dumps({"entries": entries, "calls": calls}))
+    return bool(calls["failed"])
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

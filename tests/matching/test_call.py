@@ -276,7 +276,7 @@ def test_an_op_without_a_rule_is_named_until_it_has_one():
 @pytest.mark.parametrize(
     ("reference", "said"),
     [
-        (lambda x: F.dropout(x), "random numbers"),
+        (lambda x: F.dropout(x), "is random"),
         (lambda x: x / x.norm().item(), r"\.item\(\)"),
         (lambda x: torch.from_numpy(x.numpy() * 2), r"\.numpy\(\)"),
         (lambda x: x.double(), "float64"),
@@ -325,3 +325,69 @@ def test_lengths_may_go_to_python():
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0)])
 def test_empty_and_scalar_tensors(shape):
     assert assert_matches(torch.exp, torch.exp, torch.randn(shape)).shape == list(shape)
+
+
+def test_outputs_under_other_keys_or_in_other_places_fail():
+    x = torch.randn(9)
+    fails("BAD_SHAPE", lambda x: {"b": x, "c": -x}, lambda x: {"a": x, "b": -x}, x)
+    fails("BAD_SHAPE", lambda x: (None, -x), lambda x: (-x, None), x)
+    assert_matches(lambda x: tuple(x.sort()), torch.sort, x)
+
+
+@pytest.mark.parametrize(
+    ("reference", "said"),
+    [
+        (lambda x: (x @ x.T).tanh(), "one value throughout"),
+        (lambda x: (-x).relu(), "one value throughout"),
+        (lambda x: (x @ x.T / 256).softmax(-1) @ x, "values of another row"),
+    ],
+)
+def test_a_result_that_hardly_depends_on_its_inputs_is_no_pass(reference, said):
+    with pytest.raises(Inconclusive, match=said):
+        assert_matches(reference, reference, torch.rand(256, 64).bfloat16())
+
+
+def test_elements_without_a_bound_are_counted_and_may_not_be_nan():
+    def reference(x, y):
+        return x / (y * 3 - y * 2 - 1)
+
+    x, y = torch.randn(999), torch.rand(999) + 2
+    y[0] = 1 + 2**-23
+    assert assert_matches(reference, reference, x, y).detail == "1 elements have no bound."
+    with pytest.raises(Inconclusive, match="not finite"):
+        assert_matches(lambda x, y: reference(x, y) + 0 * (y - 2).sqrt(), reference, x, y)
+
+
+def test_a_rounding_that_the_reference_lacks_is_named():
+    def kernel(x, w):
+        return F.rms_norm(x, [64]) * w
+
+    x, w = torch.randn(64, 64).bfloat16(), torch.randn(64).bfloat16()
+    fails(
+        "Roundings to bf16 that the reference lacks",
+        kernel,
+        lambda x, w: F.rms_norm(x, [64], w),
+        x,
+        w,
+    )
+
+
+def test_torchs_own_16_bit_result_passes_with_a_remark():
+    x = torch.randn(64, 5).bfloat16()
+    assert "torch's own" in assert_matches(*[lambda x: x.log_softmax(-1)] * 2, x).detail
+
+
+def test_grouped_products_and_foreach_ops():
+    def grouped(x, w, ends):
+        return torch._foreach_mul([torch._grouped_mm(x, w, ends)], 2)
+
+    def by_a_loop(first):
+        return lambda x, w, ends: [2 * torch.cat([x[:first] @ w[0], x[first:] @ w[1]])]
+
+    arguments = (
+        torch.randn(16, 16),
+        torch.randn(2, 16, 16),
+        torch.tensor([5, 16], dtype=torch.int32),
+    )
+    assert_matches(by_a_loop(5), grouped, *arguments)
+    fails("DRIFT", by_a_loop(6), grouped, *arguments)

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from kernelproof.testing import assert_matches
+from kernelproof.testing import Inconclusive, assert_matches
 
 
 @pytest.fixture(autouse=True)
@@ -161,3 +161,21 @@ def test_a_mask_of_ones_and_zeros_has_no_error():
 
     x, mask = torch.randn(16, 64), (torch.rand(16, 64) > 0.3).float()
     assert assert_matches(reference, reference, x, mask).atol < 1e-5
+
+
+def test_a_tie_does_not_excuse_an_id_twice():
+    def twice(x):
+        values, ids = x.topk(4)
+        ids[:, 1:] = torch.where(values[:, 1:] == values[:, :-1], ids[:, :-1], ids[:, 1:])
+        return values, ids
+
+    fails(twice, lambda x: x.topk(4), torch.randn(200, 300).bfloat16())
+
+
+def test_a_tie_does_not_excuse_keeping_more_than_k():
+    def reference(x):
+        return torch.zeros_like(x).scatter(-1, *reversed(x.topk(4)))
+
+    with pytest.raises((AssertionError, Inconclusive)):
+        x = torch.randn(200, 300).bfloat16()
+        assert_matches(lambda x: x * (x >= x.topk(4).values[:, -1:]), reference, x)

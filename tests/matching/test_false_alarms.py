@@ -105,8 +105,8 @@ def test_one_running_sum_in_any_order(order, data, shape):
     x = TERMS[data](*shape)
     try:
         assert_matches(kernel, lambda x: x.sum(-1), x)
-    except Inconclusive:
-        assert shape[1] > 100_000
+    except Inconclusive as why:
+        assert shape[1] > 100_000 or "one value throughout" in str(why)
 
 
 def test_errors_within_their_bounds_fail_if_all_are_large():

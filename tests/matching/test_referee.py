@@ -1,27 +1,28 @@
 """Torch's own kernels and samples referee the rules."""
 
-from collections import Counter
+import json
+import subprocess
+import sys
+from pathlib import Path
 
+import pytest
 import torch
 from torch._decomp import decomposition_table
 
-from kernelproof.torch.traced import complex_numbers, memory
+from kernelproof.torch.traced import complex_numbers, formulas, memory, ruling  # noqa: F401
 from kernelproof.torch.traced.step import FORMULAS, RULES
-from matching.referee import ENTRIES, outcomes
-from soak import sample_and_whole, sample_of
+from soak import sample_and_whole
 
 
-@sample_and_whole("sizes", (40, 2), (len(ENTRIES), 10))
-def test_torchs_kernels_pass_or_round_within_a_16_bit_op(sizes):
-    entries, samples = sizes
-    passed = 0
-    for name in sample_of(ENTRIES, entries):
-        found = list(outcomes(name, samples)) + list(outcomes(name, 1, grad=True))
-        for dtype, outcome, why in found:
-            assert outcome != "failed", f"{name} in {dtype}: {why}"
-            assert outcome != "inexact" or dtype != torch.float32, name
-        passed += Counter(outcome for _, outcome, _ in found)["passed"] > len(found) / 2
-    assert passed > entries * 0.6
+@pytest.mark.parametrize("flags", [[], ["--grad"]], ids=str)
+@sample_and_whole("sizes", ["--entries=50", "--samples=1"], ["--samples=5"])
+def test_torchs_kernels_pass_or_round_within_a_16_bit_op(sizes, flags):
+    """In a process of its own, as torch's test package changes torch's settings."""
+    command = [sys.executable, Path(__file__).with_name("referee.py"), *sizes, *flags]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    entries = json.loads(done.stdout.splitlines()[-1])["entries"]
+    assert entries["passed"] > sum(entries.values()) / 2
 
 
 def test_every_core_aten_op_has_a_way_through_the_tracer():

@@ -7,22 +7,26 @@ import numpy as np
 from kernelproof.errors import Inconclusive
 from kernelproof.matching.answers import Answer, as_bounded, rerun
 from kernelproof.matching.call import Call
-from kernelproof.numerics.estimate import LEAST, Estimate, sample_of
+from kernelproof.numerics.estimate import DEVIATIONS, LEAST, Estimate, sample_of
 from kernelproof.numerics.expected import EPS32, Bounded, Expected
 from kernelproof.numerics.formats import FP32, Array
-from kernelproof.numerics.judge import noise_of
-from kernelproof.numerics.power import missed_corruption
+from kernelproof.numerics.judge import NO_BOUND, noise_of
+from kernelproof.numerics.power import is_flat, missed_corruption
 from kernelproof.specs.spec import Results
 from kernelproof.torch.traced.mode import place_in_the_reference
 
-_SUSPECT_NOISE = 0.7  # in deviations. Below it a measured one would fail nothing
-_MARGIN = 4 / 3  # over the measured noise, which makes its limit twice that
-_LEAST_SHARE = 0.4  # of the derived deviation
+_SUSPECT_NOISE = 0.6  # in deviations. Few right kernels have more, so few pay for the measure
+_LEAST_INDEPENDENT = 64  # errors, for a measure of their size
+_LEAST_SHARE = 0.05  # of the derived deviation
+_OVER_THE_LARGEST = 3  # times the largest measured error, for any one element
+_MOST_LOOSENESS = 100
 
 
 def _is_deep(due: Expected, first: Answer) -> bool:
     """Whether its error is mostly that of several 16-bit roundings."""
     if not isinstance(due, Bounded) or due.deviation is None or first.narrowest == FP32:
+        return False
+    if due.independent < _LEAST_INDEPENDENT:
         return False
     with np.errstate(all="ignore"):
         shares = sample_of(due.deviation) / np.abs(sample_of(due.value))
@@ -33,46 +37,70 @@ def _noise(got: Array, due: Bounded) -> float:
     return noise_of(got, *(sample_of(np.asarray(each)) for each in (due.value, due.deviation)))
 
 
-def is_suspect(first: Answer, results: Results) -> bool:
+def needs_measuring(first: Answer, results: Results) -> bool:
+    deep = {name: as_bounded(due) for name, due in first.expected.items() if _is_deep(due, first)}
     return any(
         _noise(due.dtype.decode(sample_of(results[name].bits)), due) > _SUSPECT_NOISE
-        for name, due in first.expected.items()
-        if isinstance(due, Bounded) and _is_deep(due, first)
+        or _weakness(first, {name: due}, 1)
+        for name, due in deep.items()
         if (results[name].dtype, results[name].shape) == (due.dtype, due.value.shape)
     )
+
+
+def _weakness(first: Answer, expected: Mapping[str, Bounded], slack: float) -> str:
+    sizes = (np.abs(sample_of(as_bounded(due).value)) for due in first.expected.values())
+    scale = max([1, *(np.max(each, where=np.isfinite(each), initial=0) for each in sizes)])
+    for name, due in expected.items():
+        if missed := missed_corruption(due, first.narrowest, slack, scale):
+            advice = " Gradients are judged only where requires_grad is set." * (".grad" in name)
+            return f"{name} is within its bound, but so would be {missed}.{advice}"
+    return ""
 
 
 def measure_noise(call: Call, first: Answer) -> None:
     """The deviations overstate more with each stage, so they are scaled to the noise of a run
     that does round wherever a kernel may."""
     deep = {name: as_bounded(due) for name, due in first.expected.items() if _is_deep(due, first)}
-    if first.shares is None and deep:
+    if deep:
         noisiest = rerun(call, first, keeps_roundings=True, rounds_operands=True) or {}
-        first.shares = {
-            name: min(
-                max(_MARGIN * _noise(sample_of(as_bounded(due).value), deep[name]), _LEAST_SHARE), 1
-            )
+        first.measured = {
+            name: _measured(as_bounded(due).value, deep[name])
             for name, due in noisiest.items()
             if name in deep
         }
 
 
-def check_power(call: Call, first: Answer, expected: Mapping[str, Expected], slack: float) -> None:
-    sizes = (np.abs(sample_of(as_bounded(due).value)) for due in expected.values())
-    scale = max(1, *(np.max(each, where=np.isfinite(each), initial=0) for each in sizes))
+def _measured(noisy: Array, due: Bounded) -> tuple[float, float]:
+    with np.errstate(all="ignore"):
+        scores = np.abs(noisy - due.value) / due.deviation
+    scores = scores[np.isfinite(scores)]
+    noise = np.sqrt(np.square(scores).sum() / max(scores.size, 1))
+    share = np.clip(noise * max(4 / 3, 1 + 4 / np.sqrt(due.independent)), _LEAST_SHARE, 1)
+    return float(share), float(max(_OVER_THE_LARGEST * scores.max(initial=0), DEVIATIONS * share))
 
-    def weakness(expected: Mapping[str, Expected]) -> str:
-        for name, due in expected.items():
-            if missed := missed_corruption(as_bounded(due), first.narrowest, slack, scale):
-                return f"{name} is within its bound, but so would be {missed}."
-        return ""
 
+def checked(
+    call: Call, first: Answer, results: Results, expected: Mapping[str, Expected], slack: float
+) -> str:
+    """What the pass does not cover. Raises Inconclusive if that is too much."""
     bounded = {name: due for name, due in expected.items() if isinstance(due, Bounded)}
-    if (found := weakness(bounded)) and first.shares is None:
-        measure_noise(call, first)
-        found = weakness(first.sharpened(bounded))
-    if found:
-        raise Inconclusive(f"{found} {_weakest_stage(call, first)}".strip())
+    if weakness := _weakness(first, bounded, slack):
+        raise Inconclusive(
+            f"{weakness} {_weakest_stage(call, first)}Try data that the result depends on more, "
+            "fp32, or one stage at a time."
+        )
+    if not first.is_constant and all(is_flat(as_bounded(due)) for due in expected.values()):
+        raise Inconclusive("on this data the reference gives one value throughout. Try other data.")
+
+    unbounded = {name: due.bound > NO_BOUND for name, due in bounded.items()}
+    for name, is_open in unbounded.items():
+        if is_open.any() and not np.isfinite(results[name].values[is_open]).all():
+            raise Inconclusive(
+                f"{name} is not finite in elements that have no bound, as the reference leaves "
+                "them unwritten, or divides by what may be 0."
+            )
+    count = sum(map(np.count_nonzero, unbounded.values()))
+    return f"{count} elements have no bound." if count else ""
 
 
 def _looseness(x: Estimate) -> float:
@@ -81,17 +109,19 @@ def _looseness(x: Estimate) -> float:
         return 0
     size, error = np.abs(sample_of(x.value).astype(float)), sample_of(x.error)
     typical = np.sqrt(np.square(size[np.isfinite(size)]).sum() / len(size))
-    return float(np.minimum(error / (np.fmax(size, typical) + LEAST), 100).mean())
+    return float(np.minimum(error / (np.fmax(size, typical) + LEAST), _MOST_LOOSENESS).mean())
 
 
 def _weakest_stage(call: Call, first: Answer) -> str:
-    losses = [(1.0, "")]
+    stages: list[tuple[float, float, str]] = []  # its growth, its bound, and which it is
 
     def watch(op: str, operands: list[Estimate], results: list[Estimate]) -> None:
         before, after = (max(map(_looseness, each), default=0) for each in (operands, results))
         floor = max([EPS32, *(each.fits.unit_roundoff for each in results if each.fits)])
         story = f"{op}{place_in_the_reference()}, from {before:.2g} to {after:.3g} of the value"
-        losses.append((after / max(before, floor), f"The bound grows most in {story}."))
+        stages.append((after / max(before, floor), min(after, 1), story))
 
     rerun(call, first, watch)
-    return max(losses)[1]
+    loosest = max((after for _, after, _ in stages), default=0)
+    growth, _, story = max((it for it in stages if it[1] >= loosest / 30), default=(0, 0, ""))
+    return f"The bound grows most in {story}. " if growth > 2 else ""

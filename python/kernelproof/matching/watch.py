@@ -22,6 +22,11 @@ def _bytes_of(tensor: Any) -> Any:
     return empty.set_(tensor.untyped_storage())
 
 
+def have_same_bits(a: Any, b: Any) -> bool:
+    first, second = (x.detach().contiguous().reshape(-1).view(torch.uint8) for x in (a, b))
+    return bool(torch.equal(first, second))
+
+
 class Allocations(TorchDispatchMode):  # type: ignore[misc]
     """`empty` memory may still hold a right answer, so here it is poisoned, with a guard behind."""
 
@@ -78,12 +83,10 @@ def finishing(
     getattr(runtime, "_sleep", lambda _: None)(_HEAD_START)  # so that the copies are queued in time
     outputs = call()
     results = [*outputs.values(), *written]
-    seen = [each.detach().clone(memory_format=torch.contiguous_format) for each in results]
+    seen = [each.detach().clone() for each in results]
     runtime.synchronize()
     for early, late in zip(seen, results, strict=True):
-        if not torch.equal(
-            *(x.detach().reshape(-1).view(torch.uint8) for x in (early, late.contiguous()))
-        ):
+        if not have_same_bits(early, late):
             raise NoAnswerError(
                 Status.FAULT,
                 "its results changed after it returned: it left work on another stream",

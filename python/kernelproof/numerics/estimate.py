@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -306,10 +307,14 @@ def stored(x: Estimate, dtype: DType) -> Bounded:
     return Bounded(dtype, x.value, bound, deviation=deviation, independent=independent)
 
 
+@lru_cache(maxsize=64)
+def places_in(size: int, count: int) -> Array:
+    """Flat indices from all over an array."""
+    if size <= count:
+        return np.arange(size)
+    return (np.arange(count) * ((math.sqrt(5) - 1) / 2) % 1 * size).astype(np.intp)
+
+
 def sample_of(array: Array, count: int = _SAMPLE) -> Array:
-    """The same places in every array of this size, from all over it."""
-    if array.size <= count:
-        return array.reshape(-1)
-    places = (np.arange(count) * ((math.sqrt(5) - 1) / 2) % 1 * array.size).astype(np.intp)
-    found: Array = array.flat[places]
+    found: Array = array.flat[places_in(array.size, count)]
     return found

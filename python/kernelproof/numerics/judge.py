@@ -21,7 +21,7 @@ BIAS_LEAST_SIZE = 0.001
 _MOST_BIAS_OF_ROUNDING = 2.5  # beyond three truncations' worth, rounding is not the cause
 _NOISE_MARGIN = 1.5  # for errors that are less independent than they are taken to be
 _TAIL = 6.5  # deviations of a mean, which it passes with a chance below 2e-9
-_NO_BOUND = 1e60  # far past fp32's range: the reference leaves the element open
+NO_BOUND = 1e60  # far past fp32's range: the reference leaves the element open
 _LARGEST = sys.float_info.max
 
 
@@ -84,7 +84,7 @@ def _errors(got: Array, expected: Bounded, bound: Array) -> Array:
     error: Array = np.abs(got - value)
     if not math.isfinite(error.sum()):
         right = (got == value) | (np.isnan(got) & np.isnan(value))
-        right |= bound > _NO_BOUND
+        right |= bound > NO_BOUND
         right |= np.isinf(got) & (np.sign(got) * value + bound >= expected.dtype.overflow)
         error = np.where(right, 0.0, np.where(np.isnan(error), np.inf, error))
     return error

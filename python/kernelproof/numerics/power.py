@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelproof.numerics.estimate import sample_of
+from kernelproof.numerics.estimate import places_in, sample_of
 from kernelproof.numerics.expected import Bounded
 from kernelproof.numerics.formats import Array, DType
 from kernelproof.numerics.judge import judge
@@ -13,7 +13,18 @@ _SAMPLE = 1 << 14
 _MOST_BLIND = 0.05  # of the elements: close calls, and quotients by nearly 0
 _LEAST_ERROR = 0.01
 _ERROR_IN_ROUNDINGS = 16
+_LEAST_TO_VARY = 16  # elements
+_ZERO_BOUND = 0.1  # of the other outputs' size, for one that is 0 by the mathematics
 _FLOAT64_NOISE = 1e-6  # of an fp32 bound. Under it a value is 0 by the mathematics
+
+
+def is_flat(expected: Bounded) -> bool:
+    """Whether it is one value throughout, which a kernel could give without its inputs."""
+    value = expected.value
+    if value.size < _LEAST_TO_VARY:
+        return False
+    held = expected.dtype.round(sample_of(value))
+    return bool((held == held[0]).all() and (expected.dtype.round(value) == held[0]).all())
 
 
 def missed_corruption(expected: Bounded, narrowest: DType, slack: float, scale: float) -> str:
@@ -31,10 +42,7 @@ def missed_corruption(expected: Bounded, narrowest: DType, slack: float, scale: 
     is_finite = np.isfinite(value)
     value, bound, deviation = value[is_finite], bound[is_finite], deviation[is_finite]
     size = np.abs(value)
-    if (
-        not bound.any()
-        or ((size <= _FLOAT64_NOISE * bound) & (bound <= _LEAST_ERROR * scale)).all()
-    ):
+    if not bound.any() or ((size <= _FLOAT64_NOISE * bound) & (bound <= _ZERO_BOUND * scale)).all():
         return ""
     due = replace(expected, value=value, bound=bound, deviation=deviation)
 
@@ -55,4 +63,12 @@ def missed_corruption(expected: Bounded, narrowest: DType, slack: float, scale: 
     signs = np.random.default_rng(0).choice([-1, 1], value.shape)
     if due.dtype.itemsize > 1 and passes(value * (1 + share * signs)):
         return f"errors of {share:.0%} in every element"
+    for axis, name in zip(range(len(shape))[::-1], ("column", "row"), strict=False):
+        if expected.value.size >= _LEAST_TO_VARY:
+            places = np.unravel_index(places_in(expected.value.size, _SAMPLE)[is_finite], shape)
+            moved = [
+                (at + shape[axis] // 2 * (n == axis)) % shape[n] for n, at in enumerate(places)
+            ]
+            if passes(expected.value[tuple(moved)]):
+                return f"the values of another {name}"
     return ""

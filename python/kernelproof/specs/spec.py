@@ -41,6 +41,7 @@ class Spec(ABC):
     op: str
     returns: tuple[str, ...] = ()  # names for the arrays that the op returns, in order
     sizes: tuple[str, ...] = ()  # the parameters that are shrunk with a failing case's shape
+    earlier_calls_are_valid = True  # if not, a kernel may refuse them
 
     def cases(self) -> Iterable[Case]:
         """Those that are listed one by one, beside the combinations of its axes."""
@@ -94,11 +95,11 @@ class Spec(ABC):
         """For results that failed: another right answer, which costs too much to try first."""
         return None
 
-    def check_power(
-        self, arguments: Arguments, expected: Mapping[str, Expected], slack: float
-    ) -> None:
-        """For results that passed: raises Inconclusive if wrong ones would have passed too."""
-        return
+    def caveat(
+        self, arguments: Arguments, results: Results, expected: Mapping[str, Expected], slack: float
+    ) -> str:
+        """What a pass does not cover. Raises Inconclusive if wrong results would pass too."""
+        return ""
 
     def returns_of(self, arguments: Arguments) -> Sequence[str]:
         return self.returns

@@ -1,5 +1,6 @@
 """Ops written in terms of others, where torch has no decomposition or one that does not suit."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -10,6 +11,21 @@ aten = torch.ops.aten
 
 # Torch's own code for these only calls other ops. That of the rest may read a tensor's memory.
 MADE_OF_OTHERS = ("hamming_window", "masked_scatter_backward")
+
+
+def for_each(op: Any, name: str, args: Any, kwargs: Any) -> Any:
+    """A `_foreach` op, as optimisers use them."""
+    method = getattr(torch.Tensor, name.removeprefix("_foreach_"), None)
+    if method is None:
+        return NotImplemented
+
+    def one(*own: Any) -> Any:
+        has_value = name.startswith("_foreach_addc") and len(own) == 4
+        return method(*own[:3], value=own[3]) if has_value else method(*own, **kwargs)
+
+    lists = [each if isinstance(each, list) else [each] * len(args[0]) for each in args]
+    results = [one(*own) for own in zip(*lists, strict=True)]
+    return results if op._schema.returns else None
 
 
 @formula("argmax argmin")
@@ -92,6 +108,32 @@ def _scaled_mm(
     return (product if bias is None else product + bias).to(dtype or a.dtype)
 
 
+@formula("_grouped_mm")
+def _grouped_mm(
+    op: Any, a: Any, b: Any, ends: Any = None, bias: Any = None, dtype: Any = None
+) -> Any:
+    if bias is not None or dtype not in (None, a.dtype):
+        return NotImplemented
+    if ends is None:
+        return a @ b
+    groups = [slice(*pair) for pair in itertools.pairwise([0, *(end.item() for end in ends)])]
+    if a.ndim == b.ndim:
+        return torch.stack([a[:, own] @ b[own] for own in groups])
+    if a.ndim == 3:
+        return _grouped_mm(op, b.mT, a.mT, ends).T.contiguous()
+    result = a.new_empty(len(a), b.shape[-1])  # rows past the last group are left unwritten
+    for own, weight in zip(groups, b, strict=True):
+        result[own] = a[own] @ weight
+    return result
+
+
+@formula("_weight_norm_interface_backward")
+def _weight_norm_backward(op: Any, grad: Any, v: Any, g: Any, norms: Any, dim: int) -> Any:
+    axes = [axis for axis in range(v.ndim) if axis != dim]
+    to_g = (grad.float() * v).sum(axes, keepdim=True) / norms
+    return (g / norms * (grad - v * (to_g / norms))).to(v.dtype), to_g.to(g.dtype)
+
+
 @formula("logcumsumexp")
 def _logcumsumexp(op: Any, x: Any, dim: int) -> Any:
     """In doubling steps, as one shift for all would make the early terms underflow."""
@@ -103,7 +145,7 @@ def _logcumsumexp(op: Any, x: Any, dim: int) -> Any:
 
 
 def _length(vectors: Any, p: float) -> Any:
-    return torch.linalg.vector_norm(vectors, p, -1) if vectors.shape[-1] else vectors.sum(-1)
+    return torch.linalg.vector_norm(vectors, p, -1) if vectors.numel() else vectors.sum(-1)
 
 
 @formula("_cdist_forward")

@@ -36,6 +36,8 @@ _NOT_THE_USERS = (
 
 
 def place_in_the_reference() -> str:
+    if torch._C._current_graph_task_id() != -1:
+        return " (in the backward pass)"
     frame: Any = sys._getframe()
     while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame = frame.f_back
@@ -49,6 +51,8 @@ def _has_kernel(op: Any, key: Any) -> bool:
 
 
 class Trace(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True  # so that they are refused by name
+
     def __init__(self, manner: Manner, watch: Watch | None = None) -> None:
         super().__init__()
         self.shadows = Shadows()
@@ -63,15 +67,22 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        # The libraries' fused ops have no rules, and torch has a plain form of each.
-        no_mkldnn = torch.backends.mkldnn.flags(False, None, None, None)
-        no_cudnn = torch.backends.cudnn.flags(enabled=False)
-        try:
-            with no_mkldnn, no_cudnn, sdpa_kernel(SDPBackend.MATH), _Surface(self), self:
-                yield
-        finally:
-            if self._refusal:  # the reference may have caught it
-                raise self._refusal from None
+        with contextlib.ExitStack() as stack:
+            # The libraries' fused ops have no rules, and torch has a plain form of each.
+            for library in ("mkldnn", "cudnn"):
+                enable = getattr(torch._C, f"_set_{library}_enabled")
+                stack.callback(enable, getattr(torch.backends, library).enabled)
+                enable(False)
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+            if "torch._dynamo" in sys.modules:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.callback(self.shadows.fill_survivors)
+            try:
+                with _Surface(self), self:
+                    yield
+            finally:
+                if self._refusal:  # the reference may have caught it
+                    raise self._refusal from None
 
     @contextlib.contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -88,7 +99,7 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._within.append(op)
         try:
-            with self._refusing():
+            with self._refusing(), torch._C.DisableTorchFunction():
                 is_circular = self._within.count(op) > _MOST_NESTED
                 result = NotImplemented if is_circular else self._dispatch(op, args, kwargs or {})
                 if result is NotImplemented:
@@ -99,10 +110,18 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
             self._within.pop()
 
     def _dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
+        if not isinstance(op, torch._ops.OpOverload):
+            raise Inconclusive(f"there is no rule for {op}, so it must be written in plain torch")
         name = op.overloadpacket.__name__ if op.namespace == "aten" else ""
         if users := FORMULAS.get(op) or FORMULAS.get(op.overloadpacket):
             with self:
-                return users(*args, **kwargs)
+                result = users(*args, **kwargs)
+            return result if op._schema.returns else None
+        if name == "set_":
+            raise Inconclusive("the reference must be plain torch, but it hands its memory out")
+        if name.startswith("_foreach_"):
+            with self:
+                return formulas.for_each(op, name, args, kwargs)
         if op.namespace == "prims":
             with self:
                 return op.impl_aten(*args, **kwargs)
@@ -115,7 +134,9 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
         if is_view or op.namespace in ("prim", "profiler"):
             return op(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in op.tags:
-            raise Inconclusive(f"no one answer is right, as {op} draws random numbers")
+            raise Inconclusive(
+                f"no one answer is right, as {op} is random. A module may need .eval()"
+            )
 
         is_complex = any(each.is_complex() for each in tensors_in(*args, *kwargs.values()))
         is_complex |= getattr(kwargs.get("dtype"), "is_complex", False)

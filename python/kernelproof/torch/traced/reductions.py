@@ -63,9 +63,9 @@ def _shift(x: Estimate, axes: list[int]) -> Estimate:
 @rule("_softmax _safe_softmax _log_softmax")
 def _softmax(step: Step, x: Estimate, dim: int, half_to_float: bool = False) -> Estimate:
     axes = axes_of(x, dim)
-    shifted = as_fp32(x) - _shift(x, axes)
-    powers = exp(shifted)
+    powers = exp(as_fp32(x) - _shift(x, axes))
     total = _total(step, powers, axes)
+    total = replace(total, value=np.where(np.isinf(total.value), np.nan, total.value))
     if step.name == "_log_softmax":
         logarithm = applied("log", total)
         # A kernel may as well subtract the whole log-sum-exp.
@@ -73,6 +73,17 @@ def _softmax(step: Step, x: Estimate, dim: int, half_to_float: bool = False) -> 
     if step.name == "_safe_softmax":  # a row that is all masked gives zeros
         total = replace(total, value=np.where(total.value == 0, 1.0, total.value))
     return powers / total
+
+
+@rule("_softmax_backward_data")
+def _softmax_backward(step: Step, grad: Estimate, p: Estimate, dim: int, dtype: Any) -> Estimate:
+    axes = axes_of(p, dim)
+    offset = _total(step, grad * p, axes)
+    if not grad.is_exact and step.input_type != FP32:
+        # Flash attention takes the offset from its stored output, which is rounded.
+        size = np.sqrt(np.square(grad.value).mean(tuple(axes), keepdims=True))
+        offset += Estimate(np.zeros(size.shape)).within(2 * step.input_type.unit_roundoff * size)
+    return p * (grad - offset)
 
 
 @rule("logsumexp")
@@ -153,15 +164,17 @@ def _convolution_backward(
     step: Step, grad: Estimate, x: Estimate, weight: Estimate, *how: Any
 ) -> Any:
     *how, wanted = how  # type: ignore[assignment]
-    given = [tensor_of(x.value), tensor_of(weight.value)]
     by_channel = [axis for axis in range(grad.value.ndim) if axis != 1]
     channels, groups = grad.value.shape[1], how[-1]
 
     def for_input(grad: Any, weight: Any) -> Any:
-        return aten.convolution_backward(grad, given[0], weight, *how, [True, False, False])[0]
+        return aten.convolution_backward(
+            grad, grad.new_empty(x.value.shape), weight, *how, [True, False, False]
+        )[0]
 
     def for_weight(grad: Any, x: Any) -> Any:
-        return aten.convolution_backward(grad, x, given[1], *how, [False, True, False])[1]
+        shaped = grad.new_empty(weight.value.shape)
+        return aten.convolution_backward(grad, x, shaped, *how, [False, True, False])[1]
 
     to_input = channels // groups * math.prod(weight.value.shape[2:])
     return (

@@ -93,6 +93,8 @@ class Ruling:
         if self._watch:
             self._watch(outer, operands, [each for each in listed if each])
         device = kwargs.get("device") or next((x.device for x in tensors if not x.is_cpu), "cpu")
+        if name == "convolution" and any(map(_is_channels_last, tensors)):  # which meta ignores
+            metas = metas.contiguous(memory_format=torch.channels_last)
         metas = metas if isinstance(metas, list | tuple) else [metas] * len(listed)
         made = [
             each and self._tensor(_unshared(each, operands), meta, dtypes[0], device)
@@ -110,6 +112,10 @@ class Ruling:
         kind = torch.float64 if tensor.is_floating_point() else tensor.dtype
         self._shadows.attach(tensor, replace(x, value=tensor_of(x.value).to(kind).numpy()))
         return tensor
+
+
+def _is_channels_last(tensor: Any) -> bool:
+    return bool(tensor.is_contiguous(memory_format=torch.channels_last) > tensor.is_contiguous())
 
 
 def _on_integers(op: Any, args: Any, kwargs: Any, read: dict[int, Estimate]) -> Any:

@@ -77,6 +77,7 @@ def _along_an_axis(step: Step, x: Estimate, *more: Any) -> Any:
         return np.moveaxis(picked, -1, axis).reshape(places.shape)
 
     if step.name in step.manner.selections and not step.name.startswith("cum"):
+        step.manner.chosen.append(indices.copy())
         for hint in step.manner.hints:
             if hint.size == indices.size > 0:
                 theirs = rows(hint.reshape(indices.shape))

@@ -37,6 +37,11 @@ def _view(flat: Array, tensor: Any) -> Array:
     return np.ndarray(tuple(tensor.shape), flat.dtype, flat.data, offset, steps)
 
 
+def _whole(storage: Any, dtype: Any) -> Any:
+    empty = torch.empty(0, dtype=dtype, device=storage.device)
+    return empty.set_(storage, 0, (storage.nbytes() // dtype.itemsize,))
+
+
 def _coarser(a: DType, b: DType | None) -> DType:
     return b if b and b.unit_roundoff > a.unit_roundoff else a
 
@@ -68,9 +73,7 @@ class Shadows:
         return shadow
 
     def _lifted(self, tensor: Any) -> _Shadow:
-        count = tensor.untyped_storage().nbytes() // tensor.element_size()
-        whole = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-        flat = Estimate(array_of(whole.set_(tensor.untyped_storage(), 0, (count,))))
+        flat = Estimate(array_of(_whole(tensor.untyped_storage(), tensor.dtype)))
         if tensor.dtype == torch.float64:
             flat = or_nearest(flat, FP32).moved(np.array)
         elif tensor.is_floating_point() and tensor.element_size() <= 2:
@@ -132,13 +135,21 @@ class Shadows:
         elif not tensor.is_floating_point():
             tensor.copy_(tensor_of(_view(old.value, tensor)))
 
+    def fill_survivors(self) -> None:
+        """A tensor that the reference made may live on in a cache, so it gets its values."""
+        for storage, shadow in list(self._by_storage.items()):
+            if not shadow.is_given and shadow.dtype.is_floating_point:
+                _whole(storage, shadow.dtype)[: shadow.flat.value.size] = tensor_of(
+                    shadow.flat.value
+                )
+
     def holds_real_bits(self, tensor: Any) -> bool:
         shadow = self._by_storage.get(tensor.untyped_storage())
         return shadow is None or (shadow.is_given and shadow.written is None)
 
     def was_written(self, tensor: Any) -> bool:
         written = None if self.holds_real_bits(tensor) else self._of(tensor).written
-        return written is not None and bool(_view(written, tensor).any())
+        return written is not None and bool(_view(written, tensor).any() or not tensor.numel())
 
     def wrote_beside(self, tensors: list[Any]) -> bool:
         own = {each.untyped_storage() for each in tensors}

@@ -24,6 +24,7 @@ class Manner:
     tf32: bool = False
     accumulator: DType = FP32
     keeps_roundings: bool = False
+    rounds_every_step: bool = False  # to the inputs' type, which no kernel may: it names a cause
     rounds_operands: bool = False  # of matrix products, as far as it may
     hints: Sequence[Array] = ()  # a kernel's integer outputs, to be followed where they are right
     # From 1 on, close calls fall at random. An even one is the opposite of the one before.
@@ -32,6 +33,7 @@ class Manner:
     # The ops that had a choice.
     selections: set[str] = field(default_factory=set)
     steps: set[str] = field(default_factory=set)
+    chosen: list[Array] = field(default_factory=list)  # the indices for which hints are heeded
 
     def chances(self, numbers: Array) -> Array:
         """From -1 to 1, and equal for equal numbers."""
@@ -94,7 +96,8 @@ class Step:
 
     def cast(self, x: Estimate, dtype: Any) -> Estimate:
         if dtype.is_floating_point and dtype.itemsize > 1:
-            return rounded(as_fp32(x), NARROW.get(dtype, FP32), self.manner.keeps_roundings)
+            wide = self.input_type if self.manner.rounds_every_step else FP32
+            return rounded(as_fp32(x), NARROW.get(dtype, wide), self.manner.keeps_roundings)
         if dtype.is_floating_point:
             return self.stepped(lambda v: tensor_of(v).float().to(dtype).double().numpy(), x)
         if x.value.dtype == np.float64:

@@ -89,7 +89,14 @@ class _Trial:
         earlier: Results = {}
         if self.case.setting == AFTER_OTHER_DATA:
             for contents in self.spec.earlier_calls(self.case, seed, self.rig.arguments):
-                earlier = self._call(FINITE_POISON, contents)
+                try:
+                    earlier = self._call(FINITE_POISON, contents)
+                except DecidedError as decided:
+                    verdict = decided.verdict
+                    has_raised = verdict.status in (Status.LAUNCH_FAIL, Status.REJECTED)
+                    if self.spec.earlier_calls_are_valid or not has_raised or verdict.extra:
+                        raise
+                    earlier = {}
         returned_earlier = self.returned
         self.rig.device.take_counters()
         results = self._call(NAN_POISON)

@@ -87,7 +87,7 @@ def judged(
         if has_failed and (other := spec.reconsidered(arguments, results, expected, slack)):
             (expected, remark), judgements = other, against(other[0])
         if not any(each.complaint for each in judgements.values()):
-            spec.check_power(arguments, expected, slack)
+            remark = f"{remark} {spec.caveat(arguments, results, expected, slack)}".strip()
     verdict = Verdict(Status.GREEN, remark, list(judgements.values()), {}, results, expected)
     if complaints := {name: j for name, j in judgements.items() if j.complaint}:
         verdict.status = Status.DRIFT
