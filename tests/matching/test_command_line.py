@@ -53,7 +53,12 @@ def test_sizes_lie_around_powers_of_two_and_follow_the_seed(cli):
         ("x * 1", "x.relu()", "torch.rand(rows, width)", "signs"),
         ("x.exp() / x.exp().sum(-1, True)", "x.softmax(-1)", "torch.rand(rows, width)", "huge"),
         ("x.clamp(-8, 8) * 2", "x * 2", "torch.randn(rows, width)", "outliers"),
-        ("x * (x * x + 2e-9).rsqrt()", "x * (x * x + 1e-9).rsqrt()", "1 + torch.rand(64)", "small"),
+        (
+            "x * x * (x * x + 2e-9).rsqrt()",
+            "x * x * (x * x + 1e-9).rsqrt()",
+            "1 + torch.rand(64)",
+            "small",
+        ),
     ],
 )
 def test_varied_data_finds_what_the_given_data_hides(cli, kernel, formula, data, variation):

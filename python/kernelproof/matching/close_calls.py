@@ -13,6 +13,7 @@ from kernelproof.numerics.expected import Bounded, Expected
 from kernelproof.numerics.formats import Array
 from kernelproof.numerics.judge import judge
 from kernelproof.specs.spec import Results
+from kernelproof.torch.traced.step import Manner
 
 _MOST_NUDGES, _FEWEST_NUDGES = 32, 4
 _MOSTLY = 4  # times as many wrong elements as a close call has moved, which no further run excuses
@@ -57,9 +58,7 @@ def nearest_answer(
             own = as_bounded(other[name])
             with np.errstate(invalid="ignore"):
                 moved[name] |= np.abs(own.value - due.value) > due.bound
-            nearest[name] = _nearer(
-                results[name].values, nearest[name], own, slack, bool(selections)
-            )
+            nearest[name] = _nearer(results[name].values, nearest[name], own, slack, first.manner)
         wrong = wrong_in(results, nearest, slack)
         excusable = sum(np.count_nonzero(each & moved[name]) for name, each in wrong.items())
         firm = sum(np.count_nonzero(each) for each in wrong.values()) - excusable
@@ -76,14 +75,15 @@ def nearest_answer(
     return {**expected, **nearest}
 
 
-def _nearer(got: Array, a: Bounded, b: Bounded, slack: float, by_rows: bool) -> Bounded:
-    """`b` where it fits and `a` does not. A choice among several must fit a whole row."""
+def _nearer(got: Array, a: Bounded, b: Bounded, slack: float, manner: Manner) -> Bounded:
+    """`b` where it fits and `a` does not. A choice among several must fit all that it spans."""
+    span = range(1, got.ndim)[0 if manner.chooses_across_rows else -1 :]
 
     def fits(due: Bounded) -> Array:
         with np.errstate(invalid="ignore"):
             is_same = (got == due.value) | (np.isnan(got) & np.isnan(due.value))
             each = is_same | (np.abs(got - due.value) <= due.bound * slack)
-        return np.asarray(each.all(-1, keepdims=True) if by_rows and got.ndim > 1 else each)
+        return np.asarray(each.all(tuple(span) if manner.selections else (), keepdims=True))
 
     takes = fits(b) & ~fits(a)
 

@@ -11,7 +11,7 @@ from kernelproof.numerics.estimate import DEVIATIONS, LEAST, Estimate, sample_of
 from kernelproof.numerics.expected import EPS32, Bounded, Expected
 from kernelproof.numerics.formats import FP32, Array
 from kernelproof.numerics.judge import NO_BOUND, noise_of
-from kernelproof.numerics.power import is_flat, missed_corruption
+from kernelproof.numerics.power import missed_corruption, sameness
 from kernelproof.specs.spec import Results
 from kernelproof.torch.traced.mode import place_in_the_reference
 
@@ -42,6 +42,7 @@ def needs_measuring(first: Answer, results: Results) -> bool:
     return any(
         _noise(due.dtype.decode(sample_of(results[name].bits)), due) > _SUSPECT_NOISE
         or _weakness(first, {name: due}, 1)
+        or sameness(due, 1)
         for name, due in deep.items()
         if (results[name].dtype, results[name].shape) == (due.dtype, due.value.shape)
     )
@@ -89,8 +90,9 @@ def checked(
             f"{weakness} {_weakest_stage(call, first)}Try data that the result depends on more, "
             "fp32, or one stage at a time."
         )
-    if not first.is_constant and all(is_flat(as_bounded(due)) for due in expected.values()):
-        raise Inconclusive("on this data the reference gives one value throughout. Try other data.")
+    alike = [sameness(as_bounded(due), slack) for due in expected.values()]
+    if all(alike) and not first.is_constant:
+        raise Inconclusive(f"{alike[0]}. Try data that the result depends on more.")
 
     unbounded = {name: due.bound > NO_BOUND for name, due in bounded.items()}
     for name, is_open in unbounded.items():

@@ -36,7 +36,9 @@ class Estimate:
     value: Array
     error: Any = None  # None if there is none
     ratio: Any = None  # the error's standard deviation, over `error`
-    common: Any = None  # the share of that deviation by which many elements are off alike
+    # The share of that deviation which many elements have from one cause, with the sign that it
+    # has in each, so that a sum shows whether it cancels.
+    common: Any = None
     # The roundings that reached it element by element. Values that share one are related.
     sources: frozenset[int] = frozenset()
     lump: float = 0.0  # 1 / the number of independent errors that its elements have among them
@@ -157,7 +159,7 @@ def applied(rule: str | Rule, *given: Any, value: Array | None = None) -> Estima
     fields = [_ranked(each, max(value.ndim, 1)) for each in operands]
     for number, each in enumerate(operands):
         if is_sum and not each.is_exact and _is_broadcast(each.value, value):
-            fields[number] = fields[number]._replace(common=np.float32(1))
+            fields[number] = fields[number]._replace(common=_as_one_cause(each, value))
     are_related = any(a.sources & b.sources for a, b in itertools.combinations(inexact, 2))
 
     flat = np.atleast_1d(value)
@@ -182,6 +184,20 @@ def applied(rule: str | Rule, *given: Any, value: Array | None = None) -> Estima
     )
 
 
+def signs_like(array: Array) -> Array:
+    """Random, but the same where it is broadcast."""
+    shape = [size if step else 1 for size, step in zip(array.shape, array.strides, strict=True)]
+    signs = np.random.default_rng(array.size).integers(2, size=shape, dtype=np.int8)
+    return np.asarray(2 * signs - 1, np.float32)
+
+
+def _as_one_cause(x: Estimate, result: Array) -> Array:
+    signs = signs_like(x.value)
+    if x.common is not None:  # its elements may be off alike already
+        signs = np.where(np.abs(x.common) > 0.3, np.sign(x.common), signs)
+    return signs[(None,) * (max(result.ndim, 1) - signs.ndim)]
+
+
 def _is_broadcast(operand: Array, result: Array) -> bool:
     repeats = (
         size > 1 and not step for size, step in zip(operand.shape, operand.strides, strict=True)
@@ -201,6 +217,13 @@ def _needs_no_rounding(result: Estimate) -> bool:
     return holds(result.value.flat[:16]) and holds(result.value)
 
 
+def together(first: Array | None, second: Array) -> Array:
+    """Two causes need not cancel, so their sizes add."""
+    if first is None:
+        return second
+    return np.asarray(np.copysign(np.abs(first) + np.abs(second), first + second))
+
+
 class _Step(NamedTuple):
     error: Array
     ratio: Any
@@ -213,13 +236,20 @@ def _step(rule: Rule, value: Array, operands: Sequence[_Fields], are_related: bo
     size = np.abs(value)
     spreads = [Spread(x.value, np.abs(x.value), 0) for x in operands]
     own = total = 0 if rule.is_exact else rule.error(size, *spreads)
-    parts, common = [], 0
+    parts: list[Array] = []
+    common: Any = None
     for number, x in enumerate(operands):
         if x.error is not None:
             spreads[number] = spreads[number]._replace(error=x.error)
             wider = np.broadcast_to(rule.error(size, *spreads), size.shape)
             parts.append((wider - total) * x.ratio)
-            common = common if x.common is None else common + parts[-1] * x.common
+            if x.common is not None:
+                more = parts[-1] * x.common
+                if rule is RULES["multiply"] or (rule is RULES["divide"] and not number):
+                    more *= np.sign(operands[1 - number].value)
+                elif rule is RULES["absolute"]:
+                    more *= np.sign(x.value)
+                common = together(common, more)
             total = wider
     if not rule.is_exact:
         total = total + np.minimum(size, TINY32)
@@ -231,7 +261,7 @@ def _step(rule: Rule, value: Array, operands: Sequence[_Fields], are_related: bo
     deviation = np.sqrt(variance) + LEAST
     error, ratio = narrowed(value, total, deviation)
     shares = [np.fmin(np.square(each[..., ::7] / deviation[..., ::7]), 1).mean() for each in parts]
-    common = 0 if isinstance(common, int) else np.fmin(common / deviation, 1)
+    common = 0 if common is None else np.fmax(np.fmin(common / deviation, 1), -1)
     return _Step(error, ratio, common, np.array(shares))
 
 

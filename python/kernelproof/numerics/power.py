@@ -1,6 +1,7 @@
 """Whether a verdict on an output would catch a wrong one."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +19,38 @@ _ZERO_BOUND = 0.1  # of the other outputs' size, for one that is 0 by the mathem
 _FLOAT64_NOISE = 1e-6  # of an fp32 bound. Under it a value is 0 by the mathematics
 
 
-def is_flat(expected: Bounded) -> bool:
-    """Whether it is one value throughout, which a kernel could give without its inputs."""
-    value = expected.value
+def sameness(expected: Bounded, slack: float) -> str:
+    """How it is too much alike throughout to show what a kernel made of its inputs, or ""."""
+    value, dtype, shape = expected.value, expected.dtype, expected.value.shape
     if value.size < _LEAST_TO_VARY:
-        return False
-    held = expected.dtype.round(sample_of(value))
-    return bool((held == held[0]).all() and (expected.dtype.round(value) == held[0]).all())
+        return ""
+    due, places = _sample(expected)
+    held = dtype.round(due.value)
+    if (held == held[:1]).all() and (dtype.round(value) == dtype.round(value.flat[0])).all():
+        return "on this data the reference gives one value throughout"
+    places = np.unravel_index(places, shape)
+    for axis, name in zip(range(len(shape))[::-1], ("column", "row"), strict=False):
+        moved = [(at + shape[n] // 2 * (n == axis)) % shape[n] for n, at in enumerate(places)]
+        if _passes(value[tuple(moved)], due, slack):
+            return f"on this data the values of another {name} would pass"
+    return ""
+
+
+def _sample(expected: Bounded) -> tuple[Bounded, Any]:
+    """Of its finite elements, with their places."""
+    value, bound, deviation = (
+        sample_of(np.broadcast_to(0 if each is None else each, expected.value.shape), _SAMPLE)
+        for each in (expected.value, expected.bound, expected.deviation)
+    )
+    kept = np.isfinite(value)
+    due = replace(expected, value=value[kept], bound=bound[kept], deviation=deviation[kept])
+    return due, places_in(expected.value.size, _SAMPLE)[kept]
+
+
+def _passes(wrong: Array, due: Bounded, slack: float) -> bool:
+    bits = due.dtype.encode(wrong)
+    is_changed = (bits != due.dtype.encode(due.value)).any()
+    return bool(is_changed) and not judge("", bits, due, slack).complaint
 
 
 def missed_corruption(expected: Bounded, narrowest: DType, slack: float, scale: float) -> str:
@@ -32,26 +58,13 @@ def missed_corruption(expected: Bounded, narrowest: DType, slack: float, scale: 
 
     An output that is 0 by the mathematics needs only a bound that is small beside `scale`.
     """
-    shape = expected.value.shape
-    value, bound, deviation = (
-        sample_of(np.broadcast_to(0 if each is None else each, shape), _SAMPLE)
-        for each in (expected.value, expected.bound, expected.deviation)
-    )
-    if value.size and np.isnan(value).all():
+    if expected.value.size and np.isnan(sample_of(expected.value)).all():
         return "anything that is NaN throughout, as the reference is"
-    is_finite = np.isfinite(value)
-    value, bound, deviation = value[is_finite], bound[is_finite], deviation[is_finite]
-    size = np.abs(value)
+    due, _ = _sample(expected)
+    value, bound, size = due.value, due.bound, np.abs(due.value)
     if not bound.any() or ((size <= _FLOAT64_NOISE * bound) & (bound <= _ZERO_BOUND * scale)).all():
         return ""
-    due = replace(expected, value=value, bound=bound, deviation=deviation)
-
-    def passes(wrong: Array) -> bool:
-        bits = due.dtype.encode(wrong)
-        is_changed = (bits != due.dtype.encode(value)).any()
-        return bool(is_changed) and not judge("", bits, due, slack).complaint
-
-    if passes(np.zeros(value.shape)):
+    if _passes(np.zeros(value.shape), due, slack):
         return "all zeros"
     typical = np.sqrt(np.square(value).mean()) if due.dtype.is_float else 1
     blind = np.mean(bound * slack >= np.maximum(size, typical) + np.finfo(float).tiny)
@@ -61,14 +74,6 @@ def missed_corruption(expected: Bounded, narrowest: DType, slack: float, scale: 
         return f"errors of 1 in {blind:.0%} of its elements" if blind > 0.5 else ""
     share = max(_LEAST_ERROR, _ERROR_IN_ROUNDINGS * narrowest.unit_roundoff) * slack
     signs = np.random.default_rng(0).choice([-1, 1], value.shape)
-    if due.dtype.itemsize > 1 and passes(value * (1 + share * signs)):
+    if due.dtype.itemsize > 1 and _passes(value * (1 + share * signs), due, slack):
         return f"errors of {share:.0%} in every element"
-    for axis, name in zip(range(len(shape))[::-1], ("column", "row"), strict=False):
-        if expected.value.size >= _LEAST_TO_VARY:
-            places = np.unravel_index(places_in(expected.value.size, _SAMPLE)[is_finite], shape)
-            moved = [
-                (at + shape[axis] // 2 * (n == axis)) % shape[n] for n, at in enumerate(places)
-            ]
-            if passes(expected.value[tuple(moved)]):
-                return f"the values of another {name}"
     return ""

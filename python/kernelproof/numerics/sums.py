@@ -16,6 +16,8 @@ from kernelproof.numerics.estimate import (
     narrowed,
     new_source,
     sample_of,
+    signs_like,
+    together,
 )
 from kernelproof.numerics.expected import EPS32, TINY32, accumulated
 from kernelproof.numerics.formats import FP32, Array, DType
@@ -44,6 +46,7 @@ class _Totals:
     variance: Any = None
     worst: Any = None
     common: Any = None
+    signs: Any = None  # of what the results take alike from those errors
 
     def part(self, block: Block) -> "_Totals":
         return _Totals(**{name: part(each, block) for name, each in vars(self).items()})
@@ -74,8 +77,10 @@ def _errors(totals: _Totals, accumulator: DType, shared: float) -> tuple[Array, 
     deviation = np.sqrt(variance + np.square(drift))
     error, ratio = narrowed(totals.value, np.fmin(worst + drift, likely), deviation)
     if totals.variance is not None:
-        offset = 0 if totals.common is None else np.fmin(np.square(totals.common), passed_on)
-        common = np.fmin(np.sqrt(np.fmax(offset, shared * passed_on)) / (deviation + LEAST), 1)
+        common = np.sqrt(shared * passed_on) * (1 if totals.signs is None else totals.signs)
+        if totals.common is not None:
+            common = np.where(np.abs(totals.common) > np.abs(common), totals.common, common)
+        common = np.fmax(np.fmin(common / (deviation + LEAST), 1), -1)
     return error, ratio, common
 
 
@@ -221,7 +226,7 @@ def contracted(
         totals.sizes = total(left.sizes, right.sizes)
         if not (a.is_exact and b.is_exact and accumulator == FP32):
             totals.squares = total(left.squares, right.squares)
-        variances, commons, worst, shared = [], [], [], 0.0
+        variances, worst, shared = [], [], 0.0
         for own, other, order in ((left, right, 1), (right, left, -1)):
             x, y = own.x, other.x
             if x.is_exact:
@@ -231,13 +236,15 @@ def contracted(
             variances.append(total(*(own.deviations.squared, others)[::order]))
             if x.common is not None:
                 common = own.deviations._replace(array=own.deviations.array * x.common)
-                commons.append(np.abs(total(*(common, other.values)[::order])))
+                totals.common = together(totals.common, total(*(common, other.values)[::order]))
             if count <= _FEW:
                 most = np.abs(y.value) + (0 if y.is_exact else y.error)
                 worst.append(contract(*(x.error, most)[::order]))
-            shared = max(shared, _sameness(y.value))
-        totals.variance, totals.common, totals.worst = (
-            sum(parts[1:], parts[0]) if parts else None for parts in (variances, commons, worst)
+            if (sameness := _sameness(y.value)) > shared:
+                drawn = own.deviations._replace(array=own.deviations.array * signs_like(x.value))
+                shared, totals.signs = sameness, np.sign(total(*(drawn, other.values)[::order]))
+        totals.variance, totals.worst = (
+            sum(parts[1:], parts[0]) if parts else None for parts in (variances, worst)
         )
 
         # A tensor core cuts its sum off, and equal terms round alike.

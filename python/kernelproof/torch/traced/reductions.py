@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelproof.numerics.estimate import LEAST, Estimate, applied, as_fp32, merged, rounded
+from kernelproof.numerics.estimate import (
+    LEAST,
+    UNIFORM,
+    Estimate,
+    applied,
+    as_fp32,
+    merged,
+    rounded,
+    signs_like,
+)
 from kernelproof.numerics.expected import EPS32
 from kernelproof.numerics.formats import FP32, Array, DType
 from kernelproof.numerics.sums import along, contracted, gathered, multiplied, summed
@@ -81,8 +90,10 @@ def _softmax_backward(step: Step, grad: Estimate, p: Estimate, dim: int, dtype: 
     offset = _total(step, grad * p, axes)
     if not grad.is_exact and step.input_type != FP32:
         # Flash attention takes the offset from its stored output, which is rounded.
-        size = np.sqrt(np.square(grad.value).mean(tuple(axes), keepdims=True))
-        offset += Estimate(np.zeros(size.shape)).within(2 * step.input_type.unit_roundoff * size)
+        error = np.sqrt(np.square(grad.value).mean(tuple(axes), keepdims=True))
+        error *= step.input_type.unit_roundoff
+        taken = error * signs_like(error) * UNIFORM * step.manner.rounds_operands
+        offset += Estimate(taken).within(2 * error)
     return p * (grad - offset)
 
 

@@ -66,6 +66,7 @@ def _along_an_axis(step: Step, x: Estimate, *more: Any) -> Any:
         return _extreme(step, x) if step.name in ("max", "min") and not more else NotImplemented
     axis = step.arguments["dim"] if x.value.ndim else 0
     indices = step.run(self=_keys(step, x))[1]
+    step.manner.chooses_across_rows |= axis not in (-1, max(x.value.ndim - 1, 0))
 
     def rows(array: Array) -> Array:
         """With the axis last, also where the op dropped it."""
@@ -118,7 +119,7 @@ def _is_right(step: Step, x: Estimate, theirs: Array, ours: Array) -> Array:
 @rule("max_pool2d_with_indices max_pool3d_with_indices", rounds=False)
 @rule("adaptive_max_pool2d adaptive_max_pool3d", rounds=False)
 def _pool(step: Step, x: Estimate, *_: Any) -> Any:
-    rank = 2 if "2d" in step.name else 3
+    rank, step.manner.chooses_across_rows = 2 if "2d" in step.name else 3, True
 
     def pick(field: Array, places: Array) -> Array:
         planes, flat = (each.reshape(*each.shape[:-rank], -1) for each in (field, places))

@@ -33,6 +33,7 @@ class Manner:
     # The ops that had a choice.
     selections: set[str] = field(default_factory=set)
     steps: set[str] = field(default_factory=set)
+    chooses_across_rows: bool = False
     chosen: list[Array] = field(default_factory=list)  # the indices for which hints are heeded
 
     def chances(self, numbers: Array) -> Array:
