@@ -35,7 +35,7 @@ STAGES = [
     lambda x, y, w: x.relu(),
     lambda x, y, w: x.tanh(),
     lambda x, y, w: x.softmax(-1),
-    lambda x, y, w: x.log_softmax(-1),
+    lambda x, y, w: x.float().log_softmax(-1).to(x.dtype),  # torch's 16-bit one rounds within
     lambda x, y, w: x - x.mean(-1, keepdim=True),
     lambda x, y, w: x - x.mean(0),
     lambda x, y, w: x / (x.abs().amax() + 1),

@@ -1,7 +1,7 @@
 """A value with its error's likely size as well as its bound, for formulas of many stages.
 
 An `Approx` adds up every worst case, which hides all after three matrix products. Here the same
-rules give each step's error, and errors from separate roundings add as variances. docs/bounds.md
+rules give each step's error, and errors from separate roundings add as variances. docs/matching.md
 has the model.
 """
 
@@ -24,6 +24,7 @@ UNIFORM = 1 / math.sqrt(3)  # a rounding's deviation, over its bound
 UNKNOWN = 1e100  # for an infinite error, so that 0 times it is 0
 LEAST = 1e-300  # keeps a quotient of errors from being 0 / 0
 
+_COARSE = 2.0**-17  # of a value
 _SAMPLE = 4096
 
 new_source = itertools.count().__next__
@@ -154,11 +155,11 @@ def applied(rule: str | Rule, *given: Any, value: Array | None = None) -> Estima
     if not value.size or (not inexact and (rule.is_exact or _needs_no_rounding(result))):
         return result
 
-    # One that is broadcast into a sum moves many elements alike.
+    # One that is broadcast moves many elements alike. Sums allow for a factor's fp32 error anyway.
     is_sum = rule in (RULES["add"], RULES["subtract"])
     fields = [_ranked(each, max(value.ndim, 1)) for each in operands]
     for number, each in enumerate(operands):
-        if is_sum and not each.is_exact and _is_broadcast(each.value, value):
+        if not each.is_exact and _is_broadcast(each.value, value) and (is_sum or is_coarse(each)):
             fields[number] = fields[number]._replace(common=_as_one_cause(each, value))
     are_related = any(a.sources & b.sources for a, b in itertools.combinations(inexact, 2))
 
@@ -182,6 +183,17 @@ def applied(rule: str | Rule, *given: Any, value: Array | None = None) -> Estima
     return replace(result, lump=max(float(lump), 1 / value.size)).moved(
         lambda field: field.reshape(value.shape)
     )
+
+
+def is_coarse(x: Estimate) -> bool:
+    """Whether its error comes from roundings to 16 bits, and not from fp32's."""
+    if x.is_exact or not x.value.size:
+        return False
+    sizes, deviations = (
+        np.abs(sample_of(x.value, 64)),
+        sample_of(x.error, 64) * sample_of(x.ratio, 64),
+    )
+    return bool(np.count_nonzero(deviations > _COARSE * sizes) * 2 > np.count_nonzero(sizes))
 
 
 def signs_like(array: Array) -> Array:
@@ -247,6 +259,8 @@ def _step(rule: Rule, value: Array, operands: Sequence[_Fields], are_related: bo
                 more = parts[-1] * x.common
                 if rule is RULES["multiply"] or (rule is RULES["divide"] and not number):
                     more *= np.sign(operands[1 - number].value)
+                elif rule is RULES["divide"]:
+                    more *= np.sign(value)
                 elif rule is RULES["absolute"]:
                     more *= np.sign(x.value)
                 common = together(common, more)
@@ -285,7 +299,8 @@ def rounded(x: Estimate, dtype: DType, is_kept: bool = False) -> Estimate:
         x = x.within(np.minimum(x.error, LEAST))
     old, flat = _ranked(x, max(value.ndim, 1)), np.atleast_1d(value)
     error, ratio = np.empty(flat.shape), np.empty(flat.shape, np.float32)
-    common = None if old.common is None else np.empty(flat.shape, np.float32)
+    alike = _share_alike(flat, dtype)
+    common = None if old.common is None and not alike else np.empty(flat.shape, np.float32)
 
     def work(block: Block) -> float:
         before = old.error[block]
@@ -296,13 +311,30 @@ def rounded(x: Estimate, dtype: DType, is_kept: bool = False) -> Estimate:
         ratio[block] = np.fmin(deviation / (total + LEAST), 1)
         earlier /= deviation
         if common is not None:
-            common[block] = old.common[block] * np.fmin(earlier, 1)
+            share: Any = None if old.common is None else old.common[block] * np.fmin(earlier, 1)
+            if alike:
+                share = together(
+                    share, np.copysign(own / deviation * (alike * UNIFORM), flat[block])
+                )
+            common[block] = np.fmax(np.fmin(share, 1), -1)
         return float(np.fmin(np.square(earlier[..., ::7]), 1).mean())
 
     lump = max(x.lump * float(np.mean(for_blocks(flat.shape, work))), 1 / value.size)
     sources = x.sources | {new_source()}
     result = Estimate(flat, error, ratio, common, sources, lump, x.is_constant, dtype)
     return result.moved(lambda field: field.reshape(value.shape))
+
+
+def _share_alike(values: Array, dtype: DType) -> float:
+    """Of the roundings, that go as a neighbour's does since the values are nearly equal."""
+    places = np.unravel_index(places_in(values.size, 128), values.shape)
+    own, shares = values[places], [0.0]
+    for axis, size in enumerate(values.shape):
+        others = values[(*places[:axis], (places[axis] + 1) % size, *places[axis + 1 :])]
+        with np.errstate(invalid="ignore"):
+            is_alike = np.abs(own - others) < np.abs(own) * dtype.unit_roundoff
+        shares += [float(is_alike.mean())] * (size > 1)
+    return max(shares) if max(shares) > 0.1 else 0.0
 
 
 def _rounding(value: Array, error: Array, dtype: DType) -> Array:

@@ -196,7 +196,7 @@ def noise_of(got: Array, value: Array, deviation: Array) -> float:
 
 
 def _together(tallies: list[_Tally], expected: Bounded) -> tuple[float, float, float | None, float]:
-    """The noise and its limit, and the bias and its limit. docs/bounds.md derives them."""
+    """The noise and its limit, and the bias and its limit. docs/matching.md gives them."""
     count, squares, products, weight = np.sum([each.scores for each in tallies], 0)
     chance = _TAIL / math.sqrt(max(min(expected.independent, count), 1))
     noise, unit = math.sqrt(squares / max(count, 1)), expected.dtype.unit_roundoff

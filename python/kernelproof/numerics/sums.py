@@ -13,6 +13,7 @@ from kernelproof.numerics.estimate import (
     DEVIATIONS,
     LEAST,
     Estimate,
+    is_coarse,
     narrowed,
     new_source,
     sample_of,
@@ -30,6 +31,7 @@ _CHANCE = (
 _LONGEST_CHAIN = 1 << 20  # no running sum is taken to swallow terms for longer
 _TERMS_TO_A_TRUNCATION = 8  # a tensor core truncates its sum once for at least this many
 _LEAST_SCALED = 2.0**-30  # whose fourth power fp32 holds, as it does that of 2²⁴ and a long sum
+_LEAN = 1 / 128  # of the roundings' variance
 _FEW = 16  # terms, for which the worst case may be less than the likely one
 
 
@@ -52,7 +54,9 @@ class _Totals:
         return _Totals(**{name: part(each, block) for name, each in vars(self).items()})
 
 
-def _errors(totals: _Totals, accumulator: DType, shared: float) -> tuple[Array, Array, Any]:
+def _errors(
+    totals: _Totals, accumulator: DType, shared: float, lean: float
+) -> tuple[Array, Array, Any]:
     """The error, ratio and common share. The results have `shared` of their terms' errors alike."""
     size, unit = np.abs(totals.value), accumulator.unit_roundoff
     if accumulator == FP32:  # in the worst order, all the terms of one sign come first
@@ -65,6 +69,7 @@ def _errors(totals: _Totals, accumulator: DType, shared: float) -> tuple[Array, 
     if totals.variance is not None:
         # Terms of one sign may share a relative error, and any terms an offset.
         alike = np.square(size) / (totals.squares + LEAST)
+        alike = np.fmin(alike, _CHANCE + 1 + lean * alike)
         if totals.common is not None:
             alike = np.fmax(alike, np.square(totals.common) / (totals.variance + LEAST))
         passed_on = totals.variance * np.fmax(alike - _CHANCE, 1)
@@ -77,9 +82,13 @@ def _errors(totals: _Totals, accumulator: DType, shared: float) -> tuple[Array, 
     deviation = np.sqrt(variance + np.square(drift))
     error, ratio = narrowed(totals.value, np.fmin(worst + drift, likely), deviation)
     if totals.variance is not None:
-        common = np.sqrt(shared * passed_on) * (1 if totals.signs is None else totals.signs)
+        common = np.sqrt(shared * passed_on)
         if totals.common is not None:
-            common = np.where(np.abs(totals.common) > np.abs(common), totals.common, common)
+            common = np.fmax(common, np.abs(totals.common))
+        if totals.signs is not None:
+            common *= totals.signs
+        elif totals.common is not None and not shared:
+            common *= np.sign(totals.common)
         common = np.fmax(np.fmin(common / (deviation + LEAST), 1), -1)
     return error, ratio, common
 
@@ -93,12 +102,14 @@ def _estimate(
     divided: tuple[int, ...] | None = None,
 ) -> Estimate:
     """`divided` is the shape of the terms, if they lie along its last axis."""
+    # An approximate function may err all one way. Roundings to 16 bits hardly do.
+    lean = _LEAN if all(each.is_exact or is_coarse(each) for each in operands) else 1
     has_common = shared > 0 or any(each.common is not None for each in operands)
     error, ratio = np.empty(value.shape), np.empty(value.shape, np.float32)
     common = np.empty(value.shape, np.float32) if has_common else None
 
     def work(block: Block) -> None:
-        error[block], ratio[block], share = _errors(totals_in(block), accumulator, shared)
+        error[block], ratio[block], share = _errors(totals_in(block), accumulator, shared, lean)
         if common is not None:
             common[block] = share
 
