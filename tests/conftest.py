@@ -3,7 +3,17 @@ import pytest
 from checkouts import FEW_OPS, copy_checkout
 
 # The files that take longest lie in these. They start first, so that the workers end together.
-LONGEST_FIRST = ["portability", "gpu", "run", "verifier", "sim", "kernels", "examples", "hip"]
+LONGEST_FIRST = [
+    "portability",
+    "gpu",
+    "run",
+    "verifier",
+    "sim",
+    "kernels",
+    "matching",
+    "examples",
+    "hip",
+]
 
 
 def pytest_collection_modifyitems(items):

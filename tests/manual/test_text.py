@@ -14,6 +14,10 @@ from manual.pages import FENCE, PAGES, check_command, name_of, parse, prose
 from programs import ROOT
 
 MOST_WORDS = 14_000  # without the ops' entries, which grow with the catalog
+ON_REFERENCES, MOST_WORDS_ON_REFERENCES = (
+    ("docs/matching.md", "docs/reference-files.md"),
+    1_800,
+)  # beside those
 GENERATED = re.compile("<!-- generated: begin -->.*<!-- generated: end -->", re.DOTALL)
 SOURCE_FOLDERS = (".ci", "cmake", "csrc", "docs", "examples", "python", "requirements", "tests")
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -64,6 +68,7 @@ def test_the_manual_is_short():
     words = {
         name_of(page): len(GENERATED.sub("", page.read_text("utf-8")).split()) for page in PAGES
     }
+    assert sum(map(words.pop, ON_REFERENCES)) <= MOST_WORDS_ON_REFERENCES
     assert sum(words.values()) <= MOST_WORDS, words
 
 
