@@ -156,3 +156,12 @@ def test_a_convolutions_gradients_and_layout(layout):
         w,
         grad=True,
     )
+
+
+def test_parts_of_a_pool_in_any_order():
+    def reference(middle, first, last):
+        return middle.mul_(2) + first * last
+
+    pool = torch.randn(5, 20)
+    assert_matches(reference, reference, pool[2], pool[0], pool[4])
+    fails("DRIFT", lambda a, b, c: reference(a, b, b), reference, pool[2], pool[0], pool[4])

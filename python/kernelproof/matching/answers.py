@@ -11,9 +11,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 from kernelproof.errors import Inconclusive, UsageError
 from kernelproof.matching.call import Call, gradients, leaves_behind
 from kernelproof.matching.contents import Named, restoring, state_of
-from kernelproof.numerics.estimate import Estimate, sample_of, stored
+from kernelproof.numerics.estimate import Estimate
 from kernelproof.numerics.expected import EPS32, Bounded, Exact, Expected, half_ulp
 from kernelproof.numerics.formats import DType, dtype_named
+from kernelproof.numerics.roundings import stored
+from kernelproof.numerics.samples import sample_of
 from kernelproof.specs.operand import Role
 from kernelproof.torch.traced.mode import Trace
 from kernelproof.torch.traced.ruling import Watch

@@ -7,11 +7,12 @@ import numpy as np
 from kernelproof.errors import Inconclusive
 from kernelproof.matching.answers import Answer, as_bounded, rerun
 from kernelproof.matching.call import Call
-from kernelproof.numerics.estimate import DEVIATIONS, LEAST, Estimate, sample_of
+from kernelproof.numerics.estimate import DEVIATIONS, LEAST, Estimate
 from kernelproof.numerics.expected import EPS32, Bounded, Expected
 from kernelproof.numerics.formats import FP32, Array
 from kernelproof.numerics.judge import NO_BOUND, noise_of
 from kernelproof.numerics.power import missed_corruption, sameness
+from kernelproof.numerics.samples import sample_of
 from kernelproof.specs.spec import Results
 from kernelproof.torch.traced.mode import place_in_the_reference
 

@@ -9,15 +9,15 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelproof.numerics.blocks import Block, for_blocks, part
-from kernelproof.numerics.expected import EPS32, TINY32, Bounded, after_rounding
+from kernelproof.numerics.expected import TINY32
 from kernelproof.numerics.formats import FP32, Array, DType
 from kernelproof.numerics.rules import RULES, Rule, Spread
+from kernelproof.numerics.samples import sample_of
 
 DEVIATIONS = 7.0  # a sum of roundings passes this many with a chance below 2 exp(-7² / 2) = 5e-11
 UNIFORM = 1 / math.sqrt(3)  # a rounding's deviation, over its bound
@@ -25,7 +25,6 @@ UNKNOWN = 1e100  # for an infinite error, so that 0 times it is 0
 LEAST = 1e-300  # keeps a quotient of errors from being 0 / 0
 
 _COARSE = 2.0**-17  # of a value
-_SAMPLE = 4096
 
 new_source = itertools.count().__next__
 
@@ -60,7 +59,7 @@ class Estimate:
 
     def within(self, error: Array, ratio: Any = UNIFORM) -> "Estimate":
         """With this error in place of its own."""
-        error = np.asarray(_settled(self.value, error))
+        error = np.asarray(settled(self.value, error))
         ratio = np.broadcast_to(np.asarray(ratio, np.float32), error.shape)
         sources, lump = self.sources | {new_source()}, max(self.lump, 1 / max(error.size, 1))
         return replace(self, error=error, ratio=ratio, sources=sources, lump=lump)
@@ -119,7 +118,7 @@ def or_nearest(x: Estimate, dtype: DType) -> Estimate:
     return x.within(error, 1.0) if (error > 0).any() else x
 
 
-def _settled(value: Array, error: Any) -> Any:
+def settled(value: Array, error: Any) -> Any:
     """NaN and infinity must be met exactly, and pass no error on."""
     if np.max(error, initial=0) <= UNKNOWN:
         return error
@@ -128,19 +127,19 @@ def _settled(value: Array, error: Any) -> Any:
 
 def narrowed(value: Array, error: Any, deviation: Array) -> tuple[Array, Array]:
     """The worst case or the likely one, whichever is less, and its ratio."""
-    error = _settled(value, np.fmin(error, DEVIATIONS * deviation))
+    error = settled(value, np.fmin(error, DEVIATIONS * deviation))
     return error, np.fmin(deviation / (error + LEAST), 1)
 
 
-class _Fields(NamedTuple):
+class Fields(NamedTuple):
     value: Any
     error: Any
     ratio: Any
     common: Any
 
 
-def _ranked(x: Estimate, rank: int) -> _Fields:
-    return _Fields(*x.moved(lambda field: field[(None,) * (rank - field.ndim)]).fields)
+def ranked(x: Estimate, rank: int) -> Fields:
+    return Fields(*x.moved(lambda field: field[(None,) * (rank - field.ndim)]).fields)
 
 
 def applied(rule: str | Rule, *given: Any, value: Array | None = None) -> Estimate:
@@ -157,7 +156,7 @@ def applied(rule: str | Rule, *given: Any, value: Array | None = None) -> Estima
 
     # One that is broadcast moves many elements alike. Sums allow for a factor's fp32 error anyway.
     is_sum = rule in (RULES["add"], RULES["subtract"])
-    fields = [_ranked(each, max(value.ndim, 1)) for each in operands]
+    fields = [ranked(each, max(value.ndim, 1)) for each in operands]
     for number, each in enumerate(operands):
         if not each.is_exact and _is_broadcast(each.value, value) and (is_sum or is_coarse(each)):
             fields[number] = fields[number]._replace(common=_as_one_cause(each, value))
@@ -169,7 +168,7 @@ def applied(rule: str | Rule, *given: Any, value: Array | None = None) -> Estima
     common = np.empty(flat.shape, np.float32) if has_common else None
 
     def work(block: Block) -> Array:
-        parts = [_Fields(*(part(f, block) for f in each)) for each in fields]
+        parts = [Fields(*(part(f, block) for f in each)) for each in fields]
         step = _step(rule, flat[block], parts, are_related)
         error[block], ratio[block] = step.error, step.ratio
         if common is not None:
@@ -243,7 +242,7 @@ class _Step(NamedTuple):
     shares: Array  # of the variance, that each inexact operand gives
 
 
-def _step(rule: Rule, value: Array, operands: Sequence[_Fields], are_related: bool) -> _Step:
+def _step(rule: Rule, value: Array, operands: Sequence[Fields], are_related: bool) -> _Step:
     """Each operand's part of the error is what the rule adds once that operand has its error."""
     size = np.abs(value)
     spreads = [Spread(x.value, np.abs(x.value), 0) for x in operands]
@@ -268,7 +267,7 @@ def _step(rule: Rule, value: Array, operands: Sequence[_Fields], are_related: bo
     if not rule.is_exact:
         total = total + np.minimum(size, TINY32)
     if not parts:
-        return _Step(_settled(value, total), UNIFORM, 0, np.zeros(0))
+        return _Step(settled(value, total), UNIFORM, 0, np.zeros(0))
 
     variance = np.square(sum(parts[1:], parts[0])) if are_related else sum(map(np.square, parts))
     variance += np.square(own) / 3 + TINY32**2 * (not rule.is_exact)
@@ -277,106 +276,3 @@ def _step(rule: Rule, value: Array, operands: Sequence[_Fields], are_related: bo
     shares = [np.fmin(np.square(each[..., ::7] / deviation[..., ::7]), 1).mean() for each in parts]
     common = 0 if common is None else np.fmax(np.fmin(common / deviation, 1), -1)
     return _Step(error, ratio, common, np.array(shares))
-
-
-def rounded(x: Estimate, dtype: DType, is_kept: bool = False) -> Estimate:
-    """A kernel may round here, or not. It may scale first, so the binade is unknown.
-
-    With `is_kept` the value is rounded too, as a kernel has it that keeps every rounding.
-    """
-    if x.fits == dtype:
-        return x
-    if is_kept:
-        x = replace(x, value=np.asarray(dtype.round(x.value)))
-        x = x if x.is_exact else replace(x, error=np.where(np.isfinite(x.value), x.error, 0))
-    value = x.value
-    if dtype == FP32 or not value.size:
-        return x
-    if x.is_exact:
-        x = or_nearest(x, dtype)
-        if x.is_exact:
-            return replace(x, fits=dtype)
-        x = x.within(np.minimum(x.error, LEAST))
-    old, flat = _ranked(x, max(value.ndim, 1)), np.atleast_1d(value)
-    error, ratio = np.empty(flat.shape), np.empty(flat.shape, np.float32)
-    alike = _share_alike(flat, dtype)
-    common = None if old.common is None and not alike else np.empty(flat.shape, np.float32)
-
-    def work(block: Block) -> float:
-        before = old.error[block]
-        own = _rounding(flat[block], before, dtype)
-        earlier = before * old.ratio[block]
-        deviation = np.sqrt(np.square(earlier) + np.square(own) / 3) + LEAST
-        error[block] = total = _settled(flat[block], before + own)
-        ratio[block] = np.fmin(deviation / (total + LEAST), 1)
-        earlier /= deviation
-        if common is not None:
-            share: Any = None if old.common is None else old.common[block] * np.fmin(earlier, 1)
-            if alike:
-                share = together(
-                    share, np.copysign(own / deviation * (alike * UNIFORM), flat[block])
-                )
-            common[block] = np.fmax(np.fmin(share, 1), -1)
-        return float(np.fmin(np.square(earlier[..., ::7]), 1).mean())
-
-    lump = max(x.lump * float(np.mean(for_blocks(flat.shape, work))), 1 / value.size)
-    sources = x.sources | {new_source()}
-    result = Estimate(flat, error, ratio, common, sources, lump, x.is_constant, dtype)
-    return result.moved(lambda field: field.reshape(value.shape))
-
-
-def _share_alike(values: Array, dtype: DType) -> float:
-    """Of the roundings, that go as a neighbour's does since the values are nearly equal."""
-    places = np.unravel_index(places_in(values.size, 128), values.shape)
-    own, shares = values[places], [0.0]
-    for axis, size in enumerate(values.shape):
-        others = values[(*places[:axis], (places[axis] + 1) % size, *places[axis + 1 :])]
-        with np.errstate(invalid="ignore"):
-            is_alike = np.abs(own - others) < np.abs(own) * dtype.unit_roundoff
-        shares += [float(is_alike.mean())] * (size > 1)
-    return max(shares) if max(shares) > 0.1 else 0.0
-
-
-def _rounding(value: Array, error: Array, dtype: DType) -> Array:
-    own: Array = (np.abs(value) + error) * dtype.unit_roundoff + dtype.underflow
-    own *= error > 0
-    return own
-
-
-def stored(x: Estimate, dtype: DType) -> Bounded:
-    """What an output must be. One of 16 bits was last `rounded`, and here its binade is known."""
-    value = np.atleast_1d(x.value.astype(np.float64, copy=False))
-    if x.is_exact or not value.size:
-        return Bounded(dtype, value.reshape(x.value.shape), np.zeros(()))
-    if not dtype.is_float or dtype.itemsize == 1:  # it was cast in steps
-        return Bounded(dtype, value.reshape(x.value.shape), x.error)
-    given, shape = _ranked(x, value.ndim), x.value.shape
-    bound, deviation = np.empty(value.shape), np.empty(value.shape)
-
-    def work(block: Block) -> None:
-        error, size = given.error[block], np.abs(value[block])
-        deviation[block], is_inexact = error * given.ratio[block], error > 0
-        if dtype != FP32:
-            error = np.maximum(error - size * dtype.unit_roundoff - dtype.underflow, 0)
-            error += size * EPS32  # it is rounded from fp32
-        bound[block] = after_rounding(size, error, dtype) * is_inexact
-
-    for_blocks(value.shape, work)
-    sample = sample_of(value)
-    distinct = len(np.unique(sample))  # equal values have equal errors
-    independent = min(1 / (x.lump + LEAST), distinct if 2 * distinct < len(sample) else value.size)
-    bound, deviation = bound.reshape(shape), deviation.reshape(shape)
-    return Bounded(dtype, x.value, bound, deviation=deviation, independent=independent)
-
-
-@lru_cache(maxsize=64)
-def places_in(size: int, count: int) -> Array:
-    """Flat indices from all over an array."""
-    if size <= count:
-        return np.arange(size)
-    return (np.arange(count) * ((math.sqrt(5) - 1) / 2) % 1 * size).astype(np.intp)
-
-
-def sample_of(array: Array, count: int = _SAMPLE) -> Array:
-    found: Array = array.flat[places_in(array.size, count)]
-    return found

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.numerics.estimate import places_in, sample_of
 from kernelproof.numerics.expected import Bounded
 from kernelproof.numerics.formats import Array, DType
 from kernelproof.numerics.judge import judge
+from kernelproof.numerics.samples import places_in, sample_of
 
 _SAMPLE = 1 << 14
 _MOST_BLIND = 0.05  # of the elements: close calls, and quotients by nearly 0

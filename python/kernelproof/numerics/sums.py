@@ -16,12 +16,12 @@ from kernelproof.numerics.estimate import (
     is_coarse,
     narrowed,
     new_source,
-    sample_of,
     signs_like,
     together,
 )
 from kernelproof.numerics.expected import EPS32, TINY32, accumulated
 from kernelproof.numerics.formats import FP32, Array, DType
+from kernelproof.numerics.samples import neighbours_in, sample_of
 
 Contract = Callable[[Array, Array], Array]
 
@@ -32,6 +32,7 @@ _LONGEST_CHAIN = 1 << 20  # no running sum is taken to swallow terms for longer
 _TERMS_TO_A_TRUNCATION = 8  # a tensor core truncates its sum once for at least this many
 _LEAST_SCALED = 2.0**-30  # whose fourth power fp32 holds, as it does that of 2²⁴ and a long sum
 _LEAN = 1 / 128  # of the roundings' variance
+_PAIRS = 1024
 _FEW = 16  # terms, for which the worst case may be less than the likely one
 
 
@@ -290,10 +291,14 @@ def gathered(
 
 
 def _sameness(values: Array) -> float:
-    """Near 1 if they have one sign. Then all results take an error in the other factor alike."""
-    sample = sample_of(values)
-    share = float(np.square(sample.mean()) / (np.square(sample).mean() + LEAST))
-    return share if share * len(sample) > 9 else 0.0  # beyond chance
+    """Near 1 if they have one sign, or vary slowly. Then many results take an error in the other
+    factor alike."""
+    shares = [
+        float(np.mean(np.sign(own) * np.sign(others)) / (np.mean(own != 0) + LEAST))
+        for own, others in neighbours_in(values, _PAIRS)
+    ]
+    chance = 3 / math.sqrt(min(values.size, _PAIRS))
+    return max((share for share in shares if share > min(chance, 0.9)), default=0.0)
 
 
 def _repeats(values: Array) -> float:

@@ -16,11 +16,11 @@ from kernelproof.numerics.estimate import (
     applied,
     as_fp32,
     merged,
-    rounded,
     signs_like,
 )
 from kernelproof.numerics.expected import EPS32
 from kernelproof.numerics.formats import FP32, Array, DType
+from kernelproof.numerics.roundings import rounded
 from kernelproof.numerics.sums import along, contracted, gathered, multiplied, summed
 from kernelproof.torch.traced.pointwise import exp
 from kernelproof.torch.traced.shadows import NARROW, tensor_of

@@ -51,8 +51,24 @@ class _Shadow:
     flat: Estimate
     dtype: Any
     is_given: bool = False  # the reference did not make it
+    lifted: range = range(0)  # the part of a given one whose numbers it has
     written: Any = None  # which elements of a given one it has written
     was_read: bool = False  # before it was written
+
+
+def _lift(shadow: _Shadow, tensor: Any) -> None:
+    """Only as far as it is used, since a tensor may be a small part of a pool."""
+    first, old = tensor.storage_offset(), shadow.lifted
+    end = (
+        first
+        + 1
+        + sum(step * (n - 1) for step, n in zip(tensor.stride(), tensor.shape, strict=True))
+    )
+    for start, stop in ((first, old.start), (old.stop, end)) if old else ((first, end),):
+        if start < stop:
+            part = _whole(tensor.untyped_storage(), tensor.dtype)[start:stop]
+            torch.from_numpy(shadow.flat.value[start:stop]).copy_(part)
+    shadow.lifted = range(min(first, old.start), max(end, old.stop)) if old else range(first, end)
 
 
 class Shadows:
@@ -66,21 +82,24 @@ class Shadows:
             raise Inconclusive("there are no rules for sparse, nested or quantised tensors")
         storage = tensor.untyped_storage()
         shadow = self._by_storage.get(storage)
-        if shadow is None or (
-            shadow.is_given and shadow.written is None and shadow.dtype != tensor.dtype
-        ):
-            shadow = self._by_storage[storage] = self._lifted(tensor)
+        is_real = shadow is None or (shadow.is_given and shadow.written is None)
+        if shadow is None or (is_real and shadow.dtype != tensor.dtype):
+            shadow = self._by_storage[storage] = self._given(tensor)
+        if shadow.is_given and tensor.numel():
+            _lift(shadow, tensor)
         return shadow
 
-    def _lifted(self, tensor: Any) -> _Shadow:
-        flat = Estimate(array_of(_whole(tensor.untyped_storage(), tensor.dtype)))
+    def _given(self, tensor: Any) -> _Shadow:
+        whole = _whole(tensor.untyped_storage(), tensor.dtype)
         if tensor.dtype == torch.float64:
-            flat = or_nearest(flat, FP32).moved(np.array)
-        elif tensor.is_floating_point() and tensor.element_size() <= 2:
+            flat = or_nearest(Estimate(array_of(whole)), FP32).moved(np.array)
+            return _Shadow(flat, tensor.dtype, True, range(len(whole)))
+        narrow = None
+        if tensor.is_floating_point() and tensor.element_size() <= 2:
             narrow = NARROW.get(tensor.dtype, BF16)  # which holds every FP8 number
-            self.input_type = _coarser(self.input_type, narrow)
-            self.narrowest = _coarser(self.narrowest, narrow)
-            flat = replace(flat, fits=narrow)
+        self.input_type = _coarser(self.input_type, narrow)
+        self.narrowest = _coarser(self.narrowest, narrow)
+        flat = Estimate(np.empty(len(whole), array_of(whole[:0]).dtype), fits=narrow)
         return _Shadow(flat, tensor.dtype, is_given=True)
 
     def read(self, tensor: Any) -> Estimate:

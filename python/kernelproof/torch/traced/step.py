@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from kernelproof.numerics.estimate import Estimate, applied, as_fp32, rounded
+from kernelproof.numerics.estimate import Estimate, applied, as_fp32
 from kernelproof.numerics.formats import FP32, Array, DType
+from kernelproof.numerics.roundings import rounded
 from kernelproof.numerics.rules import stepping
 from kernelproof.torch.traced.shadows import NARROW, tensor_of
 
