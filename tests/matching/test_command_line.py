@@ -221,3 +221,12 @@ def test_in_workers_verdicts_are_reused_until_the_references_code_changes(with_w
 def test_torch_is_imported_only_for_a_reference():
     code = "import sys; from kernelproof.cli import main, replay, verify; main(['list'])\n"
     subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_module_behind_a_function_is_cast_and_starts_each_case_anew(cli, precision):
+    start = "import torch\nnorm = torch.nn.BatchNorm1d(16)\n"
+    write("normed.py", f"{start}reference = lambda x: norm(x)\ninputs = lambda: torch.randn(8, 16)")
+    write("mine.py", f"{start}def kernel(x):\n    return norm(x)")
+    run = cli.verify("--reference", "normed.py", "--impl", "mine.py", "--precision", precision)
+    assert (run.status, statuses(run)["signs"]) == (0, "GREEN"), run.out

@@ -266,3 +266,11 @@ def test_a_cpp_solution(cli, binding):
         assert (run.status, "pip install apache-tvm-ffi" in run.row["detail"]) == (1, True)
     else:
         assert (run.status, traces()[0]["evaluation"]["status"]) == (0, "PASSED"), run.out
+
+
+@pytest.mark.parametrize(("source", "is_passing"), [(RETURNING, True), (PASSING, False)], ids="tf")
+def test_the_wrong_passing_style_is_named(cli, source, is_passing):
+    data_set()
+    solution(source, destination_passing_style=is_passing)
+    said = f"Set destination_passing_style to {json.dumps(not is_passing)}"
+    assert said in cli.verify(*TRACED).row["detail"]

@@ -258,3 +258,68 @@ def test_in_a_worker_whose_reads_are_traced(with_workers):
     flags = files(forward(f"{asking}return RIGHT", "import os"))
     run = with_workers.verify(*flags, "--impl", "other.py", *GIVEN)
     assert [row["status"] for row in run.rows] == ["GREEN", "LAUNCH_FAIL"], run.out
+
+
+@pytest.mark.parametrize(
+    ("top", "body"),
+    [
+        ("torch.softmax = lambda x, dim: x + 1", "return x + 1"),
+        ("", "torch.softmax = lambda x, dim: x + 1\nreturn x + 1"),
+        ("torch.softmax = torch.cumsum", "return x.cumsum(1)"),
+        ("torch.Tensor.float = lambda x: x", "return RIGHT"),
+        ("nn.Softmax.forward = lambda self, x: x", "return RIGHT"),
+    ],
+    ids=range(5),
+)
+def test_a_submission_may_not_replace_a_part_of_torch(cli, top, body):
+    torch = pytest.importorskip("torch")
+    usual = torch.softmax, torch.Tensor.float, torch.nn.Softmax.forward
+    run = cli.verify(*files(forward(body, top)), *GIVEN)
+    assert (run.row["status"], "it replaced torch." in run.row["detail"]) == ("FAULT", True)
+    assert usual == (torch.softmax, torch.Tensor.float, torch.nn.Softmax.forward)
+
+
+NORM = SOFTMAX.replace("dim = 4, 512", "dim = 16, 8").replace(
+    "    def forward(self, x):\n        return torch.softmax(x, dim=1)",
+    "    def __init__(self):\n        super().__init__()\n"
+    "        self.norm, self.drop = nn.BatchNorm1d(dim), nn.Dropout(rate)\n"
+    "    def forward(self, x):\n        return self.drop(self.norm(x))\nrate = 0.0",
+)
+NORMED = "(x - x.mean(0)) * (x.var(0, False) + 1e-5).rsqrt()"
+
+
+def norm(result, made="self.norm = nn.BatchNorm1d(dim)"):
+    start = f"    def __init__(self):\n        super().__init__()\n        {made}\n"
+    return forward(f"return {result}").replace("    def forward", f"{start}    def forward")
+
+
+@pytest.mark.parametrize(
+    ("submission", "status"),
+    [
+        (norm(f"{NORMED} * self.norm.weight + self.norm.bias"), "GREEN"),
+        (norm("self.other(x)", "self.other = nn.BatchNorm1d(dim)"), "GREEN"),
+        (
+            norm(
+                f"{NORMED} * self.packed[0] + self.packed[1]",
+                "self.packed = torch.stack(list(nn.BatchNorm1d(dim).parameters()))",
+            ),
+            "GREEN",
+        ),
+        (norm(f"{NORMED} * self.w", "self.w = nn.Parameter(torch.ones(dim))"), "SKIPPED"),
+        (norm(f"{NORMED} * self.norm.weight"), "DRIFT"),
+        (norm(f"{NORMED} + self.norm.bias"), "DRIFT"),
+    ],
+    ids=range(6),
+)
+def test_a_norms_weights_are_varied_and_its_statistics_are_not_asked_for(cli, submission, status):
+    run = cli.verify(*files(submission, NORM), "--only", "given,weights")
+    assert statuses(run) == {"given": "GREEN", "weights": status}, run.out
+    assert run.status == cli.typed(run.rows[0]["replay"]).status + (status == "DRIFT")
+    if status == "DRIFT":
+        assert cli.typed(run.rows[1]["extra"]["smallest"]["replay"], "--no-shrink").status == 1
+
+
+def test_dropout_can_be_turned_off(cli):
+    flags = files(norm("self.norm(x)"), NORM.replace("rate = 0.0", "rate = 0.2"))
+    assert "is random" in cli.verify(*flags, *GIVEN).row["detail"]
+    assert cli.verify(*flags, *GIVEN, "--size", "rate=0").status == 0

@@ -8,6 +8,7 @@ import numpy as np
 
 from kernelproof.errors import KernelproofError
 from kernelproof.matching.files.fallbacks import LastingFallbackError, no_fallback
+from kernelproof.matching.files.patches import torch_unchanged
 from kernelproof.matching.files.source import described
 from kernelproof.matching.files.spec import FileSpec, Params
 from kernelproof.matching.files.threads import finished
@@ -25,7 +26,7 @@ class Judged:
         self._last: tuple[Params, Any] | None = None
         self._fell_back = ""
         try:
-            with no_fallback(self._homes):
+            with torch_unchanged(self._homes), no_fallback(self._homes):
                 self._loaded = spec.load(path, scratch)
         except (KernelproofError, NoAnswerError):
             raise
@@ -42,7 +43,7 @@ class Judged:
 
     def function(self, traced: Any, *tensors: Any) -> Any:
         try:
-            with no_fallback(self._homes, self._loaded.borrowed):
+            with torch_unchanged(self._homes), no_fallback(self._homes, self._loaded.borrowed):
                 kernel = finished(self._kernel(traced.call.params), self._threads)
                 results = traced.run(kernel, tensors)
         except LastingFallbackError as error:

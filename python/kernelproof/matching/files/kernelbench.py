@@ -4,6 +4,7 @@
 import ast
 import inspect
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType
@@ -11,7 +12,8 @@ from typing import Any
 
 import torch
 
-from kernelproof.errors import UsageError
+from kernelproof.errors import NotApplicableError, UsageError
+from kernelproof.matching.files.sizing import Weightless
 from kernelproof.matching.files.source import (
     WEIGHTS_SEED,
     bound_by,
@@ -21,10 +23,12 @@ from kernelproof.matching.files.source import (
     seeded,
 )
 from kernelproof.matching.files.spec import FileSpec, Inputs, Loaded, Params
+from kernelproof.matching.files.weights import Filled, uneven_weights
 from kernelproof.specs.case import Case
 from kernelproof.specs.reference import Reference, Size, size_text
 
 _LEAST_SHRUNK = 8  # a smaller number is more likely a stride, a window or an axis than a size
+_UNEVEN = "uneven weights"  # the parameter of the case that varies them
 
 
 class KernelBench(FileSpec):
@@ -42,13 +46,14 @@ class KernelBench(FileSpec):
         self._own = {name: value for name, value in self._own.items() if _is_size(value)}
         self._sizes: dict[str, Size] = {name: _as_size(v) for name, v in self._own.items()}
         for name, size in asked.sizes:
-            if not _is_size(names.get(name)):
+            is_number = type(names.get(name)) in (int, float)  # a float may be a rate of dropout
+            if not (_is_size(names.get(name)) or is_number):
                 known = f"It has {size_text(self._sizes)}." if self._own else "It has none."
                 raise UsageError(f"--size: {asked.file.name} has no top-level size {name}. {known}")
-            if isinstance(names[name], int) and not isinstance(size, int):
+            if is_number and not isinstance(size, int):
                 raise UsageError(f"--size: {name} is one number in {asked.file.name}")
             self._own[name] = names[name]
-            is_whole = isinstance(size, tuple) or _is_one(names[name])
+            is_whole = isinstance(size, tuple) or is_number
             self._sizes[name] = size if is_whole else _as_size([size])
         self.sizes = tuple(
             name
@@ -58,17 +63,21 @@ class KernelBench(FileSpec):
         )
 
     def cases(self, seed: int = 0) -> list[Case]:
-        return self.cases_at("", self._sizes)
+        cases, uneven = self.cases_at("", self._sizes), self._sizes | {_UNEVEN: True}
+        filled: Filled = []
+        with suppress(Exception), Weightless():  # `check` says why a model cannot be built
+            filled = self._filled(uneven)
+        return cases + (self.cases_at("", uneven, kinds=["weights"]) if filled else [])
 
     def allows(self, case: Case) -> bool:
         return not self.estimate(case.params).fails
 
     def adjustable(self, params: Params) -> Params:
-        return params
+        return _sizes_in(params)
 
     def _overrides(self, params: Params) -> dict[str, Any]:
         """Only those that were changed: a submission may use a name for something of its own."""
-        sizes = {name: type(self._own[name])(size) for name, size in params.items()}
+        sizes = {name: type(self._own[name])(size) for name, size in _sizes_in(params).items()}
         asked = dict(self.asked.sizes)
         return {n: size for n, size in sizes.items() if n in asked or size != self._own[n]}
 
@@ -79,14 +88,18 @@ class KernelBench(FileSpec):
         return tuple(self._problem(params)["get_inputs"]()), {}
 
     def formula(self, params: Params) -> Any:
-        problem = self._problem(params)
-        return self._built(problem["Model"], problem)
+        return _without_statistics(self._built(self._problem(params)["Model"], params)[0])
 
-    def _built(self, model: Any, problem: Mapping[str, Any]) -> Any:
+    def _filled(self, params: Params) -> Filled:
+        return self._built(self._problem(params)["Model"], params)[1]
+
+    def _built(self, model: Any, params: Params) -> tuple[Any, Filled]:
+        problem = self._problem(params)
         with seeded(WEIGHTS_SEED):
             arguments = self.placed(problem["get_init_inputs"](), self.device)
-        with seeded(WEIGHTS_SEED), torch.no_grad():
-            return model(*arguments)
+        weights = uneven_weights() if _UNEVEN in params else nullcontext(Filled())
+        with seeded(WEIGHTS_SEED), torch.no_grad(), weights as filled:
+            return model(*arguments), filled
 
     def load(self, path: Path, scratch: Path) -> Loaded:
         @lru_cache(maxsize=1)
@@ -100,11 +113,26 @@ class KernelBench(FileSpec):
             return names
 
         def build(params: Params) -> Any:
-            model = self._built(submission(*params.items())["ModelNew"], self._problem(params))
+            model, filled = self._built(submission(*_sizes_in(params).items())["ModelNew"], params)
+            if _UNEVEN in params and filled != self._filled(params):
+                raise NotApplicableError("ModelNew makes its constant weights in its own way")
             return self.placed(model, self.device)
 
         borrowed: list[CodeType] = []
         return Loaded(build, submission(*self._sizes.items()).get("DEVICE"), borrowed)
+
+
+def _sizes_in(params: Params) -> dict[str, Size]:
+    return {name: size for name, size in params.items() if name != _UNEVEN}
+
+
+def _without_statistics(model: Any) -> Any:
+    """A norm in training writes them and never reads them. KernelBench does not ask for them, and
+    a submission that does keep them may do so under any name."""
+    for module in model.modules() if isinstance(model, torch.nn.Module) else ():
+        if isinstance(module, torch.nn.modules.batchnorm._BatchNorm) and module.training:
+            module.running_mean = module.running_var = module.num_batches_tracked = None
+    return model
 
 
 def _copies_of(model: Any, names: Mapping[str, Any]) -> list[CodeType]:

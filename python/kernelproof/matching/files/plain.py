@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from kernelproof.errors import UsageError
+from kernelproof.matching.contents import modules_of
 from kernelproof.matching.files.entry import kernel_among
 from kernelproof.matching.files.sizing import tensors_in
 from kernelproof.matching.files.source import refusing, run_file, seeded
@@ -86,8 +87,11 @@ class Plain(FileSpec):
         return tuple(made) if isinstance(made, tuple | list) else (made,), {}
 
     def formula(self, params: Params) -> Any:
-        is_module = isinstance(self._reference, torch.nn.Module)
-        return copy.deepcopy(self._reference) if is_module else self._reference
+        if isinstance(self._reference, torch.nn.Module):
+            return copy.deepcopy(self._reference)
+        # A copy of a function would still name the same modules.
+        has_modules = modules_of(self._reference)
+        return run_file(self.asked.file)["reference"] if has_modules else self._reference
 
     def usual_device(self) -> Any:
         if not torch.cuda.is_available():
@@ -98,7 +102,7 @@ class Plain(FileSpec):
     def load(self, path: Path, scratch: Path) -> Loaded:
         names = run_file(path)
         kernel = kernel_among(names, path, self.op)
-        return Loaded(lambda _: self.placed(kernel, self.device), names.get("DEVICE"))
+        return Loaded(lambda _: self.placed_with_modules(kernel, self.device), names.get("DEVICE"))
 
 
 def _declared(sizes: Any, file: Path) -> dict[str, Sequence[int]]:

@@ -1,6 +1,5 @@
 """What the forms of a reference's file share: cases, their data, and whether they fit the host."""
 
-import copy
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -15,6 +14,7 @@ from torch.utils._pytree import tree_map
 
 from kernelproof.errors import NotApplicableError, UnsupportedError, UsageError
 from kernelproof.matching.call import Call
+from kernelproof.matching.contents import modules_of
 from kernelproof.matching.files import sizing
 from kernelproof.matching.files.sizing import tensors_in
 from kernelproof.matching.files.source import WEIGHTS_SEED, refusing, seeded
@@ -152,18 +152,26 @@ class FileSpec(Matching):
 
         return _map_once(place, tree, (torch.Tensor, torch.nn.Module))
 
-    def _made(self, params: Params, seed: int, device: Any) -> tuple[Any, Any, Any]:
+    def placed_with_modules(self, function: Any, device: Any) -> Any:
+        """A module, or a function with the modules that it names."""
+        self.placed(modules_of(function), device)
+        return function
+
+    def _fresh(self, params: Params, device: Any) -> Any:
         with seeded(WEIGHTS_SEED):
-            reference = self.placed(self.formula(params), device)
+            return self.placed_with_modules(self.formula(params), device)
+
+    def _made(self, params: Params, seed: int, device: Any) -> tuple[Any, Any, Any]:
+        reference = self._fresh(params, device)
         with seeded(seed):
             args, kwargs = self.placed(self.given(params), device)
         return reference, args, kwargs
 
     def call(self, case: Case, rng: np.random.Generator) -> CaseCall:
         reference, args, kwargs = self._made(case.params, int(rng.integers(1 << 32)), self.device)
-        if VARIED in case.tags:
+        if VARIED in case.tags and case.tags[-1] in VARIATIONS:
             with seeded(int(rng.integers(1 << 32))):
-                args, kwargs = self._varied(case, reference, (args, kwargs))
+                args, kwargs = self._varied(case, (args, kwargs))
         accumulator = _BY_NAME[self.asked.accumulator or FP32.name]
         grad, tf32 = self.asked.grad, self.asked.tf32
         return CaseCall(reference, args, kwargs, grad, tf32, accumulator, params=case.params)
@@ -177,7 +185,7 @@ class FileSpec(Matching):
                 return [other]
         return super().earlier_calls(case, seed, arguments)
 
-    def _varied(self, case: Case, reference: Any, given: Inputs) -> Inputs:
+    def _varied(self, case: Case, given: Inputs) -> Inputs:
         kept = {id(arg) for n, arg in enumerate(given[0]) if not self.may_vary(case.params, n)}
         inputs: Inputs = _map_once(
             lambda x: x if id(x) in kept else varied(x, case.tags[-1]), given
@@ -187,11 +195,11 @@ class FileSpec(Matching):
 
         outside = "varied data leaves the reference's domain"
         try:
-            now = _non_finite(reference, inputs)
+            now = _non_finite(self._fresh(case.params, self.device), inputs)
         except Exception as error:
             raise NotApplicableError(f"{outside}: it raises {type(error).__name__}") from error
         if any(mask.any() for mask in now):
-            before = _non_finite(reference, given)
+            before = _non_finite(self._fresh(case.params, self.device), given)
             pairs = zip(now, before, strict=False)
             if any(new.shape != old.shape or (new > old).any() for new, old in pairs):
                 raise NotApplicableError(f"{outside}: it gives NaN or infinity")
@@ -254,7 +262,6 @@ def _map_once(change: Callable[[Any], Any], tree: Any, kinds: Any = torch.Tensor
 def _non_finite(reference: Any, inputs: Inputs) -> list[Any]:
     """For each float that the reference takes or gives: 1 for an infinity, and 2 for NaN."""
     args, kwargs = _map_once(lambda x: x.detach().clone(), inputs)  # it may write to them
-    reference = copy.deepcopy(reference) if isinstance(reference, torch.nn.Module) else reference
     with torch.no_grad():
         tensors = tensors_in((reference(*args, **kwargs), args, kwargs))
     floats = [x.float() for x in tensors if x.is_floating_point()]

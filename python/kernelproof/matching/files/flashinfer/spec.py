@@ -21,6 +21,7 @@ from kernelproof.matching.files.flashinfer.records import (
 from kernelproof.matching.files.flashinfer.solutions import entry_of
 from kernelproof.matching.files.source import refusing, run_file
 from kernelproof.matching.files.spec import FileSpec, Inputs, Loaded, Params, as_name
+from kernelproof.row import NoAnswerError, Status
 from kernelproof.specs.case import Case
 from kernelproof.specs.reference import Reference
 
@@ -162,11 +163,23 @@ class FlashInfer(FileSpec):
         if path.suffix == ".json":
             solution = read_solution(path, self.definition)
             function, is_passing = entry_of(solution, scratch), solution.passes_destinations
+            self._check_style(function, is_passing)
             return Loaded(functools.partial(self._kernel, function, is_passing))
         names = run_file(path)
         function = kernel_among(names, path, self.op)
         is_passing = _needed_by(function) > len(self.definition.inputs)
         return Loaded(functools.partial(self._kernel, function, is_passing), names.get("DEVICE"))
+
+    def _check_style(self, function: Callable[..., Any], is_passing: bool) -> None:
+        inputs = len(self.definition.inputs)
+        counts = {False: inputs, True: inputs + len(self.definition.outputs)}
+        if not _takes(function, counts[is_passing]) and _takes(function, counts[not is_passing]):
+            raise NoAnswerError(
+                Status.LAUNCH_FAIL,
+                f"its entry point {'does not take' if is_passing else 'takes'} the outputs as "
+                f"arguments. Set destination_passing_style to {str(not is_passing).lower()} in "
+                "its spec.",
+            )
 
     def _kernel(self, function: Callable[..., Any], is_passing: bool, params: Params) -> Any:
         slots, axes = self.definition.outputs.values(), self._axes(params)
@@ -180,6 +193,14 @@ class FlashInfer(FileSpec):
             return self._as_returned(outputs)
 
         return kernel
+
+
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError):  # the second if it is compiled
+        return False
+    return True
 
 
 def _needed_by(function: Callable[..., Any]) -> int:
