@@ -78,7 +78,7 @@ def test_every_workload_passes_and_gets_a_timed_trace(cli):
     data_set()
     solution()
     run = cli.verify(*FLAGS, "--traces", "traces.jsonl")
-    assert (run.status, len(run.rows), set(statuses(run).values())) == (0, 14, {"GREEN"}), run.out
+    assert (run.status, len(run.rows), set(statuses(run).values())) == (0, 16, {"GREEN"}), run.out
     first, second = traces()
     assert (first["workload"], first["solution"]) == (workload()["workload"], "mine")
     assert first["evaluation"]["status"] == second["evaluation"]["status"] == "PASSED"

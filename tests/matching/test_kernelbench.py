@@ -323,3 +323,9 @@ def test_dropout_can_be_turned_off(cli):
     flags = files(norm("self.norm(x)"), NORM.replace("rate = 0.0", "rate = 0.2"))
     assert "is random" in cli.verify(*flags, *GIVEN).row["detail"]
     assert cli.verify(*flags, *GIVEN, "--size", "rate=0").status == 0
+
+
+def test_a_maximum_that_starts_at_zero_fails_only_on_negative_data(cli):
+    body = "e = (x - x.amax(1, True).clamp_min(0)).exp()\nreturn e / e.sum(1, True)"
+    found = statuses(cli.verify(*files(forward(body))))
+    assert [kind for kind, status in found.items() if status != "GREEN"] == ["negative"]

@@ -28,14 +28,21 @@ def _offset(x: Tensor) -> Tensor:
     return torch.where(x == 0, x, x + 32 * size)
 
 
+def _negative(x: Tensor) -> Tensor:
+    """All far below zero, where a maximum that starts at 0, or padding that is finite, wins."""
+    size = x[x.isfinite()].abs().mean()
+    return torch.where(x == 0, x, -256 * (x.abs() + size))
+
+
 # The scales are powers of two, so they change no pattern and round nothing.
 SCALES = {"small": 2.0**-8, "large": 2.0**3, "huge": 2.0**8}
 _CHANGES: dict[str, Callable[[Tensor], Tensor]] = {
     "signs": _signs,
     "outliers": _outliers,
     "offset": _offset,
+    "negative": _negative,
 }
-VARIATIONS = ("signs", *SCALES, "outliers", "offset")
+VARIATIONS = ("signs", *SCALES, "outliers", "offset", "negative")
 
 
 def varied(tensor: Tensor, variation: str) -> Tensor:
