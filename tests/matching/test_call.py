@@ -391,3 +391,14 @@ def test_grouped_products_and_foreach_ops():
     )
     assert_matches(by_a_loop(5), grouped, *arguments)
     fails("DRIFT", by_a_loop(6), grouped, *arguments)
+
+
+@pytest.mark.parametrize("count", [4096, 32_768])
+def test_tf32_does_not_hide_in_a_long_product(count):
+    def serial(a, b):
+        return torch.from_numpy((a[..., None] * b).numpy().cumsum(1)[:, -1].copy())
+
+    a, b = torch.randn(2, count), torch.randn(count, 16)
+    assert_matches(serial, torch.mm, a, b)
+    with pytest.raises((AssertionError, Inconclusive), match="TF32"):
+        assert_matches(lambda a, b: to_tf32(a * (1 + 2**-11)) @ b, torch.mm, a, b)

@@ -106,16 +106,16 @@ def test_one_running_sum_in_any_order(order, data, shape):
     try:
         assert_matches(kernel, lambda x: x.sum(-1), x)
     except Inconclusive as why:
-        assert shape[1] > 100_000 or "one value throughout" in str(why)
+        is_sorted = order != "as given" and shape[1] > 1000
+        assert is_sorted or shape[1] > 100_000 or "one value throughout" in str(why)
 
 
 def test_errors_within_their_bounds_fail_if_all_are_large():
     torch.manual_seed(0)
-    a, b = torch.randn(2, 256, 256)
-    right = a @ b
+    a, b = torch.rand(2, 256, 256)
     bound = assert_matches(torch.mm, torch.mm, a, b).atol
     with pytest.raises(AssertionError, match="noisier than rounding makes it"):
-        assert_matches(lambda a, b: a @ b + bound / 2 * right.T.sign(), torch.mm, a, b)
+        assert_matches(lambda a, b: a @ b + bound / 2 * (a - 0.5).sign(), torch.mm, a, b)
 
 
 def test_truncation_shows_as_bias():

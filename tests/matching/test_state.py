@@ -165,3 +165,9 @@ def test_parts_of_a_pool_in_any_order():
     pool = torch.randn(5, 20)
     assert_matches(reference, reference, pool[2], pool[0], pool[4])
     fails("DRIFT", lambda a, b, c: reference(a, b, b), reference, pool[2], pool[0], pool[4])
+
+
+def test_statistics_under_another_name_are_not_blamed_on_the_kernel():
+    kernel = torch.nn.Sequential(torch.nn.BatchNorm1d(8))
+    with pytest.raises(Inconclusive, match="none is named running_mean"):
+        assert_matches(kernel, torch.nn.BatchNorm1d(8), torch.randn(32, 8))

@@ -10,12 +10,13 @@ from kernelproof.errors import Inconclusive
 from kernelproof.matching.answers import Answer, as_bounded, rerun, shapes_of
 from kernelproof.matching.call import Call
 from kernelproof.numerics.expected import Bounded, Expected
-from kernelproof.numerics.formats import Array
+from kernelproof.numerics.formats import FP32, Array
 from kernelproof.numerics.judge import judge
 from kernelproof.specs.spec import Results
 from kernelproof.torch.traced.step import Manner
 
 _MOST_NUDGES, _FEWEST_NUDGES = 32, 4
+_LONGEST_TO_SHOW_TF32 = 4096  # terms of a product, in their worst order
 _MOSTLY = 4  # times as many wrong elements as a close call has moved, which no further run excuses
 
 
@@ -28,8 +29,8 @@ def wrong_in(results: Results, expected: Mapping[str, Expected], slack: float) -
 def nearest_answer(
     call: Call, first: Answer, expected: Mapping[str, Expected], results: Results, slack: float
 ) -> Mapping[str, Expected]:
-    """A kernel may keep every rounding, where their errors do not cancel, and a close call may
-    fall either way."""
+    """A kernel may keep every rounding, where their errors do not cancel, its sums may meet an
+    unlucky order, and a close call may fall either way."""
     selections, steps = first.manner.selections, first.manner.steps
     hints = {name: each.values for name, each in results.items() if not each.dtype.is_float}
     followed = list(hints.values())
@@ -40,6 +41,8 @@ def nearest_answer(
     kept = rerun(call, first, hints=followed, keeps_roundings=True)
     if kept and not wrong_in(results, kept, slack):
         return kept
+    if in_any_order := _in_any_order(call, first, results, followed, slack):
+        return in_any_order
     # Indices that a choice gave as they are have had their hearing.
     is_refused = any(
         np.array_equal(as_bounded(first.expected[name]).value.ravel(), indices.ravel())
@@ -73,6 +76,24 @@ def nearest_answer(
             "chose, or use data without ties."
         )
     return {**expected, **nearest}
+
+
+def _in_any_order(
+    call: Call, first: Answer, results: Results, hints: list[Array], slack: float
+) -> Mapping[str, Expected] | None:
+    """The first answer is for orders that ignore the terms' signs, which is far tighter."""
+    longest = first.manner.longest_product
+    if max(first.manner.longest_sum, longest) <= 2:
+        return None
+    expected = rerun(call, first, hints=hints, may_sort=True)
+    if not expected or wrong_in(results, expected, slack):
+        return None
+    if longest > _LONGEST_TO_SHOW_TF32 and first.manner.coarsest == FP32:
+        raise Inconclusive(
+            f"its errors are as large as those of TF32, but {longest} products in the order of "
+            "their signs would give such errors too. Try a shorter product."
+        )
+    return expected
 
 
 def _nearer(got: Array, a: Bounded, b: Bounded, slack: float, manner: Manner) -> Bounded:

@@ -9,7 +9,7 @@ from kernelproof.matching.answers import Answer, as_bounded, rerun
 from kernelproof.matching.call import Call
 from kernelproof.numerics.estimate import DEVIATIONS, LEAST, Estimate
 from kernelproof.numerics.expected import EPS32, Bounded, Expected
-from kernelproof.numerics.formats import FP32, Array
+from kernelproof.numerics.formats import BF16, FP32, Array
 from kernelproof.numerics.judge import NO_BOUND, noise_of
 from kernelproof.numerics.power import missed_corruption, sameness
 from kernelproof.numerics.samples import sample_of
@@ -27,7 +27,7 @@ def _is_deep(due: Expected, first: Answer) -> bool:
     """Whether its error is mostly that of several 16-bit roundings."""
     if not isinstance(due, Bounded) or due.deviation is None or first.narrowest == FP32:
         return False
-    if due.independent < _LEAST_INDEPENDENT:
+    if due.independent < _LEAST_INDEPENDENT or first.manner.accumulator != FP32:
         return False
     with np.errstate(all="ignore"):
         shares = sample_of(due.deviation) / np.abs(sample_of(due.value))
@@ -52,8 +52,9 @@ def needs_measuring(first: Answer, results: Results) -> bool:
 def _weakness(first: Answer, expected: Mapping[str, Bounded], slack: float) -> str:
     sizes = (np.abs(sample_of(as_bounded(due).value)) for due in first.expected.values())
     scale = max([1, *(np.max(each, where=np.isfinite(each), initial=0) for each in sizes)])
+    coarsest = first.manner.coarsest if first.manner.accumulator == FP32 else BF16
     for name, due in expected.items():
-        if missed := missed_corruption(due, first.narrowest, slack, scale):
+        if missed := missed_corruption(due, coarsest, slack, scale):
             advice = " Gradients are judged only where requires_grad is set." * (".grad" in name)
             return f"{name} is within its bound, but so would be {missed}.{advice}"
     return ""
@@ -89,7 +90,7 @@ def checked(
     if weakness := _weakness(first, bounded, slack):
         raise Inconclusive(
             f"{weakness} {_weakest_stage(call, first)}Try data that the result depends on more, "
-            "fp32, or one stage at a time."
+            f"{'fp32, ' * (first.narrowest != FP32)}or one stage at a time."
         )
     alike = [sameness(as_bounded(due), slack) for due in expected.values()]
     if all(alike) and not first.is_constant:

@@ -68,7 +68,8 @@ class Matching(Spec):
         if answer.narrowest == FP32:
             other = None if call.tf32 else rerun(call, answer, tf32=True)
             return "TF32 would explain that: allow it if you mean it" * bool(other and fits(other))
-        if (other := rerun(call, answer, rounds_every_step=True)) and fits(other):
+        is_narrow = all(each.dtype != FP32 for each in results.values())
+        if is_narrow and (other := rerun(call, answer, rounds_every_step=True)) and fits(other):
             return (
                 f"Roundings to {answer.narrowest} that the reference lacks would explain that. "
                 "If you mean them, write them into it"

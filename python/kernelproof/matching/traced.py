@@ -30,6 +30,13 @@ def _misshapen(detail: str) -> NoAnswerError:
     return NoAnswerError(Status.BAD_SHAPE, detail)
 
 
+def _unnamed(name: str) -> Inconclusive:
+    return Inconclusive(
+        f"the kernel has tensors of its own, and none is named {name}. Give them the reference's "
+        "names, or pass them as arguments."
+    )
+
+
 class Traced:
     def __init__(self, call: Call) -> None:
         self.call, self.answer = call, answer_to(call, Manner(call.tf32, call.accumulator))
@@ -67,7 +74,11 @@ class Traced:
             name: torch.view_as_complex(x) if call.tensors[name].is_complex() else x
             for name, x in zip(self.placed, placed, strict=True)
         }
-        state = self._state_of(kernel)
+        state, named = self._state_of(kernel), state_of(call.modules_of(kernel))
+        if named and (lacking := [name for name in answer.state if name not in named]):
+            known = set(map(id, state.values()))
+            if any(id(each) not in known for each in named.values()):
+                raise _unnamed(lacking[0])
         before = {name: each.detach().clone() for name, each in state.items()}
 
         def results() -> Named:
@@ -132,10 +143,7 @@ class Traced:
         leaves = {name: tensors[name] for name in self.call.differentiated} | parameters
         unreached = [name for name, each in parameters.items() if id(each) not in reached]
         if unreached and reached.keys() - set(map(id, leaves.values())):
-            raise Inconclusive(
-                f"the kernel has parameters of its own, and none is named {unreached[0]}. Give "
-                "them the reference's names, or pass them as arguments."
-            )
+            raise _unnamed(unreached[0])
         frozen = {
             name: x.detach().requires_grad_() for name, x in leaves.items() if not x.requires_grad
         }

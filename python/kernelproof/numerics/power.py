@@ -12,7 +12,7 @@ from kernelproof.numerics.samples import places_in, sample_of
 
 _SAMPLE = 1 << 14
 _MOST_BLIND = 0.05  # of the elements: close calls, and quotients by nearly 0
-_LEAST_ERROR = 0.01
+_LEAST_ERROR = 0.001
 _ERROR_IN_ROUNDINGS = 16
 _LEAST_TO_VARY = 16  # elements
 _ZERO_BOUND = 0.1  # of the other outputs' size, for one that is 0 by the mathematics
@@ -53,7 +53,7 @@ def _passes(wrong: Array, due: Bounded, slack: float) -> bool:
     return bool(is_changed) and not judge("", bits, due, slack).complaint
 
 
-def missed_corruption(expected: Bounded, narrowest: DType, slack: float, scale: float) -> str:
+def missed_corruption(expected: Bounded, coarsest: DType, slack: float, scale: float) -> str:
     """A simple corruption of the right answer that would pass, in words, or "" if none would.
 
     An output that is 0 by the mathematics needs only a bound that is small beside `scale`.
@@ -72,8 +72,8 @@ def missed_corruption(expected: Bounded, narrowest: DType, slack: float, scale: 
         return f"zeros in {blind:.0%} of its elements"
     if not due.dtype.is_float:
         return f"errors of 1 in {blind:.0%} of its elements" if blind > 0.5 else ""
-    share = max(_LEAST_ERROR, _ERROR_IN_ROUNDINGS * narrowest.unit_roundoff) * slack
+    share = max(_LEAST_ERROR, _ERROR_IN_ROUNDINGS * coarsest.unit_roundoff) * slack
     signs = np.random.default_rng(0).choice([-1, 1], value.shape)
     if due.dtype.itemsize > 1 and _passes(value * (1 + share * signs), due, slack):
-        return f"errors of {share:.0%} in every element"
+        return f"errors of {share:.1%} in every element"
     return ""

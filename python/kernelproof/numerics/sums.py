@@ -42,14 +42,23 @@ class _Totals:
 
     value: Array
     count: Any
-    sizes: Any
+    sizes: Array
+    squares: Array
+    may_sort: bool = True
     drift: Any = 0  # the part of the sum's own error that may all go one way
-    squares: Any = None
     # Of the terms' errors.
     variance: Any = None
     worst: Any = None
     common: Any = None
     signs: Any = None  # of what the results take alike from those errors
+
+    def partial(self, accumulator: DType) -> Any:
+        """The size of a running sum. In the worst order all the terms of one sign come first, but
+        in 16 bits that would hide everything."""
+        worst = (self.sizes + np.abs(self.value)) / 2
+        if self.may_sort and accumulator == FP32:
+            return worst
+        return np.minimum(np.sqrt(np.square(self.value) + self.squares), worst)
 
     def part(self, block: Block) -> "_Totals":
         return _Totals(**{name: part(each, block) for name, each in vars(self).items()})
@@ -60,12 +69,8 @@ def _errors(
 ) -> tuple[Array, Array, Any]:
     """The error, ratio and common share. The results have `shared` of their terms' errors alike."""
     size, unit = np.abs(totals.value), accumulator.unit_roundoff
-    if accumulator == FP32:  # in the worst order, all the terms of one sign come first
-        partial = (totals.sizes + size) / 2
-    else:  # that would hide everything, so the order is taken to ignore the signs
-        partial = np.sqrt(np.square(size) + totals.squares)
-    variance = np.square(partial * unit) * (totals.count / 3)
-    worst = totals.sizes * accumulated(totals.count * (unit / EPS32))
+    variance = np.square(totals.partial(accumulator) * unit) * (totals.count / 3)
+    worst: Any = totals.sizes * accumulated(totals.count * (unit / EPS32))
     passed_on = common = 0
     if totals.variance is not None:
         # Terms of one sign may share a relative error, and any terms an offset.
@@ -120,7 +125,7 @@ def _estimate(
     return Estimate(value, error, ratio, common, frozenset([new_source()]), lump, is_constant)
 
 
-def summed(x: Estimate, accumulator: DType = FP32, is_running: bool = False) -> Estimate:
+def summed(x: Estimate, accumulator: DType, may_sort: bool, is_running: bool) -> Estimate:
     """Along the last axis, which is kept."""
 
     def total(terms: Array) -> Array:
@@ -135,15 +140,13 @@ def summed(x: Estimate, accumulator: DType = FP32, is_running: bool = False) -> 
         terms = x.value[block]
         sizes = np.abs(terms)
         counts = np.arange(1, count + 1) if is_running else count
-        totals = _Totals(value[block], counts, total(sizes))
+        totals = _Totals(value[block], counts, total(sizes), total(np.square(terms)), may_sort)
         # Some terms round alike, and a running sum loses those under half its last place.
-        step = (totals.sizes + np.abs(totals.value)) * (accumulator.unit_roundoff / 2)
+        step = totals.partial(accumulator) * accumulator.unit_roundoff
         totals.drift = _share_alike(terms, step[..., -1:]) * counts * step
         if accumulator == FP32:
             is_lost = sizes < step * min(_LONGEST_CHAIN / count, 1)
             totals.drift += np.abs(total(terms * is_lost))
-        if not x.is_exact or accumulator != FP32:
-            totals.squares = total(np.square(terms))
         if not x.is_exact:
             deviations = x.error[block] * x.ratio[block]
             totals.variance, totals.worst = total(np.square(deviations)), total(x.error[block])
@@ -219,13 +222,13 @@ def contracted(
     count: int,
     accumulator: DType = FP32,
     truncates: bool = False,
+    may_sort: bool = True,
 ) -> Estimate:
     """`contract` sums up to `count` products of their elements, as a matrix product does."""
     with np.errstate(all="ignore"):
         value = contract(a.value, b.value)
         if not (value.size and a.value.size and b.value.size):
             return Estimate(value)
-        totals = _Totals(np.atleast_1d(value), count + 1, None)
         left, right = _Factor(a), _Factor(b)
 
         def total(own: _Scaled, other: _Scaled) -> Array:
@@ -235,9 +238,8 @@ def contracted(
             )
             return np.multiply(found, own.scale * other.scale, dtype=float)
 
-        totals.sizes = total(left.sizes, right.sizes)
-        if not (a.is_exact and b.is_exact and accumulator == FP32):
-            totals.squares = total(left.squares, right.squares)
+        sizes, squares = total(left.sizes, right.sizes), total(left.squares, right.squares)
+        totals = _Totals(np.atleast_1d(value), count + 1, sizes, squares, may_sort)
         variances, worst, shared = [], [], 0.0
         for own, other, order in ((left, right, 1), (right, left, -1)):
             x, y = own.x, other.x
@@ -264,7 +266,8 @@ def contracted(
 
     def totals_in(block: Block) -> _Totals:
         own = totals.part(block)
-        own.drift = np.abs(own.value) * (own.count * (one_way * EPS32))
+        if one_way:
+            own.drift = np.sqrt(np.square(own.value) + own.squares) * (own.count * one_way * EPS32)
         return own
 
     result = _estimate(totals.value, totals_in, [a, b], accumulator, shared)
@@ -279,8 +282,9 @@ def gathered(
         value = total(x.value)
         if not (value.size and x.value.size):
             return Estimate(value)
-        totals = _Totals(np.atleast_1d(value), count, total(np.abs(x.value)))
-        totals.squares = total(np.square(x.value))
+        totals = _Totals(
+            np.atleast_1d(value), count, total(np.abs(x.value)), total(np.square(x.value))
+        )
         totals.drift = np.abs(value) * count * (_repeats(x.value) * accumulator.unit_roundoff)
         if not x.is_exact:
             deviations = x.error * x.ratio

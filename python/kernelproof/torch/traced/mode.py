@@ -134,9 +134,8 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
         if is_view or op.namespace in ("prim", "profiler"):
             return op(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in op.tags:
-            raise Inconclusive(
-                f"no one answer is right, as {op} is random. A module may need .eval()"
-            )
+            advice = ". Turn dropout off, as .eval() does" * ("bernoulli" in name or "drop" in name)
+            raise Inconclusive(f"no one answer is right, as {op} is random{advice}")
 
         is_complex = any(each.is_complex() for each in tensors_in(*args, *kwargs.values()))
         is_complex |= getattr(kwargs.get("dtype"), "is_complex", False)

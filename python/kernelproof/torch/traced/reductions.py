@@ -20,7 +20,6 @@ from kernelproof.numerics.estimate import (
 )
 from kernelproof.numerics.expected import EPS32
 from kernelproof.numerics.formats import FP32, Array, DType
-from kernelproof.numerics.roundings import rounded
 from kernelproof.numerics.sums import along, contracted, gathered, multiplied, summed
 from kernelproof.torch.traced.pointwise import exp
 from kernelproof.torch.traced.shadows import NARROW, tensor_of
@@ -37,8 +36,14 @@ def _term(step: Step, x: Estimate) -> Estimate:
     return step.cast(x, step.dtypes[0]) if step.dtypes[0] in NARROW else as_fp32(x)
 
 
+def _summed(step: Step, x: Estimate, is_running: bool = False) -> Estimate:
+    manner = step.manner
+    manner.longest_sum = max(manner.longest_sum, x.value.shape[-1])
+    return summed(x, manner.accumulator, manner.may_sort, is_running)
+
+
 def _total(step: Step, x: Estimate, axes: list[int], keepdim: bool = True) -> Estimate:
-    return along(x, axes, partial(summed, accumulator=step.manner.accumulator), keepdim)
+    return along(x, axes, partial(_summed, step), keepdim)
 
 
 @rule("sum mean")
@@ -57,9 +62,7 @@ def _product(step: Step, x: Estimate, dim: Any = None, keepdim: bool = False) ->
 def _running(step: Step, x: Estimate, dim: int) -> Estimate:
     shape = x.value.shape
     x = _term(step, x).moved(lambda field: np.moveaxis(np.atleast_1d(field), dim, -1))
-    result = (
-        summed(x, step.manner.accumulator, True) if step.name == "cumsum" else multiplied(x, True)
-    )
+    result = _summed(step, x, True) if step.name == "cumsum" else multiplied(x, True)
     return result.moved(lambda field: np.moveaxis(field, -1, dim).reshape(shape))
 
 
@@ -130,8 +133,10 @@ def _products(step: Step, contract: Any, a: Estimate, b: Estimate, count: int) -
         if x.fits or (step.input_type == FP32 and not step.manner.tf32):
             return x
         if step.input_type != FP32:
-            return rounded(x, step.input_type, step.manner.rounds_operands)
-        return rounded(x.within(np.full(x.value.shape, LEAST)) if x.is_exact else x, _TF32)
+            return step.manner.rounded(x, step.input_type, step.manner.rounds_operands)
+        return step.manner.rounded(
+            x.within(np.full(x.value.shape, LEAST)) if x.is_exact else x, _TF32
+        )
 
     def in_numpy(left: Array, right: Array) -> Array:
         result: Array = contract(tensor_of(left), tensor_of(right)).numpy()
@@ -139,7 +144,9 @@ def _products(step: Step, contract: Any, a: Estimate, b: Estimate, count: int) -
 
     a, b = operand(a), operand(b)
     on_tensor_cores = bool(a.fits and b.fits)
-    return contracted(in_numpy, a, b, count, step.manner.accumulator, on_tensor_cores)
+    manner = step.manner
+    manner.longest_product = max(manner.longest_product, count)
+    return contracted(in_numpy, a, b, count, manner.accumulator, on_tensor_cores, manner.may_sort)
 
 
 @rule("mm bmm mv dot vdot")

@@ -31,11 +31,22 @@ class Manner:
     # From 1 on, close calls fall at random. An even one is the opposite of the one before.
     nudge: int = 0
     decides_steps: bool = False  # comparisons and quantisation too, whose errors cover both sides
+    may_sort: bool = False  # a sum may take its terms of one sign first
+    # What the run met.
+    coarsest: DType = FP32  # of the types that it may round to
+    longest_sum: int = 0
+    longest_product: int = 0
     # The ops that had a choice.
     selections: set[str] = field(default_factory=set)
     steps: set[str] = field(default_factory=set)
     chooses_across_rows: bool = False
     chosen: list[Array] = field(default_factory=list)  # the indices for which hints are heeded
+
+    def rounded(self, x: Estimate, dtype: DType, is_kept: bool = False) -> Estimate:
+        result = rounded(x, dtype, is_kept)
+        if not result.is_exact and dtype.unit_roundoff > self.coarsest.unit_roundoff:
+            self.coarsest = dtype
+        return result
 
     def chances(self, numbers: Array) -> Array:
         """From -1 to 1, and equal for equal numbers."""
@@ -99,7 +110,8 @@ class Step:
     def cast(self, x: Estimate, dtype: Any) -> Estimate:
         if dtype.is_floating_point and dtype.itemsize > 1:
             wide = self.input_type if self.manner.rounds_every_step else FP32
-            return rounded(as_fp32(x), NARROW.get(dtype, wide), self.manner.keeps_roundings)
+            manner = self.manner
+            return manner.rounded(as_fp32(x), NARROW.get(dtype, wide), manner.keeps_roundings)
         if dtype.is_floating_point:
             return self.stepped(lambda v: tensor_of(v).float().to(dtype).double().numpy(), x)
         if x.value.dtype == np.float64:
