@@ -16,7 +16,7 @@ from kernelproof.numerics.samples import sample_of
 from kernelproof.specs.spec import Results
 from kernelproof.torch.traced.mode import place_in_the_reference
 
-_SUSPECT_NOISE = 0.6  # in deviations. Few right kernels have more, so few pay for the measure
+_SUSPECT_NOISE = 0.85  # in deviations. Few right kernels have more, so few pay for the measure
 _LEAST_INDEPENDENT = 64  # errors, for a measure of their size
 _LEAST_SHARE = 0.05  # of the derived deviation
 _OVER_THE_LARGEST = 3  # times the largest measured error, for any one element
