@@ -8,7 +8,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from kernelproof.matching.answers import answer_to
+from kernelproof.matching.call import Call
+from kernelproof.matching.power import measure_noise
 from kernelproof.testing import Inconclusive, assert_matches
+from kernelproof.torch.traced.step import Manner
 from soak import sample_and_whole
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
@@ -141,3 +145,17 @@ def test_the_bound_stays_sharp_through_eight_products():
     assert_matches(chain, chain, x, weights)
     with pytest.raises(AssertionError, match="DRIFT"):
         assert_matches(lambda *args: chain(*args, 1.0002), chain, x, weights)
+
+
+def test_measuring_the_16_bit_noise_leaves_that_of_a_long_sum():
+    def deviation(dtype):
+        call = Call(lambda x: (x.sum(-1) - 30_000).to(dtype), [x])
+        answer = answer_to(call, Manner())
+        measure_noise(call, answer)
+        return answer.sharpened(answer.expected)["output"].deviation, answer.measured
+
+    torch.manual_seed(0)
+    x = 1 + torch.rand(200, 20_000)
+    (narrow, measured), (wide, _) = deviation(torch.float16), deviation(torch.float32)
+    assert measured["output"].share < 0.5
+    assert (narrow >= 0.99 * wide).all()

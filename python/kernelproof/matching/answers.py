@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from kernelproof.errors import Inconclusive, UsageError
 from kernelproof.matching.call import Call, gradients, leaves_behind
 from kernelproof.matching.contents import Named, restoring, state_of
-from kernelproof.numerics.estimate import Estimate
+from kernelproof.numerics.estimate import DEVIATIONS, Estimate
 from kernelproof.numerics.expected import EPS32, Bounded, Exact, Expected, half_ulp
 from kernelproof.numerics.formats import DType, dtype_named
 from kernelproof.numerics.roundings import stored
@@ -47,6 +47,12 @@ def shapes_of(expected: Mapping[str, Expected]) -> dict[str, tuple[int, ...]]:
     return {n: (e.bits if isinstance(e, Exact) else e.value).shape for n, e in expected.items()}
 
 
+class Measured(NamedTuple):
+    share: float  # of an output's deviations, that its 16-bit roundings really give
+    most: float  # how many of those deviations one error may be
+    of_fp32: Any  # the deviations without those roundings, which the measure cannot see
+
+
 @dataclass
 class Answer:
     expected: dict[str, Expected]
@@ -60,17 +66,17 @@ class Answer:
     manner: Manner
     narrowest: DType
     is_constant: bool  # no input went into its outputs
-    # For an output of many 16-bit stages, once it is measured: the share of its deviations that
-    # the errors have, and how many of those deviations an error may be.
-    measured: dict[str, tuple[float, float]] | None = None
+    measured: dict[str, Measured] | None = None  # for outputs of many 16-bit stages
 
     def sharpened(self, expected: Mapping[str, Expected]) -> dict[str, Expected]:
         found = dict(expected)
-        for name, (share, most) in (self.measured or {}).items():
+        for name, (share, most, of_fp32) in (self.measured or {}).items():
             if isinstance(due := found.get(name), Bounded) and due.deviation is not None:
-                likely = most * due.deviation + 2 * half_ulp(np.abs(due.value), due.dtype)
+                likely = most * due.deviation + DEVIATIONS * of_fp32
+                likely += 2 * half_ulp(np.abs(due.value), due.dtype)
                 bound = np.where(np.isfinite(likely), np.minimum(due.bound, likely), due.bound)
-                found[name] = replace(due, bound=bound, deviation=due.deviation * share)
+                deviation = np.minimum(np.hypot(due.deviation * share, of_fp32), due.deviation)
+                found[name] = replace(due, bound=bound, deviation=deviation)
         return found
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from kernelproof.errors import Inconclusive
-from kernelproof.matching.answers import Answer, as_bounded, rerun
+from kernelproof.matching.answers import Answer, Measured, as_bounded, rerun
 from kernelproof.matching.call import Call
 from kernelproof.numerics.estimate import DEVIATIONS, LEAST, Estimate
 from kernelproof.numerics.expected import EPS32, Bounded, Expected
@@ -25,13 +25,13 @@ _MOST_LOOSENESS = 100
 
 def _is_deep(due: Expected, first: Answer) -> bool:
     """Whether its error is mostly that of several 16-bit roundings."""
-    if not isinstance(due, Bounded) or due.deviation is None or first.narrowest == FP32:
+    if not isinstance(due, Bounded) or due.deviation is None or first.manner.coarsest.itemsize != 2:
         return False
     if due.independent < _LEAST_INDEPENDENT or first.manner.accumulator != FP32:
         return False
     with np.errstate(all="ignore"):
         shares = sample_of(due.deviation) / np.abs(sample_of(due.value))
-    return bool(np.mean(shares > first.narrowest.unit_roundoff) > 0.5)
+    return bool(np.mean(shares > first.manner.coarsest.unit_roundoff) > 0.5)
 
 
 def _noise(got: Array, due: Bounded) -> float:
@@ -64,22 +64,23 @@ def measure_noise(call: Call, first: Answer) -> None:
     """The deviations overstate more with each stage, so they are scaled to the noise of a run
     that does round wherever a kernel may."""
     deep = {name: as_bounded(due) for name, due in first.expected.items() if _is_deep(due, first)}
-    if deep:
-        noisiest = rerun(call, first, keeps_roundings=True, rounds_operands=True) or {}
-        first.measured = {
-            name: _measured(as_bounded(due).value, deep[name])
-            for name, due in noisiest.items()
-            if name in deep
-        }
+    noisiest = rerun(call, first, keeps_roundings=True, rounds_operands=True) or {}
+    fused = rerun(call, first, fuses_roundings=True) or {}
+    first.measured = {
+        name: _measured(due, as_bounded(noisiest[name]).value, as_bounded(fused[name]).deviation)
+        for name, due in deep.items()
+        if noisiest and fused
+    }
 
 
-def _measured(noisy: Array, due: Bounded) -> tuple[float, float]:
+def _measured(due: Bounded, noisy: Array, of_fp32: Array | None) -> Measured:
     with np.errstate(all="ignore"):
         scores = np.abs(noisy - due.value) / due.deviation
     scores = scores[np.isfinite(scores)]
     noise = np.sqrt(np.square(scores).sum() / max(scores.size, 1))
     share = np.clip(noise * max(4 / 3, 1 + 4 / np.sqrt(due.independent)), _LEAST_SHARE, 1)
-    return float(share), float(max(_OVER_THE_LARGEST * scores.max(initial=0), DEVIATIONS * share))
+    most = max(_OVER_THE_LARGEST * scores.max(initial=0), DEVIATIONS * share)
+    return Measured(float(share), float(most), 0 if of_fp32 is None else of_fp32)
 
 
 def checked(

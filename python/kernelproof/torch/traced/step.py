@@ -25,6 +25,7 @@ class Manner:
     tf32: bool = False
     accumulator: DType = FP32
     keeps_roundings: bool = False
+    fuses_roundings: bool = False  # so that only fp32's errors are left
     rounds_every_step: bool = False  # to the inputs' type, which no kernel may: it names a cause
     rounds_operands: bool = False  # of matrix products, as far as it may
     hints: Sequence[Array] = ()  # a kernel's integer outputs, to be followed where they are right
@@ -43,7 +44,7 @@ class Manner:
     chosen: list[Array] = field(default_factory=list)  # the indices for which hints are heeded
 
     def rounded(self, x: Estimate, dtype: DType, is_kept: bool = False) -> Estimate:
-        result = rounded(x, dtype, is_kept)
+        result = x if self.fuses_roundings else rounded(x, dtype, is_kept)
         if not result.is_exact and dtype.unit_roundoff > self.coarsest.unit_roundoff:
             self.coarsest = dtype
         return result
