@@ -113,3 +113,8 @@ def test_fp8_holds_numbers_as_any_float_does():
 def test_an_integer_that_does_not_fit_is_refused(value):
     with pytest.raises(ValueError, match="int32 cannot hold"):
         read(INT32, [1, value])
+
+
+def test_a_specs_huge_bound_admits_no_nan():
+    expected = Bounded(FP32, np.ones(3), np.full(3, 1e100))
+    assert "is nan" in judge("out", FP32.encode([1, np.nan, 1]), expected).complaint

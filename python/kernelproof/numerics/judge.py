@@ -84,7 +84,8 @@ def _errors(got: Array, expected: Bounded, bound: Array) -> Array:
     error: Array = np.abs(got - value)
     if not math.isfinite(error.sum()):
         right = (got == value) | (np.isnan(got) & np.isnan(value))
-        right |= bound > NO_BOUND
+        if expected.deviation is not None:  # only a traced reference may leave an element open
+            right |= bound > NO_BOUND
         right |= np.isinf(got) & (np.sign(got) * value + bound >= expected.dtype.overflow)
         error = np.where(right, 0.0, np.where(np.isnan(error), np.inf, error))
     return error
@@ -111,15 +112,16 @@ def _bounds(expected: Bounded, slack: float) -> Array:
 
 
 def _tally(bits: Array, expected: Bounded, slack: float, block: Block) -> _Tally:
-    value, deviation = expected.value[block], expected.deviation
-    own = Bounded(expected.dtype, value, np.broadcast_to(expected.bound, bits.shape)[block])
+    value, bound = expected.value[block], np.broadcast_to(expected.bound, bits.shape)[block]
+    deviation = None if expected.deviation is None else expected.deviation[block]
+    own = Bounded(expected.dtype, value, bound, deviation=deviation)
     got, bound = own.dtype.decode(bits[block]), _bounds(own, slack)
     error, size = _errors(got, own, bound), np.abs(value)
     shares, wrong = np.fmax(error / bound, 0), error > bound
     worst = int((shares + wrong if wrong.any() else shares).argmax())
     if (relative := np.fmax.reduce(error / size, None, initial=0)) == np.inf:
         relative = np.max(error / size, where=(size > 0) & (error > 0), initial=0)
-    scores = np.zeros(4) if deviation is None else _scores(got, value, deviation[block])
+    scores = np.zeros(4) if deviation is None else _scores(got, value, deviation)
     return _Tally(
         (bool(wrong.flat[worst]), float(shares.flat[worst])),
         first_of(block, bits.shape) + worst,
