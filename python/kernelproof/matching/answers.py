@@ -13,19 +13,16 @@ from kernelproof.matching.call import Call, gradients, leaves_behind
 from kernelproof.matching.contents import Named, restoring, state_of
 from kernelproof.numerics.estimate import DEVIATIONS, Estimate
 from kernelproof.numerics.expected import EPS32, Bounded, Exact, Expected, half_ulp
-from kernelproof.numerics.formats import DType, dtype_named
+from kernelproof.numerics.formats import DType
 from kernelproof.numerics.roundings import stored
 from kernelproof.numerics.samples import sample_of
 from kernelproof.specs.operand import Role
+from kernelproof.torch.tensors import dtype_of
 from kernelproof.torch.traced.mode import Trace
 from kernelproof.torch.traced.ruling import Watch
 from kernelproof.torch.traced.step import Manner
 
 _CANCELLED = 16 * EPS32  # of a gradient's typical size, where another formula's terms cancel
-
-
-def dtype_of(tensor: Any) -> DType:
-    return dtype_named(str(tensor.dtype).removeprefix("torch."), tensor.element_size())
 
 
 def as_judged(output: Any, device: Any = None) -> Any:

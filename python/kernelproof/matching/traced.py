@@ -6,14 +6,15 @@ from typing import Any
 import torch
 
 from kernelproof.errors import Inconclusive
-from kernelproof.matching.answers import answer_to, as_judged, dtype_of
+from kernelproof.matching.answers import answer_to, as_judged
 from kernelproof.matching.call import Call, gradients, leaves_behind
 from kernelproof.matching.contents import Named, restoring, state_of
-from kernelproof.matching.watch import Allocations, finishing, have_same_bits
+from kernelproof.matching.watch import Allocations, finishing
 from kernelproof.numerics.formats import Array
 from kernelproof.row import NoAnswerError, Status
 from kernelproof.specs.operand import Operand, Role
 from kernelproof.specs.spec import Kernel, Results
+from kernelproof.torch.tensors import dtype_of, have_same_bits
 from kernelproof.torch.traced.step import Manner
 
 _ALIGNMENT = 256

@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelproof.row import NoAnswerError, Status
+from kernelproof.torch.tensors import all_of, end_of, have_same_bits
 
 aten = torch.ops.aten
 
@@ -15,16 +16,6 @@ _EMPTY = (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.
 _POISON = 0xFF  # NaN in every float type, and -1
 _GUARD, _GUARD_BYTES = 0xA5, 16 << 10
 _HEAD_START = 10_000_000  # cycles
-
-
-def _bytes_of(tensor: Any) -> Any:
-    empty = torch.empty(0, dtype=torch.uint8, device=tensor.device)
-    return empty.set_(tensor.untyped_storage())
-
-
-def have_same_bits(a: Any, b: Any) -> bool:
-    first, second = (x.detach().contiguous().reshape(-1).view(torch.uint8) for x in (a, b))
-    return bool(torch.equal(first, second))
 
 
 class Allocations(TorchDispatchMode):  # type: ignore[misc]
@@ -51,7 +42,7 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
             storage = made.untyped_storage()
             self._sizes[storage] = size = storage.nbytes()
             storage.resize_(size + _GUARD_BYTES)
-            memory = _bytes_of(made)
+            memory = all_of(storage, torch.uint8)
             memory[:size], memory[size:] = _POISON, _GUARD
         return made
 
@@ -64,11 +55,9 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
             )
             if size is None or tensor.untyped_storage().nbytes() != size + _GUARD_BYTES:
                 continue
-            last = sum(
-                step * (n - 1) for step, n in zip(tensor.stride(), tensor.shape, strict=True)
-            )
-            end = max(size, (tensor.storage_offset() + last + 1) * tensor.element_size())
-            if len(changed := (_bytes_of(tensor)[end:] != _GUARD).nonzero()):
+            memory = all_of(tensor.untyped_storage(), torch.uint8)
+            end = max(size, end_of(tensor) * tensor.element_size())
+            if len(changed := (memory[end:] != _GUARD).nonzero()):
                 raise NoAnswerError(
                     Status.FAULT,
                     f"{len(changed)} bytes outside the outputs were written, first "

@@ -140,6 +140,10 @@ def _every_value(dtype: DType) -> Array:
     return np.concatenate([sizes, -sizes])
 
 
+def coarser(a: DType, b: DType | None) -> DType:
+    return b if b and b.unit_roundoff > a.unit_roundoff else a
+
+
 def dtype_named(library_name: str, itemsize: int) -> DType:
     """Any other type is described well enough to say that it is the wrong one."""
     return BY_LIBRARY_NAME.get(library_name) or DType(library_name, library_name, itemsize)

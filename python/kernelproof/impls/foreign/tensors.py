@@ -9,7 +9,8 @@ from kernelproof.device.base import Allocation, Device
 from kernelproof.device.host import cpu_name, lazy_bytes
 from kernelproof.errors import DeviceError, UnsupportedError
 from kernelproof.impls.foreign.triton_interpreter import as_if_compiled
-from kernelproof.numerics.formats import Array, DType, dtype_named
+from kernelproof.numerics.formats import Array, DType
+from kernelproof.torch.tensors import dtype_of
 
 
 def _torch_dtype(dtype: DType) -> Any:
@@ -72,7 +73,7 @@ class Tensors(Device):
             raise TypeError(f"a {type(array).__name__}, expected a torch tensor")
         if array.device != self.device or array.layout != torch.strided:
             raise TypeError(f"a {array.layout} tensor on {array.device}, expected {self.device}")
-        dtype = dtype_named(str(array.dtype).removeprefix("torch."), array.element_size())
+        dtype = dtype_of(array)
         flat = torch.empty(array.numel(), dtype=array.dtype, device="cpu")
         flat.view(array.shape).copy_(array.detach())
         return dtype, flat.view(torch.uint8).numpy().view(dtype.raw).reshape(tuple(array.shape))

@@ -20,11 +20,12 @@ from kernelproof.matching.files.sizing import tensors_in
 from kernelproof.matching.files.source import WEIGHTS_SEED, refusing, seeded
 from kernelproof.matching.files.variations import VARIATIONS, varied
 from kernelproof.matching.spec import Matching
-from kernelproof.numerics.formats import FLOATS, FP32, DType, dtype_named
+from kernelproof.numerics.formats import FLOATS, FP32, DType
 from kernelproof.specs.case import AFTER_OTHER_DATA, QUICK, Case
 from kernelproof.specs.operand import operands_of
 from kernelproof.specs.reference import VARIED, Reference, Size, size_text
 from kernelproof.specs.spec import Arguments
+from kernelproof.torch.tensors import dtype_of
 
 GIVEN = "given"
 KINDS_OF_DATA = (GIVEN, *VARIATIONS)
@@ -136,8 +137,7 @@ class FileSpec(Matching):
             first = next((t for t in tensors if t.is_floating_point()), next(iter(tensors), None))
             self._outlines[key] = (), _BY_NAME.get(self.precision or "", FP32)
             if first is not None:
-                dtype = dtype_named(str(first.dtype).removeprefix("torch."), first.element_size())
-                self._outlines[key] = tuple(first.shape), dtype
+                self._outlines[key] = tuple(first.shape), dtype_of(first)
         return self._outlines[key]
 
     def placed(self, tree: Any, device: Any) -> Any:

@@ -68,4 +68,4 @@ def _scatter_reduce(
 ) -> Any:
     if how not in ("amax", "amin"):
         return NotImplemented
-    return scatter_extreme(step, x, source, "src" if step.name == "scatter_reduce" else "source")
+    return scatter_extreme(step, x, source)

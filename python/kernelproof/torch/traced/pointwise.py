@@ -1,7 +1,6 @@
 """Rules for the ops that work on each element alone."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -12,7 +11,7 @@ import torch
 from kernelproof.numerics.estimate import Estimate, applied, as_fp32, merged
 from kernelproof.numerics.formats import Array
 from kernelproof.numerics.rules import smooth
-from kernelproof.torch.traced.shadows import tensor_of
+from kernelproof.torch.traced.shadows import in_numpy
 from kernelproof.torch.traced.step import Step, rule
 
 _MOST_FACTORS = 4  # of a whole power that is taken as a product
@@ -29,14 +28,10 @@ _COMPARISONS = {
 }
 
 
-def _in_numpy(function: Any) -> Callable[..., Array]:
-    return lambda *arrays: function(*map(tensor_of, arrays)).numpy()
-
-
 def _function(name: str, x: Estimate, fast: Any = None) -> Estimate:
     """By our table's rule, with torch's own value."""
     x = as_fp32(x)
-    return applied(name, x, value=_in_numpy(fast or getattr(torch, name))(x.value))
+    return applied(name, x, value=in_numpy(fast or getattr(torch, name))(x.value))
 
 
 def exp(x: Estimate) -> Estimate:
@@ -103,7 +98,7 @@ def _power(step: Step, x: Estimate, exponent: Estimate) -> Estimate:
     x, power = as_fp32(x), float(exponent.value.flat[0]) if exponent.value.size == 1 else math.nan
     if not (exponent.is_exact and 0 < abs(power) <= _MOST_FACTORS and 2 * power % 1 == 0):
         # A fast power is exp(y · log x), and the logarithm's error is absolute.
-        result = applied(smooth(_in_numpy(torch.pow), is_relative=True), x, exponent)
+        result = applied(smooth(in_numpy(torch.pow), is_relative=True), x, exponent)
         noise = applied("log", Estimate(np.ones(()) * 2)) - math.log(2)
         return result * exp(noise * replace(exponent, error=None, common=None))
     factors = [x] * int(abs(power)) + ([_function("sqrt", x)] if power % 1 else [])
@@ -148,7 +143,7 @@ def _gelu(step: Step, x: Estimate, approximate: str) -> Estimate:
     promotes=True,
 )
 def _special(step: Step, *operands: Estimate) -> Estimate:
-    return applied(smooth(_in_numpy(step.op.overloadpacket)), *operands)
+    return applied(smooth(in_numpy(step.op.overloadpacket)), *operands)
 
 
 @rule("floor ceil trunc sign sgn round")

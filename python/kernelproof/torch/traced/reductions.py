@@ -22,7 +22,7 @@ from kernelproof.numerics.expected import EPS32
 from kernelproof.numerics.formats import FP32, Array, DType
 from kernelproof.numerics.sums import along, contracted, gathered, multiplied, summed
 from kernelproof.torch.traced.pointwise import exp
-from kernelproof.torch.traced.shadows import NARROW, tensor_of
+from kernelproof.torch.traced.shadows import NARROW, in_numpy
 from kernelproof.torch.traced.step import Step, axes_of, rule
 
 aten = torch.ops.aten
@@ -138,15 +138,13 @@ def _products(step: Step, contract: Any, a: Estimate, b: Estimate, count: int) -
             x.within(np.full(x.value.shape, LEAST)) if x.is_exact else x, _TF32
         )
 
-    def in_numpy(left: Array, right: Array) -> Array:
-        result: Array = contract(tensor_of(left), tensor_of(right)).numpy()
-        return result
-
     a, b = operand(a), operand(b)
     on_tensor_cores = bool(a.fits and b.fits)
     manner = step.manner
     manner.longest_product = max(manner.longest_product, count)
-    return contracted(in_numpy, a, b, count, manner.accumulator, on_tensor_cores, manner.may_sort)
+    return contracted(
+        in_numpy(contract), a, b, count, manner.accumulator, on_tensor_cores, manner.may_sort
+    )
 
 
 @rule("mm bmm mv dot vdot")
@@ -245,20 +243,14 @@ def _interpolate(step: Step, x: Estimate, *more: Any) -> Estimate:
 
 
 @rule("index_add scatter_add", rounds=False)
-def scatter_add(step: Step, x: Estimate, *more: Any) -> Estimate:
+def scatter_add(step: Step, x: Estimate, *_: Any) -> Estimate:
     """In a 16-bit type each addition may round, as atomics do."""
     [name] = step.arguments.keys() & {"source", "src", "values"}
     alpha, dtype = step.arguments.get("alpha", 1), step.dtypes[0]
     source, x = as_fp32(step.arguments[name]), as_fp32(x)
     source = source if alpha == 1 else step.cast(source * alpha, dtype)
     plain = {"alpha": 1} if "alpha" in step.arguments else {}
-
-    def add(both: Array) -> Array:
-        first, second = np.split(both, [x.value.size])
-        arrays = {"self": first.reshape(x.value.shape), name: second.reshape(source.value.shape)}
-        return np.asarray(step.run(**arrays, **plain))
-
-    both = merged(lambda *fields: np.concatenate([f.reshape(-1) for f in fields]), [x, source])
+    both, add = step.scattering(x, source, **plain)
     additions = add(np.ones(both.value.size)) - 1
     total = step.cast(gathered(add, both, additions, NARROW.get(dtype, FP32)), dtype)
     if not dtype.is_floating_point:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.numerics.estimate import UNIFORM, Estimate, as_fp32, merged
+from kernelproof.numerics.estimate import DEVIATIONS, UNIFORM, Estimate, as_fp32
 from kernelproof.numerics.formats import Array
 from kernelproof.torch.traced.step import Step, axes_of, rule
 
@@ -33,7 +33,7 @@ def _extreme(step: Step, x: Estimate, dim: Any = None, keepdim: bool = False) ->
         return result
     error = _monotone(x, result.value, function)
     ratio = function(x.error * x.ratio, np.max) / np.where(error > 0, function(x.error, np.max), 1)
-    return result.within(error, np.maximum(ratio, 1 / 7).astype(np.float32))
+    return result.within(error, np.maximum(ratio, 1 / DEVIATIONS).astype(np.float32))
 
 
 def _keys(step: Step, x: Estimate) -> Array:
@@ -56,7 +56,9 @@ def _chosen(step: Step, x: Estimate, indices: Array, pick: Callable[[Array, Arra
     values = x.moved(lambda field: pick(field, indices))
     if not x.is_exact and not step.manner.nudge and indices.size:  # another may take its place
         error = _monotone(x, values.value, lambda field: step.run(self=field)[0])
-        values = values.within(np.maximum(error, values.error), np.maximum(values.ratio, 1 / 7))
+        values = values.within(
+            np.maximum(error, values.error), np.maximum(values.ratio, 1 / DEVIATIONS)
+        )
     return values, Estimate(indices)
 
 
@@ -128,14 +130,8 @@ def _pool(step: Step, x: Estimate, *_: Any) -> Any:
     return _chosen(step, x, step.run(self=_keys(step, x))[1], pick)
 
 
-def scatter_extreme(step: Step, x: Estimate, source: Estimate, name: str) -> Estimate:
-    both = merged(lambda *fields: np.concatenate([f.reshape(-1) for f in fields]), [x, source])
-
-    def function(field: Array) -> Array:
-        first, second = np.split(field, [x.value.size])
-        arrays = {"self": first.reshape(x.value.shape), name: second.reshape(source.value.shape)}
-        return np.asarray(step.run(**arrays))
-
+def scatter_extreme(step: Step, x: Estimate, source: Estimate) -> Estimate:
+    both, function = step.scattering(x, source)
     result = replace(both, value=function(both.value), error=None, ratio=None, common=None)
     return (
         result if both.is_exact else result.within(_monotone(both, result.value, function), UNIFORM)

@@ -4,6 +4,7 @@ They are kept by storage and freed with it, so views and writes in place need no
 """
 
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,8 @@ import torch
 
 from kernelproof.errors import Inconclusive
 from kernelproof.numerics.estimate import Estimate, merged, or_nearest
-from kernelproof.numerics.formats import BF16, FP16, FP32, Array, DType
+from kernelproof.numerics.formats import BF16, FP16, FP32, Array, DType, coarser
+from kernelproof.torch.tensors import all_of, end_of
 
 NARROW = {torch.float16: FP16, torch.bfloat16: BF16}
 _FIELDS = {"error": np.float64, "ratio": np.float32, "common": np.float32}
@@ -21,6 +23,10 @@ _FIELDS = {"error": np.float64, "ratio": np.float32, "common": np.float32}
 def tensor_of(array: Any) -> Any:
     array = np.asarray(array)
     return torch.from_numpy(array if array.flags.writeable else array.copy())
+
+
+def in_numpy(function: Any) -> Callable[..., Array]:
+    return lambda *arrays: function(*map(tensor_of, arrays)).numpy()
 
 
 def array_of(tensor: Any) -> Array:
@@ -37,15 +43,6 @@ def _view(flat: Array, tensor: Any) -> Array:
     return np.ndarray(tuple(tensor.shape), flat.dtype, flat.data, offset, steps)
 
 
-def _whole(storage: Any, dtype: Any) -> Any:
-    empty = torch.empty(0, dtype=dtype, device=storage.device)
-    return empty.set_(storage, 0, (storage.nbytes() // dtype.itemsize,))
-
-
-def _coarser(a: DType, b: DType | None) -> DType:
-    return b if b and b.unit_roundoff > a.unit_roundoff else a
-
-
 @dataclass
 class _Shadow:
     flat: Estimate
@@ -58,15 +55,10 @@ class _Shadow:
 
 def _lift(shadow: _Shadow, tensor: Any) -> None:
     """Only as far as it is used, since a tensor may be a small part of a pool."""
-    first, old = tensor.storage_offset(), shadow.lifted
-    end = (
-        first
-        + 1
-        + sum(step * (n - 1) for step, n in zip(tensor.stride(), tensor.shape, strict=True))
-    )
+    first, end, old = tensor.storage_offset(), end_of(tensor), shadow.lifted
     for start, stop in ((first, old.start), (old.stop, end)) if old else ((first, end),):
         if start < stop:
-            part = _whole(tensor.untyped_storage(), tensor.dtype)[start:stop]
+            part = all_of(tensor.untyped_storage(), tensor.dtype)[start:stop]
             torch.from_numpy(shadow.flat.value[start:stop]).copy_(part)
     shadow.lifted = range(min(first, old.start), max(end, old.stop)) if old else range(first, end)
 
@@ -90,15 +82,15 @@ class Shadows:
         return shadow
 
     def _given(self, tensor: Any) -> _Shadow:
-        whole = _whole(tensor.untyped_storage(), tensor.dtype)
+        whole = all_of(tensor.untyped_storage(), tensor.dtype)
         if tensor.dtype == torch.float64:
             flat = or_nearest(Estimate(array_of(whole)), FP32).moved(np.array)
             return _Shadow(flat, tensor.dtype, True, range(len(whole)))
         narrow = None
         if tensor.is_floating_point() and tensor.element_size() <= 2:
             narrow = NARROW.get(tensor.dtype, BF16)  # which holds every FP8 number
-        self.input_type = _coarser(self.input_type, narrow)
-        self.narrowest = _coarser(self.narrowest, narrow)
+        self.input_type = coarser(self.input_type, narrow)
+        self.narrowest = coarser(self.narrowest, narrow)
         flat = Estimate(np.empty(len(whole), array_of(whole[:0]).dtype), fits=narrow)
         return _Shadow(flat, tensor.dtype, is_given=True)
 
@@ -124,7 +116,7 @@ class Shadows:
             _view(flat, tensor)[...] = field
             return flat
 
-        self.narrowest = _coarser(self.narrowest, x.fits)
+        self.narrowest = coarser(self.narrowest, x.fits)
         self._by_storage[tensor.untyped_storage()] = _Shadow(x.moved(flattened), tensor.dtype)
         if not tensor.is_floating_point():  # torch reads lengths and indices behind our back
             tensor.copy_(tensor_of(x.value))
@@ -132,7 +124,7 @@ class Shadows:
     def write(self, tensor: Any, x: Estimate) -> None:
         """The memory of a tensor that was given stays as it is."""
         shadow = self._of(tensor)
-        old, self.narrowest = shadow.flat, _coarser(self.narrowest, x.fits)
+        old, self.narrowest = shadow.flat, coarser(self.narrowest, x.fits)
         _view(old.value, tensor)[...] = x.value
         fields = {}
         for name, kind in _FIELDS.items():
@@ -158,7 +150,7 @@ class Shadows:
         """A tensor that the reference made may live on in a cache, so it gets its values."""
         for storage, shadow in list(self._by_storage.items()):
             if not shadow.is_given and shadow.dtype.is_floating_point:
-                _whole(storage, shadow.dtype)[: shadow.flat.value.size] = tensor_of(
+                all_of(storage, shadow.dtype)[: shadow.flat.value.size] = tensor_of(
                     shadow.flat.value
                 )
 

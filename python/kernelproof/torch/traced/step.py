@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from kernelproof.numerics.estimate import Estimate, applied, as_fp32
-from kernelproof.numerics.formats import FP32, Array, DType
+from kernelproof.numerics.estimate import Estimate, applied, as_fp32, merged
+from kernelproof.numerics.formats import FP32, Array, DType, coarser
 from kernelproof.numerics.roundings import rounded
 from kernelproof.numerics.rules import stepping
 from kernelproof.torch.traced.shadows import NARROW, tensor_of
@@ -45,8 +45,8 @@ class Manner:
 
     def rounded(self, x: Estimate, dtype: DType, is_kept: bool = False) -> Estimate:
         result = x if self.fuses_roundings else rounded(x, dtype, is_kept)
-        if not result.is_exact and dtype.unit_roundoff > self.coarsest.unit_roundoff:
-            self.coarsest = dtype
+        if not result.is_exact:
+            self.coarsest = coarser(self.coarsest, dtype)
         return result
 
     def chances(self, numbers: Array) -> Array:
@@ -95,6 +95,24 @@ class Step:
         if isinstance(result, list | tuple):
             return [each if each is None else each.numpy() for each in result]
         return result.numpy() if isinstance(result, torch.Tensor) else result
+
+    def scattering(
+        self, x: Estimate, source: Estimate, **fixed: Any
+    ) -> tuple[Estimate, Callable[[Array], Array]]:
+        """A scatter's target and source as one flat array, and the op as a function of that."""
+        [name] = self.arguments.keys() & {"source", "src", "values"}
+
+        def scatter(both: Array) -> Array:
+            first, second = np.split(both, [x.value.size])
+            arrays = {
+                "self": first.reshape(x.value.shape),
+                name: second.reshape(source.value.shape),
+            }
+            return np.asarray(self.run(**arrays, **fixed))
+
+        return merged(
+            lambda *own: np.concatenate([f.reshape(-1) for f in own]), [x, source]
+        ), scatter
 
     def stepped(self, function: Callable[[Array], Array], x: Estimate) -> Estimate:
         """For a function that rises in steps. Near one, either side is right."""
