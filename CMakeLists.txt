@@ -11,7 +11,19 @@ if(KP_PACK)
   return()
 endif()
 
-set(KP_BACKEND cpu CACHE STRING "The back end to build")
+# `pip install` names no back end. It gets the CPU's, and the simulator from a tree of its own.
+if(NOT DEFINED KP_BACKEND)
+  include(ExternalProject)
+  ExternalProject_Add(simulator SOURCE_DIR "${PROJECT_SOURCE_DIR}" BUILD_ALWAYS ON
+    BINARY_DIR "${PROJECT_BINARY_DIR}/sim" INSTALL_COMMAND ""
+    CMAKE_CACHE_ARGS -DKP_BACKEND:STRING=sim -DCMAKE_BUILD_TYPE:STRING=Release
+      "-DCMAKE_CXX_COMPILER:FILEPATH=${CMAKE_CXX_COMPILER}"
+      "-DCMAKE_MAKE_PROGRAM:FILEPATH=${CMAKE_MAKE_PROGRAM}"
+      "-DPython_EXECUTABLE:FILEPATH=${Python_EXECUTABLE}")
+  install(SCRIPT "${PROJECT_BINARY_DIR}/sim/cmake_install.cmake")
+  set(KP_BACKEND cpu)
+endif()
+
 set(KP_ARCH "${CMAKE_SYSTEM_PROCESSOR}" CACHE STRING "The architecture to build for")
 set(KP_TARGET "${KP_BACKEND}-${KP_ARCH}" CACHE STRING "The name of the staged folder")
 set(KP_STAGE_DIR "kernelproof/staged/${KP_TARGET}")

@@ -49,6 +49,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--model", default=MODEL, help="a Hugging Face name, or a folder")
     parser.add_argument("--tokens", type=int, default=48, help="the most to generate")
     parser.add_argument("--dtype", choices=DTYPES, default="fp32")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     args = parser.parse_args(argv)
     if args.tokens < 1:
         parser.error("--tokens must be at least 1")
@@ -57,7 +58,9 @@ def main(argv: list[str] | None = None) -> None:
     tokenizer = AutoTokenizer.from_pretrained(folder)
     prompts = [encode(tokenizer, prompt) for prompt in args.prompts]
     answers: list[list[int]] = [[] for _ in prompts]
-    for step in Llama(folder, DTYPES[args.dtype]).generate(prompts, args.tokens):
+    for step in Llama(folder, DTYPES[args.dtype], device=args.device).generate(
+        prompts, args.tokens
+    ):
         answers = [[*answer, token] for answer, token in zip(answers, step, strict=True)]
         if all(tokenizer.eos_token_id in answer for answer in answers):
             break

@@ -54,7 +54,7 @@ class Cache:
             if column < needs[row]:
                 self.table[row, column] = next(free)
         shape = (len(model.layers), 2, sum(needs), BLOCK_SIZE, model.kv_heads, model.head_size)
-        self.layers = [tuple(layer) for layer in torch.zeros(shape, dtype=model.embedding.dtype)]
+        self.layers = [tuple(layer) for layer in model.embedding.new_zeros(shape)]
         self.lengths = torch.zeros(len(needs), dtype=torch.int32)
 
     def extend(self, counts: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -78,10 +78,12 @@ def _rotary_table(config: dict[str, Any], head_size: int) -> Tensor:
 
 
 class Llama:
-    def __init__(self, folder: Path, dtype: torch.dtype, ops: Any = kernelproof.ops) -> None:
+    def __init__(
+        self, folder: Path, dtype: torch.dtype, ops: Any = kernelproof.ops, device: str = "cpu"
+    ) -> None:
         config = json.loads((folder / "config.json").read_text())
         weights = {
-            name: weight.to(dtype)
+            name: weight.to(dtype).to(device)
             for file in sorted(folder.glob("*.safetensors"))
             for name, weight in load_file(file).items()
         }
@@ -90,7 +92,7 @@ class Llama:
         self.ops, self.eps = ops, config["rms_norm_eps"]
         self.heads, self.kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
         self.head_size = config.get("head_dim") or config["hidden_size"] // self.heads
-        self.cos_sin = _rotary_table(config, self.head_size)
+        self.cos_sin = _rotary_table(config, self.head_size).to(device)
         self.layers = [Layer.take(weights, i) for i in range(config["num_hidden_layers"])]
         self.embedding = weights["model.embed_tokens.weight"]
         self.norm = weights["model.norm.weight"]
@@ -99,8 +101,9 @@ class Llama:
     def forward(self, tokens: Sequence[Sequence[int]], cache: Cache) -> Tensor:
         """Appends the tokens to each sequence, and returns the logits after each one's last."""
         ops, counts = self.ops, [len(each) for each in tokens]
-        positions, slots = cache.extend(counts)
-        starts: Tensor | None = torch.tensor([0, *itertools.accumulate(counts)], dtype=torch.int32)
+        bookkeeping = *cache.extend(counts), cache.table, cache.lengths  # it is done on the host
+        positions, slots, table, lengths = (it.to(self.embedding.device) for it in bookkeeping)
+        starts: Tensor | None = lengths.new_tensor([0, *itertools.accumulate(counts)])
         residual = self.embedding[[token for each in tokens for token in each], :]
         x = torch.empty_like(residual)
         ops.rms_norm(x, residual, self.layers[0].attention_norm, self.eps)
@@ -124,9 +127,7 @@ class Llama:
             if layer is self.layers[-1]:  # only the last token of a sequence is needed from here
                 q, residual, starts = q[starts[1:] - 1], residual[starts[1:] - 1], None
                 x, attended, gate_up, active = (b[: len(q)] for b in (x, attended, gate_up, active))
-            ops.paged_attention(
-                attended.view(q.shape), q, *caches, cache.table, cache.lengths, starts
-            )
+            ops.paged_attention(attended.view(q.shape), q, *caches, table, lengths, starts)
             torch.mm(attended, layer.attention_out.T, out=x)
 
             ops.fused_add_rms_norm(x, residual, layer.mlp_norm, self.eps)

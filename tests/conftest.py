@@ -4,6 +4,7 @@ from checkouts import FEW_OPS, copy_checkout
 
 # The files that take longest lie in these. They start first, so that the workers end together.
 LONGEST_FIRST = [
+    "torch_cuda",
     "portability",
     "gpu",
     "run",

@@ -36,6 +36,8 @@ def check_host() -> Iterator[Finding]:
         else:
             yield Finding("ok", f"{name} {getattr(module, '__version__', '')}".strip())
 
+    yield _check_torch()
+
     if not (root := checkout()):
         yield Finding("absent", "no checkout here, so nothing can be built")
         return
@@ -45,6 +47,22 @@ def check_host() -> Iterator[Finding]:
         yield Finding("absent", str(error))
     else:
         yield Finding("ok", f"build tools, and the sources in {root}")
+
+
+def _check_torch() -> Finding:
+    try:
+        torch = importlib.import_module("torch")
+    except Exception as error:
+        return Finding("absent", f"torch kernels and references need torch ({error})")
+    if torch.version.cuda:
+        return Finding("ok", f"torch {torch.__version__}, a CUDA build: the simulator can run it")
+    if torch.version.hip:
+        return Finding("ok", f"torch {torch.__version__}, a ROCm build")
+    return Finding(
+        "absent",
+        f'torch {torch.__version__} is a CPU build, so it has no "cuda" device, even on the '
+        "simulator. Install a CUDA build: it needs no GPU.",
+    )
 
 
 def check_backend(backend: str, toolchain: Toolchain, choice: Choice) -> Iterator[Finding]:

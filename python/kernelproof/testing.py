@@ -5,6 +5,7 @@
         check(my_rms_norm)
 
 The verdicts are those of `kernelproof verify --impl`, but the kernel runs in this process.
+On a host with no GPU, importing this makes the simulator torch's "cuda" device.
 """
 
 import unittest
@@ -33,6 +34,7 @@ from kernelproof.numerics.formats import (
 )
 from kernelproof.report import terminal
 from kernelproof.row import DECLINED, Row, Status, exit_status
+from kernelproof.sim import takeover
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import AFTER_OTHER_DATA, Case
 from kernelproof.specs.faults import ignoring
@@ -78,6 +80,11 @@ __all__ = [
     "updated",
     "written",
 ]
+
+takeover.stand_by(
+    'this host has no GPU, so "cuda" is kernelproof\'s simulator. Only what runs inside '
+    "kernelproof.testing's checks is reported. To check it all, run `kernelproof sim -- ...`"
+)
 
 
 @dataclass(frozen=True)

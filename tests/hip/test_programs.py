@@ -52,7 +52,7 @@ def test_a_child_that_drops_the_preload_is_named():
         ("assert", 1, "Device-side assertion `threadIdx.x < limit' failed"),
         ("freed", 1, "use-after-free: a global read"),
         ("elsewhere", 1, "wrong-device: a global read"),
-        ("lacking", 2, "the simulator lacks the runtime call hipIpcCloseMemHandle"),
+        ("lacking", 2, "the simulator lacks the call hipIpcCloseMemHandle"),
     ],
 )
 def test_faulty_program(argument, status, words):

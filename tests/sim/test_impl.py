@@ -146,10 +146,8 @@ def test_a_finding_as_the_file_is_imported(capsys):
 
 
 def test_on_sim_is_refused_where_nothing_would_be_simulated(capsys, monkeypatch):
-    write("gpu.py", "DEVICE = 'cuda'\ndef rms_norm(*arguments): ...")
     for impl, cause in [
         (norm_file(), "launched nothing on the simulator"),
-        ("gpu.py", "cannot run torch's own GPU kernels"),
         ("torch", "--on sim does not apply"),
     ]:
         run = verify(capsys, "--impl", impl, *CASE, "--on", "sim")
@@ -157,6 +155,13 @@ def test_on_sim_is_refused_where_nothing_would_be_simulated(capsys, monkeypatch)
 
     monkeypatch.setenv("KERNELPROOF_ON", "sim")
     assert verdicts(verify(capsys, "--impl", norm_file(), *CASE).rows) == [("GREEN", "hardware")]
+
+
+@pytest.mark.parametrize("flags", [(), ("--on", "sim")])
+def test_torchs_cpu_build_is_named_as_the_obstacle(capsys, flags):
+    write("gpu.py", "DEVICE = 'cuda'\ndef rms_norm(*arguments): ...")
+    run = verify(capsys, "--impl", "gpu.py", *CASE, *flags)
+    assert (run.status, "this is its CPU build" in run.err) == (3, True), run.err
 
 
 @pytest.mark.parametrize("way", ["by_launch", "by_launch_whose_error_is_swallowed"])

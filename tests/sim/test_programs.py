@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from kernelproof.sim.preload import SIMULATOR, library
 from kernelproof.sim.program import run_program
 from needs import need
 from sim.tools import PROGRAMS, ROOT, SIMULATED, build
@@ -14,37 +15,62 @@ def scenarios(program):
     return re.findall(r"^SCENARIO\((\w+)\)", (PROGRAMS / f"{program}.cu").read_text(), re.M)
 
 
+def expected_kinds(program, scenario):
+    """Some scenarios leave out an order, to see which way the simulator takes."""
+    races = f"SCENARIO({scenario}) {{  // races" in (PROGRAMS / f"{program}.cu").read_text()
+    return {"stream-race"} if races else set()
+
+
 def run(program, scenario, *flags):
     return run_program([str(build(program, *SIMULATED, *flags)), scenario], threads=3)
+
+
+def check(program, scenario, outcome):
+    kinds = {finding.kind for finding in outcome.findings}
+    assert (outcome.status, kinds) == (0, expected_kinds(program, scenario)), (scenario, outcome)
 
 
 @pytest.mark.parametrize(
     ("program", "scenario"),
     [
-        *((name, it) for name in ("runtime", "libraries") for it in scenarios(name)),
+        *((name, it) for name in ("runtime", "graphs", "libraries") for it in scenarios(name)),
         # Thrust is slow to compile, and runs on the CUB that test_cub.py samples.
         *(pytest.param("thrust", it, marks=pytest.mark.soak) for it in scenarios("thrust")),
     ],
 )
 def test_scenario(program, scenario):
-    outcome = run(program, scenario)
-    assert (outcome.status, list(map(str, outcome.findings))) == (0, [])
+    check(program, scenario, run(program, scenario))
 
 
-def test_runtime_with_a_default_stream_for_each_thread():
-    for scenario in scenarios("runtime"):
-        outcome = run("runtime", scenario, "--default-stream", "per-thread")
-        assert (scenario, outcome.status, outcome.findings) == (scenario, 0, [])
+@pytest.mark.parametrize("name", ["runtime", "graphs"])
+def test_with_a_default_stream_for_each_thread_and_the_static_runtime(name):
+    program = build(name, "--default-stream", "per-thread")
+    for scenario in scenarios(name):
+        check(name, scenario, run_program([str(program), scenario]))
 
 
-@pytest.mark.parametrize("name", ["runtime", pytest.param("libraries", marks=pytest.mark.soak)])
-def test_programs_built_with_cuda_12(name):
+@pytest.mark.parametrize(
+    ("name", "runtime"),
+    [
+        ("runtime", "shared"),
+        ("graphs", "static"),
+        pytest.param("libraries", "shared", marks=pytest.mark.soak),
+    ],
+)
+def test_programs_built_with_cuda_12(name, runtime):
     compiler = ROOT / ".toolchains/cuda12/bin/nvcc"
     need(compiler.exists(), "CUDA 12")
-    flags = ["-cudart=shared", "-cudadevrt=none", "-Xfatbin=-compress=false", "-arch=sm_80"]
+    flags = [f"-cudart={runtime}", "-cudadevrt=none", "-Xfatbin=-compress-all", "-arch=sm_80"]
     for scenario in scenarios(name):
-        outcome = run_program([str(build(name, *flags, compiler=compiler)), scenario])
-        assert (scenario, outcome.status, list(map(str, outcome.findings))) == (scenario, 0, [])
+        check(name, scenario, run_program([str(build(name, *flags, compiler=compiler)), scenario]))
+
+
+@pytest.mark.parametrize("scenario", scenarios("driver"))
+@pytest.mark.parametrize("image", [("-ptx",), ("-cubin", "-lineinfo"), ("-fatbin",)], ids="".join)
+def test_the_driver(scenario, image):
+    program = build("driver", "-L", str(library(SIMULATOR).parent), f"-l:{SIMULATOR}")
+    command = [str(program), scenario, str(build("small", "-arch=sm_80", *image))]
+    check("driver", scenario, run_program(command))
 
 
 @pytest.mark.parametrize("scenario", ["half_precision", "groups", "asynchronous_copies"])
@@ -64,6 +90,12 @@ def test_printf(capfd):
 def test_a_trap_fails_the_device_until_it_is_reset():
     outcome = run("runtime", "trap")
     assert (outcome.status, [finding.kind for finding in outcome.findings]) == (0, ["trap"])
+
+
+def test_an_unknown_instruction_fails_only_the_launch_that_reaches_it():
+    outcome = run("runtime", "unknown_instruction")
+    assert (outcome.status, [it.kind for it in outcome.findings]) == (0, ["unsupported"])
+    assert "`pmevent`" in outcome.findings[0].detail
 
 
 def test_the_host_cannot_read_device_memory():

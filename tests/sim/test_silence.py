@@ -14,6 +14,7 @@ from needs import need
 from sim.tools import SIMULATED, build, kernelproof_sim
 
 LIBRARY = ("-shared", "-Xcompiler", "-fPIC")
+STRIPPED, OVERRUN = ("-Xlinker", "-s"), ".take_step(b'overrun')"
 GOOD = '"$0" launch wait'
 
 
@@ -83,25 +84,22 @@ def test_a_child_that_does_not_end_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("before", ["true", GOOD])
-def test_a_child_with_the_static_runtime(before):
-    static = build("endings", "--compress-mode=none")
+def test_a_child_with_a_stripped_static_runtime(before):
+    static = build("endings", *STRIPPED)
     done = script(f'{before}; "$STATIC" overrun; true', STATIC=str(static))
     assert done.returncode == 2
-    assert f"{static} does not use the shared runtime" in done.stderr
+    assert f"{static} has a CUDA runtime linked in that is stripped" in done.stderr
 
 
-@pytest.mark.parametrize(("use", "status"), [(".take_step(b'overrun')", 2), ("", 0)])
-def test_a_library_with_the_static_runtime_counts_once_it_is_used(use, status):
-    library = build("endings", *LIBRARY)
+@pytest.mark.parametrize(
+    ("flags", "use", "status"),
+    [((), OVERRUN, 1), (STRIPPED, OVERRUN, 2), (STRIPPED, "", 0)],
+)
+def test_a_library_with_the_static_runtime_counts_once_it_is_used(flags, use, status):
+    library = build("endings", *LIBRARY, *flags)
     code = f"import ctypes; ctypes.CDLL({str(library)!r}){use}"
     done = script(f'{GOOD}; "$PYTHON" -c "$CODE"', PYTHON=sys.executable, CODE=code)
-    assert (done.returncode, str(library) in done.stderr) == (status, bool(status)), done.stderr
-
-
-def test_asking_whether_there_is_a_driver_is_only_noted():
-    code = "import ctypes; ctypes.CDLL('libcuda.so.1')"
-    done = script(f'"$PYTHON" -c "$CODE"; {GOOD}', PYTHON=sys.executable, CODE=code)
-    assert (done.returncode, "looked for the CUDA driver" in done.stderr) == (0, True)
+    assert (done.returncode, str(library) in done.stderr) == (status, status == 2), done.stderr
 
 
 @pytest.mark.parametrize("mishap", ['cat /dev/zero > "$TMPDIR/big"', 'rm -f "$TMPDIR"/*'])

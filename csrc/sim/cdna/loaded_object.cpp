@@ -17,6 +17,12 @@ LoadedObject::~LoadedObject() {
   }
 }
 
+std::vector<std::string> LoadedObject::kernel_names() const {
+  std::vector<std::string> names;
+  for (const auto& known : kernels_) names.emplace_back(known.first);
+  return names;
+}
+
 const KernelInfo& LoadedObject::kernel(std::string_view name) const {
   if (const auto found = kernels_.find(name); found != kernels_.end()) return found->second;
   constexpr size_t kMostNamed = 16;

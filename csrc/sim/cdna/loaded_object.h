@@ -13,6 +13,7 @@ class LoadedObject {
   LoadedObject(const Chip& chip, AddressSpace& memory, std::string_view image);
   ~LoadedObject();
 
+  std::vector<std::string> kernel_names() const;
   const KernelInfo& kernel(std::string_view name) const;
   const Program& program(std::string_view name);
   // Where its address 0 is on the device.

@@ -14,6 +14,10 @@ uint64_t size_of(const Allocation& allocation) {
   return allocation.range.end - allocation.range.begin;
 }
 
+uint64_t weight_of(const Allocation& allocation) {
+  return std::min<uint64_t>(size_of(allocation), 16 << 20);
+}
+
 std::string describe(AddressRange range) {
   return text({"the allocation of ", range.end - range.begin, " bytes at ", hex(range.begin)});
 }
@@ -27,7 +31,6 @@ uint8_t* host_pointer(const Allocation* allocation, uint64_t address) {
 uint64_t AddressSpace::allocate(MemoryKind kind, int device, uint64_t bytes) {
   uint64_t base;
   if (kind == MemoryKind::Device) {
-    require(bytes <= available(device), Status::MemoryAllocation, "the device is out of memory");
     base = next_address_ + kGapBytes;
   } else {
     void* host = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -52,13 +55,30 @@ void AddressSpace::register_host(int device, uint64_t address, uint64_t bytes) {
 
 void AddressSpace::release(const Allocation& allocation) {
   const AddressRange range = allocation.range;
-  if (allocation.kind == MemoryKind::Device) {
+  if (allocation.freed_at != UINT64_MAX) {
+    retired_weight_ -= weight_of(allocation);
+  } else if (allocation.kind == MemoryKind::Device) {
     used_[allocation.device] -= size_of(allocation);
   } else if (allocation.kind != MemoryKind::Registered) {
     munmap(reinterpret_cast<void*>(range.begin), size_of(allocation));
   }
   freed_[range.begin] = range.end;
   live_.erase(range.begin);
+}
+
+void AddressSpace::retire(Allocation& allocation, uint64_t last_user) {
+  allocation.freed_at = last_user;
+  used_[allocation.device] -= size_of(allocation);
+  freed_[allocation.range.begin] = allocation.range.end;
+  retired_.emplace_back(last_user, allocation.range.begin);
+  retired_weight_ += weight_of(allocation);
+}
+
+void AddressSpace::release_retired(uint64_t first_pending) {
+  for (; !retired_.empty() && retired_.front().first < first_pending; retired_.pop_front()) {
+    const auto found = live_.find(retired_.front().second);  // unless its device was reset
+    if (found != live_.end()) release(*found->second);
+  }
 }
 
 void AddressSpace::release_device(int device) {
@@ -73,7 +93,7 @@ Allocation* AddressSpace::find(uint64_t address) const {
   const auto next = live_.upper_bound(address);
   if (next == live_.begin()) return nullptr;
   Allocation* before = std::prev(next)->second.get();
-  return address < before->range.end ? before : nullptr;
+  return address < before->range.end && now <= before->freed_at ? before : nullptr;
 }
 
 Allocation* AddressSpace::resolve(uint64_t address, uint64_t bytes) const {
@@ -87,10 +107,18 @@ Allocation* AddressSpace::resolve(uint64_t address, uint64_t bytes) const {
                                           diagnose(device, address, bytes).second}));
 }
 
+void AddressSpace::note_store(const Allocation& target, uint64_t to, const uint8_t* data,
+                              uint64_t bytes) const {
+  const bool same = target.is_initialised(to, bytes) && !std::memcmp(target.at(to), data, bytes);
+  footprint->add(same ? Use::Rewrite : Use::Write, to, bytes);
+}
+
 void AddressSpace::copy(uint64_t to, uint64_t from, uint64_t bytes) {
   if (bytes == 0) return;
   Allocation* target = resolve(to, bytes);
   const Allocation* source = resolve(from, bytes);
+  if (footprint && source) footprint->add(Use::Read, from, bytes);
+  if (footprint && target) note_store(*target, to, host_pointer(source, from), bytes);
   std::memmove(host_pointer(target, to), host_pointer(source, from), bytes);
   if (target && source) {
     target->copy_initialised(to, *source, from, bytes);
@@ -99,11 +127,22 @@ void AddressSpace::copy(uint64_t to, uint64_t from, uint64_t bytes) {
   }
 }
 
-void AddressSpace::fill(uint64_t to, uint8_t value, uint64_t bytes) {
+void AddressSpace::fill(uint64_t to, uint32_t value, uint64_t bytes, uint32_t value_bytes) {
   if (bytes == 0) return;
   Allocation* target = resolve(to, bytes);
   require(target, Status::InvalidValue, "the pointer is not device memory");
-  std::memset(target->at(to), value, bytes);
+  if (!footprint && !value && bytes == size_of(*target) && target->kind == MemoryKind::Device) {
+    return target->clear();
+  }
+  uint8_t block[4096];
+  for (size_t at = 0; at < std::min(bytes, sizeof block); at += value_bytes) {
+    std::memcpy(block + at, &value, value_bytes);
+  }
+  for (uint64_t done = 0; done < bytes; done += sizeof block) {
+    const uint64_t count = std::min(bytes - done, sizeof block);
+    if (footprint) note_store(*target, to + done, block, count);
+    std::memcpy(target->at(to + done), block, count);
+  }
   target->set_initialised(to, bytes);
 }
 

@@ -1,6 +1,7 @@
 // The memory of all devices, in one address space.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <set>
@@ -9,6 +10,7 @@
 
 #include "sim/machine/allocation.h"
 #include "sim/machine/finding.h"
+#include "sim/machine/footprint.h"
 
 namespace kernelproof::sim {
 
@@ -20,20 +22,29 @@ inline bool is_device_address(uint64_t address) { return address >= kDeviceAddre
 
 class AddressSpace {
  public:
-  AddressSpace(int devices, uint64_t capacity) : capacity_(capacity), used_(devices) {}
+  explicit AddressSpace(int devices) : used_(devices) {}
 
   uint64_t allocate(MemoryKind kind, int device, uint64_t bytes);
   void register_host(int device, uint64_t address, uint64_t bytes);
   void release(const Allocation& allocation);
   void release_device(int device);
-  uint64_t available(int device) const { return capacity_ - used_[device]; }
+  // Frees device memory without waiting: the tasks up to number `last_user` may still use it.
+  void retire(Allocation& allocation, uint64_t last_user);
+  void release_retired(uint64_t first_pending);
+  uint64_t used(int device) const { return used_[device]; }
+  // About what the retired allocations take of the host's memory before they are touched.
+  uint64_t retired_weight() const { return retired_weight_; }
+  bool has_host_memory() const {
+    return !live_.empty() && !is_device_address(live_.begin()->first);
+  }
 
   Allocation* find(uint64_t address) const;
   // Throws unless the range lies in one allocation, or is plain host memory (then null).
   Allocation* resolve(uint64_t address, uint64_t bytes) const;
 
   void copy(uint64_t to, uint64_t from, uint64_t bytes);
-  void fill(uint64_t to, uint8_t value, uint64_t bytes);
+  // With `bytes` of a value of 1, 2 or 4 bytes, over and over.
+  void fill(uint64_t to, uint32_t value, uint64_t bytes, uint32_t value_bytes = 1);
 
   // False if nothing changed.
   bool set_peer_access(int device, int peer, bool enabled);
@@ -42,14 +53,20 @@ class AddressSpace {
   // Why a kernel on `device` may not touch this range.
   std::pair<FindingKind, std::string> diagnose(int device, uint64_t address, uint64_t bytes) const;
 
+  // Of the task that is running: its number, and where to note what it touches, if anywhere.
+  uint64_t now = UINT64_MAX;
+  Footprint* footprint = nullptr;
+
  private:
+  void note_store(const Allocation& target, uint64_t to, const uint8_t* data, uint64_t bytes) const;
   const Allocation* nearest(uint64_t address) const;
 
-  const uint64_t capacity_;
   std::vector<uint64_t> used_;
   uint64_t next_address_ = kDeviceAddressBase;
   std::map<uint64_t, std::unique_ptr<Allocation>> live_;
-  std::map<uint64_t, uint64_t> freed_;  // begin to end
+  std::map<uint64_t, uint64_t> freed_;                 // begin to end
+  std::deque<std::pair<uint64_t, uint64_t>> retired_;  // the last user, and the address
+  uint64_t retired_weight_ = 0;
   std::set<std::pair<int, int>> peers_;
 };
 

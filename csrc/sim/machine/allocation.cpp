@@ -1,5 +1,7 @@
 #include "sim/machine/allocation.h"
 
+#include <utility>
+
 namespace kernelproof::sim {
 
 Allocation::Allocation(MemoryKind kind, int device, uint64_t base, uint64_t size)
@@ -13,7 +15,35 @@ Allocation::Allocation(MemoryKind kind, int device, uint64_t base, uint64_t size
       reads_(size / kSectorBytes + 3),
       writes_(size / kSectorBytes + 3) {}
 
+void Allocation::clear() {
+  storage_.clear();
+  assumed_initialised_ = kWholeSector;
+}
+
+// Before a part of device memory becomes uninitialised again.
+void Allocation::stop_assuming() {
+  if (kind != MemoryKind::Device || !std::exchange(assumed_initialised_, 0)) return;
+  mark_initialised(range.begin, range.end - range.begin);
+}
+
+bool Allocation::is_initialised(uint64_t address, uint64_t bytes) const {
+  if (assumed_initialised_) return true;
+  uint32_t missing = 0;
+  for_each_sector(address, bytes, [&](uint64_t sector, uint32_t covered) {
+    missing |= covered & ~initialised(sector);
+  });
+  return !missing;
+}
+
 void Allocation::set_initialised(uint64_t address, uint64_t bytes) {
+  if (assumed_initialised_) return;
+  if (bytes == range.end - range.begin) {
+    return void(assumed_initialised_ = kWholeSector);
+  }
+  mark_initialised(address, bytes);
+}
+
+void Allocation::mark_initialised(uint64_t address, uint64_t bytes) {
   for_each_sector(address, bytes, [&](uint64_t sector, uint32_t covered) {
     // Reading a fresh page before writing it would fault twice.
     const uint32_t now = covered == kWholeSector ? covered : initialised(sector) | covered;
@@ -22,6 +52,7 @@ void Allocation::set_initialised(uint64_t address, uint64_t bytes) {
 }
 
 void Allocation::set_uninitialised(uint64_t address, uint64_t bytes) {
+  stop_assuming();
   for_each_sector(address, bytes, [&](uint64_t sector, uint32_t covered) {
     // A sector that is so already is left alone, and its page of state costs nothing.
     const uint32_t before = initialised(sector);
@@ -33,6 +64,8 @@ void Allocation::set_uninitialised(uint64_t address, uint64_t bytes) {
 
 void Allocation::copy_initialised(uint64_t address, const Allocation& source, uint64_t from,
                                   uint64_t bytes) {
+  if (source.is_initialised(from, bytes)) return set_initialised(address, bytes);
+  stop_assuming();
   for_each_sector(address, bytes, [&](uint64_t sector, uint32_t covered) {
     const int skipped = first_lane(covered);
     const uint64_t origin = from + (sector * kSectorBytes + skipped - address);

@@ -64,6 +64,9 @@ class Allocation {
   }
   void set_initialised(uint64_t address, uint64_t bytes);
   void set_uninitialised(uint64_t address, uint64_t bytes);
+  // Fills all of device memory with zeros, at no cost where it is large.
+  void clear();
+  bool is_initialised(uint64_t address, uint64_t bytes) const;
   void copy_initialised(uint64_t address, const Allocation& source, uint64_t from, uint64_t bytes);
 
   void forbid(AddressRange band);
@@ -73,10 +76,14 @@ class Allocation {
   const MemoryKind kind;
   const int device;
   const AddressRange range;
+  uint64_t freed_at = UINT64_MAX;  // the tasks up to this number may still use it
 
  private:
+  void mark_initialised(uint64_t address, uint64_t bytes);
+  void stop_assuming();
+
   const uint64_t first_sector_;
-  const uint32_t assumed_initialised_;
+  uint32_t assumed_initialised_;
   ZeroedArray<uint8_t> storage_;
   uint8_t* const bytes_;
   ZeroedArray<ReadState> reads_;

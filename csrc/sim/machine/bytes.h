@@ -9,9 +9,13 @@
 
 namespace kernelproof::sim {
 
-[[noreturn]] inline void damaged(std::string_view how) {
-  throw Error(Status::InvalidKernelImage, text({"the code object is damaged: ", how}));
-}
+struct Damage : Error {
+  explicit Damage(std::string_view how)
+      : Error(Status::InvalidKernelImage, text({"the code object is damaged: ", how})), how(how) {}
+  std::string how;
+};
+
+[[noreturn]] inline void damaged(std::string_view how) { throw Damage(how); }
 
 class Bytes {
  public:

@@ -40,6 +40,12 @@ class Elf {
   }
   // Empty if there is no such section.
   Bytes section(const char* name) const { return {find(name) ? content(*find(name)) : "", name}; }
+  std::string_view content(const Elf64_Shdr& section) const {
+    return section.sh_type == SHT_NOBITS ? "" : file_.from(section.sh_offset).take(section.sh_size);
+  }
+  std::string_view name_of(const Elf64_Shdr& section) const {
+    return name(header.e_shstrndx, section.sh_name);
+  }
   const Elf64_Shdr& linked_to(const Elf64_Shdr& section) const { return at(section.sh_link); }
 
   template <class Entry>
@@ -68,9 +74,6 @@ class Elf {
   const Elf64_Shdr& at(size_t index) const {
     if (index >= sections.size()) damaged("it refers to a section that it does not have");
     return sections[index];
-  }
-  std::string_view content(const Elf64_Shdr& section) const {
-    return section.sh_type == SHT_NOBITS ? "" : file_.from(section.sh_offset).take(section.sh_size);
   }
   std::string_view name(size_t strings, uint64_t offset) const {
     return Bytes(content(at(strings)), "a table of names").from(offset).string();

@@ -14,6 +14,7 @@ const char* name_of(FindingKind kind) {
     case FindingKind::Uninitialised: return "uninitialised";
     case FindingKind::SharedRace: return "shared-race";
     case FindingKind::WriteConflict: return "write-conflict";
+    case FindingKind::StreamRace: return "stream-race";
     case FindingKind::BarrierDivergence: return "barrier-divergence";
     case FindingKind::AsyncCopyNotAwaited: return "async-copy-not-awaited";
     case FindingKind::LoadNotAwaited: return "load-not-awaited";
@@ -46,7 +47,8 @@ std::string Finding::json() const {
                ",\"instruction\":", or_null(instruction),
                ",\"source\":", or_null(source),
                ",\"caller\":", or_null(caller),
-               ",\"count\":", count, "}"});
+               ",\"count\":", count,
+               ",\"launched_from\":", or_null(launched_from), "}"});
   // clang-format on
 }
 

@@ -17,6 +17,7 @@ enum class FindingKind {
   Uninitialised,
   SharedRace,
   WriteConflict,
+  StreamRace,
   BarrierDivergence,
   AsyncCopyNotAwaited,
   LoadNotAwaited,
@@ -33,7 +34,8 @@ struct Finding {
   std::optional<Dim3> block, thread;
   std::optional<uint64_t> address;
   std::string instruction, source, caller;
-  uint64_t count = 1;  // how often this launch did the same on the same line
+  uint64_t count = 1;         // how often this launch did the same on the same line
+  std::string launched_from;  // a line of Python
 
   std::string json() const;
 };

@@ -118,6 +118,28 @@ void GlobalMemory::note_read(ReadState& state) {
 
 void GlobalMemory::note_strong_read() { block_.polled = block_.acquired = true; }
 
+// Neighbouring lanes that do the same make one range.
+KP_RARE void GlobalMemory::note_footprint(const Access& access, uint32_t bytes, Use use,
+                                          const Payload* stored) {
+  Footprint& footprint = *block_.launch.memory.footprint;
+  AddressRange range;
+  Use range_use = use;
+  for (int lane : EachLane(access.lanes)) {
+    const uint64_t address = access.address[lane];
+    const Allocation* allocation = locate(access.site, address, bytes);
+    if (!allocation) continue;
+    const bool same = stored && allocation->is_initialised(address, bytes) &&
+                      !std::memcmp(allocation->at(address), stored->bytes + lane * bytes, bytes);
+    const Use own = same ? Use::Rewrite : use;
+    if (own != range_use || address < range.begin || address > range.end) {
+      if (range.end) footprint.add(range_use, range.begin, range.end - range.begin, access.site);
+      range = {address, address}, range_use = own;
+    }
+    range.end = std::max(range.end, address + bytes);
+  }
+  if (range.end) footprint.add(range_use, range.begin, range.end - range.begin, access.site);
+}
+
 KP_RARE void GlobalMemory::mark_undefined(const Access& access, const Run& run, uint64_t sector,
                                           uint32_t bytes, Payload& payload) {
   for (int byte : EachLane(bytes)) {
@@ -186,6 +208,10 @@ LaneMask GlobalMemory::read_lone_lanes(const Access& access, Pattern pattern, Pa
 }
 
 KP_WHOLE void GlobalMemory::load(const Access& access, Payload& payload) {
+  // A strong load is meant to meet other kernels' stores.
+  if (block_.launch.memory.footprint && access.kind != AccessKind::Strong) {
+    note_footprint(access, access.size, Use::Read, nullptr);
+  }
   // When every lane reads one address, as for a scale or an index, one lane does it for all.
   const int leader = first_lane(access.lanes);
   const Pattern pattern = pattern_of(access);
@@ -229,6 +255,7 @@ void GlobalMemory::load_prefix(const Access& access, uint32_t bytes, Payload& pa
   const Allocation* allocation =
       address % access.size ? nullptr : locate(access.site, address, bytes);
   if (!allocation) reject(access, lane, bytes, "read");
+  if (block_.launch.memory.footprint) note_footprint(access, bytes, Use::Read, nullptr);
   read(access, {allocation, lane, address, bytes}, payload);
 
   SiteCounters& count = block_.counters.sites[access.site];
@@ -306,6 +333,10 @@ void GlobalMemory::write(const Access& access, const Run& run, const uint8_t* da
 }
 
 KP_WHOLE void GlobalMemory::store(const Access& access, const Payload& payload) {
+  if (block_.launch.memory.footprint) {
+    const bool strong = access.kind == AccessKind::Strong;
+    note_footprint(access, access.size, strong ? Use::Atomic : Use::Write, &payload);
+  }
   SectorTally sectors;
   for_each_run(access, pattern_of(access), "write", [&](const Run& run) {
     if (!run.allocation) return;
@@ -321,6 +352,7 @@ KP_WHOLE void GlobalMemory::store(const Access& access, const Payload& payload) 
 
 void GlobalMemory::update(const Access& access, const AtomicUpdate& update, Payload& previous) {
   const uint32_t size = access.size;
+  if (block_.launch.memory.footprint) note_footprint(access, size, Use::Atomic, nullptr);
   SectorTally sectors;
   for_each_run(access, pattern_of(access), "atomic", [&](const Run& run) {
     if (!run.allocation) return void(std::memset(previous.bytes + run.lane * size, 0, size));

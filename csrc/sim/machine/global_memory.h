@@ -54,6 +54,7 @@ class GlobalMemory {
   uint32_t lock(WriteState& state) const;
   void note_read(ReadState& state);
   void note_strong_read();
+  void note_footprint(const Access& access, uint32_t bytes, Use use, const Payload* stored);
   void begin_write(WriteState& state);
   void end_write(const Run& run, uint64_t sector, uint32_t covered);
   void check_other_writers(const Access& access, const Run& run, uint64_t sector, uint32_t covered,

@@ -50,7 +50,20 @@ void Journal::add_ran(const std::string& kernel) const {
   log_and_witness(of_process("ran", kernel));
 }
 
-void Journal::add(const Finding& finding) {
+void Journal::add_host_op(const std::string& name) const {
+  if (!log_path_.empty()) log("host-op\t" + json_string(name) + "\n");
+}
+
+void Journal::add_note(const std::string& note) {
+  if (!log_path_.empty() && notes_.insert(note).second) log("note\t" + json_string(note) + "\n");
+}
+
+void Journal::add_own_runtime(const std::string& path) const {
+  if (!log_path_.empty()) log("own-runtime\t" + json_string(path) + "\n");
+}
+
+void Journal::add(Finding finding) {
+  if (finding.launched_from.empty()) finding.launched_from = origin;
   const std::string record = "finding\t" + finding.json() + "\n";
   findings_ += record;
   log_and_witness(record);

@@ -12,6 +12,16 @@ struct SourceLine {
   uint32_t line = 0;  // 0 when the code has no line information
 };
 
+// Whether it is a header or a library that came with a compiler.
+inline bool is_vendor_file(const std::string& path) {
+  for (const char* folder :
+       {"-linux/include/", "/nvidia/cu", "/cuda/include/", "/include/cccl/", "/include/hip/",
+        "/lib/clang/", "/triton/language/", "/include/c++/"}) {
+    if (path.find(folder) != path.npos) return true;
+  }
+  return false;
+}
+
 // One instruction as it was written.
 struct Site {
   std::string instruction;

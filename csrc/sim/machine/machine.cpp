@@ -5,12 +5,20 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 #include "sim/machine/log_file.h"
+#include "sim/machine/setting.h"
 #include "sim/machine/text.h"
 
 namespace kernelproof::sim {
 namespace {
+
+constexpr const char* kChipVariable = "KERNELPROOF_SIM_ARCH";
+
+// Hardware's queues have an end too, at which the host waits.
+constexpr size_t kMostPendingTasks = 1 << 15;
+constexpr uint64_t kMostRetiredBytes = 1 << 30;
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -30,6 +38,18 @@ uint64_t setting(const char* name, uint64_t fallback, uint64_t least, uint64_t m
   std::_Exit(2);
 }
 
+const Chip& chip_called(const std::string& name) {
+  if (const Chip* chip = name.empty() ? kChips : chip_named(name)) return *chip;
+  std::string known;
+  for (const Chip& chip : kChips) known += text({known.empty() ? "" : ", ", chip.name});
+  std::fprintf(stderr, "kernelproof simulator: %s is `%s`; expected one of %s\n", kChipVariable,
+               name.c_str(), known.c_str());
+  std::_Exit(2);
+}
+
+// What the simulator lacks is no fault of the device's.
+bool is_lasting(const Error& error) { return error.status != Status::NotSupported; }
+
 uint32_t usable_cores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
@@ -37,22 +57,78 @@ uint32_t usable_cores() {
 
 }  // namespace
 
-Machine::Machine(const DeviceModel& model)
-    : model(model),
-      devices(setting("KERNELPROOF_SIM_DEVICES", 2, 0, 64)),
-      memory(devices, model.memory_bytes),
-      streams(devices),
+Machine::Machine(const char* chip_name)
+    : devices(setting("KERNELPROOF_SIM_DEVICES", 2, 0, 64)),
+      memory(devices),
+      agenda([this](const Task& task, const Job& job) { perform(task, job); }),
+      streams(devices, agenda, [this](const TaskRef& task) { note_issued(task); }),
       journal(variable(kLogVariable)),
+      chosen_chip_(chip_called(chip_name ? chip_name : variable(kChipVariable))),
       limits_{uint32_t(setting("KERNELPROOF_SIM_THREADS", usable_cores(), 1, 1024)),
               setting("KERNELPROOF_SIM_MAX_INSTRUCTIONS", 250'000'000, 1, INT64_MAX)},
+      races_(agenda),
+      progress_(mutex, [this](const TaskRef& task) { complete_unasked(task); }),
       failures_(devices) {}
+
+const Chip& Machine::chip(Vendor vendor) const {
+  return chosen_chip_.vendor == vendor ? chosen_chip_ : default_chip(vendor);
+}
+
+void Machine::after_fork() {
+  new (&mutex) HostLock;
+  progress_.forget_thread();
+}
+
+void Machine::note_issued(const TaskRef& task) {
+  if (task->job.kind == JobKind::Kernel) journal.add_queued(task->job.name);
+  if (task->job.shows_on_host) progress_.watch(task);
+}
+
+// A callback may call the runtime, and so run other tasks inside its own.
+void Machine::perform(const Task& task, const Job& job) {
+  std::unique_ptr<StreamRaces::Trace> trace = races_.begin(task, job);
+  {
+    const Setting now(memory.now, task.serial);
+    const Setting footprint(memory.footprint, trace ? &trace->footprint : nullptr);
+    const Setting origin(journal.origin, job.origin);
+    const Setting traced(trace_, trace.get());
+    job.run();
+  }
+  if (trace) {
+    for (const Finding& race : races_.end(task, std::move(trace))) journal.add(race);
+  }
+  if (job.kind == JobKind::Kernel) journal.add_ran(job.name);
+  if (!is_performing()) memory.release_retired(agenda.first_pending());
+}
+
+void Machine::complete_unasked(const TaskRef& task) {
+  try {
+    agenda.complete(task);
+  } catch (const Error& error) {
+    journal.add_refusal(error.what());
+  }
+}
+
+void Machine::limit_backlog() {
+  if (is_performing()) return;
+  while ((agenda.pending() > kMostPendingTasks || memory.retired_weight() > kMostRetiredBytes) &&
+         agenda.complete_oldest()) {
+  }
+}
+
+void Machine::retire(uint64_t address) {
+  Allocation* allocation = memory.find(address);
+  if (!allocation || allocation->freed_at != UINT64_MAX) return;  // its device was reset
+  memory.retire(*allocation, agenda.issued());
+  if (!is_performing()) memory.release_retired(agenda.first_pending());
+}
 
 void Machine::check_device(int device) const {
   require(devices > 0, Status::NoDevice, "the simulator was started with no devices");
   require(device >= 0 && device < devices, Status::InvalidDevice, "there is no such device");
 }
 
-void Machine::check_shape(Dim3 grid, Dim3 block) const {
+void check_shape(const DeviceModel& model, Dim3 grid, Dim3 block) {
   const auto refuse = [](const char* what, Dim3 size) {
     throw Error(Status::InvalidConfiguration, text({"a ", what, " of (", size.x, ", ", size.y, ", ",
                                                     size.z, ") is empty or too large"}));
@@ -61,22 +137,43 @@ void Machine::check_shape(Dim3 grid, Dim3 block) const {
   if (!block.fits(model.max_block) || block.volume() > kMaxBlockThreads) refuse("block", block);
 }
 
-void Machine::execute(int device, const std::shared_ptr<const Listing>& listing, LaunchShape shape,
-                      const RunnerFactory& make_runner) {
-  if (failures_[device]) return;
-  Launch launch(++launches_, device, model, memory, *listing, shape);
+void Machine::execute(const Execution& what, const RunnerFactory& make_runner) {
+  const int device = what.device;
+  if (failures_[device] && is_lasting(*failures_[device])) return;
+  if (trace_) trace_->listing = what.listing;
+  Launch launch(++launches_, device, what.model, memory, *what.listing, what.shape);
   Counters counters = run_blocks(launch, make_runner, limits_);
-  for (const Finding& finding : launch.findings()) journal.add(finding);
-  journal.add({listing, device, shape, std::move(counters)});
-  if (launch.stopped()) fail(device, {launch.status(), "the simulator stopped " + listing->name});
+  std::string cause = "the simulator stopped " + what.listing->name;
+  for (const Finding& finding : launch.findings()) {
+    journal.add(finding);
+    if (finding.kind == FindingKind::Unsupported) cause += ": " + finding.detail;
+  }
+  journal.add({what.listing, device, what.shape, std::move(counters)});
+  if (launch.stopped()) fail(device, {launch.status(), cause});
+  if (launch.status() == Status::NotSupported) excuse_outputs(what.arguments);
+}
+
+// What a kernel left unwritten because the simulator could not run it is not its readers' mistake.
+void Machine::excuse_outputs(const std::vector<uint8_t>& arguments) {
+  for (size_t at = 0; at + sizeof(uint64_t) <= arguments.size(); at += sizeof(uint64_t)) {
+    uint64_t word;
+    std::memcpy(&word, &arguments[at], sizeof word);
+    if (Allocation* allocation = memory.find(word)) {
+      const AddressRange range = allocation->range;
+      allocation->set_initialised(range.begin, range.end - range.begin);
+    }
+  }
 }
 
 void Machine::fail(int device, const Error& error) {
-  if (!failures_[device]) failures_[device].emplace(error);
+  if (!failures_[device] || !is_lasting(*failures_[device])) failures_[device].emplace(error);
 }
 
-void Machine::check_alive(int device) const {
-  if (failures_[device]) throw *failures_[device];
+void Machine::check_alive(int device) {
+  if (!failures_[device]) return;
+  const Error error = *failures_[device];
+  if (!is_lasting(error)) revive(device);
+  throw error;
 }
 
 }  // namespace kernelproof::sim

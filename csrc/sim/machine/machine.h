@@ -1,42 +1,72 @@
-// The simulated devices of one vendor. Callers hold `mutex` for everything that they do here.
+// The simulated devices. Callers hold `mutex` for everything that they do here.
 #pragma once
 
-#include <mutex>
 #include <optional>
 
 #include "sim/machine/address_space.h"
+#include "sim/machine/chips.h"
 #include "sim/machine/journal.h"
+#include "sim/machine/progress.h"
 #include "sim/machine/scheduler.h"
+#include "sim/machine/stream_races.h"
 #include "sim/machine/streams.h"
 
 namespace kernelproof::sim {
 
+void check_shape(const DeviceModel& model, Dim3 grid, Dim3 block);
+
+struct Execution {
+  int device;
+  const DeviceModel& model;
+  std::shared_ptr<const Listing> listing;
+  LaunchShape shape;
+  const std::vector<uint8_t>& arguments;
+};
+
 class Machine {
  public:
-  // Reads the KERNELPROOF_SIM_* variables, and ends the process if one makes no sense.
-  explicit Machine(const DeviceModel& model);
+  // Reads the KERNELPROOF_SIM_* variables, and ends the process if one makes no sense. They name
+  // the chip too, unless this does.
+  explicit Machine(const char* chip_name);
 
+  // The chosen chip answers its own vendor's calls, and the other vendor's default the rest.
+  const Chip& chip(Vendor vendor) const;
   void check_device(int device) const;
-  void check_shape(Dim3 grid, Dim3 block) const;
 
   // Runs a kernel now, and files its findings and counters. Does nothing on a failed device.
-  void execute(int device, const std::shared_ptr<const Listing>& listing, LaunchShape shape,
-               const RunnerFactory& make_runner);
+  void execute(const Execution& what, const RunnerFactory& make_runner);
+  // Frees device memory at once for the host, and for each task that is issued from now on.
+  void retire(uint64_t address);
+  // Runs the oldest tasks if too many are pending, or they keep too much memory from being freed.
+  void limit_backlog();
+  bool is_performing() const { return memory.now != UINT64_MAX; }
 
-  // A launch that was stopped fails its device, as on hardware, until it is revived.
-  void check_alive(int device) const;
+  // A launch that was stopped fails its device, as on hardware, until it is revived. One that met
+  // something that the simulator lacks fails only the next check.
+  void check_alive(int device);
   void fail(int device, const Error& error);
   void revive(int device) { failures_[device].reset(); }
 
-  const DeviceModel model;
+  void after_fork();
+
   const int devices;
-  std::recursive_mutex mutex;
+  HostLock mutex;
   AddressSpace memory;
+  Agenda agenda;
   Streams streams;
   Journal journal;
 
  private:
+  void note_issued(const TaskRef& task);
+  void perform(const Task& task, const Job& job);
+  void complete_unasked(const TaskRef& task);
+  void excuse_outputs(const std::vector<uint8_t>& arguments);
+
+  const Chip& chosen_chip_;
   const SchedulerLimits limits_;
+  StreamRaces races_;
+  StreamRaces::Trace* trace_ = nullptr;  // of the task that is running
+  Progress progress_;
   std::vector<std::optional<Error>> failures_;
   uint32_t launches_ = 0;
 };

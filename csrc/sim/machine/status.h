@@ -20,6 +20,7 @@ enum class Status {
   NoDevice = 100,
   InvalidDevice = 101,
   InvalidKernelImage = 200,
+  DeviceUninitialized = 201,
   NoKernelImageForDevice = 209,
   InvalidPtx = 218,
   FileNotFound = 301,

@@ -1,5 +1,8 @@
 #include "sim/machine/streams.h"
 
+#include <algorithm>
+#include <set>
+
 #include "sim/machine/status.h"
 
 namespace kernelproof::sim {
@@ -10,25 +13,31 @@ namespace {
   throw Error(status, cause);
 }
 
+void require_intact(const Capture& capture) {
+  require(!capture.invalidated, Status::StreamCaptureInvalidated,
+          "an earlier error invalidated the capture");
+}
+
 }  // namespace
 
-Streams::Streams(int devices) {
+Streams::Streams(int devices, Agenda& agenda, std::function<void(const TaskRef&)> issued)
+    : agenda_(agenda), issued_(std::move(issued)) {
   for (int device = 0; device < devices; ++device) {
-    legacy_.push_back({device, true});
-    destroyed_.push_back({device, true});
-    destroyed_.push_back({device, false});
+    legacy_.push_back({device, true, agenda.new_timeline()});
+    destroyed_.push_back({device, true, agenda.new_timeline()});
+    destroyed_.push_back({device, false, agenda.new_timeline()});
   }
 }
 
 Stream& Streams::create(int device, bool blocking) {
-  return created_.emplace_back(Stream{device, blocking});
+  return created_.emplace_back(Stream{device, blocking, agenda_.new_timeline()});
 }
 
 void Streams::destroy(Stream& stream) {
   if (stream.capture && stream.capture->origin == &stream)
     abandon(*std::shared_ptr(stream.capture));
   Stream& heir = destroyed_[2 * stream.device + !stream.blocking];
-  if (stream.tail && !stream.tail->done) heir.tail = make_task(nullptr, {heir.tail, stream.tail});
+  heir.tail = agenda_.add({}, heir.timeline, {heir.tail, stream.tail});
   created_.remove_if([&](const Stream& other) { return &other == &stream; });
 }
 
@@ -42,16 +51,9 @@ void Streams::check_implicit_capture(const Stream& stream, bool invalidate) {
   }
 }
 
-void Streams::append(Stream& stream, Work work, TaskRef also_after) {
-  if (stream.capture) {
-    require(!stream.capture->invalidated, Status::StreamCaptureInvalidated,
-            "an earlier error invalidated the capture");
-    stream.captured_tail = make_task(std::move(work), {stream.captured_tail, also_after});
-    stream.capture->tasks.push_back(stream.captured_tail);
-    return;
-  }
+std::vector<TaskRef> Streams::predecessors(Stream& stream) {
   check_implicit_capture(stream, true);
-  std::vector<TaskRef> after{stream.tail, also_after};
+  std::vector<TaskRef> after{stream.tail};
   if (is_legacy(stream)) {
     after.push_back(destroyed_[2 * stream.device].tail);
     for (const Stream& other : created_) {
@@ -60,37 +62,87 @@ void Streams::append(Stream& stream, Work work, TaskRef also_after) {
   } else if (stream.blocking) {
     after.push_back(legacy_[stream.device].tail);
   }
-  stream.tail = make_task(std::move(work), std::move(after));
-  stream.tail->done = !stream.tail->work && stream.tail->after.empty();
+  return after;
 }
 
-void Streams::enqueue(Stream& stream, Work work) { append(stream, std::move(work), nullptr); }
+void Streams::join(Stream& stream, TaskRef other) {
+  std::vector<TaskRef> after = predecessors(stream);
+  after.push_back(std::move(other));
+  stream.tail = agenda_.add({}, stream.timeline, std::move(after));
+}
+
+TaskRef Streams::issue(Node node, Timeline timeline, std::vector<TaskRef> after) {
+  if (!node.enabled) return agenda_.add({}, timeline, std::move(after));
+  if (node.child) return issue(*node.child, timeline, std::move(after));
+  if (node.kind == NodeKind::Wait) after.push_back(node.event->task);
+  const TaskRef task = agenda_.add(std::move(node.job), timeline, std::move(after));
+  if (node.kind == NodeKind::Record) node.event->task = task, node.event->capture = nullptr;
+  if (task->job.run) issued_(task);
+  return task;
+}
+
+// A node goes on with the timeline of one that it follows, unless a sibling has done so.
+TaskRef Streams::issue(const Graph& graph, Timeline timeline, std::vector<TaskRef> after) {
+  const TaskRef start = agenda_.add({}, timeline, std::move(after));
+  std::map<Timeline, TaskRef> tails{{timeline, start}};
+  std::map<NodeHandle, TaskRef> tasks;
+  for (const NodeHandle handle : graph.in_order()) {
+    const Node& node = graph.nodes.at(handle);
+    std::vector<TaskRef> earlier;
+    for (const NodeHandle other : node.after) earlier.push_back(tasks[other]);
+    if (earlier.empty()) earlier.push_back(start);
+    const auto open = std::find_if(earlier.begin(), earlier.end(),
+                                   [&](const TaskRef& it) { return tails[it->timeline] == it; });
+    const Timeline own = open == earlier.end() ? agenda_.new_timeline() : (*open)->timeline;
+    tails[own] = tasks[handle] = issue(node, own, std::move(earlier));
+  }
+  std::vector<TaskRef> ends;
+  for (const auto& tail : tails) ends.push_back(tail.second);
+  // The graph may be destroyed before it has run.
+  const Work hold = [possessions = graph.possessions] {};
+  return agenda_.add({JobKind::Upkeep, "", graph.possessions.empty() ? nullptr : hold}, timeline,
+                     std::move(ends));
+}
+
+void Streams::enqueue(Stream& stream, Node node) {
+  if (!stream.capture) {
+    stream.tail = issue(std::move(node), stream.timeline, predecessors(stream));
+    return;
+  }
+  require_intact(*stream.capture);
+  stream.frontier = {stream.capture->graph->add(std::move(node), stream.frontier)};
+}
 
 void Streams::record(Event& event, Stream& stream) {
   require(event.device == stream.device, Status::InvalidResourceHandle,
           "the event and the stream belong to different devices");
-  append(stream, nullptr, nullptr);
+  stream.capture ? require_intact(*stream.capture) : join(stream, nullptr);
+  event.task = stream.capture ? nullptr : stream.tail;
   event.capture = stream.capture;
-  event.task = stream.capture ? stream.captured_tail : stream.tail;
+  event.frontier = stream.frontier;
 }
 
 void Streams::wait(Stream& stream, const Event& event) {
-  if (!event.task) return;
-  if (event.capture) {
-    require(!event.capture->ended, Status::InvalidValue,
-            "the event was recorded in a capture that has ended");
-    if (is_legacy(stream)) {
-      spoil(*event.capture, Status::StreamCaptureImplicit, "the legacy stream cannot be captured");
+  if (!event.capture) {
+    if (event.task && stream.capture) {
+      spoil(*stream.capture, Status::StreamCaptureIsolation,
+            "a captured stream waits for an event from outside the capture");
     }
-    if (stream.capture && stream.capture != event.capture) {
-      spoil(*stream.capture, Status::StreamCaptureMerge, "the wait would merge two captures");
-    }
-    stream.capture = event.capture;
-  } else if (stream.capture) {
-    spoil(*stream.capture, Status::StreamCaptureIsolation,
-          "a captured stream waits for an event from outside the capture");
+    return event.task ? join(stream, event.task) : void();
   }
-  append(stream, nullptr, event.task);
+  require(!event.capture->ended, Status::InvalidValue,
+          "the event was recorded in a capture that has ended");
+  if (is_legacy(stream)) {
+    spoil(*event.capture, Status::StreamCaptureImplicit, "the legacy stream cannot be captured");
+  }
+  if (stream.capture && stream.capture != event.capture) {
+    spoil(*stream.capture, Status::StreamCaptureMerge, "the wait would merge two captures");
+  }
+  stream.capture = event.capture;
+  require_intact(*stream.capture);
+  std::set<NodeHandle> both(stream.frontier.begin(), stream.frontier.end());
+  both.insert(event.frontier.begin(), event.frontier.end());
+  stream.frontier.assign(both.begin(), both.end());
 }
 
 TaskRef Streams::goal_of(Stream& stream) {
@@ -102,7 +154,7 @@ TaskRef Streams::goal_of(Stream& stream) {
 
   // Waiting for the legacy stream waits for the blocking streams too.
   const TaskRef before = stream.tail;
-  append(stream, nullptr, nullptr);
+  join(stream, nullptr);
   if (stream.tail->after.size() == 1 && stream.tail->after[0] == before) stream.tail = before;
   stream.tail->queried |= before && before->queried && !before->done;
   return stream.tail;
@@ -113,13 +165,9 @@ TaskRef Streams::goal_of(const Event& event) {
   return event.task;
 }
 
-void Streams::run(const TaskRef& goal) {
-  complete(goal, [](Work& work) { work(); });
-}
-
 bool Streams::query(const TaskRef& goal) {
   if (goal && !goal->done && !goal->queried) return !(goal->queried = true);
-  run(goal);
+  agenda_.complete(goal);
   return true;
 }
 
@@ -136,27 +184,27 @@ void Streams::drain(int device) {
   for (const Stream& stream : created_) {
     if (stream.device == device) tails.push_back(stream.tail);
   }
-  run(make_task(nullptr, std::move(tails)));
+  agenda_.complete(agenda_.add({}, agenda_.new_timeline(), std::move(tails)));
 }
 
-void Streams::begin_capture(Stream& stream, CaptureMode mode) {
+void Streams::begin_capture(Stream& stream, CaptureMode mode, std::shared_ptr<Graph> graph,
+                            void* handle) {
   require(!is_legacy(stream), Status::StreamCaptureUnsupported,
           "the legacy stream cannot be captured");
   require(!stream.capture, Status::IllegalState, "the stream is already being captured");
-  stream.capture =
-      std::make_shared<Capture>(Capture{++captures_, mode, &stream, std::this_thread::get_id()});
+  stream.capture = std::make_shared<Capture>(
+      Capture{++captures_, mode, &stream, std::this_thread::get_id(), std::move(graph), handle});
 }
 
 void Streams::abandon(Capture& capture) {
   capture.ended = true;
-  for (const TaskRef& task : capture.tasks) task->after.clear();
-  capture.tasks.clear();
+  capture.graph = nullptr;
   for (Stream& stream : created_) {
-    if (stream.capture.get() == &capture) stream.capture = nullptr, stream.captured_tail = nullptr;
+    if (stream.capture.get() == &capture) stream.capture = nullptr, stream.frontier.clear();
   }
 }
 
-Graph Streams::end_capture(Stream& stream) {
+void Streams::end_capture(Stream& stream) {
   const std::shared_ptr<Capture> capture = stream.capture;
   require(bool(capture), Status::IllegalState, "the stream is not being captured");
   if (capture->origin != &stream) {
@@ -165,20 +213,22 @@ Graph Streams::end_capture(Stream& stream) {
   require(capture->mode == CaptureMode::Relaxed || capture->thread == std::this_thread::get_id(),
           Status::StreamCaptureWrongThread, "the capture began on another thread");
 
-  auto nodes = std::make_shared<std::vector<Work>>();
-  complete(stream.captured_tail, [&](Work& work) { nodes->push_back(std::move(work)); });
+  std::set<NodeHandle> reached;
+  for (std::vector<NodeHandle> open = stream.frontier; !open.empty();) {
+    const NodeHandle handle = open.back();
+    open.pop_back();
+    if (!reached.insert(handle).second) continue;
+    const std::vector<NodeHandle>& earlier = (*capture->graph)[handle].after;
+    open.insert(open.end(), earlier.begin(), earlier.end());
+  }
   bool joined = true;
-  for (const TaskRef& task : capture->tasks) joined &= !task->work;
+  for (const Stream& other : created_) {
+    if (other.capture != capture) continue;
+    for (const NodeHandle handle : other.frontier) joined &= reached.count(handle);
+  }
   abandon(*capture);
-
-  require(!capture->invalidated, Status::StreamCaptureInvalidated,
-          "an earlier error invalidated the capture");
+  require_intact(*capture);
   require(joined, Status::StreamCaptureUnjoined, "a stream that forked was not joined again");
-  return nodes;
-}
-
-void Streams::launch(const Graph& graph, Stream& stream) {
-  for (const Work& node : *graph) enqueue(stream, node);
 }
 
 void Streams::refuse_during_capture(CaptureMode mode) {

@@ -6,7 +6,8 @@
 #include <thread>
 #include <vector>
 
-#include "sim/machine/task.h"
+#include "sim/machine/agenda.h"
+#include "sim/machine/graph.h"
 
 namespace kernelproof::sim {
 
@@ -19,7 +20,8 @@ struct Capture {
   CaptureMode mode;
   const Stream* origin;
   std::thread::id thread;
-  std::vector<TaskRef> tasks;
+  std::shared_ptr<Graph> graph;
+  void* graph_handle;
   bool invalidated = false;
   bool ended = false;
 };
@@ -27,10 +29,11 @@ struct Capture {
 struct Stream {
   int device;
   bool blocking;  // it and its device's legacy stream wait for each other
+  Timeline timeline;
   int priority = 0;
   TaskRef tail;
   std::shared_ptr<Capture> capture;
-  TaskRef captured_tail;
+  std::vector<NodeHandle> frontier;  // what the next captured node comes after
 };
 
 struct Event {
@@ -38,24 +41,25 @@ struct Event {
   bool timed;
   TaskRef task;
   std::shared_ptr<Capture> capture;  // the one in which it was last recorded
+  std::vector<NodeHandle> frontier;
 };
-
-using Graph = std::shared_ptr<const std::vector<Work>>;
 
 class Streams {
  public:
-  explicit Streams(int devices);
+  // `issued` hears of each task with work, once it is on its stream.
+  Streams(int devices, Agenda& agenda, std::function<void(const TaskRef&)> issued);
 
   Stream& legacy(int device) { return legacy_[device]; }
   Stream& create(int device, bool blocking);
   void destroy(Stream& stream);
 
-  void enqueue(Stream& stream, Work work);
+  // Does what the node says, after the stream's other work; under capture, adds it to the graph.
+  void enqueue(Stream& stream, Node node);
   void record(Event& event, Stream& stream);
   void wait(Stream& stream, const Event& event);
 
-  void synchronize(Stream& stream) { run(goal_of(stream)); }
-  void synchronize(const Event& event) { run(goal_of(event)); }
+  void synchronize(Stream& stream) { agenda_.complete(goal_of(stream)); }
+  void synchronize(const Event& event) { agenda_.complete(goal_of(event)); }
   void synchronize_device(int device);
   // Runs what the device has pending, whatever is being captured.
   void drain(int device);
@@ -64,9 +68,8 @@ class Streams {
   bool query(Stream& stream) { return query(goal_of(stream)); }
   bool query(const Event& event) { return query(goal_of(event)); }
 
-  void begin_capture(Stream& stream, CaptureMode mode);
-  Graph end_capture(Stream& stream);
-  void launch(const Graph& graph, Stream& stream);
+  void begin_capture(Stream& stream, CaptureMode mode, std::shared_ptr<Graph> graph, void* handle);
+  void end_capture(Stream& stream);
   // Throws if this is a legacy stream whose use would join a stream under capture.
   void check_implicit_capture(const Stream& stream, bool invalidate);
   // For calls such as allocation, which a graph would not replay. `mode` is the thread's own.
@@ -74,13 +77,17 @@ class Streams {
 
  private:
   bool is_legacy(const Stream& stream) const { return &stream == &legacy_[stream.device]; }
-  void append(Stream& stream, Work work, TaskRef also_after);
+  std::vector<TaskRef> predecessors(Stream& stream);
+  void join(Stream& stream, TaskRef other);
+  TaskRef issue(Node node, Timeline timeline, std::vector<TaskRef> after);
+  TaskRef issue(const Graph& graph, Timeline timeline, std::vector<TaskRef> after);
   void abandon(Capture& capture);
   TaskRef goal_of(Stream& stream);
   TaskRef goal_of(const Event& event);
-  static void run(const TaskRef& goal);
-  static bool query(const TaskRef& goal);
+  bool query(const TaskRef& goal);
 
+  Agenda& agenda_;
+  const std::function<void(const TaskRef&)> issued_;
   std::vector<Stream> legacy_;
   std::list<Stream> created_;
   std::vector<Stream> destroyed_;  // per device: the work that destroyed streams left behind

@@ -46,8 +46,11 @@ std::string demangled(const std::string& symbol) {
   // Without the prefix, a kernel called `f` would demangle as the type `float`.
   if (symbol.compare(0, 2, "_Z") != 0) return symbol;
   char* readable = abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr);
-  const std::string name = readable ? readable : symbol;
+  std::string name = readable ? readable : symbol;
   std::free(readable);
+  for (size_t tag; (tag = name.find("[abi:")) != name.npos;) {  // Numba's fill a line
+    name.erase(tag, std::min(name.find(']', tag), name.size() - 1) - tag + 1);
+  }
   return name;
 }
 

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <cstdlib>
+#include <cstring>
 
 #include "sim/machine/status.h"
 
@@ -27,6 +28,11 @@ class ZeroedArray {
 
   T* data() const { return items_; }
   T& operator[](size_t index) const { return items_[index]; }
+
+  void clear() {
+    mapped() ? void(madvise(items_, bytes_, MADV_DONTNEED))
+             : void(std::memset(static_cast<void*>(items_), 0, bytes_));
+  }
 
  private:
   // Clearing memory that the heap has used before is far quicker than a fault for each page.

@@ -1,16 +1,15 @@
 #include "sim/ptx/loaded_module.h"
 
 #include "sim/machine/text.h"
-#include "sim/ptx/parse/fatbin.h"
 
 namespace kernelproof::sim::ptx {
 
 constexpr size_t kMaxListedLetters = 400;
 
-LoadedModule::LoadedModule(AddressSpace& memory, std::string_view image)
-    : module(ptx_of(image)),
+LoadedModule::LoadedModule(AddressSpace& memory, const Code& code)
+    : module(code),
       id(std::hash<std::string>()(module.source)),
-      registers(registers_by_kernel(image)),
+      registers(code.registers),
       memory_(memory) {}
 
 LoadedModule::~LoadedModule() {
@@ -24,6 +23,14 @@ void LoadedModule::release(const VariableAddresses& addresses) {
   }
 }
 
+std::vector<std::string> LoadedModule::kernel_names() const {
+  std::vector<std::string> names;
+  for (const Function& function : module.functions) {
+    if (function.is_kernel && !function.body.empty()) names.emplace_back(function.name);
+  }
+  return names;
+}
+
 const Function& LoadedModule::kernel(std::string_view name) const {
   const auto found = module.function_index.find(name);
   if (found != module.function_index.end()) {
@@ -31,9 +38,9 @@ const Function& LoadedModule::kernel(std::string_view name) const {
     if (function.is_kernel && !function.body.empty()) return function;
   }
   std::string others;
-  for (const Function& function : module.functions) {
-    if (!function.is_kernel || function.body.empty() || others.size() > kMaxListedLetters) continue;
-    others += text({others.empty() ? "; it has `" : ", `", function.name, "`"});
+  for (const std::string& other : kernel_names()) {
+    if (others.size() > kMaxListedLetters) break;
+    others += text({others.empty() ? "; it has `" : ", `", other, "`"});
   }
   throw Error(Status::SymbolNotFound, text({"the PTX has no kernel `", name, "`", others}));
 }

@@ -8,10 +8,11 @@ namespace kernelproof::sim::ptx {
 
 class LoadedModule {
  public:
-  // `image` is a fat binary or PTX text. Throws if it cannot be read.
-  LoadedModule(AddressSpace& memory, std::string_view image);
+  // Throws if the code cannot be read.
+  LoadedModule(AddressSpace& memory, const Code& code);
   ~LoadedModule();
 
+  std::vector<std::string> kernel_names() const;
   const Function& kernel(std::string_view name) const;
   std::shared_ptr<const Program> program(int device, std::string_view name);
   AddressRange variable(int device, std::string_view name);

@@ -159,6 +159,8 @@ struct Program {
   std::vector<AddressRange> shared_variables;
   AddressRange reserved_shared;  // cooperative groups clear only the bits of it that they need
 
+  std::vector<std::string> lacking;  // why each instruction that cannot be run is refused
+
   uint32_t max_threads = kMaxBlockThreads;
   std::optional<Dim3> required_block;
   uint32_t target = 0;

@@ -1,10 +1,7 @@
-// Logs what the stand-ins cannot see of a process: that it turned to the real driver, that it
-// started a program without them, and that it ended of its own accord. `kernelproof sim` names this
-// library in LD_AUDIT for the first and in LD_PRELOAD for the others. The loader gives an auditor
-// its own C library, so it uses no other.
+// Logs what the simulator cannot see of a process: that it started a program without it, and that
+// it ended of its own accord. `kernelproof sim` preloads this library.
 #include <dlfcn.h>
 #include <limits.h>
-#include <link.h>
 #include <spawn.h>
 #include <sys/syscall.h>
 
@@ -75,19 +72,6 @@ int start(void* call, const char* program, char* const* environment, Arguments..
 }
 
 }  // namespace
-
-KP_EXPORT unsigned la_version(unsigned version) {
-  return version < LAV_CURRENT ? version : LAV_CURRENT;
-}
-
-// A static runtime looks for the driver at its first call. The cookie is the object that asks.
-KP_EXPORT char* la_objsearch(const char* name, uintptr_t* cookie, unsigned step) {
-  if (step == LA_SER_ORIG && std::strcmp(name, "libcuda.so.1") == 0) {
-    const char* asker = reinterpret_cast<const link_map*>(*cookie)->l_name;
-    log_file("driver", *asker ? asker : "/proc/self/exe");
-  }
-  return const_cast<char*>(name);
-}
 
 KP_EXPORT int execve(const char* path, char* const* words, char* const* environment) noexcept {
   return start(original(real_execve, "execve"), path, environment, path, words, environment);

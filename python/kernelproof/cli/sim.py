@@ -1,8 +1,7 @@
-"""Run a CUDA or HIP program on the simulator, and report what its kernels did wrong.
+"""Run a CUDA, HIP or PyTorch program on the simulator, and report what its kernels did wrong.
 
-Build it with `nvcc -cudart shared --compress-mode=none -arch=sm_80 -lineinfo`, or with
-`hipcc --offload-arch=gfx950 -g`. Exits 1 on a finding, 2 if the program cannot be simulated or
-some of its work went unchecked, and otherwise as the program did.
+For source lines, build with `nvcc -lineinfo` or `hipcc -g`. Exits 1 on a finding, 2 if the program
+cannot be simulated or some of its work went unchecked, and otherwise as the program did.
 """
 
 import argparse
@@ -19,8 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="F", help="save the findings and the counters")
     add("--devices", type=int, default=2, metavar="N", help="simulated devices (default 2)")
     add("--threads", type=int, metavar="N", help="host threads (default: every core)")
-    about = "the AMD chip (default: one that the program has code for, else gfx950)"
-    add("--arch", choices=("gfx942", "gfx950"), help=about)
+    about = "such as a100, sm_86 or mi300x (default: sm_80, or an AMD chip that the code is for)"
+    add("--chip", "--arch", metavar="NAME", help=about)
+    about = "have Triton's autotuner take its first configuration that fits, not check them all"
+    add("--first-config", action="store_true", help=about)
     add("--prebuilt", type=Path, metavar="DIR", help="where the simulator is staged")
     about = "pass a program that means some of its launches to be refused"
     add("--allow-refused", action="store_true", help=about)
@@ -39,7 +40,14 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--devices takes 0 to 64, and --threads 1 to 1024")
     if args.json:
         check_writable(args.json)
-    outcome = run_program(command, args.devices, args.threads, args.prebuilt, args.arch)
+    outcome = run_program(
+        command,
+        args.devices,
+        args.threads,
+        args.prebuilt,
+        args.chip,
+        first_config=args.first_config,
+    )
     verdict = Verdict(outcome, command[0], args.allow_refused)
     print(*verdict.lines(args.counters), sep="\n", file=sys.stderr)  # stdout is the program's
     if args.json:

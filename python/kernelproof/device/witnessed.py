@@ -22,8 +22,8 @@ class Witnessed(Device):
         self._say_where(bool(self._standing))
 
     def _say_where(self, is_simulated: bool) -> None:
-        self.is_simulated = is_simulated
-        self.name = _SIMULATOR if is_simulated else self._device.name
+        self.is_simulated = is_simulated or self._device.is_simulated
+        self.name = _SIMULATOR if self.is_simulated else self._device.name
 
     def run(self, call: Callable[[], Any]) -> Any:
         try:

@@ -59,10 +59,14 @@ class _DriverError(Exception):
 def _load(*names: str) -> ctypes.CDLL:
     for name in names:
         try:
-            return ctypes.CDLL(name)
+            library = ctypes.CDLL(name)
         except OSError as error:
             if not re.match(rf"{re.escape(name)}: .*No such file", str(error)):
                 raise _DriverError(f"cannot load the driver: {error}", True) from error
+            continue
+        if hasattr(library, "kernelproof_sim_take_findings"):
+            raise _DriverError(f"the simulator stands in for {name}", False)
+        return library
     raise _DriverError(f"the loader finds no {names[0]}", False)
 
 
@@ -111,8 +115,6 @@ def _hip_gpus() -> list[Gpu]:
     rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
     names = ["libamdhip64.so", *(f"libamdhip64.so.{major}" for major in (7, 6, 5))]
     runtime = _load(*names, *(str(rocm / name) for name in names))
-    if hasattr(runtime, "kernelproof_sim_take_findings"):
-        raise _DriverError("the simulator stands in for the runtime", False)
     count = ctypes.c_int()
     _call(runtime, "hipGetDeviceCount", ctypes.byref(count))
     gpus = []

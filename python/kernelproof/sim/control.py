@@ -1,12 +1,15 @@
-"""Calling a simulator: the one that stands in for a vendor's runtime, or a private copy."""
+"""Calling a simulator: the one that stands in for a vendor's runtime, or a private machine."""
 
 import ctypes
 import functools
+import os
 import threading
+from pathlib import Path
 
 from kernelproof.errors import KernelproofError
-from kernelproof.sim.preload import library
-from kernelproof.sim.records import Finding, Launch, Reader
+from kernelproof.sim.guest.finding import Finding
+from kernelproof.sim.preload import SIMULATOR, library
+from kernelproof.sim.records import Launch, Reader
 
 
 class Control:
@@ -16,10 +19,13 @@ class Control:
         self._library = library
         self._reader = Reader()
 
-    def _ask(self, name: str, *numbers: int) -> str:
-        function = getattr(self._library, f"kernelproof_sim_{name}")
+    def _text(self, name: str, *numbers: int) -> bytes:
+        function = self._library[name]
         function.restype = ctypes.c_char_p
-        return str(function(*map(ctypes.c_uint64, numbers)), errors="replace")
+        return bytes(function(*map(ctypes.c_uint64, numbers)))
+
+    def _ask(self, name: str, *numbers: int) -> str:
+        return self._text(f"kernelproof_sim_{name}", *numbers).decode(errors="replace")
 
     def take_findings(self) -> list[Finding]:
         """Those since the last call. Work that nothing has waited for has not run yet."""
@@ -40,6 +46,22 @@ def active() -> bool:
     return hasattr(ctypes.CDLL(None), "kernelproof_sim_take_findings")
 
 
+def is_inherited() -> bool:
+    """Whether its children's do."""
+    return SIMULATOR in os.environ.get("LD_PRELOAD", "")
+
+
+def of_this_process() -> Control:
+    """Where `active`."""
+    return Control(ctypes.CDLL(None))
+
+
+def chips(prebuilt: Path | None = None) -> dict[str, str]:
+    """Each chip's name, with its architecture. `--chip` takes either."""
+    lines = Control(ctypes.CDLL(str(library(SIMULATOR, prebuilt))))._ask("chips").splitlines()
+    return dict(line.split() for line in lines)
+
+
 class SimulatorError(KernelproofError):
     """The simulator refused the code or the launch."""
 
@@ -57,20 +79,38 @@ class KernelFaultError(KernelproofError):
         return "\n".join(map(str, self.findings))
 
 
-class PrivateRuntime(Control):
-    """The copy on which `launch` runs. `front_end` is "ptx", or an AMD chip."""
+_MOST_ARGUMENTS = 6
 
-    def __init__(self, front_end: str) -> None:
-        super().__init__(ctypes.CDLL(str(library(f"libkernelproof_{front_end}.so"))))
-        self._library.cudaGetErrorString.restype = ctypes.c_char_p
+
+def _word(argument: object) -> int:
+    if isinstance(argument, ctypes.c_void_p | ctypes.c_size_t):
+        argument = argument.value
+    return ctypes.cast(argument, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+
+
+class PrivateRuntime(Control):
+    """The machine on which `launch` runs, which no program's own calls reach."""
+
+    def __init__(self, chip: str) -> None:
+        super().__init__(ctypes.CDLL(str(library(SIMULATOR))))
+        self._chip = chip.encode()
+        self._privately = self._library["kernelproof_sim_privately"]
+        self._privately.restype = ctypes.c_uint64
         self.lock = threading.Lock()  # findings belong to whoever takes them next
 
+    def _invoke(self, name: str, *arguments: object) -> int:
+        words = (ctypes.c_uint64 * _MOST_ARGUMENTS)(*map(_word, arguments))
+        return int(self._privately(self._chip, getattr(self._library, name), words))
+
+    def _text(self, name: str, *numbers: int) -> bytes:
+        return ctypes.string_at(self._invoke(name, *numbers))
+
     def status(self, name: str, *arguments: object) -> int:
-        return int(getattr(self._library, name)(*arguments))
+        return self._invoke(name, *arguments) % 2**32
 
     def check(self, status: int) -> None:
         if status:
-            raise SimulatorError(self._library.cudaGetErrorString(status).decode(errors="replace"))
+            raise SimulatorError(self._text("cudaGetErrorString", status).decode(errors="replace"))
 
     def call(self, name: str, *arguments: object) -> None:
         self.check(self.status(name, *arguments))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from kernelproof.sim import amd
 from kernelproof.sim.arguments import Buffers, declared_kinds, encode
-from kernelproof.sim.control import KernelFaultError, private_runtime
+from kernelproof.sim.control import KernelFaultError, SimulatorError, private_runtime
 from kernelproof.sim.records import Launch
 
 _MAX_DYNAMIC_SHARED = 8
@@ -32,15 +32,17 @@ Argument = NDArray[Any] | Uninitialised | np.generic | int | float | bytes | Non
 Size = int | Sequence[int]
 
 
-class _Dim3(ctypes.Structure):
-    _fields_ = (("x", ctypes.c_uint), ("y", ctypes.c_uint), ("z", ctypes.c_uint))
+class _Config(ctypes.Structure):
+    """cudaLaunchConfig_t, on the default stream and with no attributes."""
+
+    _fields_ = (("shape", ctypes.c_uint * 6), ("shared_bytes", c_size_t), ("rest", c_void_p * 3))
 
 
-def _dim3(name: str, size: Size) -> _Dim3:
+def _dim3(name: str, size: Size) -> list[int]:
     sides = [operator.index(side) for side in (size if isinstance(size, Sequence) else [size])]
     if not 1 <= len(sides) <= 3 or not all(0 <= side < 2**32 for side in sides):
         raise ValueError(f"{name} is {size}; expected one to three 32-bit sizes")
-    return _Dim3(*[*sides, 1, 1][:3])
+    return [*sides, 1, 1][:3]
 
 
 class Module:
@@ -51,7 +53,8 @@ class Module:
             raise TypeError(f"code is a {type(code).__name__}; expected a file's text or bytes")
         image = code.encode() if isinstance(code, str) else bytes(code)
         image = self._image = image.removeprefix(codecs.BOM_UTF8)
-        self._runtime = private_runtime(amd.chip_for(image) if amd.is_amd_code(image) else "ptx")
+        self._is_amd = amd.is_amd_code(image)
+        self._runtime = private_runtime(amd.chip_for(image) if self._is_amd else "sm_80")
         self._handle = c_void_p()
         with self._session():
             self._runtime.call(
@@ -72,7 +75,7 @@ class Module:
         `bytes` goes as it is.
         Raises KernelFaultError on a finding, and SimulatorError if the kernel cannot be launched.
         """
-        shape = _dim3("grid", grid), _dim3("block", block)
+        shape = _dim3("grid", grid) + _dim3("block", block)
         if not 0 <= shared_bytes < 2**31:
             raise ValueError(f"shared_bytes is {shared_bytes}; expected a size")
         runtime, handle = self._runtime, c_void_p()
@@ -86,13 +89,19 @@ class Module:
             kinds = declared_kinds(self._image, kernel, len(sizes))
             values = [_encode(buffers, n, it, sizes[n], kinds[n]) for n, it in enumerate(arguments)]
             pointers = (ctypes.c_char_p * len(values))(*values)
-            runtime.call("cudaFuncSetAttribute", handle, _MAX_DYNAMIC_SHARED, shared_bytes)
-            runtime.call("cudaLaunchKernel", handle, *shape, pointers, c_size_t(shared_bytes), None)
+            set_attribute = "hipFuncSetAttribute" if self._is_amd else "cudaFuncSetAttribute"
+            runtime.call(set_attribute, handle, _MAX_DYNAMIC_SHARED, shared_bytes)
+            runtime.call(
+                "cudaLaunchKernelExC", byref(_Config(tuple(shape), shared_bytes)), handle, pointers
+            )
 
             status = runtime.status("cudaDeviceSynchronize")
             if not status:
                 buffers.read_back()
-            if findings := runtime.take_findings():
+            findings = runtime.take_findings()
+            if not self._is_amd and {finding.kind for finding in findings} == {"unsupported"}:
+                raise SimulatorError(findings[0].detail)
+            if findings:
                 raise KernelFaultError(findings)
             runtime.check(status)
             for number, array in enumerate(plain):

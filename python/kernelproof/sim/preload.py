@@ -5,8 +5,14 @@ from pathlib import Path
 
 from kernelproof.errors import BuildError
 from kernelproof.prebuilt.find import find_target
+from kernelproof.sim import amd
 
+SIMULATOR = "libkernelproof_sim.so"
 CUDA_RUNTIMES = ("libcudart.so.13", "libcudart.so.12")
+CHIP_VARIABLE = "KERNELPROOF_SIM_ARCH"
+DRIVER = "libcuda.so.1"
+EVERY_VENDOR = (*CUDA_RUNTIMES, DRIVER, *amd.RUNTIMES)
+GUEST = {"KERNELPROOF_SIM_GUEST": str(Path(__file__).with_name("guest") / "__init__.py")}
 
 
 def library(soname: str, prebuilt: Path | None = None) -> Path:
@@ -25,7 +31,8 @@ def environment(
     prebuilt: Path | None = None,
 ) -> dict[str, str]:
     """The variables to add to a child's environment. `threads` defaults to every core."""
-    paths = [library(name, prebuilt) for name in ([soname] if isinstance(soname, str) else soname)]
+    names = [soname] if isinstance(soname, str) else soname
+    paths = [library(name, prebuilt) for name in (*names, SIMULATOR)]
     variables = {"KERNELPROOF_SIM_DEVICES": str(devices)}
     if threads is not None:
         variables["KERNELPROOF_SIM_THREADS"] = str(threads)
@@ -41,6 +48,13 @@ def environment(
     # After what is there already: a sanitizer's runtime has to come first.
     variables["LD_PRELOAD"] = joined(os.environ.get("LD_PRELOAD"), *preloads)
     return variables
+
+
+def for_any_program(
+    devices: int = 2, threads: int | None = None, prebuilt: Path | None = None, *more: str
+) -> dict[str, str]:
+    """Every vendor's calls go to the simulator, and Python's libraries are fitted to it."""
+    return environment((*EVERY_VENDOR, *more), devices, threads, prebuilt) | GUEST
 
 
 def joined(*paths: str | None) -> str:

@@ -2,10 +2,10 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,23 +13,15 @@ from pathlib import Path
 
 from kernelproof.errors import UsageError
 from kernelproof.prebuilt.elf import Elf
-from kernelproof.sim import amd
-from kernelproof.sim.preload import CUDA_RUNTIMES, environment, joined, library
-from kernelproof.sim.records import Finding, Launch, Reader
+from kernelproof.sim import amd, control
+from kernelproof.sim.guest.finding import Finding
+from kernelproof.sim.preload import CHIP_VARIABLE, for_any_program
+from kernelproof.sim.records import Launch, Reader
 from kernelproof.sim.witness import LOG_VARIABLE, Log, nameless_file
 
-REBUILD = (
-    "Rebuild with `nvcc -cudart shared --compress-mode=none "
-    "-gencode arch=compute_80,code=[sm_80,compute_80]`"
-)
-_CHIP_VARIABLE = "KERNELPROOF_SIM_ARCH"
 _WATCH = "libkernelproof_watch.so"
 _CUDA_CODE, _HIP_CODE = ".nv_fatbin", ".hip_fatbin"
-_OF_EVERY_RUNTIME = "cudaErrorInsufficientDriver"
-# Each holds a runtime of its own, and may look for the driver merely because it was loaded.
-_NVIDIAS = re.compile(
-    r"lib(cublas|cudnn|cufft|cufile|cupti|curand|cusolver|cusparse|nccl|nv[A-Za-z])"
-)
+_PYTEST_PLUGIN = "_kernelproof_guest.pytest_plugin"
 
 
 @dataclass(frozen=True)
@@ -44,21 +36,10 @@ class Outcome:
     killed: list[str]  # processes that used the simulator, and did not end of their own accord
     left_running: list[str]
     own_runtimes: list[str]  # files whose calls went to a runtime other than the simulator
-    driver_users: list[str]  # other files that looked for the driver
     escaped: list[str]  # files with kernels that were started without the simulator
     lost_records: bool
-
-
-def _holds_a_runtime(path: str) -> bool:
-    """Of a file that looked for the driver. One that is gone may have."""
-    if _NVIDIAS.match(Path(path).name):
-        return False
-    try:
-        file = Elf.at(path)
-    except OSError:
-        return True
-    is_static = _CUDA_CODE in file.sections() and not file.strings(CUDA_RUNTIMES)
-    return is_static or bool(file.strings([_OF_EVERY_RUNTIME]))
+    host_ops: Counter[str]  # torch's own, by name
+    notes: list[str]
 
 
 def _holds_kernels(program: str) -> bool:
@@ -69,19 +50,17 @@ def _holds_kernels(program: str) -> bool:
     return _CUDA_CODE in sections or _HIP_CODE in sections
 
 
-def _needs_of(program: str) -> tuple[tuple[str, ...], str]:
-    """The runtimes to preload and the AMD chip. Refuses kernels that would not reach them."""
-    file, known = Elf.at(program), CUDA_RUNTIMES + amd.RUNTIMES
-    named = file.strings(known)
-    if not named and _CUDA_CODE in file.sections():
-        raise UsageError(
-            f"{program} has kernels, but does not use the shared runtime of CUDA 12 or 13. "
-            + REBUILD
-        )
-    if not named and _HIP_CODE in file.sections():
+def _chip_for(program: str, chip: str | None, prebuilt: Path | None) -> str:
+    """Where none is named, an AMD chip that the program has code for: NVIDIA's is the default."""
+    file = Elf.at(program)
+    if _HIP_CODE in file.sections() and not file.strings(amd.RUNTIMES):
         raise UsageError(f"{program} has kernels, but does not use ROCm 6 or 7's runtime")
-    # It may load libraries that need the others.
-    return tuple(dict.fromkeys([*named, *known])), amd.chip_for(file.image)
+    if not (chip := chip or os.environ.get(CHIP_VARIABLE)):
+        return amd.chip_for(file.image)
+    known = control.chips(prebuilt)
+    if chip.lower() not in (names := dict.fromkeys([*known, *known.values()])):
+        raise UsageError(f"the simulator has no chip {chip!r}. It has {', '.join(names)}")
+    return chip.lower()
 
 
 def run_program(
@@ -91,6 +70,7 @@ def run_program(
     prebuilt: Path | None = None,
     chip: str | None = None,
     patience: float = 10,
+    first_config: bool = False,
 ) -> Outcome:
     """Its children run on the simulator too, and what they found survives a crash.
 
@@ -101,11 +81,13 @@ def run_program(
         raise UsageError(f"{command[0]} is not a program that can be run")
     with closing(Log()) as log:
         try:
-            runtimes, own_chip = _needs_of(program)
-            variables = environment((*runtimes, _WATCH), devices, threads, prebuilt)
-            watch = str(library(_WATCH, prebuilt))
-            variables["LD_AUDIT"] = joined(os.environ.get("LD_AUDIT"), watch)
-            variables[_CHIP_VARIABLE] = chip or os.environ.get(_CHIP_VARIABLE) or own_chip
+            variables = for_any_program(devices, threads, prebuilt, _WATCH)
+            variables[CHIP_VARIABLE] = _chip_for(program, chip, prebuilt)
+            plugins = os.environ.get("PYTEST_PLUGINS", "").split(",")
+            variables["PYTEST_PLUGINS"] = ",".join(
+                dict.fromkeys(filter(None, [*plugins, _PYTEST_PLUGIN]))
+            )
+            variables |= {"KERNELPROOF_SIM_FIRST_CONFIG": "1"} if first_config else {}
             variables[LOG_VARIABLE] = log.path
             status, left_running = _run_to_the_end(command, os.environ | variables, patience)
         except OSError as error:
@@ -115,7 +97,6 @@ def run_program(
         lost_records = log.is_incomplete or reader.is_damaged
 
     known = {finding.detail for finding in findings} | set(reader.refused_launches)
-    asked = {path: _holds_a_runtime(path) for path in dict.fromkeys(reader.driver_users)}
     ended = {} if left_running else reader.unended
     return Outcome(
         status,
@@ -127,10 +108,11 @@ def run_program(
         never_ran=reader.pending,
         killed=[f"{name} (process {process})" for process, name in ended.items()],
         left_running=left_running,
-        own_runtimes=[path for path in asked if asked[path]],
-        driver_users=[path for path in asked if not asked[path]],
+        own_runtimes=list(dict.fromkeys(reader.own_runtimes)),
         escaped=[path for path in dict.fromkeys(reader.escaped) if _holds_kernels(path)],
         lost_records=lost_records,
+        host_ops=reader.host_ops,
+        notes=list(dict.fromkeys(reader.notes)),
     )
 
 

@@ -6,40 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from kernelproof.sim.guest.finding import Dim3, Finding, fields_of
 from kernelproof.sim.ptxas import Resources, resources_of
 
 SECTOR_BYTES = 32
-Dim3 = tuple[int, int, int]
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One mistake. Where several threads made it, this is one of the lowest block."""
-
-    kind: str
-    detail: str
-    kernel: str | None
-    block: Dim3 | None
-    thread: Dim3 | None
-    address: int | None
-    instruction: str | None
-    source: str | None  # "file:line", given -lineinfo
-    caller: str | None  # the kernel's own line, into which `source` was inlined
-    count: int
-
-    def __str__(self) -> str:
-        source = self.source
-        if source and self.caller not in (None, source):
-            source = f"{source}, inlined at {self.caller}"
-        where = [
-            self.kernel and f"kernel {self.kernel}",
-            self.block and f"block {self.block}, thread {self.thread}",
-            self.address is not None and f"address {self.address:#x}",
-            source and f"at {source}",
-            self.instruction and f"in `{self.instruction}`",
-            self.count > 1 and f"{self.count} times",
-        ]
-        return "; ".join([f"{self.kind}: {self.detail}", *(str(part) for part in where if part)])
 
 
 class Site(NamedTuple):
@@ -96,13 +66,6 @@ class Launch:
         return resources_of(self.ptx, self.symbol, arch)
 
 
-def _fields(text: str) -> dict[str, Any]:
-    fields = json.loads(text)
-    return {
-        name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
-    }
-
-
 class Reader:
     """Parses the records of machine/journal.h. An image comes once, before its first launch."""
 
@@ -111,7 +74,9 @@ class Reader:
         self.started = False  # whether any process called the simulator
         self.refusals: list[str] = []  # the causes of calls that returned an error
         self.refused_launches: list[str] = []  # and of those that were to launch a kernel
-        self.driver_users: list[str] = []  # the files that looked for the real driver
+        self.own_runtimes: list[str] = []  # the files whose runtime could not be replaced
+        self.notes: list[str] = []
+        self.host_ops: Counter[str] = Counter()  # torch's own, by name
         self.escaped: list[str] = []  # the programs that were started without the simulator
         self.is_damaged = False  # whether a record was cut short
         self.unended: dict[int, str] = {}  # the names of processes that have not signed off
@@ -130,9 +95,9 @@ class Reader:
             kind, *parts = record.split("\t")
             try:
                 if kind == "finding":
-                    findings.append(Finding(**_fields(parts[0])))
+                    findings.append(Finding(**fields_of(parts[0])))
                 elif kind == "launch":
-                    launches.append(self._launch(_fields(parts[0]), parts[1]))
+                    launches.append(self._launch(fields_of(parts[0]), parts[1]))
                 else:
                     self._note(kind, parts)
             except (ValueError, LookupError):
@@ -146,8 +111,12 @@ class Reader:
             self.refusals.append(json.loads(parts[0]))
         elif kind == "refused-launch":
             self.refused_launches.append(json.loads(parts[0]))
-        elif kind == "driver":
-            self.driver_users.append(parts[0])
+        elif kind == "own-runtime":
+            self.own_runtimes.append(json.loads(parts[0]))
+        elif kind == "note":
+            self.notes.append(json.loads(parts[0]))
+        elif kind == "host-op":
+            self.host_ops[json.loads(parts[0])] += 1
         elif kind == "escaped":
             self.escaped.append(parts[0])
         elif kind == "end":

@@ -2,15 +2,21 @@
 
 import dataclasses
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from kernelproof.errors import UsageError
-from kernelproof.sim.program import REBUILD, Outcome
+from kernelproof.sim.guest.finding import described
+from kernelproof.sim.program import Outcome
 from kernelproof.sim.ptxas import Resources
 from kernelproof.sim.records import Launch
 
 _CANNOT_RUN = ("bad-image", "unsupported")
+_NVIDIAS = re.compile(
+    r"lib(cublas|cudnn|cufft|cufile|cupti|curand|cusolver|cusparse|nccl|nv[A-Za-z])"
+)
 
 
 class Verdict:
@@ -35,9 +41,13 @@ class Verdict:
             yield f"note: a runtime call returned an error: {cause}"
         for cause in dict.fromkeys(outcome.refused_launches if self._allows_refused else []):
             yield f"note: a launch was refused: {cause}"
-        for path in outcome.driver_users:
-            yield f"note: {path} looked for the CUDA driver, whose calls are not simulated"
-        yield from dict.fromkeys(map(str, outcome.findings))
+        yield from (f"note: {note}" for note in outcome.notes)
+        if outcome.host_ops and with_counters:
+            counts = (f"{count} {name}" for name, count in outcome.host_ops.most_common())
+            yield f"computed on the host: {', '.join(counts)}"
+        if outcome.host_ops and not outcome.launches:
+            yield "note: the program launched no kernel but torch's own, so none was simulated"
+        yield from described(outcome.findings)
         yield from (f"unchecked: {cause}" for cause in self._obstacles + self._gaps)
         yield f"kernelproof sim: {_summary(outcome)}"
 
@@ -51,16 +61,24 @@ class Verdict:
             "unchecked": self._obstacles + self._gaps,
             "findings": [dataclasses.asdict(finding) for finding in outcome.findings],
             "launches": [_record(launch) for launch in outcome.launches],
+            "host_ops": dict(outcome.host_ops.most_common()),
+            "notes": outcome.notes,
         }
         return json.dumps(report, indent=1) + "\n"
 
 
+def _own_runtime(path: str) -> str:
+    if _NVIDIAS.match(Path(path).name):
+        return f"{path} was called, and NVIDIA's libraries ship no PTX for the simulator to run"
+    return (
+        f"{path} has a CUDA runtime linked in that is stripped or older than 12, which the "
+        "simulator cannot replace. Rebuild it with `-cudart shared`"
+    )
+
+
 def _obstacles(outcome: Outcome, program: str) -> list[str]:
     """What kept the simulator from its work. The program's own status then means nothing."""
-    causes = [
-        f"{path} does not use the shared runtime of CUDA 12 or 13. {REBUILD}"
-        for path in outcome.own_runtimes
-    ]
+    causes = list(map(_own_runtime, outcome.own_runtimes))
     causes += [
         f"{path} was started without the simulator. Leave it LD_PRELOAD and KERNELPROOF_SIM_*"
         for path in outcome.escaped
@@ -68,7 +86,7 @@ def _obstacles(outcome: Outcome, program: str) -> list[str]:
     if outcome.lost_records:
         causes.append("a process could not write its records, so findings may be lost")
     if not outcome.simulated and not causes:
-        causes.append(f"{program} never called the simulator, so nothing was checked. {REBUILD}")
+        causes.append(f"{program} never called the simulator, so nothing was checked")
     return causes
 
 
@@ -84,7 +102,9 @@ def _gaps(outcome: Outcome, allows_refused: bool) -> list[str]:
     gaps += [f"{it} outlived the program, which should wait for it" for it in outcome.left_running]
     if outcome.status >= 0 or len(outcome.killed) > 1:
         gaps += [f"{it} was killed while it used the simulator" for it in outcome.killed]
-    if outcome.simulated and not (outcome.launches or outcome.findings or gaps):
+    if outcome.simulated and not (
+        outcome.launches or outcome.host_ops or outcome.findings or outcome.own_runtimes or gaps
+    ):
         gaps.append("no kernel ran, so nothing was checked")
     return gaps
 
@@ -92,6 +112,8 @@ def _gaps(outcome: Outcome, allows_refused: bool) -> list[str]:
 def _summary(outcome: Outcome) -> str:
     launches, findings, status = len(outcome.launches), len(outcome.findings), outcome.status
     text = f"{launches} launch{'es' * (launches != 1)} on the simulator, "
+    if computed := outcome.host_ops.total():
+        text += f"{computed} torch op{'s' * (computed != 1)} on the host, "
     text += f"{findings} finding{'s' * (findings != 1)}"
     if status:
         text += f"; the program {f'exited {status}' if status > 0 else f'died of signal {-status}'}"

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernelproof.sim.guest.finding import described
 from kernelproof.sim.records import Reader
 
 LOG_VARIABLE, WITNESS_VARIABLE = "KERNELPROOF_SIM_LOG", "KERNELPROOF_SIM_WITNESS"
 _CLOSE_ON_EXEC = 1
-_STAND_IN = re.compile(rb" (/.*/lib(?:cudart|amdhip64)\.so[.\d]*)(?: \(deleted\))?$", re.MULTILINE)
+_SIMULATOR = re.compile(rb" (/.*/libkernelproof_sim\.so)(?: \(deleted\))?$", re.MULTILINE)
 
 # By process. It stays open, as a program that one call starts may serve the next.
 _logs: dict[int, "Log"] = {}
@@ -98,13 +99,13 @@ def _take_down(log: Log, testimony: Testimony) -> None:
     reader = Reader()
     findings, _ = reader.read(records + log.take())
     testimony.launched = True
-    testimony.faults += map(str, findings)
+    testimony.faults += described(findings)
     if reader.pending and not findings:
         testimony.faults.append(f"{reader.pending[0]} was queued, and its process never ran it")
 
 
 def _settle() -> None:
     """Runs the kernels that nothing waited for. A trap must not fail the next case too."""
-    for path in set(_STAND_IN.findall(Path("/proc/self/maps").read_bytes())):
-        with contextlib.suppress(OSError, AttributeError):  # a vendor's own runtime
+    for path in set(_SIMULATOR.findall(Path("/proc/self/maps").read_bytes())):
+        with contextlib.suppress(OSError):
             ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD).kernelproof_sim_settle()

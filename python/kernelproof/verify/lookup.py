@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from kernelproof.catalog.lookup import specs_in
 from kernelproof.errors import UsageError
+from kernelproof.sim import takeover
 from kernelproof.specs.case import Case
 from kernelproof.specs.reference import Reference
 from kernelproof.specs.spec import Spec
@@ -27,4 +28,5 @@ def reference_spec(reference: Reference) -> "FileSpec":
         raise UsageError("--reference needs torch, which is not installed")
     from kernelproof.matching.files.formats import spec_for
 
+    takeover.stand_by()  # the file may make its inputs on "cuda"
     return spec_for(reference)

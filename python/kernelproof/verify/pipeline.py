@@ -309,8 +309,8 @@ def _spread_simulator(subject: Subject, rows: Sequence[Row]) -> None:
 
     if subject.must_simulate and judged and not (simulated or any(row.failed for row in rows)):
         raise UsageError(
-            f"--on sim: {subject.name} launched nothing on the simulator. It must use the shared "
-            "CUDA or HIP runtime, or kernelproof.sim. For kernels on the CPU, leave the flag out."
+            f"--on sim: {subject.name} launched nothing on the simulator. It must use CUDA, "
+            "HIP or kernelproof.sim. For kernels on the CPU, leave the flag out."
         )
 
 

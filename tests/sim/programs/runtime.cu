@@ -1,50 +1,21 @@
 // The runtime's rules, as NVIDIA documents them: `runtime NAME` checks its own results. Where
 // hardware would give either of two answers, the simulator must give the one that shows a mistake.
+#include <atomic>
 #include <fstream>
 #include <iostream>
 #include <thread>
 
-#include "expect.h"
+#include "streams.h"
 
-#define FAILS(error, ...) \
-  EXPECT((__VA_ARGS__) == cudaError##error && cudaGetLastError() == cudaError##error)
-#define LAUNCH_FAILS(error, ...) \
-  __VA_ARGS__;                   \
-  EXPECT(cudaGetLastError() == cudaError##error)
-
-// Appends a digit, so that the number tells which kernels ran, and in which order.
-__global__ void append(int* number, int digit) { *number = *number * 10 + digit; }
-__global__ void __launch_bounds__(64) nothing() {}
+__global__ void profile_if(int* out, bool profiles) {
+  if (profiles) asm volatile("pmevent 1;");
+  *out = 1;
+}
 __global__ void stop() { __trap(); }
 __global__ void use_shared(int* out, int words) {
   extern __shared__ int tile[];
   tile[words - 1] = words;
   *out = tile[words - 1];
-}
-
-int* pinned_zero() {
-  int* number;
-  OK(cudaMallocHost(&number, sizeof(int)));
-  return &(*number = 0);
-}
-
-cudaStream_t new_stream(unsigned flags = cudaStreamNonBlocking) {
-  cudaStream_t stream;
-  OK(cudaStreamCreateWithFlags(&stream, flags));
-  return stream;
-}
-
-cudaEvent_t recorded(cudaStream_t stream) {
-  cudaEvent_t event;
-  OK(cudaEventCreate(&event));
-  OK(cudaEventRecord(event, stream));
-  return event;
-}
-
-int fetch(const int* number) {
-  int copy;
-  OK(cudaMemcpy(&copy, number, sizeof copy, cudaMemcpyDeviceToHost));
-  return copy;
 }
 
 SCENARIO(work_runs_only_when_awaited) {
@@ -59,7 +30,7 @@ SCENARIO(work_runs_only_when_awaited) {
   EXPECT(*number == 12);
 }
 
-SCENARIO(unordered_streams_run_out_of_order) {
+SCENARIO(unordered_streams_run_out_of_order) {  // races
   int* number = pinned_zero();
   append<<<1, 1, 0, new_stream()>>>(number, 1);
   append<<<1, 1, 0, new_stream()>>>(number, 2);
@@ -67,7 +38,7 @@ SCENARIO(unordered_streams_run_out_of_order) {
   EXPECT(*number == 21);
 }
 
-SCENARIO(the_legacy_stream_orders_blocking_streams) {
+SCENARIO(the_legacy_stream_orders_blocking_streams) {  // races
   int* number = pinned_zero();
   const cudaStream_t last = new_stream(cudaStreamDefault);
   append<<<1, 1, 0, new_stream(cudaStreamDefault)>>>(number, 1);
@@ -78,7 +49,7 @@ SCENARIO(the_legacy_stream_orders_blocking_streams) {
   EXPECT(*number == 123);
 }
 
-SCENARIO(an_event_orders_what_came_before_it) {
+SCENARIO(an_event_orders_what_came_before_it) {  // races
   int* number = pinned_zero();
   const cudaStream_t one = new_stream(), other = new_stream();
   append<<<1, 1, 0, one>>>(number, 1);
@@ -94,7 +65,7 @@ SCENARIO(an_event_orders_what_came_before_it) {
   while (cudaEventQuery(end) == cudaErrorNotReady) continue;
   float milliseconds = 1;
   OK(cudaEventElapsedTime(&milliseconds, event, end));
-  EXPECT(*number == 123 && milliseconds == 0);
+  EXPECT(*number == 123 && milliseconds == 1000);
 }
 
 SCENARIO(asynchronous_copies_read_pinned_memory_late) {
@@ -109,7 +80,7 @@ SCENARIO(asynchronous_copies_read_pinned_memory_late) {
   EXPECT(*pinned == 7);
 }
 
-SCENARIO(a_copy_from_the_host_blocks_but_a_fill_does_not) {
+SCENARIO(a_copy_from_the_host_blocks_but_a_fill_does_not) {  // races
   int *number = device_array<int>(1), *seen = pinned_zero(), four = 4;
   const cudaStream_t stream = new_stream();
   OK(cudaMemcpy(number, &four, 4, cudaMemcpyHostToDevice));
@@ -131,6 +102,57 @@ SCENARIO(host_functions_take_their_turn) {
   FAILS(InvalidResourceHandle, cudaStreamSynchronize(stream));
   OK(cudaDeviceSynchronize());
   EXPECT(*number == 42);
+}
+
+SCENARIO(a_host_may_wait_for_a_callback_outside_the_runtime) {
+  static std::atomic<int> seen;
+  int* number = pinned_zero();
+  const cudaStream_t stream = new_stream();
+  for (int digit = 1; digit <= 3; ++digit) {
+    append<<<1, 1, 0, stream>>>(number, digit);
+    OK(cudaLaunchHostFunc(stream, [](void* at) { seen = *(int*)at; }, number));
+    while (seen % 10 != digit) std::this_thread::yield();
+  }
+  EXPECT(seen == 123);
+}
+
+SCENARIO(a_host_may_spin_on_pinned_memory) {
+  int* number = pinned_zero();
+  append<<<1, 1>>>(number, 4);
+  while (*(volatile int*)number != 4) std::this_thread::yield();
+}
+
+SCENARIO(streams_may_share_an_array_that_they_divide_or_only_read) {
+  int *numbers = device_array<int>(3), *seen = pinned_zero();
+  OK(cudaMemset(numbers, 0, 12));
+  OK(cudaDeviceSynchronize());
+  for (int part = 0; part < 2; ++part) {
+    const cudaStream_t stream = new_stream();
+    append<<<1, 1, 0, stream>>>(numbers + part, part + 1);
+    OK(cudaMemcpyAsync(seen, numbers + 2, 4, cudaMemcpyDefault, stream));  // the same value
+  }
+  OK(cudaDeviceSynchronize());
+  EXPECT(fetch(numbers) == 1 && fetch(numbers + 1) == 2);
+}
+
+SCENARIO(freeing_what_another_stream_uses) {  // races
+  int* number = device_array<int>(1);
+  OK(cudaMemset(number, 0, 4));
+  OK(cudaDeviceSynchronize());
+  OK(cudaFreeAsync(number, new_stream()));
+  append<<<1, 1, 0, new_stream()>>>(number, 1);
+}
+
+SCENARIO(the_l2_cache_takes_advice) {
+  cudaDeviceProp chip;
+  OK(cudaGetDeviceProperties(&chip, 0));
+  EXPECT(chip.l2CacheSize == 40 << 20 && chip.persistingL2CacheMaxSize == 30 << 20);
+  OK(cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, chip.persistingL2CacheMaxSize));
+  cudaStreamAttrValue advice{};
+  advice.accessPolicyWindow = {device_array<int>(8), 32, 1, cudaAccessPropertyPersisting};
+  EXPECT(chip.accessPolicyMaxWindowSize >= 32);
+  OK(cudaStreamSetAttribute(new_stream(), cudaStreamAttributeAccessPolicyWindow, &advice));
+  OK(cudaCtxResetPersistingL2Cache());
 }
 
 SCENARIO(each_thread_has_its_device_and_its_stream) {
@@ -209,81 +231,6 @@ SCENARIO(pools_and_hints) {
   EXPECT(threshold == 4096);
 }
 
-template <class Work>
-cudaGraph_t captured(cudaStream_t stream, Work work) {
-  cudaGraph_t graph;
-  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  work();
-  OK(cudaStreamEndCapture(stream, &graph));
-  return graph;
-}
-
-SCENARIO(a_graph_replays_what_was_captured) {
-  int* number = pinned_zero();
-  const cudaStream_t stream = new_stream(), branch = new_stream();
-  const auto with_digit = [&](int digit) {
-    return captured(stream, [&] {
-      append<<<1, 1, 0, stream>>>(number, digit);
-      OK(cudaStreamWaitEvent(branch, recorded(stream)));
-      append<<<1, 1, 0, branch>>>(number, 2);
-      OK(cudaStreamWaitEvent(stream, recorded(branch)));
-    });
-  };
-  cudaGraphExec_t executable;
-  OK(cudaGraphInstantiate(&executable, with_digit(1)));
-  OK(cudaDeviceSynchronize());
-  EXPECT(*number == 0);
-  OK(cudaGraphLaunch(executable, stream));
-  OK(cudaGraphLaunch(executable, stream));
-  cudaGraphExecUpdateResultInfo result;
-  OK(cudaGraphExecUpdate(executable, with_digit(7), &result));
-  FAILS(GraphExecUpdateFailure, cudaGraphExecUpdate(executable, captured(stream, [] {}), &result));
-  OK(cudaGraphLaunch(executable, stream));
-  OK(cudaStreamSynchronize(stream));
-  EXPECT(*number == 121272);
-}
-
-SCENARIO(a_graph_may_hold_its_own_scratch) {
-  int *number = pinned_zero(), *scratch;
-  const cudaStream_t stream = new_stream();
-  cudaGraphExec_t executable;
-  OK(cudaGraphInstantiate(&executable, captured(stream, [&] {
-    OK(cudaMallocAsync(&scratch, 4, stream));
-    OK(cudaMemcpyAsync(scratch, number, 4, cudaMemcpyDefault, stream));
-    append<<<1, 1, 0, stream>>>(scratch, 5);
-    OK(cudaMemcpyAsync(number, scratch, 4, cudaMemcpyDefault, stream));
-    OK(cudaFreeAsync(scratch, stream));
-  })));
-  for (int replay = 0; replay < 3; ++replay) OK(cudaGraphLaunch(executable, stream));
-  OK(cudaStreamSynchronize(stream));
-  EXPECT(*number == 555);
-}
-
-SCENARIO(what_a_graph_cannot_hold_spoils_the_capture) {
-  const cudaStream_t stream = new_stream(cudaStreamDefault), branch = new_stream();
-  const auto ends_with = [&](cudaError_t error, auto work) {
-    cudaGraph_t graph;
-    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    work();
-    return cudaStreamEndCapture(stream, &graph) == error && cudaGetLastError() == error && !graph;
-  };
-  constexpr cudaError_t kSpoiled = cudaErrorStreamCaptureInvalidated;
-  void* memory;
-  EXPECT(ends_with(kSpoiled, [&] { FAILS(StreamCaptureUnsupported, cudaMalloc(&memory, 4)); }));
-  EXPECT(ends_with(kSpoiled, [&] { FAILS(StreamCaptureUnsupported, cudaDeviceSynchronize()); }));
-  EXPECT(
-      ends_with(kSpoiled, [&] { FAILS(StreamCaptureUnsupported, cudaStreamSynchronize(stream)); }));
-  EXPECT(ends_with(kSpoiled, [&] {
-    LAUNCH_FAILS(StreamCaptureImplicit, nothing<<<1, 1, 0, cudaStreamLegacy>>>());
-  }));
-  EXPECT(ends_with(cudaErrorStreamCaptureUnjoined, [&] {
-    OK(cudaStreamWaitEvent(branch, recorded(stream)));
-    nothing<<<1, 1, 0, branch>>>();
-  }));
-  FAILS(StreamCaptureUnsupported,
-        cudaStreamBeginCapture(cudaStreamLegacy, cudaStreamCaptureModeGlobal));
-}
-
 // The rest do not end well, each in its own way.
 void a_trap_fails_its_device() {
   stop<<<1, 1>>>();
@@ -298,7 +245,23 @@ void a_trap_fails_its_device() {
 int main(int, char** argv) {
   scenarios["trap"] = a_trap_fails_its_device;
   scenarios["read_device_memory"] = [] { std::printf("%d", *(volatile int*)device_array<int>(1)); };
-  scenarios["lacking_call"] = [] { cudaFreeArray(nullptr), std::puts("went on"); };
+  scenarios["lacking_call"] = [] { FAILS(NotSupported, cudaFreeArray(nullptr)); };
+  scenarios["describe"] = [] {
+    cudaDeviceProp chip;
+    OK(cudaGetDeviceProperties(&chip, 0));
+    std::printf("%d.%d %d %zu", chip.major, chip.minor, chip.multiProcessorCount,
+                chip.sharedMemPerBlockOptin >> 10);
+    nothing<<<1, 1>>>();
+  };
+  scenarios["unknown_instruction"] = [] {
+    int* number = device_array<int>(1);
+    profile_if<<<1, 1>>>(number, false);
+    EXPECT(fetch(number) == 1);
+    profile_if<<<1, 1>>>(device_array<int>(1), true);
+    FAILS(NotSupported, cudaDeviceSynchronize());
+    append<<<1, 1>>>(number, 2);
+    EXPECT(fetch(number) == 12);
+  };
   scenarios["exit_5"] = [] { nothing<<<1, 1>>>(), std::exit(5); };
   scenarios["touch_little"] = [] {
     int* last = device_array<int>(15ull << 30) + (15ull << 30) - 1;

@@ -85,7 +85,7 @@ void Decoder::lacks(std::string_view what) const {
 
 void Decoder::invalid(std::string_view why) const {
   const uint64_t own_words = length_of(words_) == 4 ? uint32_t(words_) : words_;
-  damaged(name.empty() ? text({hex(own_words), " is no instruction of ", program_.chip.name})
+  damaged(name.empty() ? text({hex(own_words), " is no instruction of ", program_.chip.arch})
                        : text({name, " ", why}));
 }
 

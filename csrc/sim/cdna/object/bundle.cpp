@@ -65,12 +65,12 @@ std::string chip_of(std::string_view elf) {
 }
 
 bool runs_on(const Chip& chip, std::string_view name) {
-  return name == chip.name || name == "gfx9-4-generic";
+  return name == chip.arch || name == "gfx9-4-generic";
 }
 
 [[noreturn]] void refuse_chips(const Chip& chip, const std::string& others) {
   throw Error(Status::NoKernelImageForDevice,
-              text({"the code is for ", others, ", and the simulated chip is ", chip.name,
+              text({"the code is for ", others, ", and the simulated chip is ", chip.arch,
                     ". The simulator runs gfx942 and gfx950"}));
 }
 

@@ -21,10 +21,6 @@ class SourceMap {
     SourceLine source;
   };
 
-  // Returns the place in `files_` of each file that the table numbers.
-  std::vector<uint32_t> read_files(const Elf& elf, Bytes header, uint32_t version);
-  std::vector<uint32_t> read_line_table(const Elf& elf, Bytes table);
-
   std::vector<std::string> files_;
   std::vector<Span> lines_, calls_;
 };

@@ -68,12 +68,24 @@ Statement FunctionBuilder::implicit(std::string_view opcode) const {
   return statement;
 }
 
+// An instruction that the simulator lacks stops only a launch that gets to it.
 void FunctionBuilder::lower(const Statement& statement) {
-  Lowering lowering(*this, statement);
-  const Lowerer lowerer = find_lowerer(statement.opcode);
-  if (!lowerer) lowering.unsupported();
-  lowerer(lowering);
-  lowering.finish();
+  const uint32_t start = current_;
+  const size_t steps = block().code.size(), sites = block().sites.size();
+  try {
+    Lowering lowering(*this, statement);
+    const Lowerer lowerer = find_lowerer(statement.opcode);
+    if (!lowerer) lowering.unsupported();
+    lowerer(lowering);
+    lowering.finish();
+  } catch (const Error& error) {
+    if (error.status != Status::NotSupported) throw;
+    current_ = start;
+    block().code.resize(steps), block().sites.resize(sites);
+    Lowering instead(*this, statement);
+    lower_refusal(instead, error.what());
+    instead.rejoin();
+  }
 }
 
 const Variable* FunctionBuilder::find_declaration(std::string_view name, uint32_t scope) const {

@@ -39,6 +39,9 @@ Program compile(const Module& module, const VariableAddresses& addresses, const 
 }
 
 Program Linker::link(const Function& kernel) {
+  if (const Token& directive = kernel.lacking; !directive.text.empty()) {
+    unsupported(directive.line, text({"the directive `", directive.text, "`"}));
+  }
   new_register(RegKind::Narrow, false);  // kZero
   program.listing->symbol = kernel.name;
   program.listing->name = demangled(program.listing->symbol);

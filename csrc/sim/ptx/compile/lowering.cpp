@@ -22,6 +22,10 @@ Lowering::Lowering(FunctionBuilder& builder, const Statement& statement)
 void Lowering::finish() {
   if (!modifiers_.empty()) unsupported();
   if (operands_used_ < operand_count()) malformed("it has too many operands");
+  rejoin();
+}
+
+void Lowering::rejoin() {
   if (rejoin_) builder.end_block(Ending::Jump, blank_, {}, rejoin_);
 }
 

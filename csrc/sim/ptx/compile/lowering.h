@@ -21,6 +21,8 @@ class Lowering {
   Lowering(FunctionBuilder& builder, const Statement& statement);
   // Refuses the instruction if a modifier or an operand was left unused: none is ever ignored.
   void finish();
+  // Where `branch_on_guard` has left some lanes behind, the code goes on with all of them.
+  void rejoin();
   [[noreturn]] void unsupported() const;
   [[noreturn]] void malformed(const std::string& what) const;
 

@@ -20,6 +20,11 @@ void trap(Warp& warp, const Instruction& in, Mask lanes) {
   warp.fail(FindingKind::Trap, in.site, first_lane(lanes), "the kernel executed a trap");
 }
 
+void refuse(Warp& warp, const Instruction& in, Mask lanes) {
+  warp.fail(FindingKind::Unsupported, in.site, first_lane(lanes),
+            warp.block.program.lacking[in.immediate], Status::NotSupported);
+}
+
 enum class Direction { Give, Take };
 enum class Role { Argument, Result };
 
@@ -144,6 +149,16 @@ void lower_nanosleep(Lowering& to) {
 
 void receive_arguments(Lowering& to) {
   transfer(to, Direction::Take, Role::Argument, names_of(to.builder.function.parameters));
+}
+
+void lower_refusal(Lowering& to, std::string cause) {
+  std::vector<std::string>& causes = to.builder.linker.program.lacking;
+  to.branch_on_guard();
+  Instruction refusal = to.step(refuse);
+  refusal.immediate = causes.size();
+  causes.push_back(std::move(cause));
+  to.emit(refusal);
+  lower_exit(to);
 }
 
 Opcodes control_opcodes() {

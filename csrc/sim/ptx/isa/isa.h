@@ -69,6 +69,8 @@ void store_parameter(Lowering& to, const Operand& parameter, Type type, Reg valu
 bool lower_builtin_call(Lowering& to, std::string_view name, const std::vector<Operand>& arguments,
                         const std::vector<Operand>& results);
 void receive_arguments(Lowering& to);
+// In place of an instruction that the simulator lacks.
+void lower_refusal(Lowering& to, std::string cause);
 // Lands what these lanes copied before Warp::async_copies_started reached `count`.
 void land_async_copies_before(Warp& warp, Mask lanes, uint64_t count);
 

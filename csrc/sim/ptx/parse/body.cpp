@@ -7,14 +7,6 @@
 namespace kernelproof::sim::ptx {
 namespace {
 
-bool is_vendor_file(const std::string& path) {
-  for (const char* folder : {"-linux/include/", "/nvidia/cu", "/cuda/include/", "/include/cccl/",
-                             "/triton/language/", "/include/c++/"}) {
-    if (path.find(folder) != path.npos) return true;
-  }
-  return false;
-}
-
 std::string on_one_line(std::string_view written) {
   std::string line;
   line.reserve(written.size());
@@ -32,7 +24,7 @@ std::string on_one_line(std::string_view written) {
 class BodyParser {
  public:
   BodyParser(const Module& module, const Function& function)
-      : module_(module), lexer_(function.body, function.line) {
+      : module_(module), first_file_(function.first_file), lexer_(function.body, function.line) {
     body_.scopes.emplace_back();
     for (const Variable& result : function.results) declare(result);
     for (const Variable& parameter : function.parameters) declare(parameter);
@@ -46,7 +38,7 @@ class BodyParser {
       } else if (lexer_.accept("}")) {
         scope_ = body_.scopes[scope_].parent;
       } else if (peek_space(lexer_)) {
-        for (const Variable& variable : parse_variables(lexer_)) declare(variable);
+        for (const Variable& variable : parse_supported_variables(lexer_)) declare(variable);
       } else if (lexer_.accept(".loc")) {
         parse_location();
       } else if (lexer_.accept(".pragma")) {
@@ -60,9 +52,6 @@ class BodyParser {
 
  private:
   using Position = std::array<uint32_t, 3>;  // file, line, column
-  struct Location {
-    SourceLine source, caller;
-  };
 
   void declare(const Variable& variable) {
     Scope& scope = body_.scopes[scope_];
@@ -72,7 +61,9 @@ class BodyParser {
     }
   }
 
-  Position parse_position() { return {lexer_.count(), lexer_.count(), lexer_.count()}; }
+  Position parse_position() {
+    return {first_file_ + lexer_.count(), lexer_.count(), lexer_.count()};
+  }
 
   // An inlined position names its call site, whose own call site an earlier `.loc` gave.
   void parse_location() {
@@ -134,7 +125,9 @@ class BodyParser {
     Operand operand = parse_scalar();
     if (is_address) {
       operand.kind = Operand::Address;
-      if (lexer_.peek().text == ",") unsupported(lexer_.peek().line, "textures and surfaces");
+      // The coordinates of a texture or a tensor. No instruction here takes them.
+      while (lexer_.accept(","))
+        lexer_.accept("{") ? parse_group(Operand::Vector, "}") : parse_scalar();
       lexer_.expect("]");
     } else if (lexer_.accept("|")) {
       return {Operand::Pair, {}, {}, false, {operand, parse_scalar()}};
@@ -162,6 +155,9 @@ class BodyParser {
     const Token first = lexer_.peek();
     Statement statement;
     statement.scope = scope_;
+    if (const auto known = module_.locations.find(first.line); known != module_.locations.end()) {
+      location_ = known->second;
+    }
     statement.site = {{}, first.line, location_.source, location_.caller};
     if (lexer_.accept("@")) statement.guard = Operand{Operand::Name, {}, {}, lexer_.accept("!")};
     if (statement.guard) statement.guard->name = lexer_.name();
@@ -184,6 +180,7 @@ class BodyParser {
   }
 
   const Module& module_;
+  const uint32_t first_file_;
   Lexer lexer_;
   Body body_;
   uint32_t scope_ = 0;

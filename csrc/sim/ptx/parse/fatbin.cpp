@@ -6,15 +6,16 @@
 #include <cstring>
 #include <optional>
 
-#include "sim/machine/elf.h"
+#include "sim/machine/compression.h"
+#include "sim/ptx/parse/cubin.h"
 
 namespace kernelproof::sim::ptx {
 namespace {
 
 constexpr std::string_view kFatbinMagic = "\x50\xED\x55\xBA";
 constexpr uint16_t kPtxEntry = 1, kMachineCodeEntry = 2;
-constexpr uint64_t kCompressed = 0x2000 | 0x8000;  // LZ4, Zstandard
-constexpr uint32_t kSimulatedArch = 80;
+constexpr uint64_t kLz4 = 0x2000, kZstandard = 0x8000;
+constexpr size_t kUncompressedSizeAt = 56;  // in the header of a compressed entry
 
 struct Header {
   uint32_t magic;
@@ -30,22 +31,16 @@ struct Entry {
   uint64_t flags;
 };
 
-// A record of the section .nv.info. Only the sized format has a value after these four bytes.
-struct Attribute {
-  uint8_t format, kind;
-  uint16_t bytes;
-};
-constexpr uint8_t kSizedFormat = 4, kRegisterCount = 0x2F;
-
 [[noreturn]] void refuse_damaged(const std::string& how) {
   throw Error(Status::InvalidKernelImage, "the fat binary is truncated or damaged: " + how);
 }
 
-[[noreturn]] void unreadable(const char* why) {
+[[noreturn]] void unreadable(const char* why, uint32_t capability) {
   throw Error(Status::NoKernelImageForDevice,
               text({why,
-                    ". Rebuild with `nvcc -cudart shared --compress-mode=none -gencode "
-                    "arch=compute_80,code=[sm_80,compute_80]`"}));
+                    ", and the simulator does not run machine code. Rebuild with `-lineinfo`, "
+                    "or with `-gencode arch=compute_",
+                    capability, ",code=compute_", capability, "` and no `-rdc=true`"}));
 }
 
 // Reads a record, and splits `rest` into its payload and what follows.
@@ -67,27 +62,27 @@ Record take(std::string_view& rest, std::string_view& payload) {
   return record;
 }
 
-// The newest PTX that the chip could run; failing that the oldest, which may still be simple.
-uint64_t distance(uint32_t arch) { return arch <= kSimulatedArch ? kSimulatedArch - arch : arch; }
-
 bool is_fatbin(std::string_view image) { return image.substr(0, 4) == kFatbinMagic; }
 
-struct Code {
-  std::string_view bytes;
-  uint32_t arch;
-  bool compressed;
-};
-
-std::optional<Code> nearest_code(std::string_view fatbin, uint16_t kind) {
-  std::optional<Code> best;
-  std::string_view entries, payload;
+// The newest code of this kind that the chip could run; failing that the oldest, which may still be
+// simple. Empty if there is none.
+std::string nearest_code(std::string_view fatbin, uint16_t kind, uint32_t capability) {
+  const auto distance = [&](uint32_t arch) {
+    return arch <= capability ? capability - arch : arch;
+  };
+  std::optional<Entry> best;
+  std::string_view entries, payload, header, code;
   take<Header>(fatbin, entries);
   while (!entries.empty()) {
+    const std::string_view start = entries;
     const Entry entry = take<Entry>(entries, payload);
     if (entry.kind != kind || (best && distance(entry.arch) >= distance(best->arch))) continue;
-    best = {payload, entry.arch, (entry.flags & kCompressed) != 0};
+    best = entry, header = start.substr(0, entry.header_bytes), code = payload;
   }
-  return best;
+  if (!best || !(best->flags & (kLz4 | kZstandard))) return std::string(code);
+  const auto bytes = Bytes(header, "a header").from(kUncompressedSizeAt).read<uint64_t>();
+  return decompressed(best->flags & kLz4 ? Compression::Lz4 : Compression::Zstandard,
+                      code.substr(0, best->compressed_bytes), bytes);
 }
 
 // How many bytes of a loaded segment follow `start`. Unbounded if it lies in none.
@@ -115,42 +110,39 @@ uint64_t room_after(const void* start) {
 
 std::string_view image_at(const void* start) {
   const char* bytes = static_cast<const char*>(start);
+  if (std::strncmp(bytes, ELFMAG, SELFMAG) == 0) {
+    const auto elf = Elf::header_of({bytes, sizeof(Elf64_Ehdr)});  // its two tables come last
+    return {bytes, std::min(std::max(elf.e_shoff + elf.e_shnum * sizeof(Elf64_Shdr),
+                                     elf.e_phoff + elf.e_phnum * sizeof(Elf64_Phdr)),
+                            room_after(start))};
+  }
   if (std::strncmp(bytes, kFatbinMagic.data(), kFatbinMagic.size()) != 0) return bytes;
   Header header;
   std::memcpy(&header, bytes, sizeof header);
   return {bytes, std::min(header.header_bytes + header.payload_bytes, room_after(start))};
 }
 
-std::string_view ptx_of(std::string_view image) {
-  if (Elf::starts(image)) unreadable("the image is machine code, and holds no PTX");
+Code code_in(std::string_view image, uint32_t capability) try {
+  Code code;
+  std::string cubin;
   if (is_fatbin(image)) {
-    const std::optional<Code> ptx = nearest_code(image, kPtxEntry);
-    if (!ptx) unreadable("the fat binary holds no PTX, as after -code=sm_XX alone or -rdc=true");
-    if (ptx->compressed) unreadable("the PTX in the fat binary is compressed");
-    image = ptx->bytes;
+    code.ptx = nearest_code(image, kPtxEntry, capability);
+    cubin = nearest_code(image, kMachineCodeEntry, capability);
+  } else {
+    (Elf::starts(image) ? cubin : code.ptx) = image;
   }
-  return image.substr(0, image.find('\0'));
-}
-
-std::map<std::string, uint32_t, std::less<>> registers_by_kernel(std::string_view image) {
-  std::map<std::string, uint32_t, std::less<>> registers;
-  const auto code = is_fatbin(image) ? nearest_code(image, kMachineCodeEntry) : std::nullopt;
-  if (!code || code->compressed || code->bytes.empty()) return registers;
-  try {
-    const Elf cubin(code->bytes);
-    for (Bytes info = cubin.section(".nv.info"); !info.empty();) {
-      const auto attribute = info.read<Attribute>();
-      if (attribute.format != kSizedFormat) continue;
-      Bytes value(info.take(attribute.bytes), "an attribute");
-      if (attribute.kind != kRegisterCount) continue;
-      const Elf64_Shdr& symbols = cubin.linked_to(*cubin.find(".nv.info"));
-      const Elf64_Sym kernel = cubin.symbol(symbols, value.read<uint32_t>());
-      registers.emplace(cubin.name_of(symbols, kernel), value.read<uint32_t>());
-    }
-  } catch (const Error&) {
-    refuse_damaged("its machine code points outside itself");
+  code.ptx.resize(std::strlen(code.ptx.c_str()));
+  if (!cubin.empty()) {
+    const Elf elf(cubin);
+    code.registers = registers_by_kernel(elf);
+    if (code.ptx.empty()) recover_ptx(elf, code);
   }
-  return registers;
+  if (code.ptx.empty() && Elf::starts(image)) unreadable("the cubin holds no PTX", capability);
+  if (code.ptx.empty() && is_fatbin(image)) unreadable("the fat binary holds no PTX", capability);
+  return code;
+} catch (const Damage& damage) {
+  if (is_fatbin(image)) refuse_damaged(damage.how);
+  throw;
 }
 
 }  // namespace kernelproof::sim::ptx

@@ -1,21 +1,32 @@
-// Finding the PTX in a fat binary.
+// Finding the PTX in an image: a fat binary, a cubin, or the text itself.
 #pragma once
 
 #include <cstdint>
 #include <map>
 #include <string>
 
+#include "sim/machine/listing.h"
+
 namespace kernelproof::sim::ptx {
 
+struct Location {
+  SourceLine source, caller;
+};
+
+struct Code {
+  std::string ptx;
+  // By kernel: the registers that a thread of its machine code takes, if the image has any.
+  std::map<std::string, uint32_t, std::less<>> registers;
+  // For a cubin, whose PTX has lost its own: where each line of that came from.
+  std::map<uint32_t, Location> locations;
+  std::map<uint32_t, std::string> files;
+};
+
 // The runtime is given no length: this is the one that the image claims, cut short where the
-// program's segment ends. Anything but a fat binary is taken for text.
+// program's segment ends.
 std::string_view image_at(const void* start);
 
-// The PTX that suits the simulated chip best. Throws if there is none that can be read.
-std::string_view ptx_of(std::string_view image);
-
-// The one thing that the simulator takes from machine code: how many registers each kernel needs.
-// Empty if the image has none that is uncompressed. Throws if it is damaged.
-std::map<std::string, uint32_t, std::less<>> registers_by_kernel(std::string_view image);
+// The code that suits a chip of this compute capability best. Throws if none can be read.
+Code code_in(std::string_view image, uint32_t capability);
 
 }  // namespace kernelproof::sim::ptx

@@ -53,7 +53,8 @@ Function parse_function(Lexer& lexer) {
     } else if (directive.text == ".pragma") {
       lexer.skip_past(";");
     } else if (directive.text != ".noreturn") {
-      unsupported(directive.line, text({"the directive `", directive.text, "`"}));
+      function.lacking = directive;
+      while (lexer.peek().kind == Token::Number || lexer.peek().text == ",") lexer.take();
     }
   }
   function.line = lexer.peek().line;
@@ -61,19 +62,37 @@ Function parse_function(Lexer& lexer) {
   return function;
 }
 
-void add_function(Module& module, Function function) {
+// Another module's weak function is the same one. Its local names are not kept apart.
+void require_same(bool same, bool weak, std::string_view name, uint32_t line) {
+  if (!same && !weak) unsupported(line, text({"linking modules that each define `", name, "`"}));
+}
+
+void add_variable(Module& module, Variable variable, bool weak) {
+  const auto [entry, is_new] = module.variables.emplace(variable.name, variable);
+  if (is_new || variable.external) return;
+  if (entry->second.external) return void(entry->second = std::move(variable));
+  const Variable& first = entry->second;
+  require_same(
+      first.bytes == variable.bytes && !first.initial.empty() && first.initial == variable.initial,
+      weak, variable.name, variable.line);
+}
+
+void add_function(Module& module, Function function, bool weak) {
   const auto [entry, is_new] =
       module.function_index.emplace(function.name, module.functions.size());
   if (is_new) return module.functions.push_back(std::move(function));
   if (function.body.empty()) return;
-  if (!module.functions[entry->second].body.empty()) {
-    malformed(function.line, text({"`", function.name, "` is defined twice"}));
+  if (const Function& first = module.functions[entry->second]; !first.body.empty()) {
+    if (first.first_file == function.first_file) {
+      malformed(function.line, text({"`", function.name, "` is defined twice"}));
+    }
+    return require_same(first.body == function.body, weak, function.name, function.line);
   }
   module.functions[entry->second] = std::move(function);
 }
 
-void parse_file(Lexer& lexer, Module& module) {
-  const uint32_t index = lexer.count();
+void parse_file(Lexer& lexer, Module& module, uint32_t first_file) {
+  const uint32_t index = first_file + lexer.count();
   if (lexer.peek().kind != Token::String) lexer.fail("a file name");
   std::string& path = module.files[index];
   while (lexer.peek().kind == Token::String) {
@@ -85,30 +104,42 @@ void parse_file(Lexer& lexer, Module& module) {
 
 }  // namespace
 
-Module::Module(std::string_view ptx) : source(ptx) {
+Module::Module(const Code& code) : source(code.ptx), files(code.files), locations(code.locations) {
+  constexpr uint32_t kFilesOfOneModule = 1 << 20;
+  uint32_t first_file = 0;
   Lexer lexer(source);
   parse_header(lexer, *this);
   while (lexer.peek().kind != Token::End) {
     const bool external = lexer.accept(".extern");
-    if (!external && !lexer.accept(".visible") && !lexer.accept(".weak")) lexer.accept(".common");
+    const bool weak = !external && !lexer.accept(".visible") &&
+                      (lexer.accept(".weak") || lexer.accept(".common"));
 
     const std::optional<Space> space = peek_space(lexer);
     if (lexer.peek().text == ".entry" || lexer.peek().text == ".func") {
-      add_function(*this, parse_function(lexer));
+      Function function = parse_function(lexer);
+      function.first_file = first_file;
+      add_function(*this, std::move(function), weak);
+    } else if (lexer.peek().text == ".version") {
+      parse_header(lexer, *this);
+      first_file += kFilesOfOneModule;
     } else if (space == Space::Global || space == Space::Const || space == Space::Shared) {
-      for (Variable& variable : parse_variables(lexer)) {
+      for (Variable& variable : parse_supported_variables(lexer)) {
         variable.external = external;
-        variables.insert_or_assign(variable.name, std::move(variable));
+        add_variable(*this, std::move(variable), weak);
       }
     } else if (lexer.accept(".file")) {
-      parse_file(lexer, *this);
+      parse_file(lexer, *this, first_file);
     } else if (lexer.accept(".section")) {
       lexer.take();
       lexer.braced();  // debugging information
     } else if (lexer.accept(".pragma")) {
       lexer.skip_past(";");
-    } else if (lexer.peek().text == ".alias") {
-      unsupported(lexer.peek().line, "the directive `.alias`");
+    } else if (lexer.accept(".alias")) {
+      const std::string_view alias = lexer.name();
+      lexer.expect(",");
+      if (!function_index.count(lexer.peek().text)) lexer.fail("a function");
+      function_index[alias] = function_index.at(lexer.name());
+      lexer.expect(";");
     } else {
       lexer.fail("a function or a variable");
     }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "sim/machine/device_model.h"
+#include "sim/ptx/parse/fatbin.h"
 #include "sim/ptx/parse/variable.h"
 
 namespace kernelproof::sim::ptx {
@@ -18,10 +19,13 @@ struct Function {
   uint32_t line = 0;      // where the body starts
   uint64_t max_threads = kMaxBlockThreads;
   std::optional<Dim3> required_block;
+  uint32_t first_file = 0;  // what to add to the numbers of its files
+  Token lacking;            // a directive that the simulator does not have
 };
 
+// The text may be that of several modules, one after another. They are linked by name.
 struct Module {
-  explicit Module(std::string_view ptx);
+  explicit Module(const Code& code);
   Module(const Module&) = delete;
 
   const std::string source;  // every name below points into it
@@ -30,6 +34,7 @@ struct Module {
   std::map<std::string_view, uint32_t> function_index;
   std::map<std::string_view, Variable> variables;
   std::map<uint32_t, std::string> files;
+  const std::map<uint32_t, Location> locations;
 };
 
 }  // namespace kernelproof::sim::ptx

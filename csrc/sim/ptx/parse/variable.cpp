@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "sim/machine/status.h"
 #include "sim/machine/text.h"
 
 namespace kernelproof::sim::ptx {
@@ -120,6 +121,16 @@ std::vector<Variable> parse_variables(Lexer& lexer) {
   } while (lexer.accept(","));
   lexer.expect(";");
   return variables;
+}
+
+std::vector<Variable> parse_supported_variables(Lexer& lexer) {
+  try {
+    return parse_variables(lexer);
+  } catch (const Error& error) {
+    if (error.status != Status::NotSupported) throw;
+    lexer.skip_past(";");
+    return {};
+  }
 }
 
 }  // namespace kernelproof::sim::ptx

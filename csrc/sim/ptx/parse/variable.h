@@ -37,5 +37,7 @@ Variable parse_parameter(Lexer& lexer);
 
 // A whole declaration, up to and including its semicolon.
 std::vector<Variable> parse_variables(Lexer& lexer);
+// Passes over a declaration that the simulator lacks, so that only the code that uses it fails.
+std::vector<Variable> parse_supported_variables(Lexer& lexer);
 
 }  // namespace kernelproof::sim::ptx

@@ -4,7 +4,7 @@ from kernelproof.builder.toolchains import Recipe
 from kernelproof.builder.toolchains._host import host_compiler
 from kernelproof.prebuilt import host
 
-SOURCES = ("cmake/sim*.cmake", "cmake/unity.cmake", "csrc/sim/**/*")
+SOURCES = ("cmake/sim.cmake", "cmake/unity.cmake", "csrc/sim/**/*")
 
 
 def builds_for(arch: str) -> bool:

@@ -1,7 +1,10 @@
 """What `--impl` names, whose code is only ever loaded in a worker, and all others' subjects."""
 
+import ast
 import atexit
 import importlib.util
+import os
+import re
 import shutil
 import tempfile
 from collections import Counter
@@ -20,15 +23,17 @@ from kernelproof.files import import_file
 from kernelproof.impls.base import CORES, Impl, Subject, users_variables
 from kernelproof.impls.choice import Choice
 from kernelproof.impls.foreign.binaries import code_objects, programs
+from kernelproof.prebuilt.elf import Elf
 from kernelproof.prebuilt.manifest import sha256_of
 from kernelproof.prebuilt.target import load_module
 from kernelproof.row import NoAnswerError, RanOn
-from kernelproof.sim import amd, control, preload
+from kernelproof.sim import control, preload, takeover
 from kernelproof.sim.witness import Testimony, witnessing
 from kernelproof.specs.peers import load_library
 from kernelproof.specs.reference import Reference
 
 LIBRARIES = ("torch", "vllm", "ixformer")
+_OF_A_GPU = re.compile(r"(?i)(?<![a-z])(cuda|triton)(?![a-z])")
 
 # Other people's checks are also asserts and TORCH_CHECKs, which raise the last two.
 _REFUSALS = (ValueError, TypeError, IndexError, AssertionError, RuntimeError)
@@ -74,12 +79,38 @@ class Foreign(Subject):
         # Spinning threads would starve the other workers.
         self.environment = {"OMP_WAIT_POLICY": "passive"} | users_variables("OMP_WAIT_POLICY")
 
+    def is_for_a_gpu(self) -> bool:
+        """As far as can be told without running it."""
+        return False
+
     def place(self, choice: Choice) -> None:
-        if choice.on == "sim":
-            raise UsageError(
-                f"--on sim does not apply to --impl {self.name}: it takes torch tensors, and "
-                "the simulator cannot hold those. For a staged folder, use --prebuilt."
-            )
+        """Has the simulator take the place of the vendors' runtimes, if it is wanted or needed."""
+        self.must_simulate, flags = choice.on == "sim", ["--on", "sim"]
+        if not control.is_inherited():  # under `kernelproof sim`, the workers inherit its simulator
+            if choice.place == "hardware" or (choice.place == "auto" and not self._needs_it()):
+                return
+            try:
+                devices = max(*self.devices, 1) + 1
+                variables = preload.for_any_program(devices, prebuilt=choice.prebuilt)
+            except BuildError:
+                if self.must_simulate:
+                    raise
+                return
+            flags = flags if choice.place == "sim" else []  # with it, CPU kernels are refused
+            flags += ["--prebuilt", str(choice.prebuilt.absolute())] if choice.prebuilt else []
+            chips = control.chips(choice.prebuilt)
+            for chip in [it for it in choice.arch if it in (*chips, *chips.values())][:1]:
+                variables[preload.CHIP_VARIABLE] = chip
+                flags += ["--arch", chip]
+            self.environment = {**self.environment, **variables}
+        self.flags = [*self.flags, *flags]
+        self.notice = f"{self.name}: its CUDA and HIP launches go to the simulator, not to a GPU."
+
+    def _needs_it(self) -> bool:
+        is_interpreted = os.environ.get("TRITON_INTERPRET", "0") not in ("", "0")
+        if is_interpreted or not self.is_for_a_gpu():
+            return False
+        return bool(takeover.cuda_of_torch()) and takeover.lacks_a_gpu()
 
 
 class InProcess(Foreign):
@@ -97,31 +128,24 @@ def _sha256(path: Path) -> str:
         return sha256_of(path)
 
 
+def _names_a_gpu(path: Path) -> bool:
+    """In its code, or its JSON. A file that turns Triton's interpreter on needs none."""
+    with trying_to(f"read {path}"):
+        source = path.read_bytes()
+    try:
+        text = ast.unparse(ast.parse(source))  # without its comments
+    except (SyntaxError, ValueError):  # the worker will say so
+        return False
+    return bool(_OF_A_GPU.search(text)) and "TRITON_INTERPRET" not in text
+
+
 class PythonFile(Foreign):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path.absolute()), path.name)
         self.sha256 = _sha256(path)
 
-    def place(self, choice: Choice) -> None:
-        """Has the simulator take the place of the vendors' runtimes, if that is asked for."""
-        self.must_simulate, flags = choice.on == "sim", ["--on", "sim"]
-        if not control.active():  # under `kernelproof sim`, the workers inherit its simulator
-            if choice.place != "sim":
-                return
-            try:
-                runtimes = preload.CUDA_RUNTIMES + amd.RUNTIMES
-                variables = preload.environment(runtimes, prebuilt=choice.prebuilt)
-            except BuildError:
-                if self.must_simulate:
-                    raise
-                return
-            flags += ["--prebuilt", str(choice.prebuilt.absolute())] if choice.prebuilt else []
-            for chip in [arch for arch in choice.arch if arch in amd.CHIPS][:1]:
-                variables["KERNELPROOF_SIM_ARCH"] = chip
-                flags += ["--arch", chip]
-            self.environment = {**self.environment, **variables}
-        self.flags = [*self.flags, *flags]
-        self.notice = f"{self.name}: its CUDA and HIP launches go to the simulator, not to a GPU."
+    def is_for_a_gpu(self) -> bool:
+        return _names_a_gpu(Path(self.argument))
 
     def open(self, device: int) -> Impl:
         with witnessing(loading := Testimony()):
@@ -129,11 +153,6 @@ class PythonFile(Foreign):
         return self._impl_on(names.get("DEVICE", "cpu"), names, loading)
 
     def _impl_on(self, place: object, names: Mapping[str, Any], loading: Testimony) -> Impl:
-        if control.active() and str(place).startswith("cuda"):
-            raise UsageError(
-                f"{self.name} has DEVICE = {place!r}, and the simulator cannot run torch's own GPU "
-                "kernels. Take arrays on the CPU and copy them, or run it on hardware."
-            )
         loading.launched |= control.active()  # all that is known of a case that crashes
         return foreign_impl(device_for(names.get("ARRAYS", "torch"), place), names, loading=loading)
 
@@ -152,6 +171,10 @@ class Candidate(PythonFile):
         self.reference = reference
         self.scratch = _folder_for_this_run()
 
+    def is_for_a_gpu(self) -> bool:
+        file = self.reference.file
+        return super().is_for_a_gpu() or (file.suffix == ".py" and _names_a_gpu(file))
+
     def open(self, device: int) -> Impl:
         from kernelproof.matching.files.formats import spec_for
         from kernelproof.matching.files.judged import Judged
@@ -166,6 +189,8 @@ class Candidate(PythonFile):
         impl = self._impl_on(spec.device, {spec.op: kernel.function}, loading)
         if not self.reference.is_timed:
             return impl
+        if control.active() and str(spec.device) != "cpu":
+            raise UsageError("--traces records times, and the simulator has none. Leave it out.")
         return replace(impl, measure=lambda case: impl.device.run(lambda: kernel.timed(case)))
 
 
@@ -176,6 +201,9 @@ class ModuleFolder(Foreign):
         self._sha256: dict[str, str] = {}
         if not self._files:
             raise UsageError(f"{path} holds no xllm_*.so. Name one target's folder, or a .py file.")
+
+    def is_for_a_gpu(self) -> bool:
+        return any(".nv_fatbin" in Elf.at(file).sections() for file in self._files)
 
     def open(self, device: int) -> Impl:
         device_for("torch", "cpu")  # a module that links to libtorch needs it loaded first
@@ -203,6 +231,13 @@ class Library(Foreign):
     def __init__(self, name: str) -> None:
         super().__init__(name, name)
         self.backend = name
+
+    def place(self, choice: Choice) -> None:
+        if choice.on == "sim":
+            raise UsageError(
+                f"--on sim does not apply to --impl {self.name}: its kernels ship without PTX, "
+                "so the simulator cannot run them."
+            )
 
     def open(self, device: int) -> Impl:
         for needed in (self.name, "torch"):

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from kernelproof.device.base import Allocation, Device
 from kernelproof.device.host import cpu_name, lazy_bytes
 from kernelproof.errors import DeviceError, UnsupportedError
 from kernelproof.impls.foreign.triton_interpreter import as_if_compiled
 from kernelproof.numerics.formats import Array, DType
+from kernelproof.sim import control
 from kernelproof.torch.tensors import dtype_of
 
 
@@ -50,12 +52,25 @@ class _TensorAllocation(Allocation):
         del self.memory
 
 
+class _SimulatedAllocation(_TensorAllocation):
+    def __init__(self, size: int, device: Any) -> None:
+        super().__init__(size, device)
+        self.memory.zero_()  # the verifier reads gaps that it never wrote
+
+    def forbid(self, offset: int, size: int) -> None:
+        control.of_this_process().change("forbid", self.address + offset, size)
+
+
 class Tensors(Device):
     def __init__(self, device: Any = "cpu") -> None:
         try:
             self.device = torch.empty(1, device=device).device
         except Exception as error:  # torch raises several kinds, AssertionError among them
             cause = str(error).partition("\n")[0]
+            if str(device).startswith("cuda") and not torch.version.cuda and not torch.version.hip:
+                cause = (
+                    "this is its CPU build. With a CUDA build, the simulator can stand in for a GPU"
+                )
             raise DeviceError(f"torch cannot use the device {device!r}: {cause}") from error
         if self.device.type == "meta":
             raise DeviceError("the meta device holds no values to verify")
@@ -64,8 +79,11 @@ class Tensors(Device):
         if self._runtime:
             self._runtime.set_device(self.device)
             self.name = self._runtime.get_device_name(self.device)
+        self.is_simulated = self.device.type == "cuda" and control.active()
 
     def allocate(self, size: int) -> Allocation:
+        if self.is_simulated:
+            return _SimulatedAllocation(size, self.device)
         return _TensorAllocation(size, self.device)
 
     def fetch(self, array: Any) -> tuple[DType, Array]:
@@ -86,4 +104,7 @@ class Tensors(Device):
             result = call()
         if self._runtime:
             self._runtime.synchronize(self.device)
+        for tensor in tree_leaves(result) if self.is_simulated else ():
+            if isinstance(tensor, torch.Tensor):
+                tensor.detach().cpu()  # what it left unwritten is a finding of this call's
         return result

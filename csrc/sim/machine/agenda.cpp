@@ -1,0 +1,78 @@
+#include "sim/machine/agenda.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace kernelproof::sim {
+
+bool Task::follows(const Moment& earlier) const {
+  const auto seen = clock.find(earlier.timeline);
+  return serial > earlier.ran_at || (seen != clock.end() && seen->second >= earlier.serial);
+}
+
+TaskRef Agenda::add(Job job, Timeline timeline, std::vector<TaskRef> after) {
+  const auto settled = [](const TaskRef& task) { return !task || task->done; };
+  after.erase(std::remove_if(after.begin(), after.end(), settled), after.end());
+  std::sort(after.begin(), after.end(),
+            [](const TaskRef& a, const TaskRef& b) { return a->serial < b->serial; });
+
+  const auto task = std::make_shared<Task>(Task{std::move(job), {}, timeline, ++serial_});
+  for (const TaskRef& earlier : after) {
+    for (const auto& [other, serial] : earlier->clock) {
+      if (pending_.count(other)) task->clock[other] = std::max(task->clock[other], serial);
+    }
+  }
+  task->clock[timeline] = task->serial;
+  task->after = std::move(after);
+  task->done = !task->job.run && task->after.empty();
+  if (task->job.run) pending_[timeline].push_back(task), ++pending_count_;
+  return task;
+}
+
+// A stream can be very long, so this keeps its own stack. Dependencies are dropped only once they
+// are done, so that an exception from a job loses none.
+void Agenda::complete(const TaskRef& goal) {
+  std::vector<TaskRef> stack;
+  if (goal) stack.push_back(goal);
+  while (!stack.empty()) {
+    const TaskRef task = stack.back();
+    while (!task->after.empty() && task->after.back()->done) task->after.pop_back();
+    if (!task->after.empty()) {
+      stack.push_back(task->after.back());
+      continue;
+    }
+    stack.pop_back();
+    task->done = true;
+    if (!task->job.run) continue;
+    const auto line = pending_.find(task->timeline);
+    line->second.pop_front(), --pending_count_;
+    if (line->second.empty()) pending_.erase(line);
+    perform_(*task, std::exchange(task->job, {}));
+  }
+}
+
+TaskRef Agenda::oldest() const {
+  TaskRef found;
+  for (const auto& [timeline, tasks] : pending_) {
+    if (!found || tasks.front()->serial < found->serial) found = tasks.front();
+  }
+  return found;
+}
+
+bool Agenda::complete_oldest() {
+  const TaskRef task = oldest();
+  complete(task);
+  return bool(task);
+}
+
+uint64_t Agenda::first_pending() const {
+  const TaskRef task = oldest();
+  return task ? task->serial : serial_ + 1;
+}
+
+bool Agenda::all_pending_follow(const Moment& earlier) const {
+  return std::all_of(pending_.begin(), pending_.end(),
+                     [&](const auto& line) { return line.second.front()->follows(earlier); });
+}
+
+}  // namespace kernelproof::sim

@@ -1,0 +1,37 @@
+// Finds tasks that nothing orders, of which one changes bytes that the other uses.
+#pragma once
+
+#include "sim/machine/agenda.h"
+#include "sim/machine/finding.h"
+#include "sim/machine/footprint.h"
+#include "sim/machine/listing.h"
+
+namespace kernelproof::sim {
+
+// Two such tasks were pending together, so a program that keeps to one stream costs nothing here.
+class StreamRaces {
+ public:
+  struct Trace {
+    Moment moment;
+    JobKind kind;
+    std::string name, origin;
+    Footprint footprint;
+    std::shared_ptr<const Listing> listing;  // of a kernel
+  };
+
+  explicit StreamRaces(const Agenda& agenda) : agenda_(agenda) {}
+
+  // For a task that is about to run. Null if every other task comes before or after it.
+  std::unique_ptr<Trace> begin(const Task& task, const Job& job);
+  // Once it has run. Gives at most one finding for each task that it races with.
+  std::vector<Finding> end(const Task& task, std::unique_ptr<Trace> trace);
+
+ private:
+  std::vector<const Trace*> rivals_of(const Task& task) const;
+  void forget_settled();
+
+  const Agenda& agenda_;
+  std::map<Timeline, std::deque<std::unique_ptr<Trace>>> traces_;
+};
+
+}  // namespace kernelproof::sim
