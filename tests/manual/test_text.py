@@ -13,11 +13,8 @@ from kernelproof.builder import wheelhouse
 from manual.pages import FENCE, PAGES, check_command, name_of, parse, prose
 from programs import ROOT
 
-MOST_WORDS = 14_000  # without the ops' entries, which grow with the catalog
-ON_REFERENCES, MOST_WORDS_ON_REFERENCES = (
-    ("docs/matching.md", "docs/reference-files.md"),
-    1_800,
-)  # beside those
+MOST_WORDS = 14_000  # without the ops' entries, and the pages that have limits of their own
+OWN_LIMITS = {("docs/matching.md", "docs/reference-files.md"): 1_800, ("docs/pytorch.md",): 600}
 GENERATED = re.compile("<!-- generated: begin -->.*<!-- generated: end -->", re.DOTALL)
 SOURCE_FOLDERS = (".ci", "cmake", "csrc", "docs", "examples", "python", "requirements", "tests")
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -68,7 +65,8 @@ def test_the_manual_is_short():
     words = {
         name_of(page): len(GENERATED.sub("", page.read_text("utf-8")).split()) for page in PAGES
     }
-    assert sum(map(words.pop, ON_REFERENCES)) <= MOST_WORDS_ON_REFERENCES
+    for pages, limit in OWN_LIMITS.items():
+        assert sum(map(words.pop, pages)) <= limit, pages
     assert sum(words.values()) <= MOST_WORDS, words
 
 
