@@ -86,5 +86,6 @@ def install() -> None:
     _replace_allocator()
     _avoid_vendor_libraries()
     operators.register()
+    _C._cuda_sleep = _ignore  # it holds a stream up, and here every stream is as late as it can be
     _hide_from_dynamo()
     origin.fit()
