@@ -8,6 +8,7 @@ import pytest
 from installed import Environment
 from portability.hosts import installed_by_ci, verify_sample
 from programs import kernelproof, run
+from sim.tools import ptx_kernel
 
 IMPORT_ALL = """
 import importlib, pkgutil, kernelproof
@@ -55,6 +56,12 @@ def test_the_library_computes(user):
 
 def test_the_command_verifies(user):
     user.verify("cpu", "--only", "moe_compute_index", "--html", "r.html", "--junit", "r.xml")
+
+
+def test_the_simulator_comes_with_it(user):
+    kernel = ptx_kernel(".reg .b64 a; ld.param.u64 a, [out]; st.u32 [a], 7;", ".param .u64 out")
+    launch = f"sim.launch({kernel!r}, 'k', 1, 1, out := np.zeros(1, 'i4')); assert out == 7"
+    user.run(user.python, "-c", f"import numpy as np; from kernelproof import sim; {launch}")
 
 
 def test_every_op_is_right(user, repository, target):

@@ -25,6 +25,7 @@ TWINS = {
     "read_after_write": ("shared-race", 0, 32, "the write by thread (0, 0, 0)"),
     "write_after_read": ("shared-race", 0, 32, "an access by thread (0, 0, 0)"),
     "write_after_write": ("shared-race", 0, 1, "the write by thread (0, 0, 0)"),
+    "butterfly_stops_short": ("shared-race", 0, 1, "the write by thread (0, 0, 0)"),
     "race_within_warp": ("shared-race", 0, 0, "the write by thread (1, 0, 0)"),
     "race_behind_volatile": ("shared-race", 0, 0, "the write by thread (1, 0, 0)"),
     "race_across_half_warps": ("shared-race", 0, 0, "the write by thread (16, 0, 0)"),

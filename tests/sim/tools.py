@@ -74,8 +74,8 @@ def line_of(name: str, marker: str) -> str:
 
 def marked_line(path: Path, marker: str) -> str:
     """The line that ends in this comment, as findings give it."""
-    lines = path.read_text().splitlines()
-    (number,) = [n for n, line in enumerate(lines, 1) if line.endswith(f"// {marker}")]
+    lines, endings = path.read_text().splitlines(), (f"// {marker}", f"# {marker}")
+    (number,) = [n for n, line in enumerate(lines, 1) if line.endswith(endings)]
     return f"{path}:{number}"
 
 

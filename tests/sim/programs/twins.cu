@@ -109,6 +109,18 @@ TWINS(write_after_write) {
   out[g] = winner;
 }
 
+// The first step is fused, so the lanes' sums differ in their last bits.
+TWINS(butterfly_stops_short) {
+  __shared__ float sums[2];
+  const float x = in[g] / 7.3f;
+  float sum = fmaf(x, x, __shfl_xor_sync(~0u, x * x, 16));
+#pragma unroll
+  for (int step = 8; step > faulty; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
+  sums[t / 32] = sum;  // butterfly_stops_short
+  __syncthreads();
+  out[g] = sums[0];
+}
+
 TWINS(race_within_warp) {
   __shared__ int tile[64];
   tile[t] = g;

@@ -38,13 +38,15 @@ KP_EXPORT Status cudaFuncGetAttributes(FunctionAttributes* attributes, const voi
 
 KP_EXPORT Status cudaKernelSetAttributeForDevice(const void* handle, int attribute, int value,
                                                  int device) {
-  constexpr int kMaxDynamicShared = 8, kCarveout = 9;
+  constexpr int kMaxDynamicShared = 8, kCarveout = 9, kKnown = 16;
   return call([&](Runtime& cuda) {
     cuda.machine.check_device(device);
     PtxKernel& kernel = ptx_kernel(cuda, handle);
     if (attribute == kCarveout) {
       return require(value >= -1 && value <= 100, Status::InvalidValue, "it is not a percentage");
     }
+    // Triton tries attributes of later drivers, and does without them.
+    require(attribute < kKnown, Status::InvalidValue, "CUDA 13.0 has no such attribute");
     if (attribute != kMaxDynamicShared) lacks(text({"the function attribute ", attribute}));
     const uint32_t room = nvidia_chip().max_shared_bytes() -
                           kernel.program(cuda.machine, device)->static_shared_bytes;

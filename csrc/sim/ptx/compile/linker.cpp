@@ -4,6 +4,7 @@
 #include "sim/ptx/compile/block_order.h"
 #include "sim/ptx/compile/function_builder.h"
 #include "sim/ptx/compile/register_allocation.h"
+#include "sim/ptx/compile/replicas.h"
 #include "sim/ptx/compile/volatile_accesses.h"
 
 namespace kernelproof::sim::ptx {
@@ -61,6 +62,7 @@ Program Linker::link(const Function& kernel) {
   program.dynamic_shared_address = round_up(shared_end_, dynamic_alignment_);
   order_blocks(program);
   expose_volatile_races(program);
+  find_replicas(program);
   allocate_registers(program, is_temporary_);
   return std::move(program);
 }

@@ -190,9 +190,10 @@ void finish_collective(Lowering& to, Instruction collective, RegKind kind, bool 
 void lower_shfl(Lowering& to) {
   const Handler modes[] = {vectorised<shuffle<kUp>>(), vectorised<shuffle<kDown>>(),
                            vectorised<shuffle<kButterfly>>(), vectorised<shuffle<kIndex>>()};
-  const Handler run = modes[to.need_one({"up", "down", "bfly", "idx"})];
+  const int mode = to.need_one({"up", "down", "bfly", "idx"});
   const Type type = to.take_type({Type::B32});
-  Instruction step = begin_collective(to, run, 4);
+  Instruction step = begin_collective(to, modes[mode], 4);
+  step.is_butterfly = mode == kButterfly;
   step.src[0] = to.read(1, type);
   step.src[2] = to.read(2, type);
   step.src[3] = to.read(3, type);

@@ -14,6 +14,17 @@ void broadcast(Warp& warp, Reg reg, const uint8_t* bytes, Mask lanes) {
   if (lanes != kAllLanes) commit(warp, reg, kKindOf<T>, lanes);
 }
 
+// Of the lanes that store copies of one result to one place, the first speaks for all.
+__attribute__((noinline)) void unify_replicas(const Access& access, int bits, Payload& payload) {
+  for (int lane : EachLane(access.lanes)) {
+    const int first = lane & ~bits;
+    if (first == lane || !(access.lanes >> first & 1)) continue;
+    if (access.address[first] != access.address[lane]) continue;
+    copy_element(payload.bytes + lane * access.size, payload.bytes + first * access.size,
+                 access.size);
+  }
+}
+
 // A vector of `count` elements of type T, in dst[0 to count) or src[1 to count].
 template <class T, int count>
 struct Vector {
@@ -77,6 +88,7 @@ struct Vector {
         elements[lane * count + index] = columns[index][lane];
     }
     if (undefined & lanes) send_undefined(warp, in, access, count, payload);
+    if (in.replicas) unify_replicas(access, in.replicas, payload);
     store_to(warp, in.space, access, payload);
   }
 
