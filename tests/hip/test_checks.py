@@ -19,7 +19,7 @@ TWINS = {
     "branch_on_unwritten": ("uninitialised", "decides a branch"),
     "race_between_waves": ("shared-race", "is not synchronised"),
     "race_within_a_store": ("shared-race", "the write by thread (0, 0, 0)"),
-    "blocks_write_one_place": ("write-conflict", "changes what block"),
+    "blocks_write_one_place": ("global-race", "the write by block (0, 0, 0)"),
     "wave_avoids_barrier": ("barrier-divergence", "went past this barrier"),
     "lanes_avoid_barrier": ("barrier-divergence", "went past this barrier"),
     "different_barriers": ("barrier-divergence", "does not reach this barrier"),

@@ -17,8 +17,8 @@ def scenarios(program):
 
 def expected_kinds(program, scenario):
     """Some scenarios leave out an order, to see which way the simulator takes."""
-    races = f"SCENARIO({scenario}) {{  // races" in (PROGRAMS / f"{program}.cu").read_text()
-    return {"stream-race"} if races else set()
+    source = (PROGRAMS / f"{program}.cu").read_text()
+    return set(re.findall(r"\w+-race", re.search(rf"SCENARIO\({scenario}\).*", source)[0]))
 
 
 def run(program, scenario, *flags):

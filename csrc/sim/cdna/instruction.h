@@ -131,8 +131,9 @@ struct Instruction {
   // Of memory instructions.
   int32_t offset = 0, second_offset = 0;
   uint8_t size = 0;  // bytes a lane
+  AtomicUpdate::Kind update = AtomicUpdate::Other;
   Space space = Space::Global;
-  AccessKind access = AccessKind::Plain;
+  Traits access = kPlain;
 };
 
 }  // namespace kernelproof::sim::cdna

@@ -11,12 +11,18 @@ namespace kernelproof::sim {
 
 constexpr uint32_t kMaxAccessBytes = 16;
 
-enum class AccessKind : uint8_t {
-  Plain,
-  Strong,      // atomic, volatile or relaxed: meant to meet other threads' accesses
-  Collective,  // made by the warp as a whole, like a matrix load
-  Async,       // a store that lands only when its thread waits for it
-  Constant,    // served by the constant cache, so not counted as global traffic
+// How an access stands to other threads' accesses.
+using Traits = uint16_t;
+enum : Traits {
+  kPlain = 0,
+  kStrong = 1,       // atomic, volatile or relaxed: meant to meet them
+  kBlockScoped = 2,  // but only those of its own block
+  kObserves = 4,     // strong, and the thread uses the value that it reads
+  kUncached = 8,     // a plain load that passes the first-level cache by
+  kCollective = 16,  // made by the warp as a whole, like a matrix load
+  kAsync = 32,       // a store that lands only when it is waited for
+  kConstant = 64,    // served by the constant cache, so not counted as global traffic
+  kFirstFreeTrait = 128,
 };
 
 struct Access {
@@ -25,7 +31,9 @@ struct Access {
   LaneMask lanes;
   const uint64_t* address;  // for every lane of the warp; an idle one's may be anything
   uint32_t size;            // bytes per lane: a power of two, and the alignment required
-  AccessKind kind = AccessKind::Plain;
+  Traits traits = kPlain;
+
+  uint64_t base() const { return address[first_lane(lanes)]; }
 };
 
 // The data of an access, packed by lane. Loads leave the other lanes as they are.
@@ -46,9 +54,11 @@ struct Payload {
 
 // The read-modify-write of an atomic instruction.
 struct AtomicUpdate {
+  enum Kind { Other, Swap, Compare, Extreme };
+
   void (*apply)(const void* operands, int lane, uint8_t* memory);
   const void* operands;
-  bool overwrites;  // the new value does not depend on the old one
+  Kind kind;
 };
 
 // Calls visit(size) with the size of an access as a constant, for a loop over the lanes.

@@ -37,11 +37,12 @@ uint64_t AddressSpace::allocate(MemoryKind kind, int device, uint64_t bytes) {
     require(host != MAP_FAILED, Status::MemoryAllocation, "the host is out of memory");
     base = reinterpret_cast<uint64_t>(host);
   }
-  live_.emplace(base, std::make_unique<Allocation>(kind, device, base, bytes));
+  live_.emplace(base, std::make_unique<Allocation>(kind, device, base, bytes, ++allocations_));
   if (kind == MemoryKind::Device) {
     next_address_ = base + (bytes / kGapBytes + 1) * kGapBytes;
     used_[device] += bytes;
   }
+  if (kind == MemoryKind::Managed) managed_.insert(base);
   return base;
 }
 
@@ -49,8 +50,8 @@ void AddressSpace::register_host(int device, uint64_t address, uint64_t bytes) {
   const auto next = live_.lower_bound(address);
   require(!find(address) && (next == live_.end() || next->first - address >= bytes),
           Status::HostMemoryAlreadyRegistered, "the range is already known to the device");
-  live_.emplace(address,
-                std::make_unique<Allocation>(MemoryKind::Registered, device, address, bytes));
+  live_.emplace(address, std::make_unique<Allocation>(MemoryKind::Registered, device, address,
+                                                      bytes, ++allocations_));
 }
 
 void AddressSpace::release(const Allocation& allocation) {
@@ -63,6 +64,7 @@ void AddressSpace::release(const Allocation& allocation) {
     munmap(reinterpret_cast<void*>(range.begin), size_of(allocation));
   }
   freed_[range.begin] = range.end;
+  managed_.erase(range.begin);
   live_.erase(range.begin);
 }
 

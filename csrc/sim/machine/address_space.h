@@ -10,7 +10,7 @@
 
 #include "sim/machine/allocation.h"
 #include "sim/machine/finding.h"
-#include "sim/machine/footprint.h"
+#include "sim/machine/races/footprint.h"
 
 namespace kernelproof::sim {
 
@@ -37,6 +37,8 @@ class AddressSpace {
   bool has_host_memory() const {
     return !live_.empty() && !is_device_address(live_.begin()->first);
   }
+
+  const std::set<uint64_t>& managed() const { return managed_; }
 
   Allocation* find(uint64_t address) const;
   // Throws unless the range lies in one allocation, or is plain host memory (then null).
@@ -67,6 +69,8 @@ class AddressSpace {
   std::map<uint64_t, uint64_t> freed_;                 // begin to end
   std::deque<std::pair<uint64_t, uint64_t>> retired_;  // the last user, and the address
   uint64_t retired_weight_ = 0;
+  uint32_t allocations_ = 0;
+  std::set<uint64_t> managed_;
   std::set<std::pair<int, int>> peers_;
 };
 

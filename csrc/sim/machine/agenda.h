@@ -15,12 +15,19 @@ using Work = std::function<void()>;
 
 enum class JobKind { Kernel, Copy, Fill, Callback, HostOp, Upkeep };
 
+// Memory that the host has too, and that a job may read or write.
+struct HostUse {
+  uint64_t begin, end;
+  bool writes;
+};
+
 struct Job {
   JobKind kind = JobKind::Upkeep;
   std::string name;
   Work run;                    // empty in a job that only joins others
   std::string origin;          // the line of Python that asked for it
   bool shows_on_host = false;  // the host may wait for its effects without calling the runtime
+  std::vector<HostUse> host_uses;
 };
 
 // A timeline is a series of tasks of which each comes after the one before, as on a stream.

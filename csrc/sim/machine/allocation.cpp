@@ -4,25 +4,26 @@
 
 namespace kernelproof::sim {
 
-Allocation::Allocation(MemoryKind kind, int device, uint64_t base, uint64_t size)
+Allocation::Allocation(MemoryKind kind, int device, uint64_t base, uint64_t size, uint32_t serial)
     : kind(kind),
       device(device),
       range{base, base + size},
+      serial(serial),
       first_sector_(base / kSectorBytes),
-      assumed_initialised_(kind == MemoryKind::Device ? 0 : kWholeSector),
+      assumed_initialised_(kind != MemoryKind::Device),
       storage_(kind == MemoryKind::Device ? size : 0),
       bytes_(kind == MemoryKind::Device ? storage_.data() : reinterpret_cast<uint8_t*>(base)),
-      reads_(size / kSectorBytes + 3),
-      writes_(size / kSectorBytes + 3) {}
+      initialised_(size / kSectorBytes + 3),
+      cells_(size / kSectorBytes + 3) {}
 
 void Allocation::clear() {
   storage_.clear();
-  assumed_initialised_ = kWholeSector;
+  assumed_initialised_ = true;
 }
 
 // Before a part of device memory becomes uninitialised again.
 void Allocation::stop_assuming() {
-  if (kind != MemoryKind::Device || !std::exchange(assumed_initialised_, 0)) return;
+  if (kind != MemoryKind::Device || !std::exchange(assumed_initialised_, false)) return;
   mark_initialised(range.begin, range.end - range.begin);
 }
 
@@ -38,7 +39,7 @@ bool Allocation::is_initialised(uint64_t address, uint64_t bytes) const {
 void Allocation::set_initialised(uint64_t address, uint64_t bytes) {
   if (assumed_initialised_) return;
   if (bytes == range.end - range.begin) {
-    return void(assumed_initialised_ = kWholeSector);
+    return void(assumed_initialised_ = true);
   }
   mark_initialised(address, bytes);
 }
@@ -47,7 +48,7 @@ void Allocation::mark_initialised(uint64_t address, uint64_t bytes) {
   for_each_sector(address, bytes, [&](uint64_t sector, uint32_t covered) {
     // Reading a fresh page before writing it would fault twice.
     const uint32_t now = covered == kWholeSector ? covered : initialised(sector) | covered;
-    read_state(sector).initialised.store(now, std::memory_order_relaxed);
+    note_stored(sector, now);
   });
 }
 
@@ -56,9 +57,7 @@ void Allocation::set_uninitialised(uint64_t address, uint64_t bytes) {
   for_each_sector(address, bytes, [&](uint64_t sector, uint32_t covered) {
     // A sector that is so already is left alone, and its page of state costs nothing.
     const uint32_t before = initialised(sector);
-    if (before & covered) {
-      read_state(sector).initialised.store(before & ~covered, std::memory_order_relaxed);
-    }
+    if (before & covered) note_stored(sector, before & ~covered);
   });
 }
 
@@ -72,8 +71,7 @@ void Allocation::copy_initialised(uint64_t address, const Allocation& source, ui
     const uint64_t pair = source.initialised(origin / kSectorBytes) |
                           uint64_t{source.initialised(origin / kSectorBytes + 1)} << kSectorBytes;
     const uint32_t copied = pair >> origin % kSectorBytes << skipped;
-    read_state(sector).initialised.store((initialised(sector) & ~covered) | (copied & covered),
-                                         std::memory_order_relaxed);
+    note_stored(sector, (initialised(sector) & ~covered) | (copied & covered));
   });
 }
 

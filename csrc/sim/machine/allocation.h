@@ -27,17 +27,8 @@ inline void for_each_sector(uint64_t address, uint64_t bytes, Visit visit) {
   }
 }
 
-// The two halves of a sector's state lie apart, so that inputs never touch the second.
-struct ReadState {
-  std::atomic<uint32_t> initialised;  // one bit per byte
-  std::atomic<uint32_t> launch;       // the last one that read it
-};
-
-struct WriteState {
-  std::atomic<uint32_t> launch;  // the last one that wrote it; doubles as the sector's lock
-  uint32_t writer;               // the block of that launch
-  uint32_t written;              // the bytes that it wrote with plain stores
-};
+// The last launch that used a sector, and how. GridHistory gives it its meaning.
+using SectorCell = std::atomic<uint64_t>;
 
 enum class MemoryKind { Device, Pinned, Registered, Managed };
 
@@ -52,15 +43,21 @@ struct AddressRange {
 class Allocation {
  public:
   // Every kind but Device lives in host memory at `base`, which the caller provides.
-  Allocation(MemoryKind kind, int device, uint64_t base, uint64_t size);
+  Allocation(MemoryKind kind, int device, uint64_t base, uint64_t size, uint32_t serial);
 
   uint8_t* at(uint64_t address) const { return bytes_ + (address - range.begin); }
-  ReadState& read_state(uint64_t sector) const { return reads_[sector - first_sector_]; }
-  WriteState& write_state(uint64_t sector) const { return writes_[sector - first_sector_]; }
+  // By the sector's number in the address space.
+  SectorCell* cells() const { return cells_.data() - first_sector_; }
 
-  // The host writes its own memory unseen, so all of that counts as initialised.
+  // One bit for each byte. The host writes its own memory unseen, so all of that counts.
   uint32_t initialised(uint64_t sector) const {
-    return read_state(sector).initialised.load(std::memory_order_relaxed) | assumed_initialised_;
+    return assumed_initialised_
+               ? kWholeSector
+               : initialised_[sector - first_sector_].load(std::memory_order_relaxed);
+  }
+  bool is_all_initialised() const { return assumed_initialised_; }
+  void note_stored(uint64_t sector, uint32_t initialised) const {
+    initialised_[sector - first_sector_].store(initialised, std::memory_order_relaxed);
   }
   void set_initialised(uint64_t address, uint64_t bytes);
   void set_uninitialised(uint64_t address, uint64_t bytes);
@@ -76,6 +73,7 @@ class Allocation {
   const MemoryKind kind;
   const int device;
   const AddressRange range;
+  const uint32_t serial;
   uint64_t freed_at = UINT64_MAX;  // the tasks up to this number may still use it
 
  private:
@@ -83,11 +81,11 @@ class Allocation {
   void stop_assuming();
 
   const uint64_t first_sector_;
-  uint32_t assumed_initialised_;
+  bool assumed_initialised_;
   ZeroedArray<uint8_t> storage_;
   uint8_t* const bytes_;
-  ZeroedArray<ReadState> reads_;
-  ZeroedArray<WriteState> writes_;
+  ZeroedArray<std::atomic<uint32_t>> initialised_;
+  ZeroedArray<SectorCell> cells_;
   std::map<uint64_t, uint64_t> forbidden_;  // begin to end; disjoint
 };
 

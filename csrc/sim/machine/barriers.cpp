@@ -17,7 +17,7 @@ void Barriers::arrive(uint32_t index, const Arrival& arrival) {
   barrier.expected_warps = arrival.expected_warps;
   barrier.threads += arrival.threads;
   barrier.votes += arrival.votes;
-  if (arrival.expected_warps) shared_.ordering().release(arrival.warp, barrier.clocks);
+  if (arrival.expected_warps) ordering_.release(arrival.warp, Ordering::kWholeWarp, barrier.known);
 }
 
 std::optional<Barriers::Release> Barriers::release() {
@@ -28,9 +28,11 @@ std::optional<Barriers::Release> Barriers::release() {
       continue;
     }
     if (barrier.waiting == running_ || !barrier.expected_warps) {
-      shared_.ordering().sync_block();
+      ordering_.sync_block();
     } else {
-      for (int warp : EachLane(barrier.waiting)) shared_.ordering().acquire(warp, barrier.clocks);
+      for (int warp : EachLane(barrier.waiting)) {
+        ordering_.acquire(warp, Ordering::kWholeWarp, barrier.known);
+      }
     }
     const Release release{barrier.waiting, barrier.threads, barrier.votes};
     barrier = {};

@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "sim/machine/shared_memory.h"
+#include "sim/machine/races/ordering.h"
 
 namespace kernelproof::sim {
 
@@ -24,7 +24,7 @@ class Barriers {
     uint32_t threads, votes;
   };
 
-  explicit Barriers(SharedMemory& shared) : shared_(shared) {}
+  explicit Barriers(Ordering& ordering) : ordering_(ordering) {}
 
   void begin_block(uint32_t warps);
   void arrive(uint32_t barrier, const Arrival& arrival);
@@ -39,10 +39,10 @@ class Barriers {
     uint32_t arrived = 0, waiting = 0;  // sets of warps
     uint32_t arrivals = 0, expected_warps = 0;
     uint32_t threads = 0, votes = 0;
-    WarpClocks clocks{};
+    Knowledge known;
   };
 
-  SharedMemory& shared_;
+  Ordering& ordering_;
   std::array<Barrier, kCount> barriers_;
   uint32_t in_use_ = 0;
   uint32_t running_ = 0;

@@ -13,8 +13,9 @@ const char* name_of(FindingKind kind) {
     case FindingKind::WrongDevice: return "wrong-device";
     case FindingKind::Uninitialised: return "uninitialised";
     case FindingKind::SharedRace: return "shared-race";
-    case FindingKind::WriteConflict: return "write-conflict";
+    case FindingKind::GlobalRace: return "global-race";
     case FindingKind::StreamRace: return "stream-race";
+    case FindingKind::HostRace: return "host-race";
     case FindingKind::BarrierDivergence: return "barrier-divergence";
     case FindingKind::AsyncCopyNotAwaited: return "async-copy-not-awaited";
     case FindingKind::LoadNotAwaited: return "load-not-awaited";

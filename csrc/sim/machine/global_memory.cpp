@@ -1,74 +1,73 @@
 #include "sim/machine/global_memory.h"
 
-#include <algorithm>
-#include <thread>
-#include <utility>
+#include "sim/machine/bounds.h"
 
-#include "sim/machine/text.h"
-
-// A load or a store is compiled as one function, less what it seldom needs.
-#define KP_WHOLE __attribute__((flatten))
+// Kept out of the loops of loads and stores, which seldom need it.
 #define KP_RARE __attribute__((noinline))
 
 namespace kernelproof::sim {
 namespace {
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
-constexpr uint32_t kLocked = ~0u;         // as WriteState::launch
-constexpr uint32_t kSeveralBlocks = ~0u;  // as WriteState::writer: see SharedSectors
-constexpr uint32_t kNoBlock = ~0u;        // in SharedSectors
+KP_RARE uint32_t count_sectors(const Shape& shape, uint64_t base) {
+  uint64_t seen[kMaxLanes], highest = 0;  // an aligned element lies in one sector
+  uint32_t count = 0;
+  for (const Run& run : shape.runs()) {
+    for_each_sector(base + run.offset, run.bytes(shape.size), [&](uint64_t sector, uint32_t) {
+      if (sector > highest || std::find(seen, seen + count, sector) == seen + count) {
+        seen[count++] = sector, highest = std::max(highest, sector);
+      }
+    });
+  }
+  return count;
+}
+
+uint64_t zone_of(const Allocation& allocation) { return uint64_t{1} << allocation.serial % 64; }
+
+// Copies the part's elements, and returns which of them were there already. Only the sector's
+// `known` bytes count.
+KP_INLINE inline LaneMask overwrite(uint8_t* place, const uint8_t* data, Part part, uint32_t size,
+                                    uint32_t known) {
+  if (part.bytes == kWholeSector) {
+    using Half = uint64_t __attribute__((vector_size(16), aligned(1)));
+    Half* const to = reinterpret_cast<Half*>(place);
+    const Half* const from = reinterpret_cast<const Half*>(data);
+    const Half low = to[0] ^ from[0], high = to[1] ^ from[1], either = low | high;
+    // Whether an element of the word is zero, by the borrow out of it.
+    const uint64_t ones = size == 1   ? 0x0101010101010101
+                          : size == 2 ? 0x0001000100010001
+                          : size == 4 ? 0x0000000100000001
+                                      : 1;
+    const Half zeros =
+        (((low - ones) & ~low) | ((high - ones) & ~high)) & ones << (8 * std::min(size, 8u) - 1);
+    if (!known || !(zeros[0] | zeros[1])) return to[0] = from[0], to[1] = from[1], 0;
+    if (known == kWholeSector && !(either[0] | either[1])) return low_bits(part.count);
+  }
+  LaneMask same = 0;
+  known >>= first_lane(part.bytes);
+  with_constant_size(size, [&](auto size) {
+    for (uint32_t index = 0; index < part.count; ++index) {
+      const uint32_t at = index * size;
+      const bool is_known = !(~known >> at & low_bits(size));
+      same |= LaneMask{is_known && !std::memcmp(place + at, data + at, size)} << index;
+      std::memcpy(place + at, data + at, size);
+    }
+  });
+  return same;
+}
+
+uint64_t start_of(Part part) { return part.sector * kSectorBytes + first_lane(part.bytes); }
 
 }  // namespace
 
-// Counts the different sectors that the lanes of one access touch.
-class GlobalMemory::SectorTally {
- public:
-  void add(uint64_t sector) {
-    if (count_ == 0 || sector > highest_) {
-      seen_[count_++] = highest_ = sector;
-    } else if (sector != highest_ && !holds(sector)) {
-      seen_[count_++] = sector;
-    }
-  }
-  void add(uint64_t address, uint32_t bytes) {
-    const uint64_t last = (address + bytes - 1) / kSectorBytes;
-    for (uint64_t sector = address / kSectorBytes; sector <= last; ++sector) add(sector);
-  }
-  uint32_t count() const { return count_; }
-
- private:
-  KP_RARE bool holds(uint64_t sector) const {
-    return std::find(seen_, seen_ + count_, sector) != seen_ + count_;
-  }
-
-  uint64_t seen_[kMaxLanes];  // an aligned element lies in one sector
-  uint64_t highest_ = 0;
-  uint32_t count_ = 0;
-};
-
-inline uint32_t GlobalMemory::exchange(std::atomic<uint32_t>& word, uint32_t value) const {
-  if (block_.launch.is_threaded) return word.exchange(value, std::memory_order_acquire);
-  const uint32_t before = word.load(kRelaxed);
-  word.store(value, kRelaxed);
-  return before;
-}
-
-inline uint32_t GlobalMemory::lock(WriteState& state) const {
-  for (;;) {
-    const uint32_t launch = exchange(state.launch, kLocked);
-    if (launch != kLocked) return launch;
-    std::this_thread::yield();
-  }
-}
-
-inline const Allocation* GlobalMemory::locate(uint32_t site, uint64_t address, uint32_t bytes) {
+inline const Allocation* GlobalMemory::locate(uint32_t site, uint64_t address, uint64_t bytes) {
   Window& window = windows_[site % windows_.size()];
   return window.range.holds(address, bytes) ? window.allocation
                                             : move_window(window, address, bytes);
 }
 
 KP_RARE const Allocation* GlobalMemory::move_window(Window& window, uint64_t address,
-                                                    uint32_t bytes) {
+                                                    uint64_t bytes) {
+  if (window.range.holds(address, 1)) return nullptr;
   const Launch& launch = block_.launch;
   const Allocation* allocation = launch.memory.find(address);
   if (!allocation || !launch.memory.reaches(launch.device, *allocation)) return nullptr;
@@ -76,177 +75,157 @@ KP_RARE const Allocation* GlobalMemory::move_window(Window& window, uint64_t add
   return window.range.holds(address, bytes) ? allocation : nullptr;
 }
 
-KP_RARE void GlobalMemory::reject(const Access& access, int lane, uint32_t bytes,
-                                  const char* verb) {
+KP_RARE void GlobalMemory::reject(const Access& access, int lane, uint32_t bytes, Traits traits) {
   const uint64_t address = access.address[lane];
   const auto [kind, why] =
       address % access.size
           ? std::pair(FindingKind::Misaligned, text({"is not aligned to ", access.size, " bytes"}))
           : block_.launch.memory.diagnose(block_.launch.device, address, bytes);
+  const char* noun = traits & kUpdates ? "atomic" : traits & kWrites ? "write" : "read";
   block_.report(kind, access.site, access.first_thread + lane, address,
-                text({"a global ", verb, " of ", bytes, " bytes ", why}));
+                text({"a global ", noun, " of ", bytes, " bytes ", why}));
 }
 
-// A rejected lane is visited too, as a run without an allocation.
-template <class Visit>
-void GlobalMemory::for_each_run(const Access& access, Pattern pattern, const char* verb,
-                                Visit visit) {
-  const uint32_t size = access.size;
-  block_.accesses += lane_count(access.lanes);
-  for (LaneMask rest = access.lanes; rest;) {
-    const int lane = first_lane(rest);
-    const uint64_t* address = access.address + lane;
-    uint32_t count = 1 + pattern.followers(lane);
-
-    const Allocation* allocation = nullptr;
-    if ((address[0] & (size - 1)) == 0) {
-      allocation = locate(access.site, address[0], count * size);
-      if (!allocation && count > 1) allocation = locate(access.site, address[0], size), count = 1;
-    }
-    if (!allocation) reject(access, lane, size, verb), count = 1;
-    visit(Run{allocation, lane, address[0], count * size});
-    rest &= ~low_bits(lane + count);
-  }
-}
-
-void GlobalMemory::note_read(ReadState& state) {
-  const uint32_t launch = block_.launch.id;
-  if (state.launch.load(kRelaxed) != launch && exchange(state.launch, launch) != launch) {
-    ++block_.counters.distinct_sectors_read;
-  }
-}
-
-void GlobalMemory::note_strong_read() { block_.polled = block_.acquired = true; }
-
-// Neighbouring lanes that do the same make one range.
-KP_RARE void GlobalMemory::note_footprint(const Access& access, uint32_t bytes, Use use,
-                                          const Payload* stored) {
-  Footprint& footprint = *block_.launch.memory.footprint;
-  AddressRange range;
-  Use range_use = use;
+KP_RARE LaneMask GlobalMemory::find_owners(const Access& access, Traits traits,
+                                           const Allocation** owners) {
+  LaneMask rejected = 0;
   for (int lane : EachLane(access.lanes)) {
     const uint64_t address = access.address[lane];
-    const Allocation* allocation = locate(access.site, address, bytes);
-    if (!allocation) continue;
-    const bool same = stored && allocation->is_initialised(address, bytes) &&
-                      !std::memcmp(allocation->at(address), stored->bytes + lane * bytes, bytes);
-    const Use own = same ? Use::Rewrite : use;
-    if (own != range_use || address < range.begin || address > range.end) {
-      if (range.end) footprint.add(range_use, range.begin, range.end - range.begin, access.site);
-      range = {address, address}, range_use = own;
-    }
-    range.end = std::max(range.end, address + bytes);
+    owners[lane] =
+        address & (access.size - 1) ? nullptr : locate(access.site, address, access.size);
+    if (!owners[lane]) reject(access, lane, access.size, traits), rejected |= lane_bit(lane);
   }
-  if (range.end) footprint.add(range_use, range.begin, range.end - range.begin, access.site);
+  return rejected;
 }
 
-KP_RARE void GlobalMemory::mark_undefined(const Access& access, const Run& run, uint64_t sector,
-                                          uint32_t bytes, Payload& payload) {
-  for (int byte : EachLane(bytes)) {
-    const uint32_t offset = sector * kSectorBytes + byte - run.address;
-    payload.mark_undefined(run.lane + offset / access.size, 1u << offset % access.size);
+template <class Visit>
+inline LaneMask GlobalMemory::for_each_allocation(const Access& access, Traits traits,
+                                                  Visit visit) {
+  Shape* shape = &block_.shapes.of(access, false);
+  block_.accesses += shape->lane_total;
+  Access own = access;
+  const Allocation *owners[kMaxLanes], *owner = nullptr;
+  if (shape->is_aligned(own.base()))
+    owner = locate(own.site, own.base() + shape->lowest, shape->span);
+  const bool is_whole = owner;
+  const LaneMask rejected = is_whole ? 0 : find_owners(access, traits, owners);
+  for (LaneMask rest = access.lanes & ~rejected; rest; rest &= ~own.lanes) {
+    if (!is_whole) {
+      owner = owners[first_lane(rest)], own.lanes = 0;
+      for (int lane : EachLane(rest)) own.lanes |= LaneMask{owners[lane] == owner} << lane;
+      shape = &block_.shapes.of(own, false);
+    }
+    Placed placed{own, *shape, own.base(), zone_of(*owner), traits};
+    visit(placed, *owner);
+    if (block_.launch.memory.footprint) note_footprint(placed);
   }
+  return rejected;
+}
+
+KP_RARE void GlobalMemory::note_footprint(const Placed& placed) {
+  const Traits traits = placed.traits;
+  const Use use = !(traits & kStrong) ? (traits & kWrites ? Use::Write : Use::Read)
+                  : traits & kWrites  ? Use::Atomic
+                                      : Use::Poll;
+  const uint32_t size = placed.access.size;
+  for (const Run& run : placed.shape.runs()) {
+    const auto note = [&](uint64_t address, uint64_t bytes, bool silent) {
+      const Use own = silent && !(traits & kUpdates) ? Use::Rewrite : use;
+      block_.launch.memory.footprint->add(own, address, bytes, placed.access.site);
+    };
+    const LaneMask silent = placed.silent >> run.lane & low_bits(run.count);
+    if (!silent || silent == low_bits(run.count)) {
+      note(placed.base + run.offset, run.bytes(size), silent);
+      continue;
+    }
+    for_each_part(run, placed.base, size, placed.silent, false, [&](const Part& part) {
+      note(start_of(part), lane_count(part.bytes), part.silent);
+    });
+  }
+}
+
+inline SiteCounters& GlobalMemory::count(const Placed& placed, bool reads, bool writes) {
+  const uint32_t sectors = placed.shape.sectors.at(
+      placed.base % kSectorBytes, [&] { return count_sectors(placed.shape, placed.base); });
+  SiteCounters& counters = block_.counters.sites[placed.access.site];
+  counters.sectors_read += reads * sectors, counters.sectors_written += writes * sectors;
+  (writes ? counters.global_stores : counters.global_loads) += placed.shape.lane_total;
+  counters.width = placed.access.size;
+  return counters;
+}
+
+KP_RARE void GlobalMemory::mark_undefined(const Access& access, const Allocation& allocation,
+                                          Payload& payload) {
+  for (int lane : EachLane(access.lanes)) {
+    const uint64_t address = access.address[lane];
+    payload.mark_undefined(
+        lane, ~allocation.initialised(address / kSectorBytes) >> address % kSectorBytes &
+                  low_bits(access.size));
+  }
+}
+
+inline void GlobalMemory::remember_reads(const Placed& placed, const Allocation& allocation,
+                                         bool only_silent) {
+  const uint64_t marks = placed.traits & kConstant ? 0 : GridHistory::kRead;
+  GridHistory::Pass pass(across_blocks_, placed);
+  SectorCell* const cells = allocation.cells();
+  for (const Run& run : placed.shape.runs()) {
+    for_each_part(run, placed.base, placed.access.size, placed.silent, false,
+                  [&](Part part) KP_INLINE {
+                    if (!only_silent || part.silent) pass.add(cells[part.sector], part, marks);
+                  });
+  }
+  within_block_.add(placed);
+}
+
+inline void GlobalMemory::read(const Placed& placed, const Allocation& allocation,
+                               Payload& payload) {
+  const uint8_t* const base = allocation.at(placed.base);
+  with_constant_size(placed.access.size, [&](auto size) {
+    for (const Run& run : placed.shape.runs()) fetch(run, base, size, payload);
+  });
+  if (!allocation.is_all_initialised()) {
+    uint32_t missing = 0;
+    for (const Run& run : placed.shape.runs()) {
+      for_each_sector(placed.base + run.offset, run.bytes(placed.access.size),
+                      [&](uint64_t sector, uint32_t covered) {
+                        missing |= covered & ~allocation.initialised(sector);
+                      });
+    }
+    if (missing) mark_undefined(placed.access, allocation, payload);
+  }
+  remember_reads(placed, allocation, false);
 }
 
 // Under the lock, a value that another block is publishing is seen whole or not at all.
-KP_RARE void GlobalMemory::read_under_locks(const Access& access, const Run& run,
-                                            Payload& payload) {
-  uint8_t* data = payload.bytes + run.lane * access.size;
-  const Allocation& allocation = *run.allocation;
-  for_each_sector(run.address, run.bytes, [&](uint64_t sector, uint32_t covered) {
-    WriteState& state = allocation.write_state(sector);
-    const uint32_t launch = lock(state);
-    const uint64_t address = sector * kSectorBytes + first_lane(covered);
-    std::memcpy(data + (address - run.address), allocation.at(address), lane_count(covered));
-    const uint32_t missing = covered & ~allocation.initialised(sector);
-    state.launch.store(launch, std::memory_order_release);
-    note_read(allocation.read_state(sector));
-    if (missing) mark_undefined(access, run, sector, missing, payload);
-  });
+KP_RARE void GlobalMemory::read_strongly(const Placed& placed, const Allocation& allocation,
+                                         Payload& payload) {
+  const Access& access = placed.access;
+  Access one = access;
+  GridHistory::Pass pass(across_blocks_, placed);
+  for (int lane : EachLane(access.lanes)) {
+    SectorCell& cell = allocation.cells()[access.address[lane] / kSectorBytes];
+    const uint64_t state = pass.lock(cell);
+    copy_element(payload.bytes + lane * access.size, allocation.at(access.address[lane]),
+                 access.size);
+    one.lanes = lane_bit(lane);
+    mark_undefined(one, allocation, payload);
+    pass.unlock(cell, state, state);
+  }
+  if (!ordering_.repeats_poll(access, payload)) remember_reads(placed, allocation, false);
+  ordering_.read_flags(access, false);
 }
 
-void GlobalMemory::read(const Access& access, const Run& run, Payload& payload) {
-  uint8_t* data = payload.bytes + run.lane * access.size;
-  if (!run.allocation) return void(std::memset(data, 0, run.bytes));
-  if (access.kind == AccessKind::Strong) return read_under_locks(access, run, payload);
-  const Allocation& allocation = *run.allocation;
-  for_each_sector(run.address, run.bytes, [&](uint64_t sector, uint32_t covered) {
-    const uint32_t missing = covered & ~allocation.initialised(sector);
-    if (access.kind != AccessKind::Constant) note_read(allocation.read_state(sector));
-    if (missing) mark_undefined(access, run, sector, missing, payload);
-  });
-  copy_element(data, allocation.at(run.address), run.bytes);
-}
-
-// Serves the lanes that are in no run and have nothing to report, and returns them.
-LaneMask GlobalMemory::read_lone_lanes(const Access& access, Pattern pattern, Payload& payload,
-                                       SectorTally& sectors) {
-  LaneMask lanes = access.lanes & ~pattern.follows & ~(pattern.follows >> 1);
-  if (!lanes || access.kind != AccessKind::Plain) return 0;
-  const uint64_t* const addresses = access.address;
-  if (!locate(access.site, addresses[first_lane(lanes)], access.size)) return 0;
-  const Window window = windows_[access.site % windows_.size()];
-  const Allocation& allocation = *window.allocation;
-
-  with_constant_size(access.size, [&](auto size) {
-    uint64_t previous = UINT64_MAX;
-    for (int lane : EachLane(lanes)) {
-      const uint64_t address = addresses[lane], sector = address / kSectorBytes;
-      if (address % size || !window.range.holds(address, size) ||
-          (~allocation.initialised(sector) >> address % kSectorBytes & low_bits(size))) {
-        lanes &= ~lane_bit(lane);
-        continue;
-      }
-      if (std::exchange(previous, sector) != sector) {
-        note_read(allocation.read_state(sector));
-        sectors.add(sector);
-      }
-      std::memcpy(payload.bytes + lane * size, allocation.at(address), size);
-    }
-  });
-  return lanes;
-}
-
-KP_WHOLE void GlobalMemory::load(const Access& access, Payload& payload) {
-  // A strong load is meant to meet other kernels' stores.
-  if (block_.launch.memory.footprint && access.kind != AccessKind::Strong) {
-    note_footprint(access, access.size, Use::Read, nullptr);
-  }
-  // When every lane reads one address, as for a scale or an index, one lane does it for all.
-  const int leader = first_lane(access.lanes);
-  const Pattern pattern = pattern_of(access);
-  Access distinct = access;
-  distinct.lanes = lane_bit(leader);
-  for (int lane : EachLane(access.lanes & ~pattern.repeats)) {
-    if (access.address[lane] == access.address[leader]) continue;
-    distinct.lanes = access.lanes;
-    break;
-  }
-
-  SectorTally sectors;
-  Access rest = distinct;
-  rest.lanes &= ~read_lone_lanes(distinct, pattern, payload, sectors);
-  for_each_run(rest, pattern, "read", [&](const Run& run) {
-    read(rest, run, payload);
-    if (run.allocation) sectors.add(run.address, run.bytes);
-  });
-  block_.accesses += lane_count(access.lanes & ~rest.lanes);
-  if (const LaneMask others = access.lanes & ~distinct.lanes) {
-    with_constant_size(access.size, [&](auto size) {
-      for (int lane : EachLane(others)) {
-        std::memcpy(payload.bytes + lane * size, payload.bytes + leader * size, size);
-      }
-    });
-    const uint32_t undefined = payload.undefined_in(leader);
-    for (int lane : EachLane(undefined ? others : 0)) payload.mark_undefined(lane, undefined);
-  }
-
-  if (access.kind == AccessKind::Constant) return;
-  access.kind == AccessKind::Strong ? note_strong_read() : void(block_.progressed = true);
-  SiteCounters& count = block_.counters.sites[access.site];
-  count.sectors_read += sectors.count();
-  count.global_loads += lane_count(access.lanes);
-  count.width = access.size;
+void GlobalMemory::load(const Access& access, Payload& payload) {
+  const Traits traits = block_.launch.traits_of_read(access);
+  const LaneMask rejected =
+      for_each_allocation(access, traits, [&](const Placed& placed, const Allocation& allocation) {
+        access.traits& kStrong ? read_strongly(placed, allocation, payload)
+                               : read(placed, allocation, payload);
+        if (!(traits & kConstant)) count(placed, true, false);
+      });
+  if (rejected) zero_lanes(payload, rejected, access.size);
+  if (!(traits & kConstant)) (access.traits & kStrong ? block_.polled : block_.progressed) = true;
 }
 
 void GlobalMemory::load_prefix(const Access& access, uint32_t bytes, Payload& payload) {
@@ -254,134 +233,115 @@ void GlobalMemory::load_prefix(const Access& access, uint32_t bytes, Payload& pa
   const uint64_t address = access.address[lane];
   const Allocation* allocation =
       address % access.size ? nullptr : locate(access.site, address, bytes);
-  if (!allocation) reject(access, lane, bytes, "read");
-  if (block_.launch.memory.footprint) note_footprint(access, bytes, Use::Read, nullptr);
-  read(access, {allocation, lane, address, bytes}, payload);
+  if (!allocation) return reject(access, lane, bytes, access.traits);
 
-  SiteCounters& count = block_.counters.sites[access.site];
-  count.sectors_read += allocation != nullptr;
-  count.global_loads += 1;
-  count.width = access.size;
+  Access prefix = access;
+  prefix.size = bytes;
+  Shape shape;
+  shape.take(prefix);
+  const Placed placed{prefix, shape, address, zone_of(*allocation), access.traits};
+  std::memcpy(payload.bytes + lane * access.size, allocation->at(address), bytes);
+  mark_undefined(prefix, *allocation, payload);
+  remember_reads(placed, *allocation, false);
+  if (block_.launch.memory.footprint) note_footprint(placed);
+  count(placed, true, false).width = access.size;
 }
 
-void GlobalMemory::begin_write(WriteState& state) {
-  if (lock(state) == block_.launch.id) return;
-  ++block_.counters.distinct_sectors_written;
-  state.written = 0;
-}
+inline void GlobalMemory::write(Placed& placed, const Allocation& allocation,
+                                const Payload& payload) {
+  const uint32_t size = placed.access.size;
+  GridHistory::Pass pass(across_blocks_, placed);
+  SectorCell* const cells = allocation.cells();
+  uint8_t* const memory = allocation.at(0);
+  const bool is_all_initialised = allocation.is_all_initialised();
+  LaneMask all_silent = 0;
+  for (const Run& run : placed.shape.runs()) {
+    for_each_part(run, placed.base, size, 0, true, [&](Part part) KP_INLINE {
+      SectorCell& cell = cells[part.sector];
+      const uint64_t before = pass.lock(cell), address = start_of(part);
+      const uint32_t known =
+          is_all_initialised ? kWholeSector : allocation.initialised(part.sector);
+      const LaneMask silent =
+          overwrite(memory + address, payload.bytes + part.lane * size, part, size, known);
+      if (part.bytes & ~known) allocation.note_stored(part.sector, known | part.bytes);
+      all_silent |= silent << part.lane;
 
-void GlobalMemory::end_write(const Run& run, uint64_t sector, uint32_t covered) {
-  const Allocation& allocation = *run.allocation;
-  const uint32_t now = covered == kWholeSector ? covered : allocation.initialised(sector) | covered;
-  allocation.read_state(sector).initialised.store(now, kRelaxed);
-  allocation.write_state(sector).launch.store(block_.launch.id, std::memory_order_release);
-}
-
-KP_RARE void GlobalMemory::check_other_writers(const Access& access, const Run& run,
-                                               uint64_t sector, uint32_t covered,
-                                               const uint8_t* data) {
-  Launch& launch = block_.launch;
-  WriteState& state = run.allocation->write_state(sector);
-  const std::lock_guard guard(launch.shared_sectors.mutex);
-  SharedSectors::Writers& writers = launch.shared_sectors.writers[sector];
-  if (state.writer != kSeveralBlocks) {
-    writers.fill(kNoBlock);
-    for (int byte : EachLane(state.written)) writers[byte] = state.writer;
-    state.writer = kSeveralBlocks;
+      uint64_t after = before | GridHistory::kWritten;
+      if (!silent || silent == low_bits(part.count)) {
+        part.silent = silent;
+        after = pass.extended(after, part);
+      } else {
+        for_each_part({0, part.lane, part.count, true}, address, size, all_silent, true,
+                      [&](Part alike) KP_INLINE { after = pass.extended(after, alike); });
+      }
+      pass.unlock(cell, before, after);
+    });
   }
-
-  // A block that takes over from another, through a fence and a flag, may overwrite its results.
-  bool excused = block_.acquired && launch.released.load(kRelaxed);
-  const uint32_t self = block_.index;
-  for (int byte : EachLane(covered)) {
-    const uint64_t address = sector * kSectorBytes + byte, offset = address - run.address;
-    const uint32_t other = std::exchange(writers[byte], self);
-    if (excused || other == kNoBlock || other == self) continue;
-    if (*run.allocation->at(address) == data[offset]) {
-      writers[byte] = other;  // equal writes are no conflict, but a later, different one is
-      continue;
-    }
-    const Dim3 at = launch.shape.grid.at(other);
-    block_.report(FindingKind::WriteConflict, access.site,
-                  access.first_thread + run.lane + offset / access.size,
-                  address - offset % access.size,
-                  text({"a global write of ", access.size, " bytes changes what block (", at.x,
-                        ", ", at.y, ", ", at.z, ") wrote in the same launch"}));
-    excused = true;
-  }
+  placed.silent = all_silent;
+  within_block_.add(placed);
 }
 
-void GlobalMemory::write(const Access& access, const Run& run, const uint8_t* data) {
-  const uint32_t self = block_.index;
-  for_each_sector(run.address, run.bytes, [&](uint64_t sector, uint32_t covered) {
-    WriteState& state = run.allocation->write_state(sector);
-    begin_write(state);
-    if (access.kind != AccessKind::Strong) {
-      if (!state.written) state.writer = self;
-      if (state.writer != self) check_other_writers(access, run, sector, covered, data);
-      state.written |= covered;
-    }
-    const uint64_t address = sector * kSectorBytes + first_lane(covered);
-    const uint8_t* from = data + (address - run.address);
-    if (covered == kWholeSector) {
-      std::memcpy(run.allocation->at(address), from, kSectorBytes);
-    } else {
-      copy_element(run.allocation->at(address), from, lane_count(covered));
-    }
-    end_write(run, sector, covered);
-  });
-}
-
-KP_WHOLE void GlobalMemory::store(const Access& access, const Payload& payload) {
-  if (block_.launch.memory.footprint) {
-    const bool strong = access.kind == AccessKind::Strong;
-    note_footprint(access, access.size, strong ? Use::Atomic : Use::Write, &payload);
-  }
-  SectorTally sectors;
-  for_each_run(access, pattern_of(access), "write", [&](const Run& run) {
-    if (!run.allocation) return;
-    write(access, run, payload.bytes + run.lane * access.size);
-    sectors.add(run.address, run.bytes);
-  });
+void GlobalMemory::store(const Access& access, const Payload& payload) {
+  for_each_allocation(access, access.traits | kWrites,
+                      [&](Placed& placed, const Allocation& allocation) {
+                        write(placed, allocation, payload);
+                        count(placed, false, true);
+                        if (access.traits & kStrong) {
+                          ordering_.set_flags(placed.access, placed.access.lanes, true, false);
+                        }
+                      });
   block_.progressed = true;
-  SiteCounters& count = block_.counters.sites[access.site];
-  count.sectors_written += sectors.count();
-  count.global_stores += lane_count(access.lanes);
-  count.width = access.size;
+}
+
+void GlobalMemory::apply(Placed& placed, const Allocation& allocation, const AtomicUpdate& update,
+                         Payload& previous) {
+  const Access& access = placed.access;
+  const uint32_t size = access.size;
+  GridHistory::Pass pass(across_blocks_, placed);
+  for (int lane : EachLane(access.lanes)) {
+    const uint64_t address = access.address[lane], sector = address / kSectorBytes;
+    const uint32_t bytes = low_bits(size) << address % kSectorBytes;
+    uint8_t *memory = allocation.at(address), *old = previous.bytes + lane * size;
+    SectorCell& cell = allocation.cells()[sector];
+    const uint64_t before = pass.lock(cell);
+    const uint32_t known = allocation.initialised(sector);
+    const uint32_t missing = (bytes & ~known) >> address % kSectorBytes;
+    copy_element(old, memory, size);
+    update.apply(update.operands, lane, memory);
+    if (missing) allocation.note_stored(sector, known | bytes);
+    uint64_t after = before | GridHistory::kRead | GridHistory::kWritten;
+    if (missing || std::memcmp(old, memory, size)) {
+      after = pass.extended(after, {sector, bytes, uint8_t(lane), 1});
+    } else {
+      placed.silent |= lane_bit(lane);
+    }
+    pass.unlock(cell, before, after);
+
+    if (missing && update.kind == AtomicUpdate::Swap) previous.mark_undefined(lane, missing);
+    if (missing && update.kind != AtomicUpdate::Swap) {
+      block_.report(FindingKind::Uninitialised, access.site, access.first_thread + lane, address,
+                    "an atomic updates global memory that nothing has written");
+    }
+  }
 }
 
 void GlobalMemory::update(const Access& access, const AtomicUpdate& update, Payload& previous) {
-  const uint32_t size = access.size;
-  if (block_.launch.memory.footprint) note_footprint(access, size, Use::Atomic, nullptr);
-  SectorTally sectors;
-  for_each_run(access, pattern_of(access), "atomic", [&](const Run& run) {
-    if (!run.allocation) return void(std::memset(previous.bytes + run.lane * size, 0, size));
-    sectors.add(run.address, run.bytes);
-    for (int lane = run.lane; lane < run.lane + int(run.bytes / size); ++lane) {
-      const uint64_t address = access.address[lane], sector = address / kSectorBytes;
-      uint8_t *memory = run.allocation->at(address), *old = previous.bytes + lane * size;
-      begin_write(run.allocation->write_state(sector));
-      const uint32_t missing =
-          ~run.allocation->initialised(sector) >> address % kSectorBytes & low_bits(size);
-      copy_element(old, memory, size);
-      update.apply(update.operands, lane, memory);
-      block_.progressed |= std::memcmp(old, memory, size) != 0;
-      end_write(run, sector, low_bits(size) << address % kSectorBytes);
-      note_read(run.allocation->read_state(sector));
-
-      if (missing && update.overwrites) previous.mark_undefined(lane, missing);
-      if (missing && !update.overwrites) {
-        block_.report(FindingKind::Uninitialised, access.site, access.first_thread + lane, address,
-                      "an atomic updates global memory that nothing has written");
-      }
-    }
-  });
-  note_strong_read();
-  SiteCounters& count = block_.counters.sites[access.site];
-  count.sectors_read += sectors.count();
-  count.sectors_written += sectors.count();
-  count.global_stores += lane_count(access.lanes);
-  count.width = size;
+  const LaneMask rejected = for_each_allocation(
+      access, traits_of(access, update), [&](Placed& placed, const Allocation& allocation) {
+        const Access& own = placed.access;
+        apply(placed, allocation, update, previous);
+        const LaneMask changed = own.lanes & ~placed.silent;
+        block_.progressed |= changed != 0;
+        if (changed || !ordering_.repeats_poll(own, previous)) {
+          remember_reads(placed, allocation, true);
+        }
+        ordering_.set_flags(own, update.kind == AtomicUpdate::Compare ? changed : own.lanes, false,
+                            false);
+        ordering_.read_flags(own, false);
+        count(placed, true, true);
+      });
+  zero_lanes(previous, rejected, access.size);
+  block_.polled = true;
 }
 
 }  // namespace kernelproof::sim

@@ -3,16 +3,19 @@
 
 #include <array>
 
-#include "sim/machine/access.h"
-#include "sim/machine/launch.h"
-#include "sim/machine/pattern.h"
+#include "sim/machine/races/block_history.h"
+#include "sim/machine/races/grid_history.h"
 
 namespace kernelproof::sim {
 
 // An access that fails a check is reported and left out; a load then gives zeros.
 class GlobalMemory {
  public:
-  explicit GlobalMemory(BlockContext& block) : block_(block) {}
+  GlobalMemory(BlockContext& block, Ordering& ordering)
+      : block_(block),
+        ordering_(ordering),
+        within_block_(block, ordering, FindingKind::GlobalRace),
+        across_blocks_(block, ordering) {}
 
   void load(const Access& access, Payload& payload);
   // Reads only the first `bytes` of the element of the access's one lane.
@@ -27,40 +30,28 @@ class GlobalMemory {
     const Allocation* allocation = nullptr;
   };
 
-  class SectorTally;
-
-  // Neighbouring lanes whose addresses follow one another: checked and moved as one range.
-  struct Run {
-    const Allocation* allocation;
-    int lane;
-    uint64_t address;
-    uint32_t bytes;
-  };
-
+  // Calls visit(placed, allocation) for the lanes in each. Returns the lanes that it rejects.
   template <class Visit>
-  void for_each_run(const Access& access, Pattern pattern, const char* verb, Visit visit);
-  const Allocation* locate(uint32_t site, uint64_t address, uint32_t bytes);
-  const Allocation* move_window(Window& window, uint64_t address, uint32_t bytes);
-  void reject(const Access& access, int lane, uint32_t bytes, const char* verb);
+  LaneMask for_each_allocation(const Access& access, Traits traits, Visit visit);
+  LaneMask find_owners(const Access& access, Traits traits, const Allocation** owners);
+  const Allocation* locate(uint32_t site, uint64_t address, uint64_t bytes);
+  const Allocation* move_window(Window& window, uint64_t address, uint64_t bytes);
+  void reject(const Access& access, int lane, uint32_t bytes, Traits traits);
 
-  void read(const Access& access, const Run& run, Payload& payload);
-  LaneMask read_lone_lanes(const Access& access, Pattern pattern, Payload& payload,
-                           SectorTally& sectors);
-  void read_under_locks(const Access& access, const Run& run, Payload& payload);
-  void mark_undefined(const Access& access, const Run& run, uint64_t sector, uint32_t bytes,
-                      Payload& payload);
-  void write(const Access& access, const Run& run, const uint8_t* data);
-  uint32_t exchange(std::atomic<uint32_t>& word, uint32_t value) const;
-  uint32_t lock(WriteState& state) const;
-  void note_read(ReadState& state);
-  void note_strong_read();
-  void note_footprint(const Access& access, uint32_t bytes, Use use, const Payload* stored);
-  void begin_write(WriteState& state);
-  void end_write(const Run& run, uint64_t sector, uint32_t covered);
-  void check_other_writers(const Access& access, const Run& run, uint64_t sector, uint32_t covered,
-                           const uint8_t* data);
+  void read(const Placed& placed, const Allocation& allocation, Payload& payload);
+  void read_strongly(const Placed& placed, const Allocation& allocation, Payload& payload);
+  void mark_undefined(const Access& access, const Allocation& allocation, Payload& payload);
+  void remember_reads(const Placed& placed, const Allocation& allocation, bool only_silent);
+  void write(Placed& placed, const Allocation& allocation, const Payload& payload);
+  void apply(Placed& placed, const Allocation& allocation, const AtomicUpdate& update,
+             Payload& previous);
+  void note_footprint(const Placed& placed);
+  SiteCounters& count(const Placed& placed, bool reads, bool writes);
 
   BlockContext& block_;
+  Ordering& ordering_;
+  BlockHistory within_block_;
+  GridHistory across_blocks_;
   std::array<Window, 128> windows_;  // by site: an instruction tends to stay in one allocation
 };
 

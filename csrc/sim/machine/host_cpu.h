@@ -12,6 +12,13 @@ inline bool use_avx2() {
                              !std::getenv("KERNELPROOF_SIM_NO_AVX2");
   return usable;
 }
+
+inline bool use_avx512() {
+  static const bool usable =
+      use_avx2() && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl") && !std::getenv("KERNELPROOF_SIM_NO_AVX512");
+  return usable;
+}
 #endif
 
 }  // namespace kernelproof::sim

@@ -1,17 +1,43 @@
 #include "sim/machine/launch.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace kernelproof::sim {
 
-void Launch::report(FindingKind kind, uint32_t site, uint64_t block, uint32_t thread,
-                    std::optional<uint64_t> address, std::string detail) {
-  // One mistake is one finding, however often its line runs or was unrolled.
+Launch::Launch(uint32_t id, int device, const DeviceModel& model, const AddressSpace& memory,
+               const Listing& listing, LaunchShape shape, TouchStore& touches)
+    : id(id),
+      device(device),
+      model(model),
+      memory(memory),
+      listing(listing),
+      shape(shape),
+      touches(touches),
+      retried_(listing.sites.size()) {
+  touches.clear();
+}
+
+// One mistake is one finding, however often its line runs or was unrolled.
+Launch::Key Launch::key_of(FindingKind kind, uint32_t site,
+                           std::optional<uint32_t> unless_retried) const {
   const Site& where = listing.sites[site];
-  const auto key = where.source.line ? std::tuple(kind, where.source.line, where.caller.line)
-                                     : std::tuple(kind, 0u, site);
+  return {kind, where.source.line, where.source.line ? where.caller.line : site, unless_retried};
+}
+
+bool Launch::count_again(FindingKind kind, uint32_t site, uint64_t block,
+                         std::optional<uint32_t> unless_retried) {
   const std::lock_guard lock(mutex_);
-  const auto [entry, is_new] = findings_.try_emplace(key);
+  const auto found = findings_.find(key_of(kind, site, unless_retried));
+  return found != findings_.end() && found->second.block <= block && ++found->second.finding.count;
+}
+
+void Launch::report(FindingKind kind, uint32_t site, uint64_t block, uint32_t thread,
+                    std::optional<uint64_t> address, std::string detail,
+                    std::optional<uint32_t> unless_retried) {
+  const Site& where = listing.sites[site];
+  const std::lock_guard lock(mutex_);
+  const auto [entry, is_new] = findings_.try_emplace(key_of(kind, site, unless_retried));
   Earliest& earliest = entry->second;
   const uint64_t count = is_new ? 1 : earliest.finding.count + 1;
 
@@ -27,7 +53,13 @@ void Launch::report(FindingKind kind, uint32_t site, uint64_t block, uint32_t th
 
 std::vector<Finding> Launch::findings() const {
   std::multimap<uint32_t, const Finding*> by_site;
-  for (const auto& entry : findings_) by_site.emplace(entry.second.site, &entry.second.finding);
+  std::optional<Key> last;
+  for (const auto& [key, earliest] : findings_) {
+    const auto [kind, line, caller, read] = key;
+    if (read && is_retried(*read)) continue;
+    const Key own{kind, line, caller, {}};
+    if (std::exchange(last, own) != own) by_site.emplace(earliest.site, &earliest.finding);
+  }
   std::vector<Finding> ordered;
   for (const auto& entry : by_site) ordered.push_back(*entry.second);
   return ordered;

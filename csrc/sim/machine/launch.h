@@ -1,37 +1,41 @@
 // One running launch, and one block's view of it.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <tuple>
-#include <unordered_map>
 
 #include "sim/machine/address_space.h"
 #include "sim/machine/counters.h"
 #include "sim/machine/finding.h"
+#include "sim/machine/races/signals.h"
+#include "sim/machine/races/touch_store.h"
 #include "sim/machine/status.h"
 
 namespace kernelproof::sim {
 
-// Which block wrote each byte of the few sectors that several blocks write.
-struct SharedSectors {
-  using Writers = std::array<uint32_t, kSectorBytes>;
-  std::mutex mutex;
-  std::unordered_map<uint64_t, Writers> writers;
-};
-
 class Launch {
  public:
   Launch(uint32_t id, int device, const DeviceModel& model, const AddressSpace& memory,
-         const Listing& listing, LaunchShape shape)
-      : id(id), device(device), model(model), memory(memory), listing(listing), shape(shape) {}
+         const Listing& listing, LaunchShape shape, TouchStore& touches);
 
+  // A race that is `unless_retried` is withdrawn if that read turns out to be a first guess.
   void report(FindingKind kind, uint32_t site, uint64_t block, uint32_t thread,
-              std::optional<uint64_t> address, std::string detail);
+              std::optional<uint64_t> address, std::string detail,
+              std::optional<uint32_t> unless_retried = {});
+  // If a report would only add to a finding's count, does that and returns true.
+  bool count_again(FindingKind kind, uint32_t site, uint64_t block,
+                   std::optional<uint32_t> unless_retried);
   std::vector<Finding> findings() const;
+
+  // A plain read that its thread follows with an atomic that checks it counts as a strong one.
+  void note_retried(uint32_t site) { retried_[site].store(true, std::memory_order_relaxed); }
+  bool is_retried(uint32_t site) const { return retried_[site].load(std::memory_order_relaxed); }
+  Traits traits_of_read(const Access& access) const {
+    return access.traits | (is_retried(access.site) ? kStrong : kPlain);
+  }
 
   // Ends the launch early. The first status given is the one that the runtime returns.
   void stop(Status status);
@@ -45,9 +49,10 @@ class Launch {
   const Listing& listing;
   const LaunchShape shape;
 
-  bool is_threaded = false;           // until it is, no access needs a locked instruction
-  std::atomic<bool> released{false};  // some block has published its writes with a fence
-  SharedSectors shared_sectors;
+  bool is_threaded = false;  // until it is, no access needs a locked instruction
+  TouchStore& touches;
+  Signals signals;
+  Flags flags;
 
  private:
   struct Earliest {
@@ -55,18 +60,22 @@ class Launch {
     uint32_t site;
     Finding finding;
   };
+  using Key = std::tuple<FindingKind, uint32_t, uint32_t, std::optional<uint32_t>>;
 
+  Key key_of(FindingKind kind, uint32_t site, std::optional<uint32_t> unless_retried) const;
+
+  std::vector<std::atomic<bool>> retried_;  // by site
   std::atomic<Status> status_{Status::Success};
   std::mutex mutex_;
-  std::map<std::tuple<FindingKind, uint32_t, uint32_t>, Earliest> findings_;
+  std::map<Key, Earliest> findings_;
 };
 
 struct BlockContext {
   Launch& launch;
-  Counters& counters;  // of the host thread that runs the block
+  Counters& counters;  // this and the next are of the host thread that runs the block
+  Shapes& shapes;
   uint64_t index = 0;
 
-  bool acquired = false;    // it has read global memory in a way that can synchronise
   bool polled = false;      // in this time slice, it read memory that others may change
   bool progressed = false;  // in this time slice, it did work that a waiting loop would not
   uint64_t accesses = 0;    // in this time slice, one for each lane

@@ -30,12 +30,27 @@ struct Site {
   SourceLine caller;      // the line of the kernel into which that was inlined
 };
 
+// The ways in which a kernel's code can synchronise. The race check skips the others.
+struct Habits {
+  bool observes = false;  // a thread uses what a strong read gives it
+  bool has_device_fence = false;
+  bool has_block_scope = false;  // in a fence or a strong access
+
+  bool signals_between_blocks() const { return observes && has_device_fence; }
+};
+
 struct Listing {
   std::string symbol;
   std::string name;    // demangled
   uint64_t image = 0;  // identifies the code that the kernel came from
   std::vector<std::string> files;
   std::vector<Site> sites;
+  Habits habits;
+
+  bool share_a_line(uint32_t first, uint32_t second) const {
+    const SourceLine one = sites[first].source, other = sites[second].source;
+    return first == second || (one.line && one.line == other.line && one.file == other.file);
+  }
 
   std::string describe(SourceLine source) const {
     return source.line ? files[source.file] + ":" + std::to_string(source.line) : "";

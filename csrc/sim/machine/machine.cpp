@@ -67,6 +67,7 @@ Machine::Machine(const char* chip_name)
       limits_{uint32_t(setting("KERNELPROOF_SIM_THREADS", usable_cores(), 1, 1024)),
               setting("KERNELPROOF_SIM_MAX_INSTRUCTIONS", 250'000'000, 1, INT64_MAX)},
       races_(agenda),
+      host_guard_(memory),
       progress_(mutex, [this](const TaskRef& task) { complete_unasked(task); }),
       failures_(devices) {}
 
@@ -77,16 +78,20 @@ const Chip& Machine::chip(Vendor vendor) const {
 void Machine::after_fork() {
   new (&mutex) HostLock;
   progress_.forget_thread();
+  host_guard_.after_fork();
 }
 
 void Machine::note_issued(const TaskRef& task) {
   if (task->job.kind == JobKind::Kernel) journal.add_queued(task->job.name);
   if (task->job.shows_on_host) progress_.watch(task);
+  host_guard_.claim(*task);
 }
 
 // A callback may call the runtime, and so run other tasks inside its own.
 void Machine::perform(const Task& task, const Job& job) {
-  std::unique_ptr<StreamRaces::Trace> trace = races_.begin(task, job);
+  host_guard_.lift();
+  const bool meets_host = host_guard_.has_touched(task);
+  std::unique_ptr<StreamRaces::Trace> trace = races_.begin(task, job, meets_host);
   {
     const Setting now(memory.now, task.serial);
     const Setting footprint(memory.footprint, trace ? &trace->footprint : nullptr);
@@ -94,6 +99,10 @@ void Machine::perform(const Task& task, const Job& job) {
     const Setting traced(trace_, trace.get());
     job.run();
   }
+  if (const auto race = meets_host ? host_guard_.check(*trace, is_unasked_) : std::nullopt) {
+    journal.add(*race);
+  }
+  host_guard_.end_claim(task);
   if (trace) {
     for (const Finding& race : races_.end(task, std::move(trace))) journal.add(race);
   }
@@ -102,11 +111,13 @@ void Machine::perform(const Task& task, const Job& job) {
 }
 
 void Machine::complete_unasked(const TaskRef& task) {
+  const Setting unasked(is_unasked_, true);
   try {
     agenda.complete(task);
   } catch (const Error& error) {
     journal.add_refusal(error.what());
   }
+  return_to_host();
 }
 
 void Machine::limit_backlog() {
@@ -141,7 +152,7 @@ void Machine::execute(const Execution& what, const RunnerFactory& make_runner) {
   const int device = what.device;
   if (failures_[device] && is_lasting(*failures_[device])) return;
   if (trace_) trace_->listing = what.listing;
-  Launch launch(++launches_, device, what.model, memory, *what.listing, what.shape);
+  Launch launch(++launches_, device, what.model, memory, *what.listing, what.shape, touches_);
   Counters counters = run_blocks(launch, make_runner, limits_);
   std::string cause = "the simulator stopped " + what.listing->name;
   for (const Finding& finding : launch.findings()) {

@@ -7,8 +7,8 @@
 #include "sim/machine/chips.h"
 #include "sim/machine/journal.h"
 #include "sim/machine/progress.h"
+#include "sim/machine/races/host_guard.h"
 #include "sim/machine/scheduler.h"
-#include "sim/machine/stream_races.h"
 #include "sim/machine/streams.h"
 
 namespace kernelproof::sim {
@@ -47,6 +47,10 @@ class Machine {
   void fail(int device, const Error& error);
   void revive(int device) { failures_[device].reset(); }
 
+  // Before the host goes on with its own code.
+  void return_to_host() {
+    if (!is_performing()) host_guard_.restore();
+  }
   void after_fork();
 
   const int devices;
@@ -64,8 +68,11 @@ class Machine {
 
   const Chip& chosen_chip_;
   const SchedulerLimits limits_;
+  TouchStore touches_;
   StreamRaces races_;
   StreamRaces::Trace* trace_ = nullptr;  // of the task that is running
+  HostGuard host_guard_;
+  bool is_unasked_ = false;
   Progress progress_;
   std::vector<std::optional<Error>> failures_;
   uint32_t launches_ = 0;

@@ -16,6 +16,8 @@ struct Pattern {
   bool is_contiguous(LaneMask lanes) const { return lanes && follows == (lanes & (lanes - 1)); }
   // The lanes after `lane` that carry on its stretch of consecutive elements.
   uint32_t followers(int lane) const { return first_lane(~(follows >> lane >> 1)); }
+  // The same, for a stretch of equal addresses.
+  uint32_t repeaters(int lane) const { return first_lane(~(repeats >> lane >> 1)); }
 };
 
 Pattern pattern_of(const Access& access);

@@ -71,7 +71,8 @@ struct Grid {
 // one that has not started: then it admits more, as many as the device would hold.
 class Worker {
  public:
-  explicit Worker(Grid& grid) : counters(grid.launch.listing.sites.size()), grid_(grid) {}
+  explicit Worker(Grid& grid)
+      : counters(grid.launch.listing.sites.size()), grid_(grid), shapes_(counters.sites.size()) {}
 
   // Returns whether it stopped at `budget` with work left.
   bool run(uint64_t budget) noexcept {
@@ -112,7 +113,7 @@ class Worker {
     if (grid_.next_block.load(std::memory_order_relaxed) >= grid_.blocks) return false;
     if (idle_.empty()) {
       std::list<Slot> fresh;
-      Slot& slot = fresh.emplace_back(Slot{{grid_.launch, counters}, nullptr});
+      Slot& slot = fresh.emplace_back(Slot{{grid_.launch, counters, shapes_}, nullptr});
       slot.runner = grid_.make_runner(slot.context);
       idle_.splice(idle_.end(), fresh);
     }
@@ -122,7 +123,6 @@ class Worker {
       --grid_.resident;
       return false;
     }
-    slot.context.acquired = false;
     slot.executed = 0;
     slot.runner->begin();
     active_.splice(active_.end(), idle_, idle_.begin());
@@ -187,6 +187,7 @@ class Worker {
   }
 
   Grid& grid_;
+  Shapes shapes_;
   std::list<Slot> active_, idle_;
   uint64_t executed_ = 0;
   Deadlock::Witness witness_;
@@ -197,6 +198,8 @@ class Worker {
 
 Counters run_blocks(Launch& launch, const RunnerFactory& make_runner, SchedulerLimits limits) {
   const LaunchShape& shape = launch.shape;
+  // Which block follows which then depends on the program alone.
+  if (launch.listing.habits.signals_between_blocks()) limits.host_threads = 1;
   Grid grid{
       launch, make_runner, limits, shape.grid.volume(),
       uint64_t{launch.model.multiprocessors} *

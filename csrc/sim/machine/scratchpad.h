@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "sim/machine/pattern.h"
+#include "sim/machine/access.h"
 
 namespace kernelproof::sim {
 
@@ -29,34 +29,6 @@ class Scratchpad {
   void load(size_t offset, uint32_t size, int lane, Payload& payload) {
     copy_element(payload.bytes + lane * size, at(offset), size);
     payload.mark_undefined(lane, undefined(offset, size));
-  }
-
-  void load(const Access& access, Pattern pattern, Payload& payload) {
-    if (!access.lanes) return;
-    const uint8_t* const bytes = bytes_.data();
-    const uint64_t* const address = access.address;
-    const int first = first_lane(access.lanes), count = lane_count(access.lanes);
-    uint32_t any_undefined = 0;
-    with_constant_size(access.size, [&](auto size) {
-      uint8_t* const to = payload.bytes + first * size;
-      if (pattern.is_broadcast(access.lanes)) {
-        uint8_t element[kMaxAccessBytes];
-        std::memcpy(element, bytes + address[first], size);
-#pragma GCC unroll 8
-        for (int lane = 0; lane < count; ++lane)
-          std::memcpy(to + size_t{size} * lane, element, size);
-      } else {
-        for (int lane : EachLane(access.lanes)) {
-          std::memcpy(payload.bytes + lane * size, bytes + address[lane], size);
-        }
-      }
-      for (int lane : EachLane(access.lanes & ~pattern.repeats)) {
-        any_undefined |= undefined(address[lane], size);
-      }
-    });
-    for (int lane : EachLane(any_undefined ? access.lanes : 0)) {
-      payload.mark_undefined(lane, undefined(address[lane], access.size));
-    }
   }
 
   void store(size_t offset, uint32_t size, int lane, const Payload& payload) {

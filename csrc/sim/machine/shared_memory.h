@@ -1,48 +1,55 @@
 // A block's shared memory, checked and counted.
 #pragma once
 
-#include "sim/machine/access.h"
-#include "sim/machine/launch.h"
-#include "sim/machine/pattern.h"
-#include "sim/machine/race_detector.h"
-#include "sim/machine/scratchpad.h"
+#include "sim/machine/races/block_history.h"
 
 namespace kernelproof::sim {
 
 class SharedMemory {
  public:
-  explicit SharedMemory(BlockContext& block)
-      : SharedMemory(block, {{0, block.launch.shape.shared_bytes}}) {}
+  SharedMemory(BlockContext& block, Ordering& ordering)
+      : SharedMemory(block, ordering, {{0, block.launch.shape.shared_bytes}}) {}
   // What lies between the variables, which are in ascending order, is out of bounds.
-  SharedMemory(BlockContext& block, std::vector<AddressRange> variables);
+  SharedMemory(BlockContext& block, Ordering& ordering, std::vector<AddressRange> variables);
   void begin_block();
   // Makes a range count as written. It must be made of whole chunks of kMaxAccessBytes.
   void assume_defined(AddressRange range);
 
   void load(const Access& access, Payload& payload);
-  // Returns the lanes that passed the checks. An Async store stays in flight in those.
+  // Returns the lanes that passed the checks. With kAsync, the store stays in flight in those.
   LaneMask store(const Access& access, const Payload& payload);
-  void land_async_store(const Access& access) { races_.land_async_write(access); }
+  // With kAsync, it is ordered before those who wait for `copier`, rather than its own threads.
+  void land(const Access& access, Agent copier = 0);
   void update(const Access& access, const AtomicUpdate& update, Payload& previous);
 
-  Ordering& ordering() { return races_.ordering(); }
-  // After a warp's fence, whoever reads a flag is taken to have seen that warp's earlier accesses.
-  void fence(uint32_t warp) { ordering().release(warp, fenced_); }
-  void observe_fences(uint32_t warp) { ordering().acquire(warp, fenced_); }
-
  private:
-  // Takes out the lanes that fail the checks, and returns the pattern of the others.
-  Pattern admit(Access& access, const char* what);
+  // What is wrong with using the bytes of a chunk, one bit for each.
+  struct Flaws {
+    uint16_t undefined, in_flight;
+  };
+  // The asynchronous store that is in flight to a word.
+  struct Copy {
+    uint32_t site : 21, thread : 10, is_silent : 1;
+  };
+
+  // Takes out the lanes that fail the checks. Null if none is left.
+  Shape* admit(Access& access, const char* what);
+  Placed place(const Access& access, Shape& shape, Traits traits) const;
   const AddressRange& variable_near(uint64_t address) const;
-  bool fits_one_variable(const Access& access, Pattern pattern) const;
   Access within_variables(Access access, const char* what) const;
+  Flaws flaws_at(uint64_t address, uint32_t size) const;
+  void set_undefined(uint64_t address, uint32_t size, uint32_t which);
+  void note_flaws(const Access& access, Payload& payload);
+  void report_in_flight(const Access& access, int lane, const char* noun);
 
   BlockContext& block_;
+  Ordering& ordering_;
   const std::vector<AddressRange> variables_;
-  const uint32_t size_;
-  Scratchpad memory_;
-  RaceDetector races_;
-  WarpClocks fenced_{};
+  const uint32_t size_, zone_shift_;
+  std::vector<uint8_t> bytes_;
+  std::vector<Flaws> flaws_;
+  std::vector<Copy> copies_;  // empty until there is one
+  BlockHistory history_;
 };
 
 }  // namespace kernelproof::sim

@@ -63,9 +63,9 @@ struct Instruction {
   Reg src[10] = {};
   Flow flow = Flow::Own;
   Space space = Space::Generic;
-  AccessKind access = AccessKind::Plain;
+  Traits access = kPlain;
   uint8_t mode = 0;  // the handler's own
-  bool is_volatile = false, is_butterfly = false;
+  bool is_volatile = false, acquires = false, is_butterfly = false;
   uint8_t replicas = 0;  // of a store: lanes that differ only in these bits hold one result
   uint32_t site = 0;
   int64_t immediate = 0;
@@ -152,7 +152,6 @@ struct Program {
   std::vector<Parameter> parameters;
   uint32_t parameter_bytes = 0, local_bytes = 0, static_shared_bytes = 0;
   uint32_t frame_bytes = 0;  // of the local memory, the part that belongs to called functions
-  bool has_fence = false;
 
   // The hardware packs shared variables, and that decides what fits. Here they have gaps between.
   uint32_t dynamic_shared_base = 0;

@@ -38,6 +38,7 @@ KERNEL last_block_sums(int* partial, unsigned* done) {
   partial[blockIdx.x] = blockIdx.x;
   __threadfence();
   if (atomicAdd(done, 1) != gridDim.x - 1) return;
+  __threadfence();
   int sum = 0;
   for (int block = 0; block < gridDim.x; ++block) sum += partial[block];
   partial[0] = sum;

@@ -151,7 +151,7 @@ SCENARIO(edges_decide_the_order) {
   FAILS(InvalidValue, cudaGraphInstantiate(&executable, graph));
 }
 
-SCENARIO(a_missing_edge) {  // races
+SCENARIO(a_missing_edge) {  // stream-race
   int* number = pinned_zero();
   const cudaGraph_t graph = new_graph();
   const cudaGraphNode_t root = add_digit(graph, {}, number, 1);

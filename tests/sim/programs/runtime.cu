@@ -18,7 +18,7 @@ __global__ void use_shared(int* out, int words) {
   *out = tile[words - 1];
 }
 
-SCENARIO(work_runs_only_when_awaited) {
+SCENARIO(work_runs_only_when_awaited) {  // host-race
   int* number = pinned_zero();
   const cudaStream_t one = new_stream(), other = new_stream();
   append<<<1, 1, 0, one>>>(number, 1);
@@ -30,7 +30,7 @@ SCENARIO(work_runs_only_when_awaited) {
   EXPECT(*number == 12);
 }
 
-SCENARIO(unordered_streams_run_out_of_order) {  // races
+SCENARIO(unordered_streams_run_out_of_order) {  // stream-race
   int* number = pinned_zero();
   append<<<1, 1, 0, new_stream()>>>(number, 1);
   append<<<1, 1, 0, new_stream()>>>(number, 2);
@@ -38,7 +38,7 @@ SCENARIO(unordered_streams_run_out_of_order) {  // races
   EXPECT(*number == 21);
 }
 
-SCENARIO(the_legacy_stream_orders_blocking_streams) {  // races
+SCENARIO(the_legacy_stream_orders_blocking_streams) {  // stream-race, host-race
   int* number = pinned_zero();
   const cudaStream_t last = new_stream(cudaStreamDefault);
   append<<<1, 1, 0, new_stream(cudaStreamDefault)>>>(number, 1);
@@ -49,7 +49,7 @@ SCENARIO(the_legacy_stream_orders_blocking_streams) {  // races
   EXPECT(*number == 123);
 }
 
-SCENARIO(an_event_orders_what_came_before_it) {  // races
+SCENARIO(an_event_orders_what_came_before_it) {  // stream-race, host-race
   int* number = pinned_zero();
   const cudaStream_t one = new_stream(), other = new_stream();
   append<<<1, 1, 0, one>>>(number, 1);
@@ -68,7 +68,7 @@ SCENARIO(an_event_orders_what_came_before_it) {  // races
   EXPECT(*number == 123 && milliseconds == 1000);
 }
 
-SCENARIO(asynchronous_copies_read_pinned_memory_late) {
+SCENARIO(asynchronous_copies_read_pinned_memory_late) {  // host-race
   int *device = device_array<int>(2), *pinned = pinned_zero(), pageable = 1;
   const cudaStream_t stream = new_stream();
   OK(cudaMemcpyAsync(device, pinned, 4, cudaMemcpyDefault, stream));
@@ -80,7 +80,7 @@ SCENARIO(asynchronous_copies_read_pinned_memory_late) {
   EXPECT(*pinned == 7);
 }
 
-SCENARIO(a_copy_from_the_host_blocks_but_a_fill_does_not) {  // races
+SCENARIO(a_copy_from_the_host_blocks_but_a_fill_does_not) {  // stream-race
   int *number = device_array<int>(1), *seen = pinned_zero(), four = 4;
   const cudaStream_t stream = new_stream();
   OK(cudaMemcpy(number, &four, 4, cudaMemcpyHostToDevice));
@@ -135,7 +135,7 @@ SCENARIO(streams_may_share_an_array_that_they_divide_or_only_read) {
   EXPECT(fetch(numbers) == 1 && fetch(numbers + 1) == 2);
 }
 
-SCENARIO(freeing_what_another_stream_uses) {  // races
+SCENARIO(freeing_what_another_stream_uses) {  // stream-race
   int* number = device_array<int>(1);
   OK(cudaMemset(number, 0, 4));
   OK(cudaDeviceSynchronize());
@@ -155,7 +155,7 @@ SCENARIO(the_l2_cache_takes_advice) {
   OK(cudaCtxResetPersistingL2Cache());
 }
 
-SCENARIO(each_thread_has_its_device_and_its_stream) {
+SCENARIO(each_thread_has_its_device_and_its_stream) {  // host-race
   int* number = pinned_zero();
   OK(cudaSetDevice(1));
   append<<<1, 1, 0, cudaStreamPerThread>>>(number, 1);

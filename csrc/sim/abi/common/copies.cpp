@@ -20,11 +20,20 @@ struct Extent {
 
 enum class Place { Pageable, Pinned, Device };
 
+unsigned __int128 span_of(Rows rows, Extent extent) {
+  return static_cast<unsigned __int128>(rows.pitch) * (extent.height - 1) +
+         rows.slice_pitch * (extent.depth - 1) + extent.width;
+}
+
+void note_host_use(Job& job, Place place, Rows rows, Extent extent, bool writes) {
+  if (place != Place::Pinned) return;
+  job.host_uses.push_back({rows.address, uint64_t(rows.address + span_of(rows, extent)), writes});
+}
+
 Place place_of(AddressSpace& memory, Rows rows, Extent extent) {
   require(extent.width <= rows.pitch || extent.height * extent.depth == 1,
           Status::InvalidPitchValue, "a row is wider than its pitch");
-  const unsigned __int128 span = static_cast<unsigned __int128>(rows.pitch) * (extent.height - 1) +
-                                 rows.slice_pitch * (extent.depth - 1) + extent.width;
+  const unsigned __int128 span = span_of(rows, extent);
   require(span <= UINT64_MAX, Status::InvalidValue, "the size is too large");
   const Allocation* allocation = memory.resolve(rows.address, span);
   if (!allocation) return Place::Pageable;
@@ -115,7 +124,7 @@ void copy(Runtime& cuda, const CopyParameters& parameters, void* handle, Call ho
           : !stream.capture &&
                 (target == Place::Pageable || (target != Place::Device && source != Place::Device));
   Node node = node_for(cuda, parameters);
-  node.job.shows_on_host &= !waits;
+  if (waits) node.job.shows_on_host = false, node.job.host_uses.clear();
   cuda.enqueue(stream, std::move(node));
   if (waits) cuda.synchronize(stream);
 }
@@ -172,6 +181,8 @@ Node node_for(Runtime& cuda, const CopyParameters& copy) {
   Node node = transfer_node(cuda, NodeKind::Copy, route.target != Place::Device, [&memory, route] {
     copy_rows(memory, route.to, route.from, route.extent);
   });
+  note_host_use(node.job, route.source, route.from, route.extent, false);
+  note_host_use(node.job, route.target, route.to, route.extent, true);
   node.parameters = copy;
   return node;
 }
@@ -192,6 +203,7 @@ Node node_for(Runtime& cuda, const FillParameters& fill) {
       memory.fill(to.address + row * to.pitch, value, extent.width, size);
     }
   });
+  note_host_use(node.job, target, to, extent, true);
   node.parameters = fill;
   return node;
 }

@@ -87,6 +87,29 @@ struct KeptArguments {
   std::vector<void*> pointers;
 };
 
+// What its arguments point into, and managed memory, which often holds pointers to more of it.
+std::vector<HostUse> host_uses_of(const AddressSpace& memory,
+                                  const std::vector<std::string>& arguments) {
+  constexpr size_t kMostManaged = 64;
+  if (!memory.has_host_memory()) return {};
+  std::set<uint64_t> addresses;
+  if (memory.managed().size() <= kMostManaged) addresses = memory.managed();
+  for (const std::string& argument : arguments) {
+    for (size_t at = 0; at + sizeof(uint64_t) <= argument.size(); at += sizeof(uint64_t)) {
+      uint64_t word;
+      std::memcpy(&word, &argument[at], sizeof word);
+      if (!is_device_address(word)) addresses.insert(word);
+    }
+  }
+  std::vector<HostUse> uses;
+  for (const uint64_t address : addresses) {
+    if (const Allocation* owner = memory.find(address)) {
+      uses.push_back({owner->range.begin, owner->range.end, true});
+    }
+  }
+  return uses;
+}
+
 Status launch_kernel(const void* kernel, const LaunchConfig& config, void** arguments,
                      bool cooperative, void** extra = nullptr) {
   return launching_call([&](Runtime& cuda) {
@@ -126,7 +149,7 @@ Node node_for(Runtime& cuda, const KernelParameters& launch, bool cooperative) {
   own.arguments = kept->pointers.data(), own.extra = nullptr;
   return {NodeKind::Kernel,
           {JobKind::Kernel, demangled(kernel.symbol), [run = std::move(run), kept] { run(); },
-           origin, machine.memory.has_host_memory()},
+           origin, machine.memory.has_host_memory(), host_uses_of(machine.memory, kept->values)},
           own};
 }
 

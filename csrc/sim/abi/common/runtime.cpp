@@ -65,14 +65,16 @@ KP_EXPORT uint64_t kernelproof_sim_privately(const char* chip, void* function, c
 
 Status guarded_call(void (*invoke)(void*, Runtime&), void* body) noexcept {
   const std::lock_guard lock(runtime().machine.mutex);
+  Status status = Status::Success;
   try {
     invoke(body, runtime());
-    return Status::Success;
   } catch (const Error& error) {
-    return remember(error);
+    status = remember(error);
   } catch (const std::bad_alloc&) {
-    return remember({Status::MemoryAllocation, "the host is out of memory"});
+    status = remember({Status::MemoryAllocation, "the host is out of memory"});
   }
+  runtime().machine.return_to_host();
+  return status;
 }
 
 void lacks(const std::string& what) {

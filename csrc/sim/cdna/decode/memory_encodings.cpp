@@ -13,8 +13,8 @@ constexpr std::pair<const char*, uint8_t> kSizeNames[] = {
     {"_i16", 2},     {"_b8", 1},      {"_u8", 1},     {"_i8", 1}};
 
 // Atomic and volatile accesses name a scope. sc0 with nt is only a hint for the caches.
-AccessKind access_kind(bool sc0, bool sc1, bool nt) {
-  return sc1 || (sc0 && !nt) ? AccessKind::Strong : AccessKind::Plain;
+Traits access_kind(bool sc0, bool sc1, bool nt) {
+  return sc1 ? kStrong : sc0 && !nt ? kStrong | kBlockScoped : nt ? kUncached : kPlain;
 }
 
 }  // namespace
@@ -38,7 +38,11 @@ void Decoder::atomic(std::string_view operation) {
   }
   if (!(in.atomic = find_atomic(stem, in.size))) lacks("");
   in.run = run_atomic;
-  in.access = AccessKind::Strong;
+  in.access = kStrong;
+  in.update = named("cmp")                     ? AtomicUpdate::Compare
+              : named("swap") || named("xchg") ? AtomicUpdate::Swap
+              : named("min") || named("max")   ? AtomicUpdate::Extreme
+                                               : AtomicUpdate::Other;
 }
 
 // What flat, global, scratch and buffer instructions share.
@@ -89,7 +93,11 @@ void Decoder::flat() {
 void Decoder::buffer() {
   identify("buffer_", Encoding::Buffer, bits(18, 7));
   in.queue = Queue::Vector;
-  if (all_ops().find(name)) return void(take_op());
+  if (all_ops().find(name)) {
+    take_op();
+    in.mode = bits(15, 1);  // of a fence: sc1, for a scope beyond the block
+    return;
+  }
   in.access = access_kind(bits(14, 1), bits(15, 1), bits(17, 1));
   in.offset = bits(0, 12);
   in.mode = bits(12, 2);

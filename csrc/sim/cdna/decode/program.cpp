@@ -64,7 +64,16 @@ class Sweep {
     }
     for (const char* call : {"s_swappc_b64", "s_setpc_b64", "s_call_b64"})
       calls |= decoder.name == call;
+    note_habits(decoder);
     append(decoder.in, std::move(text), address, decoder.effects);
+  }
+
+  void note_habits(Decoder& decoder) {
+    Instruction& in = decoder.in;
+    Habits& habits = program_.listing->habits;
+    if (in.access & kStrong && in.dst.dwords) in.access |= kObserves, habits.observes = true;
+    habits.has_device_fence |= decoder.name == "buffer_wbl2";
+    habits.has_block_scope |= in.access & kStrong;  // see with_block_fences
   }
 
   void append(Instruction in, std::string text, uint64_t address, const Effects& effects = {}) {

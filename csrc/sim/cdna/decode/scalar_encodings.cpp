@@ -53,7 +53,7 @@ void Decoder::scalar_memory() {
   }
   in.run = run_scalar_load;
   in.flow = Flow::Own;
-  in.access = bits(16, 1) ? AccessKind::Strong : AccessKind::Constant;
+  in.access = bits(16, 1) ? kStrong | kObserves : kConstant;
   in.dst = scalar_register(bits(6, 7), 1 << bits(18, 8));
   in.src[kBase] = scalar_register(2 * bits(0, 6), 2);
   const bool has_immediate = bits(17, 1), has_register = bits(14, 1);

@@ -85,6 +85,4 @@ AtomicFunction find_atomic(std::string_view name, uint32_t size) {
              : found->second;
 }
 
-bool overwrites(AtomicFunction function) { return function == exchange; }
-
 }  // namespace kernelproof::sim::cdna

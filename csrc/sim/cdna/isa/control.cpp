@@ -44,8 +44,11 @@ void run_wait(Wave& wave, const Instruction& in) {
   wave.waits.wait(field(in.mode, 0, 4) | field(in.mode, 14, 2) << 4, field(in.mode, 8, 4));
 }
 
-// The fence that publishes a block's writes.
-void run_write_back(Wave& wave, const Instruction&) { wave.block.context.launch.released = true; }
+// Writing the cache back releases, and invalidating it acquires. `mode` is sc1.
+template <Fence fence>
+void run_fence(Wave& wave, const Instruction& in) {
+  wave.block.ordering.fence(wave.index, kAllLanes, in.mode ? kDeviceScope : kBlockScope, fence);
+}
 
 void run_sleep(Wave& wave, const Instruction&) { wave.state = Wave::State::Yielding; }
 
@@ -133,10 +136,11 @@ void add_control_ops(Ops& ops) {
                        Type source = Type::None) {
     ops.add(names, {run, nullptr, dst, {source}, traits, 0, Flow::Decides});
   };
-  add("s_nop,v_nop,ds_nop,s_setprio,s_wakeup,s_icache_inv,s_dcache_inv,s_dcache_wb,buffer_inv,"
+  add("s_nop,v_nop,ds_nop,s_setprio,s_wakeup,s_icache_inv,s_dcache_inv,s_dcache_wb,"
       "s_dcache_inv_vol,s_dcache_wb_vol,s_incperflevel,s_decperflevel,s_ttracedata",
       run_nothing);
-  add("buffer_wbl2", run_write_back);
+  add("buffer_wbl2", run_fence<Fence::Release>);
+  add("buffer_inv", run_fence<Fence::Acquire>);
   add("s_endpgm", run_end);
   add("s_barrier", run_barrier);
   add("s_waitcnt", run_wait);

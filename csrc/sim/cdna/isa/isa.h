@@ -86,6 +86,5 @@ enum BufferAddress : uint32_t { kHasOffset = 1, kHasIndex = 2 };
 
 // By the name that follows `ds_` or `atomic_`, without `_rtn` and `_x2`. Null if there is none.
 AtomicFunction find_atomic(std::string_view name, uint32_t size);
-bool overwrites(AtomicFunction function);
 
 }  // namespace kernelproof::sim::cdna

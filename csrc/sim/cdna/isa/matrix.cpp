@@ -1,9 +1,10 @@
 // Lane l holds row l % side of A, and that column of B. Its group of lanes, l / side, says which
-// block, or else which stretch of the depth. Products are summed in the order of the depth.
+// block, or else which stretch of the depth.
 #include "sim/cdna/isa/matrix.h"
 
 #include "sim/cdna/isa/float8.h"
 #include "sim/cdna/isa/lanewise.h"
+#include "sim/cdna/isa/matrix_sum.h"
 
 namespace kernelproof::sim::cdna {
 namespace {
@@ -59,7 +60,7 @@ inline uint32_t block_of_a(MatrixShape shape, uint32_t block) {
   return (block & -(1u << shape.sharing)) + shape.shared_block;
 }
 
-// Products of 16 bits and fewer are exact, so they need no fused addition.
+// For bytes, whose sums are exact in a float.
 inline void multiply_tiles(MatrixShape shape, const Elements& a, const Elements& b, float* sums) {
   using Eight = float __attribute__((vector_size(32)));
   const uint32_t side = shape.side, per_lane = shape.per_lane(), groups = shape.depth / per_lane;
@@ -100,6 +101,73 @@ inline void multiply_fused(MatrixShape shape, const Elements& a, const Elements&
   }
 }
 
+struct Factors {
+  Factors(const Elements& values, Element element, MatrixShape shape) {
+    const int least = element == Element::F16   ? -14
+                      : element == Element::Fp8 ? -7 + int(shape.is_ocp)
+                      : element == Element::Bf8 ? -15 + int(shape.is_ocp)
+                                                : -126;
+    int32_t most = 0;
+    for (uint32_t index = 0; index < shape.per_lane(); ++index) {
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const Factor factor = Factor::of(values.of[index][lane], least);
+        significands[index][lane] = factor.significand, exponents[index][lane] = factor.exponent;
+        most = std::max(most, factor.exponent);
+      }
+    }
+    largest_exponent = most;
+  }
+
+  FactorLine line(MatrixShape shape, uint32_t block, uint32_t k) const {
+    const uint32_t index = k % shape.per_lane(),
+                   first = (k / shape.per_lane() + block) * shape.side;
+    return {&significands[index][first], &exponents[index][first]};
+  }
+
+  alignas(64) float significands[kMostPerLane][kLanes];
+  alignas(64) int32_t exponents[kMostPerLane][kLanes];
+  int32_t largest_exponent;
+};
+
+// A product that is no finite float decides the sum.
+__attribute__((noinline)) void add_infinities(MatrixShape shape, const Elements& a,
+                                              const Elements& b, float* sums) {
+  const uint32_t side = shape.side, per_lane = shape.per_lane();
+  for (uint32_t at = 0; at < shape.blocks * side * side * shape.depth; ++at) {
+    const uint32_t j = at % side, i = at / side % side, k = at / side / side % shape.depth;
+    const uint32_t block = at / side / side / shape.depth, group = k / per_lane;
+    const float product = a.of[k % per_lane][(group + block_of_a(shape, block)) * side + i] *
+                          b.of[k % per_lane][(group + block) * side + j];
+    if (!std::isfinite(product)) sums[start_of_row(side, block, i) + j] += product;
+  }
+}
+
+template <int width>
+inline void multiply_aligned(MatrixShape shape, const Elements& a, const Elements& b, float* sums) {
+  constexpr uint32_t kBlockBytes = 16;
+  const Factors left(a, Element(shape.a), shape), right(b, Element(shape.b), shape);
+  if (left.largest_exponent + right.largest_exponent >= 127) add_infinities(shape, a, b, sums);
+  const uint32_t count = std::min<uint32_t>(kBlockBytes / bytes_of(Element(shape.a)), shape.depth);
+  const bool of_bytes = count == kBlockBytes;  // their even and odd products are summed apart
+  for (uint32_t block = 0; block < shape.blocks; ++block) {
+    for (uint32_t first = 0; first < shape.depth; first += count) {
+      FactorLine rows[kBlockBytes], columns[kBlockBytes];
+      for (uint32_t k = 0; k < count; ++k) {
+        rows[k] = left.line(shape, block_of_a(shape, block), first + k);
+        columns[k] = right.line(shape, block, first + k);
+      }
+      for (uint32_t i = 0; i < shape.side; ++i) {
+        for (uint32_t j = 0; j < shape.side; j += width) {
+          Dots<width> dots, odd;
+          dots.sum(rows, columns, count, 1 + of_bytes, i, j);
+          if (of_bytes) odd.sum(rows + 1, columns + 1, count - 1, 2, i, j), dots.add(odd);
+          dots.add_to(sums + start_of_row(shape.side, block, i) + j, of_bytes);
+        }
+      }
+    }
+  }
+}
+
 // Every lane takes part, whatever EXEC says.
 void run_matrix(Wave& wave, const Instruction& in) {
   const auto shape = bit_cast<MatrixShape>(in.mode);
@@ -120,8 +188,14 @@ void run_matrix(Wave& wave, const Instruction& in) {
   const bool is_integer = Element(shape.a) == Element::I8;
   if (is_integer) std::fill_n(whole_sums, count, 0);
   float* const sums = is_integer ? whole_sums : reinterpret_cast<float*>(result);
-  shape.side == 4 || Element(shape.a) == Element::F32 ? multiply_fused(shape, a, b, sums)
-                                                      : multiply_tiles(shape, a, b, sums);
+  if (Element(shape.a) == Element::F32 || (is_integer && shape.side == 4)) {
+    multiply_fused(shape, a, b, sums);
+  } else if (is_integer) {
+    multiply_tiles(shape, a, b, sums);
+  } else {
+    shape.side == 4 ? multiply_aligned<4>(shape, a, b, sums)
+                    : multiply_aligned<16>(shape, a, b, sums);
+  }
   for (uint32_t at = 0; is_integer && at < count; ++at) result[at] += i32(whole_sums[at]);
 }
 

@@ -16,7 +16,7 @@ uint64_t buffer_base(const Wave& wave, uint64_t low_part) {
 
 struct Addresses : Request {
   Addresses(Wave& wave, const Instruction& in, int32_t offset) : wave_(wave), in_(in) {
-    space = in.space, size = in.size, kind = in.access;
+    space = in.space, size = in.size, traits = in.access;
     lanes = wave.exec();
     for (const int operand : {kLaneAddress, kBase, kScalarOffset}) {
       lanes = wave.undefined.require_defined(in, in.src[operand], lanes, "is used as an address");
@@ -155,8 +155,7 @@ void run_atomic(Wave& wave, const Instruction& in) {
   const AtomicOperands operands{wave, in};
   Payload previous;
   std::memset(previous.bytes, 0, in.size * kLanes);
-  transfer_atomically(wave, in, at, {AtomicOperands::apply, &operands, overwrites(in.atomic)},
-                      previous);
+  transfer_atomically(wave, in, at, {AtomicOperands::apply, &operands, in.update}, previous);
   if (in.dst.dwords) deliver(wave, in, in.dst, wave.exec(), at, previous);
 }
 

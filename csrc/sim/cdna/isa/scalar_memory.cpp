@@ -22,7 +22,8 @@ void load_global_dwords(Wave& wave, const Instruction& in, uint64_t address) {
     for (uint32_t done = 0, size = wanted == 4 ? 4 : 1; done < wanted; done += size) {
       const uint64_t place = address + offset + done;
       Payload payload;
-      wave.block.global.load({in.site, wave.first_thread, 1, &place, size, in.access}, payload);
+      wave.block.global.load(
+          {in.site, wave.first_thread, 1, &place, size, Traits(in.access | kCollective)}, payload);
       std::memcpy(reinterpret_cast<uint8_t*>(&value) + done, payload.bytes, size);
       for (int byte : EachLane(payload.undefined_in(0))) undefined |= 0xFFu << 8 * (done + byte);
     }

@@ -18,6 +18,7 @@ class CdnaBlockRunner final : public BlockRunner {
   }
 
   void begin() override {
+    state_.ordering.begin_block();
     state_.shared.begin_block();
     state_.local.begin_block();
     state_.divergence.begin_block();
@@ -58,7 +59,7 @@ class CdnaBlockRunner final : public BlockRunner {
 
   void open_barrier() {
     state_.divergence.note_release(waves_);
-    state_.shared.ordering().sync_block();
+    state_.ordering.sync_block();
     for (Wave& wave : waves_) {
       if (wave.state == Wave::State::AtBarrier) wave.state = Wave::State::Running;
     }

@@ -8,8 +8,20 @@
 namespace kernelproof::sim::cdna {
 namespace {
 
+// A wave's lanes run in step, so each of its instructions comes after all its earlier ones.
 Access access_of(const Wave& wave, const Instruction& in, const Request& request) {
-  return {in.site, wave.first_thread, request.lanes, request.address, request.size, request.kind};
+  return {in.site,         wave.first_thread, request.lanes,
+          request.address, request.size,      Traits(request.traits | kCollective)};
+}
+
+// A fence within a block leaves no instruction, so every strong access is taken to have them.
+template <class Perform>
+void with_block_fences(Wave& wave, const Instruction& in, bool writes, Perform perform) {
+  Ordering& ordering = wave.block.ordering;
+  if (writes && in.access & kStrong)
+    ordering.fence(wave.index, kAllLanes, kBlockScope, Fence::Release);
+  perform();
+  if (in.access & kObserves) ordering.fence(wave.index, kAllLanes, kBlockScope, Fence::Acquire);
 }
 
 // The largest power of two that divides the size and every address.
@@ -61,24 +73,20 @@ uint8_t* in_dispatch(Wave& wave, const Instruction& in, const Request& request, 
   return place;
 }
 
-// A wave's lanes run in step, so each of its instructions comes after all its earlier ones.
-SharedMemory& shared_memory(Wave& wave) {
-  wave.block.shared.ordering().sync_warp(wave.index);
-  return wave.block.shared;
-}
-
 void transfer_aligned(Wave& wave, const Instruction& in, const Request& request,
                       Direction direction, Payload& payload) {
   const Access access = access_of(wave, in, request);
   const auto move = [&](auto& memory) {
-    direction == Direction::Load ? memory.load(access, payload)
-                                 : void(memory.store(access, payload));
+    with_block_fences(wave, in, direction == Direction::Store, [&] {
+      direction == Direction::Load ? memory.load(access, payload)
+                                   : void(memory.store(access, payload));
+    });
   };
   if (request.space == Space::Global) return move(wave.block.global);
   if (request.space == Space::Shared) {
     uint64_t& conflicts = wave.block.context.counters.sites[in.site].bank_conflicts;
     const uint64_t before = conflicts;
-    move(shared_memory(wave));
+    move(wave.block.shared);
     const bool reads = direction == Direction::Load;
     if (const auto own = own_bank_conflicts(wave.block.program.chip, access, reads)) {
       conflicts = before + *own;
@@ -125,7 +133,7 @@ void transfer_in_pieces(Wave& wave, const Instruction& in, const Request& reques
 
 Request row_in_shared(const Instruction& in, uint32_t address, LaneMask lanes) {
   Request request;
-  request.space = Space::Shared, request.kind = AccessKind::Async;
+  request.space = Space::Shared, request.traits = kAsync;
   request.lanes = lanes, request.size = std::max<uint32_t>(in.size, 4);
   for (int lane = 0; lane < kLanes; ++lane) request.address[lane] = address + lane * request.size;
   return request;
@@ -164,14 +172,11 @@ void transfer_atomically(Wave& wave, const Instruction& in, const Request& whole
                          const AtomicUpdate& update, Payload& previous) {
   for_each_space(wave, whole, [&](const Request& request) {
     const Access access = access_of(wave, in, request);
-    if (request.space == Space::Global) return wave.block.global.update(access, update, previous);
-    if (request.space == Space::Shared) {
-      // A fence within a block leaves no instruction, so an atomic whose result is used is one.
-      if (in.dst.dwords) wave.block.shared.fence(wave.index);
-      shared_memory(wave).update(access, update, previous);
-      if (in.dst.dwords) wave.block.shared.observe_fences(wave.index);
-      return;
-    }
+    const auto update_in = [&](auto& memory) {
+      with_block_fences(wave, in, true, [&] { memory.update(access, update, previous); });
+    };
+    if (request.space == Space::Global) return update_in(wave.block.global);
+    if (request.space == Space::Shared) return update_in(wave.block.shared);
     if (request.space == Space::Private) {
       return wave.fail(FindingKind::OutOfBounds, in, "an atomic cannot work on local memory");
     }
@@ -208,9 +213,10 @@ void start_in_shared(Wave& wave, const Instruction& in, uint32_t address, LaneMa
 
 void land_in_shared(Wave& wave, const Instruction& in, uint32_t address, LaneMask lanes) {
   Request request = row_in_shared(in, address, lanes);
+  request.traits = kPlain;
   const uint32_t size = std::exchange(request.size, alignment_of(request));
   for (uint32_t offset = 0; offset < size; offset += request.size) {
-    wave.block.shared.land_async_store(access_of(wave, in, request));
+    wave.block.shared.land(access_of(wave, in, request));
     for (uint64_t& place : request.address) place += request.size;
   }
 }

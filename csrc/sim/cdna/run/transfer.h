@@ -11,7 +11,7 @@ struct Request {
   Space space;
   LaneMask lanes;
   uint32_t size;
-  AccessKind kind;
+  Traits traits;
   uint64_t address[kLanes];
 };
 

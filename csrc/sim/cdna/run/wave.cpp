@@ -18,8 +18,9 @@ BlockState::BlockState(BlockContext& context, const Dispatch& dispatch)
     : context(context),
       program(dispatch.program),
       code_base(dispatch.code_base),
-      global(context),
-      shared(context),
+      ordering(context),
+      global(context, ordering),
+      shared(context, ordering),
       local(context, stack_bytes(program.kernel.descriptor)),
       dispatch(dispatch, context.launch.shape) {}
 

@@ -22,6 +22,7 @@ struct BlockState {
   BlockContext& context;
   const Program& program;
   const uint64_t code_base;
+  Ordering ordering;
   GlobalMemory global;
   SharedMemory shared;
   PrivateMemory local;

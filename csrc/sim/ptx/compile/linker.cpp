@@ -2,10 +2,11 @@
 
 #include "sim/machine/text.h"
 #include "sim/ptx/compile/block_order.h"
+#include "sim/ptx/compile/copy_removal.h"
 #include "sim/ptx/compile/function_builder.h"
 #include "sim/ptx/compile/register_allocation.h"
 #include "sim/ptx/compile/replicas.h"
-#include "sim/ptx/compile/volatile_accesses.h"
+#include "sim/ptx/compile/strong_accesses.h"
 
 namespace kernelproof::sim::ptx {
 namespace {
@@ -61,7 +62,8 @@ Program Linker::link(const Function& kernel) {
   program.frame_bytes = round_up(program.local_bytes - kernel_frame_bytes, kMaxAccessBytes);
   program.dynamic_shared_address = round_up(shared_end_, dynamic_alignment_);
   order_blocks(program);
-  expose_volatile_races(program);
+  settle_strong_accesses(program);
+  remove_copies(program);
   find_replicas(program);
   allocate_registers(program, is_temporary_);
   return std::move(program);

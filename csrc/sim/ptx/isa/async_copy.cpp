@@ -37,10 +37,10 @@ void start_copy(Warp& warp, const Instruction& in, Mask lanes) {
 
   const Addresses into(warp, in, lanes);
   Access write = warp.access(in, into.lanes, into.of, size);
-  write.kind = AccessKind::Async;
+  write.traits = kAsync;
   AsyncCopy& copy = warp.async_copies.emplace_back();
   copy.lanes = warp.block.shared.store(write, payload);
-  copy.size = size;
+  copy.site = in.site, copy.size = size;
   copy.number = warp.async_copies_started++;
   std::copy_n(into.of, kWarpSize, copy.address);
   std::copy_n(warp.async_groups, kWarpSize, copy.group);
@@ -52,7 +52,7 @@ void commit_group(Warp& warp, const Instruction&, Mask lanes) {
 }
 
 // Lands the copies of these lanes, except those of their newest groups and those from `count` on.
-void land(Warp& warp, Mask lanes, int32_t groups_left, uint64_t count) {
+void land(Warp& warp, Mask lanes, int32_t groups_left, uint64_t count, Agent copier = 0) {
   for (AsyncCopy& copy : warp.async_copies) {
     if (copy.number >= count) break;
     Mask due = 0;
@@ -61,9 +61,9 @@ void land(Warp& warp, Mask lanes, int32_t groups_left, uint64_t count) {
              -Mask(int32_t(warp.async_groups[lane] - copy.group[lane]) > groups_left);
     }
     if (!(due &= lanes & copy.lanes)) continue;
-    uint64_t addresses[kWarpSize];
-    std::copy_n(copy.address, kWarpSize, addresses);
-    warp.block.shared.land_async_store({0, warp.first_thread, due, addresses, copy.size});
+    const Traits traits = copier ? kAsync | kCollective : kPlain;
+    warp.block.shared.land({copy.site, warp.first_thread, due, copy.address, copy.size, traits},
+                           copier);
     copy.lanes &= ~due;
   }
   std::vector<AsyncCopy>& copies = warp.async_copies;
@@ -116,8 +116,8 @@ void lower_cp(Lowering& to) {
 
 }  // namespace
 
-void land_async_copies_before(Warp& warp, Mask lanes, uint64_t count) {
-  if (!warp.async_copies.empty()) land(warp, lanes, -1, count);
+void land_async_copies_before(Warp& warp, Mask lanes, uint64_t count, Agent copier) {
+  land(warp, lanes, -1, count, copier);
 }
 
 Opcodes async_copy_opcodes() { return {{"cp", lower_cp}}; }

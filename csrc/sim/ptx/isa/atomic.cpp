@@ -13,6 +13,12 @@ AtomicOperation operation_of(const Instruction& in) { return AtomicOperation(in.
 Type type_of(const Instruction& in) { return Type(in.mode % 20); }
 static_assert(std::size(kTypeNames) == 20);
 
+AtomicUpdate::Kind update_of(AtomicOperation operation) {
+  if (operation == kMin || operation == kMax) return AtomicUpdate::Extreme;
+  if (operation == kCompareAndSwap) return AtomicUpdate::Compare;
+  return operation == kSwap ? AtomicUpdate::Swap : AtomicUpdate::Other;
+}
+
 template <class Format>
 uint32_t add_halves(uint32_t a, uint32_t b) {
   return Format::narrow(Format::widen(a) + Format::widen(b)) |
@@ -73,7 +79,7 @@ void run_atomic(Warp& warp, const Instruction& in, Mask lanes) {
   }
   const Operands operands{warp, in, addresses};
   Payload previous;
-  update_in(warp, in.space, access, {apply, &operands, operation_of(in) == kSwap}, previous);
+  update_in(warp, in.space, access, {apply, &operands, update_of(operation_of(in))}, previous);
   if (in.dst[0] == kZero) return;
 
   for (int lane : EachLane(addresses.lanes)) {
@@ -91,7 +97,7 @@ void run_atomic(Warp& warp, const Instruction& in, Mask lanes) {
 
 void lower_atomic(Lowering& to) {
   const bool returns = to.statement.opcode == "atom";
-  take_memory_order(to);
+  const MemoryOrder order(to);
   const int operation =
       to.need_one({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"});
   const Type type = to.take_type();
@@ -101,14 +107,14 @@ void lower_atomic(Lowering& to) {
 
   Instruction atomic = to.step(run_atomic);
   atomic.mode = operation * std::size(kTypeNames) + int(type);
-  atomic.access = AccessKind::Strong;
+  atomic.access = kStrong;
   size_t next = returns;
   to.address(atomic, to.operand(next++), to.take_space());
   atomic.src[1] = to.read(next++, type);
   if (operation == kCompareAndSwap) atomic.src[2] = to.read(next++, type);
   if (take_cache_hints(to)) to.read(next, Type::B64);
   if (returns) atomic.dst[0] = to.temporary(kind_of(type));
-  to.emit(atomic);
+  order.emit(to, atomic);
   if (returns) to.result(type, atomic.dst[0]);
   to.builder.block().polls |= returns;
 }

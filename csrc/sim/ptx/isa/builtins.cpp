@@ -109,7 +109,7 @@ bool lower_builtin_call(Lowering& to, std::string_view name, const std::vector<O
   if (!prints && name != "__assertfail") return false;
   if (arguments.size() != (prints ? 2 : 5)) to.malformed("the number of arguments is wrong");
   Instruction call = to.step(prints ? run_printf : run_assert);
-  call.access = AccessKind::Constant;
+  call.access = kConstant;
   call.src[0] = load_parameter(to, arguments[0], Type::B64);
   call.src[1] = load_parameter(to, arguments[1], Type::B64);
   if (prints) {

@@ -157,10 +157,10 @@ void reduce(Warp& warp, const Instruction& in, Mask lanes) {
 
 // Of these instructions, only this one orders memory.
 void sync_lanes(Warp& warp, const Instruction& in, Mask lanes) {
-  Ordering& ordering = warp.block.shared.ordering();
   const Mask group = members(warp, in, first_lane(lanes));
-  if (group == warp.live) return ordering.sync_warp(warp.index);
-  ordering.sync_lanes(warp.index, group);
+  // As at a block's barrier, members that have exited count as having come.
+  const Mask named = warp.values<uint32_t>(in.src[1])[first_lane(lanes)];
+  warp.block.ordering.sync_lanes(warp.index, warp.to_order(group | (named & ~warp.live)));
   if (const Mask rest = lanes & (lanes - 1) & ~group) sync_lanes(warp, in, rest);
 }
 

@@ -71,7 +71,8 @@ bool lower_builtin_call(Lowering& to, std::string_view name, const std::vector<O
 void receive_arguments(Lowering& to);
 // In place of an instruction that the simulator lacks.
 void lower_refusal(Lowering& to, std::string cause);
-// Lands what these lanes copied before Warp::async_copies_started reached `count`.
-void land_async_copies_before(Warp& warp, Mask lanes, uint64_t count);
+// Lands what these lanes copied before Warp::async_copies_started reached `count`, for
+// those who wait for `copier`.
+void land_async_copies_before(Warp& warp, Mask lanes, uint64_t count, uint32_t copier);
 
 }  // namespace kernelproof::sim::ptx

@@ -93,7 +93,7 @@ void lower_ldmatrix(Lowering& to) {
   const size_t tiles = 1 << to.need_one({"x1", "x2", "x4"});
   Instruction load = to.step(vectorised<load_tiles>());
   load.mode = to.take("trans");
-  load.access = AccessKind::Collective;
+  load.access = kCollective;
   to.address(load, to.operand(1),
              to.choose({"shared", "shared::cta"}) < 0 ? Space::Generic : Space::Shared);
   const std::vector<Operand> elements = to.elements(0, tiles);

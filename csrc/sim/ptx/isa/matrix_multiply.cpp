@@ -6,6 +6,7 @@
 #include "sim/ptx/isa/fragments.h"
 #include "sim/ptx/isa/isa.h"
 #include "sim/ptx/isa/transfer.h"
+#include "sim/ptx/tensor/tensor_sum.h"
 
 namespace kernelproof::sim::ptx {
 namespace {
@@ -38,95 +39,31 @@ __attribute__((noinline)) void spread_undefined(Warp& warp, const Instruction& i
 
 inline bool prepare(Warp& warp, const Instruction& in, Mask lanes) {
   Mask undefined = 0;
-  for (const Reg reg : in.src) undefined |= warp.undefined[reg];
-  for (const Reg reg : in.dst) undefined |= warp.undefined[reg];
+  if (warp.tainted) {
+#pragma GCC unroll 10
+    for (const Reg reg : in.src) undefined |= warp.undefined[reg];
+#pragma GCC unroll 4
+    for (const Reg reg : in.dst) undefined |= warp.undefined[reg];
+  }
   if (undefined) spread_undefined(warp, in);
+  warp.meet(lanes);
   return has_whole_warp(warp, in, lanes);
 }
 
-// A row of the result: the even columns, which make up one accumulator register, then the odd.
-using Columns = float __attribute__((vector_size(32)));
-
-// Products of halves are exact in a float, so fusing them changes nothing.
-template <class Format>
-void multiply_halves(Warp& warp, const Instruction& in, Mask lanes) {
+// `immediate` is the TensorProduct.
+template <bool is_hopper, bool gives_halves>
+void multiply_floats(Warp& warp, const Instruction& in, Mask lanes) {
   if (!prepare(warp, in, lanes)) return;
-  alignas(32) float sums[2][kTileRows][8] = {};
-  for (int slab = 0; slab < in.mode; ++slab) {
-    // b[half][member] is row 2 * member + half of this slab of B.
-    const uint32_t* packed = warp.values<uint32_t>(in.src[kFirstB + slab]);
-    alignas(32) uint32_t turned[kWarpSize];
-#pragma GCC unroll 32
-    for (int place = 0; place < kWarpSize; ++place) {
-      turned[place] = packed[(place % 4 * 2 + place % 8 / 4) * kGroupLanes + place / 8];
-    }
-    Columns b[2][kGroupLanes];
-    for (int place = 0; place < kWarpSize; ++place) {
-      reinterpret_cast<float*>(b[0])[place] = Format::widen(turned[place]);
-      reinterpret_cast<float*>(b[1])[place] = Format::widen(turned[place] >> 16);
-    }
-
-    for (int tile = 0; tile < 2; ++tile) {
-      packed = warp.values<uint32_t>(in.src[2 * slab + tile]);
-      alignas(32) float a[2][kWarpSize];
-      for (int lane = 0; lane < kWarpSize; ++lane) {
-        a[0][lane] = Format::widen(packed[lane]);
-        a[1][lane] = Format::widen(packed[lane] >> 16);
-      }
-#pragma GCC unroll 2
-      for (int row = 0; row < kTileRows; ++row) {
-        Columns& sum = *reinterpret_cast<Columns*>(sums[tile][row]);
-        Columns total = sum;
-#pragma GCC unroll 8
-        for (int k = 0; k < 8; ++k) total += a[k % 2][row * kGroupLanes + k / 2] * b[k % 2][k / 2];
-        sum = total;
-      }
-    }
-  }
-
-  alignas(32) float results[4][kWarpSize];
+  Fragments matrices;
+  matrices.slabs = in.mode;
+#pragma GCC unroll 4
   for (int index = 0; index < 4; ++index) {
-#pragma GCC unroll 8
-    for (int row = 0; row < kTileRows; ++row) {
-      std::memcpy(&results[index][row * kGroupLanes], &sums[index / 2][row][index % 2 * 4],
-                  4 * sizeof(float));
-    }
-    const float* addend = warp.values<float>(in.src[kFirstC + index]);
-    for (int lane = 0; lane < kWarpSize; ++lane)
-      results[index][lane] = canonical(results[index][lane] + addend[lane]);
+    matrices.a[index / 2][index % 2] = warp.values<uint32_t>(in.src[index]);
+    matrices.b[index / 2] = warp.values<uint32_t>(in.src[kFirstB + index / 2]);
+    matrices.c[index] = warp.values<float>(in.src[kFirstC + index]);
+    matrices.d[index] = warp.values<float>(in.dst[index]);
   }
-  for (int index = 0; index < 4; ++index)
-    std::memcpy(&warp.rows[in.dst[index]], results[index], sizeof(Row));
-}
-
-// The rarer types: `dot` adds up the products of one register of A and one of B.
-template <class Sum, Sum (*dot)(uint32_t, uint32_t, int64_t),
-          uint32_t (*finish)(Sum, uint32_t, int64_t)>
-void multiply_tiles(Warp& warp, const Instruction& in, Mask lanes) {
-  if (!prepare(warp, in, lanes)) return;
-  Row results[4];
-  for (int index = 0; index < 4; ++index) {
-    for (int lane = 0; lane < kWarpSize; ++lane) {
-      const int row = lane / kGroupLanes, column = 2 * (lane % kGroupLanes) + index % 2;
-      Sum sum = 0;
-      for (int k = 0; k < in.mode * kGroupLanes; ++k) {
-        const int slab = k / kGroupLanes, member = k % kGroupLanes;
-        sum += dot(warp.rows[in.src[2 * slab + index / 2]].lane[row * kGroupLanes + member],
-                   warp.rows[in.src[kFirstB + slab]].lane[column * kGroupLanes + member],
-                   in.immediate);
-      }
-      results[index].lane[lane] =
-          finish(sum, warp.rows[in.src[kFirstC + index]].lane[lane], in.immediate);
-    }
-  }
-  for (int index = 0; index < 4; ++index) warp.rows[in.dst[index]] = results[index];
-}
-
-float dot_tf32(uint32_t a, uint32_t b, int64_t) {
-  return bit_cast<float>(a & ~0x1FFFu) * bit_cast<float>(b & ~0x1FFFu);
-}
-uint32_t finish_float(float sum, uint32_t c, int64_t) {
-  return bit_cast<uint32_t>(canonical(sum + bit_cast<float>(c)));
+  bit_cast<TensorProduct>(in.immediate)(matrices, SumRule::of(is_hopper, gives_halves));
 }
 
 enum : int64_t { kSignedLeft = 1, kSignedRight = 2, kSaturates = 4 };
@@ -140,9 +77,24 @@ int64_t dot_bytes(uint32_t a, uint32_t b, int64_t how) {
   return sum;
 }
 
-uint32_t finish_integer(int64_t sum, uint32_t c, int64_t how) {
-  sum += int32_t(c);
-  return how & kSaturates ? std::clamp<int64_t>(sum, INT32_MIN, INT32_MAX) : sum;
+void multiply_bytes(Warp& warp, const Instruction& in, Mask lanes) {
+  if (!prepare(warp, in, lanes)) return;
+  Row results[4];
+  for (int index = 0; index < 4; ++index) {
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      const int row = lane / kGroupLanes, column = 2 * (lane % kGroupLanes) + index % 2;
+      int64_t sum = warp.values<int32_t>(in.src[kFirstC + index])[lane];
+      for (int k = 0; k < in.mode * kGroupLanes; ++k) {
+        const int slab = k / kGroupLanes, member = k % kGroupLanes;
+        sum += dot_bytes(warp.rows[in.src[2 * slab + index / 2]].lane[row * kGroupLanes + member],
+                         warp.rows[in.src[kFirstB + slab]].lane[column * kGroupLanes + member],
+                         in.immediate);
+      }
+      results[index].lane[lane] =
+          in.immediate & kSaturates ? std::clamp<int64_t>(sum, INT32_MIN, INT32_MAX) : sum;
+    }
+  }
+  for (int index = 0; index < 4; ++index) warp.rows[in.dst[index]] = results[index];
 }
 
 // One 8 by 8 tile, four deep, with each product fused in turn.
@@ -164,17 +116,16 @@ void multiply_doubles(Warp& warp, const Instruction& in, Mask lanes) {
   }
 }
 
-Handler handler_for(Type d, Type a, Type b) {
+Handler handler_for(Type d, Type a, Type b, bool is_hopper) {
   const auto is_byte = [](Type type) { return type == Type::S8 || type == Type::U8; };
-  if (is_byte(a) && is_byte(b) && d == Type::S32)
-    return multiply_tiles<int64_t, dot_bytes, finish_integer>;
+  if (is_byte(a) && is_byte(b) && d == Type::S32) return multiply_bytes;
   if (a != b) return nullptr;
   if (a == Type::F64 && d == Type::F64) return multiply_doubles;
-  if (a == Type::F16 && (d == Type::F32 || d == Type::F16))
-    return vectorised<multiply_halves<Half>>();
-  if (a == Type::BF16 && d == Type::F32) return vectorised<multiply_halves<Bfloat>>();
-  return a == Type::TF32 && d == Type::F32 ? multiply_tiles<float, dot_tf32, finish_float>
-                                           : nullptr;
+  const bool is_short = a == Type::F16 || a == Type::BF16 || a == Type::TF32;
+  if (a == Type::F16 && d == a)
+    return is_hopper ? multiply_floats<true, true> : multiply_floats<false, true>;
+  if (!is_short || d != Type::F32) return nullptr;
+  return is_hopper ? multiply_floats<true, false> : multiply_floats<false, false>;
 }
 
 Registers read_all(Lowering& to, size_t operand, size_t count, Type type) {
@@ -211,7 +162,8 @@ void lower_product(Lowering& to, const MatrixProduct& product, size_t a_register
   const bool of_doubles = product.d == Type::F64;
   const bool mixes = product.a == Type::F16 && (product.c == Type::F16 || product.c == Type::F32);
   const bool is_one_tile = product.rows * product.columns == 64 && product.depth == 4;
-  Instruction step = to.step(handler_for(product.d, product.a, product.b));
+  const bool is_hopper = to.builder.linker.program.target >= 90;
+  Instruction step = to.step(handler_for(product.d, product.a, product.b, is_hopper));
   if (!step.run || product.slabs() < 1 || product.slabs() > 2 || of_doubles != is_one_tile ||
       (product.c != product.d && !mixes)) {
     to.unsupported();
@@ -220,9 +172,12 @@ void lower_product(Lowering& to, const MatrixProduct& product, size_t a_register
   if (product.d == Type::S32) {
     step.immediate = is_signed(product.a) * kSignedLeft | is_signed(product.b) * kSignedRight |
                      to.take("satfinite") * kSaturates;
+  } else {
+    const SumRule rule = SumRule::of(is_hopper, product.d == Type::F16);
+    step.immediate = bit_cast<int64_t>(tensor_product(product.a, rule, product.slabs()));
   }
 
-  // Sums of halves are widened, and rounded again afterwards.
+  // Sums of halves are held as floats meanwhile.
   const Type word = of_doubles ? Type::B64 : Type::B32;
   const Registers a = read_all(to, 1, a_registers, word), b = read_all(to, 2, b_registers, word);
   const bool widens = product.c == Type::F16;

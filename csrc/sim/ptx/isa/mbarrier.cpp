@@ -11,9 +11,9 @@ enum Action { kInit, kInvalidate, kArrive, kDrop, kTest, kTestParity, kWatch, kW
 
 void complete_phase(BlockState& block, MemoryBarrier& barrier) {
   for (const MemoryBarrier::Watch& watch : barrier.watches) {
-    land_async_copies_before(*watch.warp, watch.lanes, watch.copies);
-    block.shared.ordering().release(watch.warp->index, barrier.arriving);
+    land_async_copies_before(*watch.warp, watch.lanes, watch.copies, barrier.copier);
   }
+  if (!barrier.watches.empty()) block.ordering.release_copies(barrier.copier, barrier.arriving);
   barrier.watches.clear();
   barrier.completed = barrier.arriving;
   barrier.pending = barrier.expected;
@@ -51,7 +51,7 @@ void touch(Warp& warp, const Instruction& in, const Addresses& addresses) {
     std::memset(payload.bytes, 0xFF, kBarrierBytes * kWarpSize);
     warp.block.shared.store(access, payload);
   } else {
-    access.kind = AccessKind::Strong;
+    access.traits = kStrong;
     warp.block.shared.load(access, payload);
   }
 }
@@ -63,11 +63,12 @@ void use_barrier(Warp& warp, const Instruction& in, Mask lanes) {
   require_defined(warp, in.site, in.src[1], lanes, "is an operand of a barrier");
   touch(warp, in, addresses);
   Mask passed = 0;
-  const MemoryBarrier* ordered_with = nullptr;  // once for the warp is enough
+  Mask ordered = 0;
   for (int lane : EachLane(addresses.lanes)) {
     const uint64_t operand = warp.value(in.src[1], lane);
     if (in.mode == kInit && operand >= 1 && operand <= kMaxArrivals) {
-      block.memory_barriers[addresses.of[lane]] = {uint32_t(operand), uint32_t(operand)};
+      block.memory_barriers[addresses.of[lane]] = {Agent(kFirstCopier + addresses.of[lane]),
+                                                   uint32_t(operand), uint32_t(operand)};
       continue;
     }
     const auto found = block.memory_barriers.find(addresses.of[lane]);
@@ -76,17 +77,29 @@ void use_barrier(Warp& warp, const Instruction& in, Mask lanes) {
                        "the mbarrier has not been initialised with a valid count");
     }
     MemoryBarrier& barrier = found->second;
-    const bool is_new = std::exchange(ordered_with, &barrier) != &barrier;
+    // The lanes that do the same as this one, unless they have been ordered already.
+    const auto companions = [&] {
+      Mask alike = 0;
+      for (int other : EachLane(ordered >> lane & 1 ? 0 : addresses.lanes)) {
+        alike |= Mask{addresses.of[other] == addresses.of[lane] &&
+                      warp.value(in.src[1], other) == operand}
+                 << other;
+      }
+      ordered |= alike;
+      return alike;
+    };
     if (in.mode == kInvalidate) {
       block.memory_barriers.erase(found);
     } else if (in.mode == kTest || in.mode == kTestParity) {
       if (!(((in.mode == kTest ? operand >> 32 : operand) ^ barrier.phase) & 1)) continue;
       passed |= lane_bit(lane);
-      if (is_new || passed == lane_bit(lane)) {
-        block.shared.ordering().acquire(warp.index, barrier.completed);
+      if (const Mask alike = companions()) {
+        block.ordering.acquire(warp.index, warp.to_order(alike), barrier.completed);
       }
     } else if (in.mode == kArrive || in.mode == kDrop) {
-      if (is_new) block.shared.ordering().release(warp.index, barrier.arriving);
+      if (const Mask alike = companions()) {
+        block.ordering.release(warp.index, warp.to_order(alike), barrier.arriving);
+      }
       warp.values<uint64_t>(in.dst[0])[lane] = arrive_at(warp, in, lane, barrier, operand);
     } else {
       watch_copies(warp, lane, barrier);

@@ -130,8 +130,10 @@ Reg emit_known_parameter(Lowering& to, Type type, int64_t offset) {
 }
 
 // What ld and st share. Operands after the second can only be a cache policy.
-Instruction begin_access(Lowering& to, Type& type, uint32_t& count, bool stores) {
-  const bool is_volatile = to.take("volatile"), strong = take_memory_order(to) || is_volatile;
+Instruction begin_access(Lowering& to, MemoryOrder order, Type& type, uint32_t& count,
+                         bool stores) {
+  const bool is_volatile = to.take("volatile"), strong = order.is_given() || is_volatile;
+  const bool is_uncached = to.choose({"cg", "cv"}) >= 0 && !stores;
   if (!strong) to.take("weak");
   const Space space = to.take_space();
   if (take_cache_hints(to)) to.read(2, Type::B64);
@@ -140,8 +142,9 @@ Instruction begin_access(Lowering& to, Type& type, uint32_t& count, bool stores)
   Instruction access = memory_step(to, type, count, stores);
   to.address(access, to.operand(stores ? 0 : 1), space);
   access.is_volatile = is_volatile;
-  if (strong) access.access = AccessKind::Strong;
-  if (access.space == Space::Const) access.access = AccessKind::Constant;
+  if (is_uncached) access.access = kUncached;
+  if (strong) access.access = stores ? kStrong : kStrong | kObserves;
+  if (access.space == Space::Const) access.access = kConstant;
   to.builder.block().polls |= strong && !stores;
   return access;
 }
@@ -150,11 +153,12 @@ void lower_load(Lowering& to) {
   Type type;
   uint32_t count;
   to.take("nc");
-  Instruction load = begin_access(to, type, count, false);
+  const MemoryOrder order(to);
+  Instruction load = begin_access(to, order, type, count, false);
   const bool known = is_known_parameter(to, load, bytes_of(type) * count);
   if (!known) {
     for (uint32_t index = 0; index < count; ++index) load.dst[index] = to.temporary(kind_of(type));
-    to.emit(load);
+    order.emit(to, load);
   }
   const std::vector<Operand> elements = to.elements(0, count);
   for (uint32_t index = 0; index < count; ++index) {
@@ -168,17 +172,18 @@ void lower_load(Lowering& to) {
 void lower_store(Lowering& to) {
   Type type;
   uint32_t count;
-  Instruction store = begin_access(to, type, count, true);
+  const MemoryOrder order(to);
+  Instruction store = begin_access(to, order, type, count, true);
   const std::vector<Operand> elements = to.elements(1, count);
   for (uint32_t index = 0; index < count; ++index)
     store.src[index + 1] = to.read(elements[index], type);
-  to.emit(store);
+  order.emit(to, store);
 }
 
 void lower_fence(Lowering& to) {
-  to.choose({"sc", "acq_rel", "acquire", "release"});
-  to.need_one({"cta", "gl", "gpu", "sys"});
-  emit_fence(to);
+  const int order = to.choose({"acquire", "release", "acq_rel", "sc"});
+  const FenceScope scope = to.need_one({"cta", "gl", "gpu", "sys"}) ? kDeviceScope : kBlockScope;
+  emit_fence(to, scope, order == 0 ? Fence::Acquire : order == 1 ? Fence::Release : Fence::Both);
 }
 
 // There are no caches to warm, and a prefetch cannot fault.

@@ -42,24 +42,16 @@ void refuse(const Warp& warp, const Access& access, const char* why) {
                             access.address[lane], why);
 }
 
-void observe_fences(Warp& warp, const Access& access) {
-  if (access.kind == AccessKind::Strong && warp.block.fenced)
-    warp.block.shared.observe_fences(warp.index);
-}
-
-void fence(Warp& warp, const Instruction&, Mask) {
-  warp.block.fenced = true;
-  warp.block.shared.fence(warp.index);
-  std::atomic<bool>& released = warp.block.context.launch.released;
-  if (!released.load(std::memory_order_relaxed)) released = true;
-  std::atomic_thread_fence(std::memory_order_seq_cst);
+// `mode` is the scope, and `immediate` the kind.
+void fence(Warp& warp, const Instruction& in, Mask lanes) {
+  warp.block.ordering.fence(warp.index, warp.to_order(lanes), FenceScope(in.mode),
+                            Fence(in.immediate));
 }
 
 }  // namespace
 
 void load_from(Warp& warp, Space in_space, const Access& whole, Payload& payload) {
   BlockState& block = warp.block;
-  observe_fences(warp, whole);
   for_each_space(in_space, whole, [&](Space space, const Access& access) {
     switch (space) {
       case Space::Shared: return block.shared.load(access, payload);
@@ -85,7 +77,6 @@ void store_to(Warp& warp, Space in_space, const Access& whole, const Payload& pa
 
 void update_in(Warp& warp, Space in_space, const Access& whole, const AtomicUpdate& update,
                Payload& previous) {
-  observe_fences(warp, whole);
   for_each_space(in_space, whole, [&](Space space, const Access& access) {
     if (space == Space::Shared) return warp.block.shared.update(access, update, previous);
     if (space == Space::Global) return warp.block.global.update(access, update, previous);
@@ -145,16 +136,28 @@ bool take_cache_hints(Lowering& to) {
   return to.take("L2::cache_hint");
 }
 
-void emit_fence(Lowering& to) {
-  to.builder.linker.program.has_fence = true;
-  to.emit(to.step(fence));
+void emit_fence(Lowering& to, FenceScope scope, Fence kind) {
+  Habits& habits = to.builder.linker.program.listing->habits;
+  (scope == kBlockScope ? habits.has_block_scope : habits.has_device_fence) = true;
+  Instruction step = to.step(fence);
+  step.mode = scope, step.immediate = int(kind);
+  to.emit(step);
 }
 
-bool take_memory_order(Lowering& to) {
-  to.choose({"cta", "gpu", "sys"});
-  const int order = to.choose({"release", "acq_rel", "acquire", "relaxed"});
-  if (order == 0 || order == 1) emit_fence(to);
-  return order >= 0;
+MemoryOrder::MemoryOrder(Lowering& to)
+    : scope_(to.choose({"cta", "gpu", "sys"}) == 0 ? kBlockScope : kDeviceScope),
+      order_(to.choose({"relaxed", "acquire", "release", "acq_rel"})) {}
+
+// The hardware too makes a release a fence before the access, and an acquire one after it.
+void MemoryOrder::emit(Lowering& to, Instruction access) const {
+  if (scope_ == kBlockScope) {
+    access.access |= kBlockScoped;
+    to.builder.linker.program.listing->habits.has_block_scope = true;
+  }
+  access.acquires = is_given() && order_ & int(Fence::Acquire);
+  if (is_given() && order_ & int(Fence::Release)) emit_fence(to, scope_, Fence::Release);
+  to.emit(access);
+  if (access.acquires) emit_fence(to, scope_, Fence::Acquire);
 }
 
 }  // namespace kernelproof::sim::ptx

@@ -46,8 +46,19 @@ void send_undefined(Warp& warp, const Instruction& in, const Access& access, uin
 
 // Takes the modifiers that choose cache behaviour. Returns whether a cache policy operand follows.
 bool take_cache_hints(Lowering& to);
-// Takes `.relaxed`, `.release` and the like, and the scope. Emits the fence that a release implies.
-bool take_memory_order(Lowering& to);
-void emit_fence(Lowering& to);
+void emit_fence(Lowering& to, FenceScope scope, Fence kind);
+
+// Takes `.relaxed`, `.release` and the like, and the scope.
+class MemoryOrder {
+ public:
+  explicit MemoryOrder(Lowering& to);
+  bool is_given() const { return order_ >= 0; }
+  // Emits the access, with the fences that the order implies.
+  void emit(Lowering& to, Instruction access) const;
+
+ private:
+  const FenceScope scope_;
+  const int order_;  // a Fence, or 0 for relaxed
+};
 
 }  // namespace kernelproof::sim::ptx

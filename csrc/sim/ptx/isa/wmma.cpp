@@ -45,7 +45,7 @@ uint32_t times(uint32_t a, uint32_t b) { return a * b; }
 // src[0] + immediate is the matrix, and src[1] its stride in bytes. The lanes wait for each other.
 void begin_transfer(Warp& warp, const Instruction& in, Mask lanes) {
   if (!has_whole_warp(warp, in, lanes)) return;
-  warp.block.shared.ordering().sync_warp(warp.index);
+  warp.block.ordering.sync_lanes(warp.index, Ordering::kWholeWarp);
   const uint64_t address = warp.value(in.src[0], 0) + in.immediate;
   if ((address | warp.value(in.src[1], 0)) % kMatrixAlignment == 0) return;
   warp.block.context.report(FindingKind::Misaligned, in.site, warp.first_thread, address,
@@ -83,7 +83,7 @@ class MatrixInMemory {
     step.src[0] = to_.apply(op, {start, place_, to_.constant(place), place_bytes_});
     step.immediate = check_.immediate;
     step.space = check_.space;
-    step.access = AccessKind::Collective;
+    step.access = kCollective;
     return step;
   }
 

@@ -17,7 +17,7 @@ class PtxBlockRunner final : public BlockRunner {
  public:
   PtxBlockRunner(BlockContext& context, const Program& program, const Arguments& arguments)
       : state_(context, program, arguments),
-        barriers_(state_.shared),
+        barriers_(state_.ordering),
         visits_(program.blocks.size()) {
     const uint32_t threads = context.launch.shape.block.volume();
     for (uint32_t index = 0; index * kWarpSize < threads; ++index) {
@@ -27,11 +27,11 @@ class PtxBlockRunner final : public BlockRunner {
 
   void begin() override {
     for (WarpRunner& runner : warps_) runner.begin();
+    state_.ordering.begin_block();
     state_.shared.begin_block();
     state_.shared.assume_defined(state_.program.reserved_shared);
     state_.local.begin_block();
     state_.memory_barriers.clear();
-    state_.fenced = false;
     barriers_.begin_block(warps_.size());
   }
 

@@ -16,8 +16,9 @@ BlockState::BlockState(BlockContext& context, const Program& program, const Argu
     : context(context),
       program(program),
       arguments(arguments),
-      global(context),
-      shared(context, shared_ranges(program, arguments)),
+      ordering(context),
+      global(context, ordering),
+      shared(context, ordering, shared_ranges(program, arguments)),
       local(context, program.local_bytes) {}
 
 Warp::Warp(BlockState& block, uint32_t index)

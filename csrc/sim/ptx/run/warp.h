@@ -24,8 +24,9 @@ struct MemoryBarrier {
     Mask lanes;
     uint64_t copies;
   };
+  Agent copier;
   uint32_t expected, pending, phase = 0;
-  WarpClocks arriving{}, completed{};
+  Knowledge arriving, completed;
   std::vector<Watch> watches;
 };
 
@@ -36,20 +37,20 @@ struct BlockState {
   BlockContext& context;
   const Program& program;
   const Arguments& arguments;
+  Ordering ordering;
   GlobalMemory global;
   SharedMemory shared;
   PrivateMemory local;
   std::map<uint32_t, MemoryBarrier> memory_barriers;  // by address
-  bool fenced = false;                                // some warp has executed a fence
   uint64_t executed = 0;                              // instructions; what the clocks show
 };
 
 // One cp.async instruction whose data has not been waited for.
 struct AsyncCopy {
   Mask lanes;
-  uint32_t size;
+  uint32_t site, size;
   uint64_t number;
-  uint32_t address[kWarpSize];
+  uint64_t address[kWarpSize];
   uint32_t group[kWarpSize];
 };
 
@@ -76,6 +77,8 @@ struct Warp {
   Access access(const Instruction& in, Mask lanes, const uint64_t* address, uint32_t size) const {
     return {in.site, first_thread, lanes, address, size, in.access};
   }
+  static LaneMask to_order(Mask lanes) { return lanes == kAllLanes ? Ordering::kWholeWarp : lanes; }
+  void meet(Mask lanes) { block.ordering.meet(index, to_order(participants = lanes)); }
   void report(FindingKind kind, uint32_t site, int lane, std::string detail) const;
   // Reports, and ends the launch.
   void fail(FindingKind kind, uint32_t site, int lane, std::string detail,

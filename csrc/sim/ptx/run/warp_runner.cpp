@@ -42,7 +42,7 @@ void WarpRunner::begin() {
   if (!program.function_entries.empty()) {
     for (std::vector<Frame>& stack : stacks_) stack.clear();
   }
-  land_async_copies_before(warp, kAllLanes, warp.async_copies_started);  // of the block before
+  warp.async_copies.clear();
   warp.undefined_loads.clear();
   exits.clear();
   paths = {{program.entry, warp.live, Path::Ready}};
@@ -117,7 +117,7 @@ void WarpRunner::follow(Path path, int64_t& budget) {
       if (taken) next = block.targets[0];
     } else if (block.ending == Ending::Collective) {
       members_of(last, path.lanes);
-      warp.participants = path.lanes;
+      warp.meet(path.lanes);
       last.run(warp, last, path.lanes);
     } else if (block.ending != Ending::Jump && block.ending != Ending::Converge) {
       break;
@@ -272,7 +272,7 @@ bool WarpRunner::try_collective(Path path) {
     for (const Path& other : meeting)
       copy_lanes(warp, kExchange, ending_of(other).src[0], other.lanes);
   }
-  warp.participants = present;
+  warp.meet(present);
   for (const Path& other : meeting) {
     Instruction collective = ending_of(other);
     if (meeting.size() > 1) collective.src[0] = kExchange;

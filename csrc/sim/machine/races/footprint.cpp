@@ -1,4 +1,4 @@
-#include "sim/machine/footprint.h"
+#include "sim/machine/races/footprint.h"
 
 #include <algorithm>
 

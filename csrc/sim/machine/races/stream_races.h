@@ -3,8 +3,8 @@
 
 #include "sim/machine/agenda.h"
 #include "sim/machine/finding.h"
-#include "sim/machine/footprint.h"
 #include "sim/machine/listing.h"
+#include "sim/machine/races/footprint.h"
 
 namespace kernelproof::sim {
 
@@ -17,12 +17,17 @@ class StreamRaces {
     std::string name, origin;
     Footprint footprint;
     std::shared_ptr<const Listing> listing;  // of a kernel
+
+    std::string subject() const { return kind == JobKind::Kernel ? "kernel " + name : name; }
+    // All of a finding but its detail.
+    Finding finding_at(Footprint::Part part, FindingKind finding_kind, uint64_t address) const;
   };
 
   explicit StreamRaces(const Agenda& agenda) : agenda_(agenda) {}
 
-  // For a task that is about to run. Null if every other task comes before or after it.
-  std::unique_ptr<Trace> begin(const Task& task, const Job& job);
+  // For a task that is about to run. Null if every other task comes before or after it, unless
+  // the trace `is_wanted`.
+  std::unique_ptr<Trace> begin(const Task& task, const Job& job, bool is_wanted);
   // Once it has run. Gives at most one finding for each task that it races with.
   std::vector<Finding> end(const Task& task, std::unique_ptr<Trace> trace);
 

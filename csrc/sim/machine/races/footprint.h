@@ -1,6 +1,7 @@
 // The bytes that one task touched, and how.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -14,7 +15,12 @@ enum class Use {
   Write,
   Rewrite,  // a store of what was there already
   Atomic,
+  Poll,  // a strong read
 };
+
+inline const char* verb_for(Use use) {
+  return use == Use::Atomic ? "updates" : use == Use::Read || use == Use::Poll ? "reads" : "writes";
+}
 
 class ByteSet {
  public:
@@ -39,6 +45,12 @@ class Footprint {
   void add(Use use, uint64_t address, uint64_t bytes, uint32_t site = 0) {
     const std::lock_guard lock(mutex_);
     parts[{use, site}].add(address, address + bytes);
+  }
+
+  bool has_use_of(const ByteSet& bytes, Use use) const {
+    return std::any_of(parts.begin(), parts.end(), [&](const auto& entry) {
+      return entry.first.use == use && entry.second.first_shared_with(bytes);
+    });
   }
 
   std::map<Part, ByteSet> parts;

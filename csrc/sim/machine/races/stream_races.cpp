@@ -1,4 +1,4 @@
-#include "sim/machine/stream_races.h"
+#include "sim/machine/races/stream_races.h"
 
 #include <set>
 
@@ -11,7 +11,9 @@ using Trace = StreamRaces::Trace;
 
 // Whether running the two the other way round could change a value.
 bool conflict(Use first, Use second) {
+  if (first == Use::Poll) return second == Use::Write;
   switch (second) {
+    case Use::Poll: return first == Use::Write;
     case Use::Read: return first == Use::Write || first == Use::Atomic;
     case Use::Write: return true;
     case Use::Rewrite: return first == Use::Atomic;
@@ -23,41 +25,41 @@ bool conflict(Use first, Use second) {
 struct Side {
   const Trace* trace;
   Footprint::Part part;
-
-  const char* verb() const {
-    return part.use == Use::Read ? "reads" : part.use == Use::Atomic ? "updates" : "writes";
-  }
-  std::string subject() const {
-    return trace->kind == JobKind::Kernel ? "kernel " + trace->name : trace->name;
-  }
-  const Site* site() const { return trace->listing ? &trace->listing->sites[part.site] : nullptr; }
-  std::string source() const { return site() ? trace->listing->describe(site()->source) : ""; }
 };
 
 // The task that was issued later is the one that should have waited.
 Finding describe(Side early, Side late, uint64_t address) {
   if (early.trace->moment.serial > late.trace->moment.serial) std::swap(early, late);
-  const std::string source = early.source(), &origin = early.trace->origin;
-  Finding finding{
-      FindingKind::StreamRace,
-      text({late.subject(), " ", late.verb(), " memory that ", early.subject(), " ", early.verb(),
-            source.empty() ? "" : " at ", source, origin.empty() ? "" : " (launched from ", origin,
-            origin.empty() ? "" : ")", " on another stream, and neither waits for the other"})};
-  finding.address = address;
-  finding.launched_from = late.trace->origin;
-  if (const Site* site = late.site()) {
-    finding.kernel = late.trace->name;
-    finding.instruction = site->instruction;
-    finding.source = late.source();
-    finding.caller = late.trace->listing->describe(site->caller);
-  }
+  const Finding other = early.trace->finding_at(early.part, FindingKind::StreamRace, address);
+  const std::string &source = other.source, &origin = other.launched_from;
+  Finding finding = late.trace->finding_at(late.part, FindingKind::StreamRace, address);
+  finding.detail =
+      text({late.trace->subject(), " ", verb_for(late.part.use), " memory that ",
+            early.trace->subject(), " ", verb_for(early.part.use), source.empty() ? "" : " at ",
+            source, origin.empty() ? "" : " (launched from ", origin, origin.empty() ? "" : ")",
+            " on another stream, and neither waits for the other"});
   return finding;
 }
 
+// Whether one kernel sets a flag that the other reads, and both have fences for that.
+bool hands_over(const Trace& first, const Trace& second) {
+  if (!first.listing || !first.listing->habits.has_device_fence || !second.listing ||
+      !second.listing->habits.has_device_fence) {
+    return false;
+  }
+  return std::any_of(first.footprint.parts.begin(), first.footprint.parts.end(), [&](auto& entry) {
+    return entry.first.use == Use::Atomic && second.footprint.has_use_of(entry.second, Use::Poll);
+  });
+}
+
 std::optional<Finding> race_between(const Trace& first, const Trace& second) {
+  if (hands_over(first, second)) return {};
   for (const auto& [part, bytes] : second.footprint.parts) {
     for (const auto& [other_part, other_bytes] : first.footprint.parts) {
       if (!conflict(other_part.use, part.use)) continue;
+      // A copy is how a host sets a flag that a running kernel reads.
+      const bool polls = part.use == Use::Poll || other_part.use == Use::Poll;
+      if (polls && (first.kind == JobKind::Copy || second.kind == JobKind::Copy)) continue;
       if (const auto address = bytes.first_shared_with(other_bytes)) {
         return describe({&first, other_part}, {&second, part}, *address);
       }
@@ -67,6 +69,20 @@ std::optional<Finding> race_between(const Trace& first, const Trace& second) {
 }
 
 }  // namespace
+
+Finding Trace::finding_at(Footprint::Part part, FindingKind finding_kind, uint64_t address) const {
+  Finding finding{finding_kind};
+  finding.address = address;
+  finding.launched_from = origin;
+  if (listing) {
+    const Site& site = listing->sites[part.site];
+    finding.kernel = name;
+    finding.instruction = site.instruction;
+    finding.source = listing->describe(site.source);
+    finding.caller = listing->describe(site.caller);
+  }
+  return finding;
+}
 
 std::vector<const Trace*> StreamRaces::rivals_of(const Task& task) const {
   std::vector<const Trace*> rivals;
@@ -78,9 +94,9 @@ std::vector<const Trace*> StreamRaces::rivals_of(const Task& task) const {
   return rivals;
 }
 
-std::unique_ptr<Trace> StreamRaces::begin(const Task& task, const Job& job) {
+std::unique_ptr<Trace> StreamRaces::begin(const Task& task, const Job& job, bool is_wanted) {
   const Moment moment{task.timeline, task.serial, agenda_.issued()};
-  if (agenda_.all_pending_follow(moment) && rivals_of(task).empty()) {
+  if (!is_wanted && agenda_.all_pending_follow(moment) && rivals_of(task).empty()) {
     forget_settled();
     return nullptr;
   }

@@ -1,0 +1,217 @@
+#include "sim/machine/races/host_guard.h"
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "sim/machine/text.h"
+
+namespace kernelproof::sim {
+namespace {
+
+// After each claim, this many reads are seen one by one, and then only the first of each page.
+constexpr uint32_t kMostSteps = 256;
+constexpr uint32_t kReadsOfAPoll = 3;
+constexpr int kOpen = PROT_READ | PROT_WRITE;
+
+const uint64_t kPage = sysconf(_SC_PAGESIZE);
+
+bool protect(AddressRange pages, int protection) {
+  return !mprotect(reinterpret_cast<void*>(pages.begin), pages.end - pages.begin, protection);
+}
+
+bool overlap(AddressRange one, AddressRange other) {
+  return one.begin < other.end && other.begin < one.end;
+}
+
+// Without single steps, a loop that waits for a value could not be told from a read that is early.
+int protection_for(bool task_writes) {
+  return task_writes && PageTraps::kCanStep ? PROT_NONE : PROT_READ;
+}
+
+}  // namespace
+
+void HostGuard::claim(const Task& task) {
+  if (task.job.host_uses.empty() || !PageTraps::listen(*this)) return;
+  const std::lock_guard lock(mutex_);
+  collect_writes();
+  last_claim_ = task.serial, steps_left_ = kMostSteps;
+  for (const auto& [begin, end, writes] : task.job.host_uses) {
+    const Allocation* allocation = memory_.find(begin);
+    if (!allocation) continue;
+    AddressRange pages{begin & -kPage, (end + kPage - 1) & -kPage};
+    if (allocation->kind == MemoryKind::Registered) {  // the program may keep anything beside it
+      pages = {std::max(pages.begin, (allocation->range.begin + kPage - 1) & -kPage),
+               std::min(pages.end, allocation->range.end & -kPage)};
+    }
+    if (pages.begin >= pages.end) continue;
+    const Claim claim{{begin, end}, pages, writes, allocation->serial};
+    claims_[task.serial].push_back(claim);
+    if (guarded_[claim]++ || is_lifted_) continue;
+    for (auto other = guarded_.find(claim); other != guarded_.end(); ++other) {
+      const Claim& stricter = other->first;
+      if (overlap(stricter.pages, pages)) protect(stricter.pages, protection_for(stricter.writes));
+    }
+  }
+  PageTraps::set_armed(!is_lifted_ && !guarded_.empty());
+}
+
+void HostGuard::end_claim(const Task& task) {
+  if (claims_.empty()) return;
+  const std::lock_guard lock(mutex_);
+  if (const auto own = claims_.extract(task.serial)) {
+    for (const Claim& claim : own.mapped()) {
+      if (!--guarded_[claim]) guarded_.erase(claim);
+    }
+  }
+  while (!touches_.empty() &&
+         (claims_.empty() || touches_.front().after < claims_.begin()->first)) {
+    touches_.pop_front();
+  }
+}
+
+void HostGuard::lift() {
+  if (is_lifted_) return;
+  const std::lock_guard lock(mutex_);
+  collect_writes();
+  for (const auto& entry : guarded_) protect(entry.first.pages, kOpen);
+  is_lifted_ = true;
+  PageTraps::set_armed(false);
+}
+
+void HostGuard::lower() {
+  const std::lock_guard lock(mutex_);
+  is_lifted_ = false;
+  for (auto next = guarded_.begin(); next != guarded_.end(); ++next) {
+    Claim& claim = const_cast<Claim&>(next->first);  // its pages are no part of the key
+    const Allocation* allocation = memory_.find(claim.range.begin);
+    if (!allocation || allocation->serial != claim.allocation) claim.pages = {};
+    protect(claim.pages, protection_for(claim.writes));
+  }
+  PageTraps::set_armed(!guarded_.empty());
+}
+
+void HostGuard::after_fork() {
+  new (&mutex_) std::recursive_mutex;
+  lift();
+  claims_.clear(), guarded_.clear(), touches_.clear();
+}
+
+int HostGuard::protection_of(uint64_t page) const {
+  int protection = kOpen;
+  for (const auto& entry : guarded_) {
+    if (entry.first.pages.holds(page, 1)) protection &= protection_for(entry.first.writes);
+  }
+  return protection;
+}
+
+bool HostGuard::is_claimed(AddressRange range) const {
+  return std::any_of(guarded_.begin(), guarded_.end(),
+                     [&](const auto& entry) { return overlap(entry.first.range, range); });
+}
+
+HostGuard::Touches& HostGuard::current() {
+  if (touches_.empty() || touches_.back().after != last_claim_) touches_.push_back({last_claim_});
+  return touches_.back();
+}
+
+void HostGuard::open(uint64_t page, bool for_writing) {
+  std::vector<uint8_t>& before = open_pages_[page];
+  if (!before.empty()) return;
+  // The host limits how many stretches a process's memory has.
+  if (!protect({page, page + kPage}, for_writing ? kOpen : PROT_READ)) return lift();
+  const auto* const bytes = reinterpret_cast<const uint8_t*>(page);
+  if (for_writing) before.assign(bytes, bytes + kPage);
+}
+
+// A store of what was there already changes nothing that a task could see.
+void HostGuard::collect_writes() {
+  for (const auto& [page, before] : std::exchange(open_pages_, {})) {
+    const auto* const bytes = reinterpret_cast<const uint8_t*>(page);
+    for (const auto& entry : guarded_) {
+      const AddressRange range = entry.first.range;
+      const uint64_t end = std::min(range.end, page + before.size());
+      for (uint64_t at = std::max(range.begin, page); at < end; ++at) {
+        if (bytes[at - page] == before[at - page]) continue;
+        const uint64_t first = at;
+        while (at < end && bytes[at - page] != before[at - page]) ++at;
+        current().written.add(first, at);
+      }
+    }
+    protect({page, page + kPage}, protection_of(page));
+  }
+  stepped_pages_.clear();
+}
+
+// A store to a closed page faults twice, first as if it read.
+bool HostGuard::on_fault(uint64_t address, bool& steps) {
+  const std::lock_guard lock(mutex_);
+  const uint64_t page = address & -kPage;
+  const int protection = is_lifted_ ? kOpen : protection_of(page);
+  if (protection == kOpen) return false;
+  const bool reads = protection == PROT_NONE && !open_pages_.count(page);
+  if (reads && is_claimed({address, address + 1})) ++current().reads[address];
+  open(page, !reads);
+  if ((steps = reads && steps_left_)) --steps_left_, stepped_pages_.push_back(page);
+  return true;
+}
+
+void HostGuard::on_step() {
+  const std::lock_guard lock(mutex_);
+  for (const uint64_t page : std::exchange(stepped_pages_, {})) {
+    const auto found = open_pages_.find(page);
+    if (found == open_pages_.end() || !found->second.empty()) continue;
+    open_pages_.erase(found);
+    protect({page, page + kPage}, PROT_NONE);
+  }
+}
+
+// The kernel does not fault on a protected page, but fails the call.
+void HostGuard::on_system_call(AddressRange range, bool writes) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& entry : guarded_) {
+    const AddressRange pages = entry.first.pages;
+    const uint64_t end = std::min(pages.end, range.end);
+    for (uint64_t page = std::max(pages.begin, range.begin & -kPage); page < end && !is_lifted_;
+         page += kPage) {
+      open(page, writes);
+    }
+  }
+  stepped_pages_.clear();
+  if (!writes && is_claimed(range)) current().read_in_bulk.add(range.begin, range.end);
+}
+
+std::optional<Finding> HostGuard::check(const StreamRaces::Trace& trace, bool is_unasked) const {
+  const auto found = [&](const char* verb, Footprint::Part part, uint64_t address) {
+    Finding finding = trace.finding_at(part, FindingKind::HostRace, address);
+    finding.detail =
+        text({"the host ", verb, " memory that ", trace.subject(), " ", verb_for(part.use),
+              ", after it has issued that and before it has waited for it: a "
+              "synchronisation of its stream, or of an event after it, is missing"});
+    return finding;
+  };
+  for (const Touches& touches : touches_) {
+    if (touches.after < trace.moment.serial) continue;
+    // The host has handed the kernel something through a flag.
+    if (trace.footprint.has_use_of(touches.written, Use::Poll)) return {};
+  }
+  for (const Touches& touches : touches_) {
+    if (touches.after < trace.moment.serial) continue;
+    for (const auto& [part, bytes] : trace.footprint.parts) {
+      const auto address = bytes.first_shared_with(touches.written);
+      if (address && part.use != Use::Rewrite) return found("writes", part, *address);
+    }
+    for (const auto& [part, bytes] : trace.footprint.parts) {
+      if (part.use != Use::Write && part.use != Use::Atomic) continue;
+      ByteSet read = touches.read_in_bulk;
+      for (const auto& [address, times] : touches.reads) {
+        const bool polls = times >= kReadsOfAPoll && (is_unasked || part.use == Use::Atomic);
+        if (!polls) read.add(address, address + 1);
+      }
+      if (const auto address = bytes.first_shared_with(read)) return found("reads", part, *address);
+    }
+  }
+  return {};
+}
+
+}  // namespace kernelproof::sim

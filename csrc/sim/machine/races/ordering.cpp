@@ -1,0 +1,303 @@
+#include "sim/machine/races/ordering.h"
+
+#include <utility>
+
+namespace kernelproof::sim {
+namespace {
+
+constexpr size_t kRememberedPolls = 127;
+
+uint64_t mixed(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15;
+  return hash ^ hash >> 29;
+}
+
+}  // namespace
+
+Ordering::Ordering(BlockContext& block)
+    : block_(block),
+      habits_(block.launch.listing.habits),
+      warp_shift_(first_lane(block.launch.model.warp_size)),
+      signals_(habits_.signals_between_blocks() ? block.launch.signals : own_signals_),
+      views_(warp_of(block.launch.shape.block.volume() - 1) + 1, {View{kWholeWarp}}) {}
+
+// Time runs on from the block before, whose history thereby ends.
+void Ordering::begin_block() {
+  if (now_ > UINT32_MAX / 2) {
+    now_ = 0, polls_.clear(), last_meetings_.clear();
+    std::fill_n(whole_meetings_, kMaxBlockWarps, 0);
+  }
+  era_ = last_barrier_ = ++now_;
+  busy_warps_ = ~0u;
+  if (!std::exchange(changed_warps_, 0) && !habits_.observes) return;
+  for (std::vector<View>& views : views_) views.assign(1, View{kWholeWarp});
+  own_signals_.clear();
+  own_flags_.clear();
+}
+
+template <class Change>
+void Ordering::change_views(uint32_t warp, LaneMask lanes, Change change) {
+  std::vector<View>& views = views_[warp];
+  changed_warps_ |= 1u << warp;
+  for (size_t index = 0, count = views.size(); index < count; ++index) {
+    if (!(views[index].lanes & lanes)) continue;
+    if (const LaneMask others = views[index].lanes & ~lanes) {
+      views.push_back(views[index]);
+      views.back().lanes = others, views[index].lanes &= lanes;
+    }
+    change(views[index]);
+  }
+}
+
+void Ordering::gather(const Knowledge& from, LaneMask lanes, Knowledge& into) {
+  if (!habits_.observes) return;
+  const auto add = [&](Link& to, Link link) {
+    to = signals_.join(to, signals_.gather(link, lanes));
+  };
+  add(into.acquired, from.acquired);
+  for (const FenceScope scope : {kBlockScope, kDeviceScope}) {
+    add(into.fenced[scope], from.fenced[scope]);
+    add(into.observed[scope], from.observed[scope]);
+  }
+}
+
+void Ordering::sync_block() {
+  last_barrier_ = ++now_;
+  busy_warps_ = ~0u;
+  if (!changed_warps_) return;
+  View all{kWholeWarp};
+  for (int warp : EachLane(changed_warps_)) {
+    for (const View& view : views_[warp]) gather(view.knows, view.lanes, all.knows);
+  }
+  // The other warps know what all did at the last barrier, unless a later fence has replaced it.
+  if (const uint32_t others = low_bits(views_.size()) & ~changed_warps_) {
+    gather(views_[first_lane(others)][0].knows, kWholeWarp, all.knows);
+  }
+  for (std::vector<View>& views : views_) views.resize(1), views[0] = all;
+  changed_warps_ = 0;
+}
+
+void Ordering::sync_lanes(uint32_t warp, LaneMask lanes) {
+  std::vector<View>& views = views_[warp];
+  changed_warps_ |= 1u << warp, busy_warps_ |= 1u << warp;
+  if (views.size() == 1 && lanes == kWholeWarp && !habits_.observes) {
+    return views[0].knows.seen.add({warp, now_++, lanes});
+  }
+  View joined{lanes};
+  release(warp, lanes, joined.knows);
+  for (View& view : views) view.lanes &= ~lanes;
+  views.erase(std::remove_if(views.begin(), views.end(), [](View& view) { return !view.lanes; }),
+              views.end());
+  views.push_back(std::move(joined));
+}
+
+void Ordering::meet_in_part(uint32_t warp, LaneMask lanes) {
+  last_meetings_.resize(views_.size() << warp_shift_);
+  for (int lane : EachLane(lanes)) last_meetings_[(warp << warp_shift_) + lane] = {now_, lanes};
+  ++now_;
+}
+
+LaneMask Ordering::lanes_met_since(Time time, uint32_t thread, bool is_alone) const {
+  if (time <= whole_meetings_[warp_of(thread)]) return kWholeWarp;
+  if (!is_alone || last_meetings_.empty() || time > last_meetings_[thread].first) return 0;
+  return last_meetings_[thread].second;
+}
+
+void Ordering::release(uint32_t warp, LaneMask lanes, Knowledge& into) {
+  for (const View& view : views_[warp]) {
+    if (!(view.lanes & lanes)) continue;
+    into.seen.join(view.knows.seen);
+    gather(view.knows, view.lanes & lanes, into);
+  }
+  into.seen.add({warp, now_++, lanes});
+}
+
+void Ordering::acquire(uint32_t warp, LaneMask lanes, const Knowledge& from) {
+  busy_warps_ |= 1u << warp;
+  change_views(warp, lanes, [&](View& view) {
+    view.knows.seen.join(from.seen);
+    gather(from, kWholeWarp, view.knows);
+  });
+}
+
+void Ordering::release_copies(Agent copier, Knowledge& into) {
+  into.seen.add({copier, now_++, kWholeWarp});
+}
+
+void Ordering::fence(uint32_t warp, LaneMask lanes, FenceScope scope, Fence fence) {
+  if (!habits_.observes) return;
+  if (busy_warps_ >> warp & 1) {
+    for (View& view : views_[warp]) view.fenced_up_to = -1;
+    busy_warps_ &= ~(1u << warp);
+  }
+  change_views(warp, lanes, [&](View& view) {
+    Knowledge& knows = view.knows;
+    for (int within = 0; fence != Fence::Release && within <= scope; ++within) {
+      const Link more = signals_.join(knows.acquired, std::exchange(knows.observed[within], {}));
+      if (std::exchange(knows.acquired, more) != more) view.fenced_up_to = -1;
+    }
+    if (fence == Fence::Acquire || view.fenced_up_to >= scope) return;
+    const Signals::Release release{uint32_t(block_.index), warp, now_++, last_barrier_};
+    std::fill_n(knows.fenced, scope + 1, signals_.release(release, knows.seen, knows.acquired));
+    view.fenced_up_to = scope;
+    era_ = now_;
+  });
+}
+
+// A flag tells the threads of the writer's block one thing, and other threads another.
+bool Ordering::uses_flags(const Access& access, FenceScope scope, bool is_shared) const {
+  if (scope == kBlockScope) return habits_.observes && (is_shared || habits_.has_block_scope);
+  return habits_.signals_between_blocks() && !is_shared && !(access.traits & kBlockScoped);
+}
+
+void Ordering::set_flags(const Access& access, LaneMask lanes, bool replaces, bool is_shared) {
+  replaces &= access.size >= Flags::kWordBytes;
+  for (const FenceScope scope : {kBlockScope, kDeviceScope}) {
+    if (!uses_flags(access, scope, is_shared)) continue;
+    Flags& flags = flags_of(scope);
+    for (const View& view : views_[warp_of(access.first_thread)]) {
+      Link told = view.knows.fenced[scope];
+      if (access.traits & kCollective) told = signals_.gather(told, kWholeWarp);
+      for (int lane : EachLane(view.lanes & lanes)) {
+        for (uint32_t at = 0; at < access.size; at += Flags::kWordBytes) {
+          const uint64_t address = access.address[lane] + at;
+          // Lanes that set one flag together all tell what they know.
+          const bool shares =
+              lane && lanes >> (lane - 1) & 1 && access.address[lane - 1] == access.address[lane];
+          const Link before = replaces && !shares ? Link{} : flags.at(address).seen_from(lane);
+          flags.set(address, signals_.join(before, told).for_lane(lane));
+        }
+      }
+    }
+  }
+}
+
+void Ordering::read_flags(const Access& access, bool is_shared) {
+  if (!(access.traits & kObserves)) return;
+  for (const FenceScope scope : {kBlockScope, kDeviceScope}) {
+    if (!uses_flags(access, scope, is_shared)) continue;
+    const bool together = access.traits & kCollective;
+    for (uint32_t at = 0; at < access.size; at += Flags::kWordBytes) {
+      Link links[kMaxLanes];
+      for (int lane : EachLane(access.lanes)) {
+        links[lane] = flags_of(scope).at(access.address[lane] + at);
+        if (!together) links[lane] = links[lane].seen_from(lane);
+      }
+      for (LaneMask rest = access.lanes; rest;) {
+        const Link link = links[first_lane(rest)];
+        LaneMask alike = 0;
+        for (int lane : EachLane(rest)) alike |= LaneMask{links[lane] == link} << lane;
+        rest &= ~alike;
+        if (!link.node) continue;
+        change_views(warp_of(access.first_thread), together ? kWholeWarp : alike, [&](View& view) {
+          view.knows.observed[scope] = signals_.join(view.knows.observed[scope], link);
+        });
+      }
+    }
+  }
+}
+
+bool Ordering::repeats_poll(const Access& access, const Payload& seen) {
+  const uint64_t place = mixed(access.site, uint64_t{access.first_thread} << 32);
+  uint64_t print = mixed(mixed(place, now_ - meetings_), access.lanes);
+  for (int lane : EachLane(access.lanes)) {
+    uint64_t words[kMaxAccessBytes / 8] = {};
+    copy_element(reinterpret_cast<uint8_t*>(words), seen.bytes + lane * access.size, access.size);
+    print = mixed(mixed(mixed(print, access.address[lane]), words[0]), words[1]);
+  }
+  polls_.resize(kRememberedPolls);
+  return std::exchange(polls_[place % kRememberedPolls], print) == print;
+}
+
+Ordering::Origin Ordering::origin_of(const Touch& earlier, uint32_t bytes) const {
+  if (earlier.traits & kAsync) return {uint32_t(block_.index), earlier.block, kWholeWarp};
+  return {earlier.block, warp_of(earlier.thread),
+          earlier.threads_on(bytes) << lane_of(earlier.thread)};
+}
+
+bool Ordering::precedes(const Touch& earlier, uint32_t bytes, const Touch& later, bool any) {
+  if (earlier.list() == Touch::kReadList && later.traits & kStrong &&
+      block_.launch.is_retried(earlier.site)) {
+    return true;
+  }
+  auto [block, agent, lanes] = origin_of(earlier, bytes);
+  const bool is_near = block == uint32_t(block_.index), as_warp = earlier.traits & kCollective;
+  const bool is_coarse = earlier.traits & kCoarse, is_alone = !later.further_threads;
+  const uint32_t warp = warp_of(later.thread);
+  const LaneMask own = low_bits(later.threads()) << lane_of(later.thread);
+  any &= !(earlier.traits & kSpread);
+  if (is_near && agent == warp) {
+    const bool is_same = earlier.thread == later.thread && earlier.bytes == later.bytes &&
+                         earlier.further_threads == later.further_threads &&
+                         earlier.traits & later.traits & kSpread;
+    if (as_warp || is_same || (any && !(own & ~lanes))) return true;
+    if (is_alone) lanes &= ~own;
+    if (!(earlier.traits & kWrites))
+      lanes &= ~lanes_met_since(earlier.time, later.thread, is_alone);
+    if (!lanes) return true;
+  }
+
+  for (const View& view : views_[warp]) {
+    if (!(view.lanes & own)) continue;
+    LaneMask past = is_near ? view.knows.seen.lanes_past(agent, earlier.time) : 0;
+    const auto is_enough = [&, lanes = lanes] {
+      return as_warp ? past : any ? past & lanes : !(lanes & ~past);
+    };
+    // A load that passes the first-level cache by needs no fence after the flag.
+    const Link links[] = {view.knows.acquired, view.knows.observed[0], view.knows.observed[1]};
+    const int usable = later.traits & (kStrong | kUncached) ? 3 : 1;
+    for (int index = 0; index < usable && !is_enough(); ++index) {
+      if (links[index].varies() && !is_alone) continue;
+      const Signals::Coverage coverage =
+          signals_.cover(links[index].for_lane(first_lane(own)), block, agent, earlier.time,
+                         is_coarse ? 0 : lanes);
+      past |= is_coarse && coverage.has_later_release ? kWholeWarp : coverage.lanes;
+    }
+    if (!is_enough()) return false;
+  }
+  return true;
+}
+
+const char* Ordering::what_is_missing(const Touch& earlier, uint32_t bytes, const Touch& later) {
+  if (earlier.traits & later.traits & kStrong) {
+    return "an atomic of block scope does not reach other blocks, so it needs device scope";
+  }
+  Touch fenced = later;
+  fenced.traits |= kUncached;
+  if (precedes(earlier, bytes, fenced, false)) {
+    return "the fence after the flag is read, or its acquire, is missing or too narrow";
+  }
+  if (earlier.traits & kAsync) return "a wait at the mbarrier of that copy is missing";
+  if (earlier.site == later.site && earlier.changes() && later.changes()) {
+    return "they store different values, which needs a barrier, an atomic or a single writer";
+  }
+
+  const auto [block, agent, lanes] = origin_of(earlier, bytes);
+  const int lane = lane_of(later.thread);
+  const std::vector<View>& views = views_[warp_of(later.thread)];
+  const Knowledge& knows = std::find_if(views.begin(), views.end(), [&](const View& view) {
+                             return view.lanes >> lane & 1;
+                           })->knows;
+  Signals::Coverage heard;
+  for (const Link link : {knows.acquired, knows.observed[0], knows.observed[1]}) {
+    const auto more = signals_.cover(link.for_lane(lane), block, agent, earlier.time, lanes);
+    heard = {heard.lanes | more.lanes, heard.has_later_release || more.has_later_release};
+  }
+  const bool is_near = block == uint32_t(block_.index);
+  if (is_near && agent == warp_of(later.thread)) return "a __syncwarp() between them is missing";
+  if (heard.lanes || (is_near && knows.seen.lanes_past(agent, earlier.time))) {
+    return "other lanes of that warp signalled without it, so a __syncwarp() before that is "
+           "missing";
+  }
+  if (heard.has_later_release) {
+    return "other threads of that block signalled without it, so a __syncthreads() before that is "
+           "missing";
+  }
+  if (is_near) return "a __syncthreads() between them is missing, or a barrier that both are in";
+  return habits_.observes
+             ? "a flag orders blocks only with a __threadfence() before it is set and after it is "
+               "read, or with release and acquire of device scope"
+             : "nothing orders blocks here, so it needs an atomic, a grid barrier or two launches";
+}
+
+}  // namespace kernelproof::sim

@@ -1,0 +1,103 @@
+// Happens-before, as one block's threads know it: from barriers, and from fences around flags.
+#pragma once
+
+#include "sim/machine/launch.h"
+#include "sim/machine/races/touch.h"
+
+namespace kernelproof::sim {
+
+enum FenceScope { kBlockScope, kDeviceScope, kScopes };
+enum class Fence { Acquire = 1, Release = 2, Both = 3 };
+
+// What a thread knows, or what has arrived at a barrier.
+struct Knowledge {
+  Clock seen;     // through barriers, since the last one of the whole block
+  Link acquired;  // through flags
+  // Barriers pass these on too, so one thread may fence and another use the flag.
+  Link fenced[kScopes];    // a strong store tells its readers this
+  Link observed[kScopes];  // strong reads have told it this, and a fence acquires it
+};
+
+class Ordering {
+ public:
+  static constexpr LaneMask kWholeWarp = ~LaneMask{0};
+
+  explicit Ordering(BlockContext& block);
+  void begin_block();
+
+  Time now() const { return now_; }
+  // Every access before this time precedes all that the block does from now on.
+  Time last_barrier() const { return last_barrier_; }
+  // The first time that no release has covered.
+  Time era() const { return era_; }
+  uint32_t warp_of(uint32_t thread) const { return thread >> warp_shift_; }
+
+  void sync_block();
+  void sync_lanes(uint32_t warp, LaneMask lanes);
+  // A shuffle, a vote or a matrix product is no barrier, but its lanes' loads have been issued, so
+  // their own later stores cannot overtake those.
+  void meet(uint32_t warp, LaneMask lanes) {
+    ++meetings_;
+    if (lanes == kWholeWarp) return void(whole_meetings_[warp] = now_++);
+    meet_in_part(warp, lanes);
+  }
+  // The two halves of a barrier between some of the threads.
+  void release(uint32_t warp, LaneMask lanes, Knowledge& into);
+  void acquire(uint32_t warp, LaneMask lanes, const Knowledge& from);
+  void release_copies(Agent copier, Knowledge& into);
+
+  void fence(uint32_t warp, LaneMask lanes, FenceScope scope, Fence fence);
+  // After a strong access. An atomic adds to what the flag tells, and a store replaces that.
+  void set_flags(const Access& access, LaneMask lanes, bool replaces, bool is_shared);
+  void read_flags(const Access& access, bool is_shared);
+
+  // A loop that waits repeats one read, which is worth remembering only once.
+  bool repeats_poll(const Access& access, const Payload& seen);
+  void note_access(uint32_t first_thread) { busy_warps_ |= 1u << warp_of(first_thread); }
+
+  // As find_conflict asks. It may say no wrongly for several later threads, but not for one.
+  bool precedes(const Touch& earlier, uint32_t bytes, const Touch& later, bool any);
+  // For one later thread that `earlier` does not precede.
+  const char* what_is_missing(const Touch& earlier, uint32_t bytes, const Touch& later);
+
+ private:
+  struct View {
+    LaneMask lanes;
+    Knowledge knows;
+    int fenced_up_to = -1;  // the widest scope in which another fence would release nothing new
+  };
+  struct Origin {
+    uint32_t block;
+    Agent agent;
+    LaneMask lanes;
+  };
+
+  template <class Change>
+  void change_views(uint32_t warp, LaneMask lanes, Change change);
+  void gather(const Knowledge& from, LaneMask lanes, Knowledge& into);
+  void meet_in_part(uint32_t warp, LaneMask lanes);
+  LaneMask lanes_met_since(Time time, uint32_t thread, bool is_alone) const;
+  Origin origin_of(const Touch& earlier, uint32_t bytes) const;
+  Flags& flags_of(FenceScope scope) {
+    return scope == kBlockScope ? own_flags_ : block_.launch.flags;
+  }
+  int lane_of(uint32_t thread) const { return thread - (warp_of(thread) << warp_shift_); }
+  bool uses_flags(const Access& access, FenceScope scope, bool is_shared) const;
+
+  BlockContext& block_;
+  const Habits habits_;
+  const uint32_t warp_shift_;
+  Signals own_signals_;
+  Flags own_flags_;
+  Signals& signals_;  // the launch's, if blocks signal to each other
+  Time now_ = 1, last_barrier_ = 1, era_ = 1;
+  std::vector<std::vector<View>> views_;  // by warp: its lanes, in groups that know the same
+  uint32_t changed_warps_ = 0;            // since the last barrier of the whole block
+  uint32_t busy_warps_ = 0;               // since their last fence
+  Time meetings_ = 0;
+  Time whole_meetings_[kMaxBlockWarps] = {};
+  std::vector<std::pair<Time, LaneMask>> last_meetings_;  // by thread, of part of its warp
+  std::vector<uint64_t> polls_;
+};
+
+}  // namespace kernelproof::sim

@@ -1,0 +1,36 @@
+// Hears of the process's own accesses to protected pages. Other faults go to whoever had them.
+#pragma once
+
+#include "sim/machine/allocation.h"
+
+namespace kernelproof::sim {
+
+class PageTraps {
+ public:
+#if defined(__x86_64__)
+  static constexpr bool kCanStep = true;
+#else
+  static constexpr bool kCanStep = false;
+#endif
+
+  // It is called from a signal's handler, in code that was using the program's own data. So it may
+  // allocate and lock.
+  class Listener {
+   public:
+    // Returns whether the page is one of its own. If it `steps`, on_step follows the instruction.
+    virtual bool on_fault(uint64_t address, bool& steps) = 0;
+    virtual void on_step() = 0;
+    virtual void on_system_call(AddressRange range, bool writes) = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  // Takes the signals, again if the program has taken them since. False if it must not.
+  static bool listen(Listener& listener);
+  static void set_armed(bool is_armed);
+  // Before the kernel reads or writes this memory for the process.
+  static void announce(const void* address, size_t bytes, bool writes);
+};
+
+}  // namespace kernelproof::sim

@@ -1,0 +1,50 @@
+#include "sim/machine/races/race_report.h"
+
+#include "sim/machine/text.h"
+
+namespace kernelproof::sim {
+namespace {
+
+const char* noun_for(const Touch& touch) {
+  return touch.traits & kUpdates ? "atomic" : touch.traits & kWrites ? "write" : "read";
+}
+
+std::string named(const char* what, Dim3 at) {
+  return text({what, " (", at.x, ", ", at.y, ", ", at.z, ")"});
+}
+
+}  // namespace
+
+std::string thread_name(const Launch& launch, uint32_t thread) {
+  return named("thread", launch.shape.block.at(thread));
+}
+
+void report_race(const BlockContext& block, Ordering& ordering, FindingKind kind,
+                 const Access& access, Conflict conflict, const Touch& later) {
+  Launch& launch = block.launch;
+  const Touch& earlier = conflict.earlier;
+  std::optional<uint32_t> read;
+  if (earlier.list() == Touch::kReadList && later.traits & kRetries) read = earlier.site;
+  if (later.list() == Touch::kReadList && earlier.traits & kRetries) read = later.site;
+  if (launch.count_again(kind, later.site, block.index, read)) return;
+
+  std::string who;
+  if (!(earlier.traits & kCoarse)) {
+    LaneMask threads = earlier.threads_on(conflict.bytes);
+    const uint32_t own = later.thread - earlier.thread;
+    if (own < earlier.threads() && threads != lane_bit(own)) threads &= ~lane_bit(own);
+    who = thread_name(launch, earlier.thread + first_lane(threads));
+  }
+  if (!(earlier.traits & kAsync) && earlier.block != uint32_t(block.index)) {
+    who += (who.empty() ? "" : " of ") + named("block", launch.shape.grid.at(earlier.block));
+  }
+  launch.report(kind, later.site, block.index, later.thread,
+                access.address[later.thread - access.first_thread],
+                text({kind == FindingKind::SharedRace ? "a shared " : "a global ", noun_for(later),
+                      " of ", access.size, " bytes is not synchronised with the ",
+                      noun_for(earlier), " by ", who, " at ", launch.listing.locate(earlier.site),
+                      ": ", ordering.what_is_missing(earlier, conflict.bytes, later)}),
+                read);
+}
+
+}  // namespace kernelproof::sim
