@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from kernelproof.numerics.formats import FP32, Array, DType
 
+SMALLEST_BLOCK = 4  # of the products that matrix hardware sums at once: 16 bytes of tf32
 EPS32 = FP32.unit_roundoff
 TINY32 = 2.0**FP32.min_exponent  # what a device that flushes subnormals may lose in one step
 
@@ -57,6 +58,11 @@ def after_rounding(value: Array, error: Array, dtype: DType) -> Array:
     bound += error
     bound += TINY32
     return bound
+
+
+def product_roundings(count: ArrayLike, block: int = SMALLEST_BLOCK) -> Array:
+    """Matrix hardware cuts off each term of a block of products, and then the block's sum."""
+    return np.add(count, np.ceil(np.divide(count, block)))
 
 
 def accumulated(roundings: ArrayLike) -> Array:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelproof.numerics.expected import EPS32, TINY32, accumulated
+from kernelproof.numerics.expected import EPS32, TINY32, accumulated, product_roundings
 from kernelproof.numerics.formats import Array
 
 _APPROXIMATE = 4 * EPS32  # two units in the last place, as a GPU's quotient and root have
@@ -129,7 +129,10 @@ def _products(size: Array, a: Spread, b: Spread, contract: Callable[..., Array])
     """`contract` sums products of their elements, as a matrix product does."""
     count = np.max(contract(np.ones(a.size.shape), np.ones(b.size.shape)), initial=0)
     moved, terms = _moved_product(a, b, contract), contract(a.size, b.size)
-    return _rounded(terms, moved, float(accumulated(count + 1))) + 2 * count * TINY32
+    return (
+        _rounded(terms, moved, float(accumulated(product_roundings(count) + 1)))
+        + 2 * count * TINY32
+    )
 
 
 def _running_sum(size: Array, a: Spread, axis: int) -> Any:

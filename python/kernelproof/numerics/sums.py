@@ -19,7 +19,7 @@ from kernelproof.numerics.estimate import (
     signs_like,
     together,
 )
-from kernelproof.numerics.expected import EPS32, TINY32, accumulated
+from kernelproof.numerics.expected import EPS32, SMALLEST_BLOCK, TINY32, accumulated
 from kernelproof.numerics.formats import FP32, Array, DType
 from kernelproof.numerics.samples import neighbours_in, sample_of
 
@@ -29,7 +29,6 @@ _CHANCE = (
     2  # how far a sum's square may pass the sum of its squares before the terms count as alike
 )
 _LONGEST_CHAIN = 1 << 20  # no running sum is taken to swallow terms for longer
-_TERMS_TO_A_TRUNCATION = 8  # a tensor core truncates its sum once for at least this many
 _LEAST_SCALED = 2.0**-30  # whose fourth power fp32 holds, as it does that of 2²⁴ and a long sum
 _LEAN = 1 / 128  # of the roundings' variance
 _PAIRS = 1024
@@ -215,6 +214,12 @@ class _Factor:
         return self.squares if x.is_exact else _scaled(np.abs(x.value) + x.error * x.ratio).squared
 
 
+def _truncation(totals: _Totals) -> Array:
+    """What a tensor core loses for each term, in units of ε times the running sum. Each cut loses
+    half of one on average: that of a block's sum, and those of the terms, which cancel by sign."""
+    return (1 / SMALLEST_BLOCK + np.abs(totals.value) / (totals.sizes + LEAST)) / 2
+
+
 def contracted(
     contract: Contract,
     a: Estimate,
@@ -261,12 +266,12 @@ def contracted(
             sum(parts[1:], parts[0]) if parts else None for parts in (variances, worst)
         )
 
-        # A tensor core cuts its sum off, and equal terms round alike.
-        one_way = truncates * 2 / _TERMS_TO_A_TRUNCATION + _repeats(a.value) * _repeats(b.value)
+        repeats = _repeats(a.value) * _repeats(b.value)  # equal terms round alike
 
     def totals_in(block: Block) -> _Totals:
         own = totals.part(block)
-        if one_way:
+        if truncates or repeats:
+            one_way = repeats + (_truncation(own) if truncates else 0)
             own.drift = np.sqrt(np.square(own.value) + own.squares) * (own.count * one_way * EPS32)
         return own
 

@@ -131,14 +131,15 @@ struct Factors {
 
 // A product that is no finite float decides the sum.
 __attribute__((noinline)) void add_infinities(MatrixShape shape, const Elements& a,
-                                              const Elements& b, float* sums) {
-  const uint32_t side = shape.side, per_lane = shape.per_lane();
-  for (uint32_t at = 0; at < shape.blocks * side * side * shape.depth; ++at) {
-    const uint32_t j = at % side, i = at / side % side, k = at / side / side % shape.depth;
-    const uint32_t block = at / side / side / shape.depth, group = k / per_lane;
-    const float product = a.of[k % per_lane][(group + block_of_a(shape, block)) * side + i] *
-                          b.of[k % per_lane][(group + block) * side + j];
-    if (!std::isfinite(product)) sums[start_of_row(side, block, i) + j] += product;
+                                              const Elements& b, uint32_t block, uint32_t k,
+                                              float* sums) {
+  const uint32_t side = shape.side, index = k % shape.per_lane(), group = k / shape.per_lane();
+  for (uint32_t i = 0; i < side; ++i) {
+    for (uint32_t j = 0; j < side; ++j) {
+      const float product = a.of[index][(group + block_of_a(shape, block)) * side + i] *
+                            b.of[index][(group + block) * side + j];
+      if (!std::isfinite(product)) sums[start_of_row(side, block, i) + j] += product;
+    }
   }
 }
 
@@ -146,13 +147,14 @@ template <int width>
 inline void multiply_aligned(MatrixShape shape, const Elements& a, const Elements& b, float* sums) {
   constexpr uint32_t kBlockBytes = 16;
   const Factors left(a, Element(shape.a), shape), right(b, Element(shape.b), shape);
-  if (left.largest_exponent + right.largest_exponent >= 127) add_infinities(shape, a, b, sums);
+  const bool may_overflow = left.largest_exponent + right.largest_exponent >= 127;
   const uint32_t count = std::min<uint32_t>(kBlockBytes / bytes_of(Element(shape.a)), shape.depth);
   const bool of_bytes = count == kBlockBytes;  // their even and odd products are summed apart
   for (uint32_t block = 0; block < shape.blocks; ++block) {
     for (uint32_t first = 0; first < shape.depth; first += count) {
       FactorLine rows[kBlockBytes], columns[kBlockBytes];
       for (uint32_t k = 0; k < count; ++k) {
+        if (may_overflow) add_infinities(shape, a, b, block, first + k, sums);
         rows[k] = left.line(shape, block_of_a(shape, block), first + k);
         columns[k] = right.line(shape, block, first + k);
       }

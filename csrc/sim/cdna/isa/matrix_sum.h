@@ -78,7 +78,7 @@ struct Dots {
       const int32_t extra = kExtraBits - (exponent == -126);  // a subnormal total keeps no more
       const double dot =
           std::floor(units[at] * power_of_two(std::max(exponents[at] - exponent, -900) + extra));
-      const float sum = own - exponent < least_kept ? 0 : sums[at];
+      const float sum = (own - exponent < least_kept) & (own < 128) ? 0 : sums[at];
       const double aligned = std::floor(sum * power_of_two(kKeptBits - exponent));
       const int64_t total = bit_cast<int64_t>((dot * power_of_two(-extra) + aligned) *
                                               power_of_two(exponent - kKeptBits));

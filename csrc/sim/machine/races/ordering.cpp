@@ -293,7 +293,16 @@ const char* Ordering::what_is_missing(const Touch& earlier, uint32_t bytes, cons
     return "other threads of that block signalled without it, so a __syncthreads() before that is "
            "missing";
   }
-  if (is_near) return "a __syncthreads() between them is missing, or a barrier that both are in";
+  if (is_near) {
+    return habits_.observes
+               ? "a __syncthreads() between them is missing, or a fence before the flag is set"
+               : "a __syncthreads() between them is missing, or a barrier that both are in";
+  }
+  for (const Link link : {knows.acquired, knows.observed[kDeviceScope]}) {
+    if (signals_.cover(link.for_lane(lane), block, agent, 1, 0).has_later_release) {
+      return "that block has signalled, but its release came before this access of its own";
+    }
+  }
   return habits_.observes
              ? "a flag orders blocks only with a __threadfence() before it is set and after it is "
                "read, or with release and acquire of device scope"

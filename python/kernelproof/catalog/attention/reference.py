@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelproof.catalog.attention.masks import Sight
-from kernelproof.numerics.expected import EPS32, TINY32, accumulated
+from kernelproof.numerics.expected import EPS32, TINY32, accumulated, product_roundings
 from kernelproof.numerics.formats import Array, DType
 
 _PIECE = 1 << 15  # elements of K or V that are decoded at once: they stay in the cache
@@ -104,8 +104,11 @@ def _softmax(
     p /= np.where(total == 0, 1, total)
 
     # A probability moves by its score's error, by the long sums, and by its own rounding.
-    common = accumulated(visible.sum(-1, keepdims=True) + 32) + 4 * EPS32 * np.abs(top)
-    moves = np.multiply(sizes, accumulated(head_size + 8), out=sizes)
+    in_sum, in_score = visible.sum(-1, keepdims=True), head_size
+    if dtype.itemsize == 2:
+        in_sum, in_score = (product_roundings(terms, block=8) for terms in (in_sum, in_score))
+    common = accumulated(in_sum + 32) + 4 * EPS32 * np.abs(top)
+    moves = np.multiply(sizes, accumulated(in_score + 8), out=sizes)
     moves += common
     np.expm1(np.minimum(moves, 50, out=moves), out=moves)
     moves += dtype.unit_roundoff
