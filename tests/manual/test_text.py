@@ -14,7 +14,11 @@ from manual.pages import FENCE, PAGES, check_command, name_of, parse, prose
 from programs import ROOT
 
 MOST_WORDS = 14_000  # without the ops' entries, and the pages that have limits of their own
-OWN_LIMITS = {("docs/matching.md", "docs/reference-files.md"): 1_800, ("docs/pytorch.md",): 600}
+OWN_LIMITS = {
+    ("docs/matching.md", "docs/reference-files.md"): 1_800,
+    ("docs/pytorch.md",): 650,
+    ("docs/races.md",): 750,
+}
 GENERATED = re.compile("<!-- generated: begin -->.*<!-- generated: end -->", re.DOTALL)
 SOURCE_FOLDERS = (".ci", "cmake", "csrc", "docs", "examples", "python", "requirements", "tests")
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)

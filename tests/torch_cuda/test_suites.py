@@ -25,6 +25,11 @@ MISTAKES = {
     "graph_outlives_its_input": ("use-after-free: a tensor of aten::add",),
     "other_devices_tensor": ("wrong-device",),
     "only_one_of_the_autotuners_configurations_is_wrong": ("out-of-bounds",),
+    "unwritten_values_compared": ("uninitialised", "aten::eq read them first"),
+    "result_read_before_its_copy": ("host-race: the host reads memory that a copy writes",),
+    "pinned_input_refilled": ("host-race: the host writes memory that a copy reads",),
+    "fill_past_the_end": ("out-of-bounds: in a copy or a fill", "mistakes.py"),
+    "launch_beside_a_capture": ("stream-race", "the graph will not have it"),
 }
 COMPILED = {
     "cupy": ("out-of-bounds", "thread (128, 0, 0)", "compilers.py"),
@@ -54,7 +59,7 @@ def test_a_finding_fails_its_own_test_and_no_other(tmp_path, name, expected):
 
 def test_what_torch_programs_count_on(tmp_path):
     ran = session("framework", tmp_path)
-    check_clean(ran, 23)
+    check_clean(ran, 29)
     kernels = {launch["kernel"] for launch in ran.report["launches"]}
     assert {"product_kernel", "double_kernel"} < kernels
     assert any(kernel.startswith("triton_") for kernel in kernels)  # Inductor's

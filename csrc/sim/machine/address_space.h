@@ -55,6 +55,10 @@ class AddressSpace {
   // Why a kernel on `device` may not touch this range.
   std::pair<FindingKind, std::string> diagnose(int device, uint64_t address, uint64_t bytes) const;
 
+  uint32_t allocations() const { return allocations_; }
+
+  // Whether an allocator that would hand out parts of larger allocations has been replaced.
+  bool has_tensors = false;
   // Of the task that is running: its number, and where to note what it touches, if anywhere.
   uint64_t now = UINT64_MAX;
   Footprint* footprint = nullptr;

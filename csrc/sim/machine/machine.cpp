@@ -160,11 +160,12 @@ void Machine::execute(const Execution& what, const RunnerFactory& make_runner) {
     if (finding.kind == FindingKind::Unsupported) cause += ": " + finding.detail;
   }
   journal.add({what.listing, device, what.shape, std::move(counters)});
-  if (launch.stopped()) fail(device, {launch.status(), cause});
-  if (launch.status() == Status::NotSupported) excuse_outputs(what.arguments);
+  if (!launch.stopped()) return;
+  fail(device, {launch.status(), cause});
+  excuse_outputs(what.arguments);
 }
 
-// What a kernel left unwritten because the simulator could not run it is not its readers' mistake.
+// What a kernel left unwritten because it was stopped is not its readers' mistake.
 void Machine::excuse_outputs(const std::vector<uint8_t>& arguments) {
   for (size_t at = 0; at + sizeof(uint64_t) <= arguments.size(); at += sizeof(uint64_t)) {
     uint64_t word;

@@ -196,6 +196,15 @@ void Streams::begin_capture(Stream& stream, CaptureMode mode, std::shared_ptr<Gr
       Capture{++captures_, mode, &stream, std::this_thread::get_id(), std::move(graph), handle});
 }
 
+const Capture* Streams::own_capture() const {
+  for (const Stream& stream : created_) {
+    if (stream.capture && stream.capture->thread == std::this_thread::get_id()) {
+      return stream.capture.get();
+    }
+  }
+  return nullptr;
+}
+
 void Streams::abandon(Capture& capture) {
   capture.ended = true;
   capture.graph = nullptr;

@@ -22,6 +22,7 @@ struct Capture {
   std::thread::id thread;
   std::shared_ptr<Graph> graph;
   void* graph_handle;
+  uint32_t allocations_before = UINT32_MAX;
   bool invalidated = false;
   bool ended = false;
 };
@@ -69,6 +70,8 @@ class Streams {
   bool query(const Event& event) { return query(goal_of(event)); }
 
   void begin_capture(Stream& stream, CaptureMode mode, std::shared_ptr<Graph> graph, void* handle);
+  // The one that this thread has begun, if any.
+  const Capture* own_capture() const;
   void end_capture(Stream& stream);
   // Throws if this is a legacy stream whose use would join a stream under capture.
   void check_implicit_capture(const Stream& stream, bool invalidate);

@@ -220,3 +220,47 @@ def test_a_graph_break_leaves_torchs_own_ops_alone():
         return x * 2 if x.sum().item() > 0 else x.nonzero()
 
     assert branchy(torch.ones(2, device="cuda")).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+def test_recurrent_layers(kind):
+    layer, x = kind(4, 5), torch.randn(3, 2, 4)
+    twin = copy.deepcopy(layer).cuda()
+    for model, given in ((layer, x), (twin, x.cuda())):
+        model(given)[0].square().sum().backward()
+    assert_close(
+        [it.grad.cpu() for it in twin.parameters()], [it.grad for it in layer.parameters()]
+    )
+
+
+def test_what_only_cuda_allows():
+    counts = torch.tensor([2, 0, 1], device="cuda")
+    assert torch.where(counts > 0, 4 // counts, 0).tolist() == [2, 0, 4]
+    assert torch.histc(counts, 3, 0, 2).tolist() == [1, 1, 1]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        repeated = counts.repeat_interleave(counts, output_size=3)
+    graph.replay()
+    assert repeated.tolist() == [2, 2, 1]
+
+
+def test_overlapping_arguments_are_refused_as_on_a_gpu():
+    x = torch.arange(6.0, device="cuda")
+    with pytest.raises(RuntimeError, match="refer to a single memory location"):
+        x[1:] = x[:-1]
+    assert x[:3].add_(x[3:]).add_(x[:3]).tolist() == [6, 10, 14]
+
+
+def test_saving_the_written_part_of_a_tensor(tmp_path):
+    torch.save(torch.empty(8, device="cuda")[:4].fill_(1), tmp_path / "saved")
+    assert torch.load(tmp_path / "saved").tolist() == [1] * 4
+
+
+def test_two_streams_may_add_atomically():
+    total, index = torch.zeros(1, device="cuda"), torch.zeros(1, dtype=torch.long, device="cuda")
+    torch.cuda.synchronize()
+    for _ in range(2):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            total.index_add_(0, index, torch.ones(1, device="cuda"))
+    torch.cuda.synchronize()
+    assert total.item() == 2

@@ -1,6 +1,7 @@
 """Each test makes one mistake, or its correction. None asserts: a finding must fail it."""
 
 import contextlib
+import ctypes
 
 import pytest
 import torch
@@ -140,3 +141,38 @@ def test_only_one_of_the_autotuners_configurations_is_wrong(fixed):
 
     configs = [triton.Config({"BLOCK": 128, "beyond": beyond}) for beyond in (0, 0 if fixed else 1)]
     triton.autotune(configs, [])(double_kernel)[(1,)](ones(), ones(), 100)
+
+
+def test_unwritten_values_compared(fixed):
+    out = torch.empty(100, device="cuda")
+    out[: 100 if fixed else 96] = 2
+    (out == 2).sum().item()
+
+
+def test_result_read_before_its_copy(fixed):
+    on_host = ones().to("cpu", non_blocking=True)
+    if fixed:
+        torch.cuda.synchronize()
+    on_host.sum()
+
+
+def test_pinned_input_refilled(fixed):
+    staging = torch.ones(100).pin_memory()
+    staging.to("cuda", non_blocking=True)
+    if fixed:
+        torch.cuda.synchronize()
+    staging.fill_(2)
+
+
+def test_fill_past_the_end(fixed):
+    x = ones(16)
+    ctypes.CDLL(None).cudaMemset(ctypes.c_void_p(x.data_ptr()), 0, 64 if fixed else 128)
+
+
+def test_launch_beside_a_capture(fixed):
+    x, graph = ones(), torch.cuda.CUDAGraph()
+    double(x, torch.empty_like(x))
+    with torch.cuda.graph(graph):
+        out = torch.empty_like(x)
+        with contextlib.nullcontext() if fixed else torch.cuda.stream(torch.cuda.default_stream()):
+            double(x, out)

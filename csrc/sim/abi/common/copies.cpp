@@ -30,12 +30,26 @@ void note_host_use(Job& job, Place place, Rows rows, Extent extent, bool writes)
   job.host_uses.push_back({rows.address, uint64_t(rows.address + span_of(rows, extent)), writes});
 }
 
+// The runtime refuses a range that leaves its allocation. On a GPU it would not see a tensor's end.
+const Allocation* resolve(AddressSpace& memory, uint64_t address, uint64_t bytes) try {
+  return memory.resolve(address, bytes);
+} catch (const Error& error) {
+  if (memory.has_tensors && is_device_address(address)) {
+    const Allocation* owner = memory.find(address);
+    Finding finding{memory.diagnose(owner ? owner->device : 0, address, bytes).first,
+                    text({"in a copy or a fill, ", error.what()})};
+    finding.address = address, finding.launched_from = runtime().origin();
+    runtime().machine.journal.add(finding);
+  }
+  throw;
+}
+
 Place place_of(AddressSpace& memory, Rows rows, Extent extent) {
   require(extent.width <= rows.pitch || extent.height * extent.depth == 1,
           Status::InvalidPitchValue, "a row is wider than its pitch");
   const unsigned __int128 span = span_of(rows, extent);
   require(span <= UINT64_MAX, Status::InvalidValue, "the size is too large");
-  const Allocation* allocation = memory.resolve(rows.address, span);
+  const Allocation* allocation = resolve(memory, rows.address, span);
   if (!allocation) return Place::Pageable;
   return allocation->kind == MemoryKind::Device ? Place::Device : Place::Pinned;
 }

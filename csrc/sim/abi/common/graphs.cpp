@@ -57,6 +57,7 @@ KP_EXPORT Status cudaStreamBeginCapture(void* stream, int mode) {
     Stream& captured = cuda.stream(stream);
     cuda.machine.streams.begin_capture(captured, mode_numbered(mode), graph, nullptr);
     captured.capture->graph_handle = cuda.graphs.add(graph);
+    captured.capture->allocations_before = cuda.machine.memory.allocations();
   });
 }
 

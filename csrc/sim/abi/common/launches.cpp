@@ -87,27 +87,55 @@ struct KeptArguments {
   std::vector<void*> pointers;
 };
 
-// What its arguments point into, and managed memory, which often holds pointers to more of it.
-std::vector<HostUse> host_uses_of(const AddressSpace& memory,
-                                  const std::vector<std::string>& arguments) {
-  constexpr size_t kMostManaged = 64;
-  if (!memory.has_host_memory()) return {};
-  std::set<uint64_t> addresses;
-  if (memory.managed().size() <= kMostManaged) addresses = memory.managed();
-  for (const std::string& argument : arguments) {
+// Any word of them may be a pointer.
+std::set<const Allocation*> pointed_to(const AddressSpace& memory, const KeptArguments& arguments) {
+  std::set<const Allocation*> owners;
+  for (const std::string& argument : arguments.values) {
     for (size_t at = 0; at + sizeof(uint64_t) <= argument.size(); at += sizeof(uint64_t)) {
       uint64_t word;
       std::memcpy(&word, &argument[at], sizeof word);
-      if (!is_device_address(word)) addresses.insert(word);
+      if (const Allocation* owner = memory.find(word)) owners.insert(owner);
     }
+  }
+  return owners;
+}
+
+// Managed memory often holds pointers to more of it, so all of that counts while there is little.
+std::vector<HostUse> host_uses_of(const AddressSpace& memory, const KeptArguments& arguments) {
+  constexpr size_t kMostManaged = 64;
+  if (!memory.has_host_memory()) return {};
+  std::set<const Allocation*> owners = pointed_to(memory, arguments);
+  if (memory.managed().size() <= kMostManaged) {
+    for (const uint64_t address : memory.managed()) owners.insert(memory.find(address));
   }
   std::vector<HostUse> uses;
-  for (const uint64_t address : addresses) {
-    if (const Allocation* owner = memory.find(address)) {
+  for (const Allocation* owner : owners) {
+    if (owner->kind != MemoryKind::Device)
       uses.push_back({owner->range.begin, owner->range.end, true});
-    }
   }
   return uses;
+}
+
+// The runtime lets it run, but only now, and not when the graph does.
+void check_beside_capture(Machine& machine, const Node& node) {
+  const Capture* capture = machine.memory.has_tensors ? machine.streams.own_capture() : nullptr;
+  if (!capture) return;
+  const auto launch = std::any_cast<KernelParameters>(node.parameters);
+  KeptArguments arguments;
+  size_t index = 0;
+  for (const auto& parameter :
+       runtime().kernel(launch.kernel).parameters(machine, thread().device)) {
+    arguments.values.emplace_back(static_cast<char*>(launch.arguments[index++]), parameter.bytes);
+  }
+  for (const Allocation* owner : pointed_to(machine.memory, arguments)) {
+    if (owner->serial <= capture->allocations_before) continue;
+    Finding finding{FindingKind::StreamRace,
+                    "a kernel uses a tensor of the graph that is being captured, but is launched "
+                    "on another stream, so the graph will not have it",
+                    node.job.name};
+    finding.launched_from = node.job.origin;
+    return machine.journal.add(finding);
+  }
 }
 
 Status launch_kernel(const void* kernel, const LaunchConfig& config, void** arguments,
@@ -118,7 +146,9 @@ Status launch_kernel(const void* kernel, const LaunchConfig& config, void** argu
             "the stream belongs to another device than the current one");
     const uint32_t shared = std::min<size_t>(config.dynamic_shared, UINT32_MAX);
     const KernelParameters launch{kernel, config.grid, config.block, shared, arguments, extra};
-    cuda.enqueue(stream, node_for(cuda, launch, read_attributes(config) || cooperative));
+    Node node = node_for(cuda, launch, read_attributes(config) || cooperative);
+    if (!stream.capture) check_beside_capture(cuda.machine, node);
+    cuda.enqueue(stream, std::move(node));
   });
 }
 
@@ -149,7 +179,7 @@ Node node_for(Runtime& cuda, const KernelParameters& launch, bool cooperative) {
   own.arguments = kept->pointers.data(), own.extra = nullptr;
   return {NodeKind::Kernel,
           {JobKind::Kernel, demangled(kernel.symbol), [run = std::move(run), kept] { run(); },
-           origin, machine.memory.has_host_memory(), host_uses_of(machine.memory, kept->values)},
+           origin, machine.memory.has_host_memory(), host_uses_of(machine.memory, *kept)},
           own};
 }
 

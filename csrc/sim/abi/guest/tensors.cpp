@@ -70,6 +70,7 @@ KP_EXPORT void* kernelproof_sim_allocate_tensor(size_t bytes, int device, void* 
   }
   const std::shared_ptr<void> owner(nullptr,
                                     [&cuda, address](void*) { cuda.machine.retire(address); });
+  cuda.machine.memory.has_tensors = true;
   tensors().live[address] = {owner, bytes};
   Tensors::Usage& usage = tensors().usage[device];
   usage.peak = std::max(usage.peak, usage.now += blocks_in(bytes) * kBlockBytes);

@@ -234,6 +234,7 @@ void lower_activemask(Lowering& to) {
 void lower_barrier(Lowering& to) {
   if (to.take("warp"))
     return to.builder.end_block(Ending::Collective, begin_collective(to, sync_lanes, 0));
+  if (to.take("cluster")) to.unsupported();
   to.take("cta");
   to.branch_on_guard();
   Instruction barrier = to.step(nullptr);

@@ -104,7 +104,7 @@ def _softmax(
     p /= np.where(total == 0, 1, total)
 
     # A probability moves by its score's error, by the long sums, and by its own rounding.
-    in_sum, in_score = visible.sum(-1, keepdims=True), head_size
+    in_sum, in_score = visible.sum(-1, keepdims=True), np.array(head_size)
     if dtype.itemsize == 2:
         in_sum, in_score = (product_roundings(terms, block=8) for terms in (in_sum, in_score))
     common = accumulated(in_sum + 32) + 4 * EPS32 * np.abs(top)

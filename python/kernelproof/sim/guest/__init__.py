@@ -14,6 +14,7 @@ _ADAPTERS = {
     "torch._inductor.compile_fx": "compilers:fit_inductor",
     "torch.utils.cpp_extension": "extensions",
     "triton": "compilers:fit_triton",
+    "cuda.pathfinder": "compilers:fit_pathfinder",
     "cupy": "compilers:fit_cupy",
     "numba.cuda.decorators": "compilers:fit_numba",
     "cuda.bindings._internal.runtime": "bindings",

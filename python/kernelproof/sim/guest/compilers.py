@@ -3,7 +3,9 @@
 import functools
 import importlib
 import os
+import shutil
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from . import native, origin
@@ -54,6 +56,10 @@ def fit_triton(triton: Any) -> None:
     os.environ["TRITON_LIBCUDA_PATH"] = str(native.path().parent)
     os.environ["TRITON_DISABLE_LINE_INFO"] = "0"  # a cubin without it carries no PTX
     triton.testing.do_bench = functools.wraps(triton.testing.do_bench)(_run_once)
+    in_graph = triton.testing.do_bench_cudagraph
+    triton.testing.do_bench_cudagraph = functools.wraps(in_graph)(
+        lambda fn, *rest, **options: _run_once(fn, None, *rest, **options)
+    )
     autotuner = triton.runtime.autotuner.Autotuner
     # A stored choice would leave the other configurations unchecked in a second run.
     autotuner.check_disk_cache = lambda self, key, configs, benchmark: bool(benchmark())
@@ -64,6 +70,14 @@ def fit_triton(triton: Any) -> None:
 def fit_inductor(compile_fx: Any) -> None:
     """Its graphs only save time, and do so by rewinding the caching allocator."""
     compile_fx.cudagraphify = lambda model, *_, **__: model
+
+
+def fit_pathfinder(_: object) -> None:
+    """It looks for headers beside the runtime that it loads, which is now the simulator."""
+    nvcc = shutil.which("nvcc")
+    for root in [*([Path(nvcc).resolve().parents[1]] if nvcc else []), Path("/usr/local/cuda")]:
+        if "CUDA_HOME" not in os.environ and (root / "include/cuda_runtime.h").exists():
+            os.environ.setdefault("CUDA_PATH", str(root))
 
 
 def fit_cupy(cupy: Any) -> None:

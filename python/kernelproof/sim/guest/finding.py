@@ -51,9 +51,9 @@ def fields_of(record: str) -> dict[str, Any]:
 
 
 def described(findings: list[Finding]) -> list[str]:
-    """A line for each mistake."""
+    """A line for each mistake. Unwritten values come last, as they often follow from another."""
     alike: dict[object, list[Finding]] = {}
-    for finding in findings:
+    for finding in sorted(findings, key=lambda it: it.kind == "uninitialised"):
         alike.setdefault(finding.mistake, []).append(finding)
     return [
         f"{first}" + f"; and {len(rest)} more like it" * bool(rest)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 LIBRARY = "libkernelproof_sim.so"
-READ, WRITE, REWRITE = range(3)  # how a job used some bytes
+READ, WRITE, REWRITE, ATOMIC = range(4)  # how a job used some bytes
 UNWRITTEN, FAILURE, LACKING = range(3)  # what it complains of
 
 library = ctypes.CDLL(LIBRARY)

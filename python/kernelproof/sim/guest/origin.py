@@ -23,6 +23,7 @@ _FRAMEWORKS = (
     "_pytest",
     "pluggy",
 )
+_MOST_LINES = 3
 _OURS = f"{Path(__file__).parents[2]}/"
 _STANDARD = f"{Path(os.__file__).parent}/"
 
@@ -39,16 +40,26 @@ def _kind_of(path: str) -> int:
 
 
 def _lines(frame: FrameType | None) -> list[str]:
-    """The innermost line of a library, if there is one on the way to the program's."""
+    """The program's innermost lines, after a library's if there is one on the way to them."""
     lines: list[str] = []
-    while frame:
-        kind = _kind_of(frame.f_code.co_filename)
+    unnamed: list[str] = []  # `python -c`, or else code that a library has generated
+    while frame and len(lines) < _MOST_LINES:
+        path = frame.f_code.co_filename
+        kind = _kind_of(path)
         if kind == _PROGRAM or (kind == _LIBRARY and not lines):
-            lines.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
-        if kind == _PROGRAM:
-            break
+            (unnamed if path == "<string>" else lines).append(f"{path}:{frame.f_lineno}")
         frame = frame.f_back
-    return lines
+    return lines or unnamed[-1:]
+
+
+def is_saving() -> bool:
+    """Whether torch is copying a whole storage, of which only a part need be in use."""
+    frame: FrameType | None = sys._getframe()
+    while frame and _kind_of(frame.f_code.co_filename) == _FRAMEWORK:
+        if frame.f_code.co_filename.endswith(("/torch/serialization.py", "/torch/storage.py")):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def current() -> bytes:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .recurrent import CELLS
 from .values import items_in, mapped, names
 
 Values = list[Any]  # an operator's arguments, in the order of its schema
@@ -45,7 +46,34 @@ def _product_of_another_type(op: Any, *arguments: Any, out: Any = None, **scales
     return result if out is None else out.resize_(result.shape).copy_(result)
 
 
+def _histogram(op: Any, x: torch.Tensor, *arguments: Any, **out: Any) -> Any:
+    if x.is_floating_point():
+        return op(x, *arguments, **out)
+    counts = op.overloadpacket.default(x.double(), *arguments).to(x.dtype)
+    return out["out"].resize_(counts.shape).copy_(counts) if out else counts
+
+
+def _division(op: Any, x: Any, divisor: Any, *arguments: Any, **options: Any) -> Any:
+    """A GPU does not trap on a whole number over 0, but gives something for a mask to drop."""
+    if isinstance(divisor, torch.Tensor) and _is_whole(x) and _is_whole(divisor):
+        is_true_division = op.overloadpacket.__name__[:3] == "div" and not options.get(
+            "rounding_mode"
+        )
+        divisor = divisor if is_true_division else divisor.masked_fill(divisor == 0, 1)
+    return op(x, divisor, *arguments, **options)
+
+
+def _is_whole(value: Any) -> bool:
+    return not (
+        torch.result_type(value, 1).is_floating_point or torch.result_type(value, 1).is_complex
+    )
+
+
 def _own_version(op: Any, name: str) -> Callable[..., Any] | None:
+    if name == "histc":
+        return _histogram
+    if name in ("div", "floor_divide", "remainder", "fmod"):
+        return _division
     if name in ("_softmax", "_log_softmax"):
         return _softmax
     if name in ("_softmax_backward_data", "_log_softmax_backward_data"):
@@ -65,6 +93,8 @@ class Arithmetic:
     @functools.cached_property
     def _function(self) -> Callable[..., Any]:
         op = self._op
+        if self._name in CELLS:
+            return CELLS[self._name]
         if own := _own_version(op, self._name):
             return functools.partial(own, op)
         if torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):

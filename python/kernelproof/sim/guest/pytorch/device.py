@@ -66,6 +66,7 @@ def _avoid_vendor_libraries() -> None:
     for backend in ("flash", "mem_efficient", "cudnn", "math"):
         getattr(_C, f"_set_sdp_use_{backend}")(backend == "math")
         setattr(_C, f"_set_sdp_use_{backend}", _ignore)
+    torch.backends.mha.set_fastpath_enabled(False)  # it would use nested tensors
     _C._set_cudnn_enabled(False)
     _C._set_cudnn_enabled = _ignore
     # On a host that has a GPU, NVML would count that.

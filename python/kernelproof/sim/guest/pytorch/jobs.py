@@ -2,6 +2,7 @@
 
 import _thread
 import ctypes
+import functools
 import gc
 import itertools
 from typing import Any
@@ -181,6 +182,14 @@ class Computation(Job):
             return [*(twins[place] for place in written), *fresh, *numbers]
 
         try:
+            if self._traits.name == "equal":
+                raise unwritten.DecisiveError
+            if self._traits.name in ("eq", "ne"):  # no trial would happen on the one equal value
+                shape = torch.broadcast_shapes(
+                    *(it.shape for it in items_in(self._arguments(views)[:2]))
+                )
+                holes = functools.reduce(torch.logical_or, self._holes.values())
+                return [holes.expand(shape).contiguous()]
             return unwritten.spoilt(trial)
         except unwritten.DecisiveError as error:
             place, holes = next(iter(self._holes.items()))
@@ -206,7 +215,7 @@ class Computation(Job):
             changed, holes = differences(old, views[place]), place.unwritten()
             if old_holes is not None:
                 changed |= old_holes if holes is None else old_holes & ~holes
-            place.touch(native.WRITE, changed)
+            place.touch(native.ATOMIC if traits.accumulates else native.WRITE, changed)
             if not traits.scatters:
                 place.touch(native.REWRITE)
 

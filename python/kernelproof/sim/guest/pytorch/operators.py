@@ -10,7 +10,7 @@ from .. import native, origin
 from .arithmetic import LackingError, Values
 from .jobs import Computation, Delivery, Inspection, check
 from .memory import Place
-from .plans import Given, Plan, plan_for, plan_of
+from .plans import Given, Plan, plan_for, plan_of, require_dense
 from .traits import Traits
 from .values import Bare, Form, items_in, mapped, names
 
@@ -34,6 +34,7 @@ def _device_of(traits: Traits, values: Values) -> int:
     device = next((it.device for it in tensors if it.is_cuda), None) or next(named)
     changed = [tensor for place in traits.written for tensor in items_in(values[place])]
     for tensor in tensors:
+        require_dense(tensor)
         is_welcome = tensor.is_cpu and (not tensor.dim() or traits.takes_host_tensors)
         if tensor.device != device and (not is_welcome or any(tensor is it for it in changed)):
             raise RuntimeError(
@@ -41,6 +42,27 @@ def _device_of(traits: Traits, values: Values) -> int:
                 f"{device} and {tensor.device}! (in {traits.op.name()})"
             )
     return _C._cuda_getDevice() if device.index is None else device.index  # type: ignore[no-any-return]
+
+
+def _refuse_partial_overlap(traits: Traits, values: Values) -> None:
+    """As torch does, for tensors without gaps. The host's kernel cannot see what they share."""
+    for target in (it for place in traits.written for it in items_in(values[place])):
+        for source in items_in(values):
+            apart = source.data_ptr() - target.data_ptr()
+            if source is target or not -source.nbytes < apart < target.nbytes:
+                continue
+            is_dense = all(
+                Form.of(it).elements_spanned == it.numel() > 0 for it in (source, target)
+            )
+            is_same = (
+                not apart and source.nbytes == target.nbytes and source.stride() == target.stride()
+            )
+            if is_dense and not is_same:
+                raise RuntimeError(
+                    "unsupported operation: some elements of the input tensor and the written-to "
+                    "tensor refer to a single memory location. Please clone() the tensor before "
+                    "performing the operation."
+                )
 
 
 def _draw_seed(generator: torch.Generator | None, device: int) -> int:
@@ -99,6 +121,8 @@ def _run_now(traits: Traits, values: Values, device: int, seed: int) -> Any:
 
 def _issue(traits: Traits, values: Values) -> Any:
     device, seed = _device_of(traits, values), 0
+    if traits.is_pointwise:
+        _refuse_partial_overlap(traits, values)
     if traits.is_random:
         generator = next(items_in(values, torch.Generator), None)
         seed = _draw_seed(generator, device)
@@ -129,7 +153,7 @@ def _copy(traits: Traits, values: Values) -> Any:
         if Form.of(plain) != Form.of(target):
             return target.copy_(plain.to(target.device, non_blocking=non_blocking))
         source = plain
-    elif source.is_cuda:
+    elif source.is_cuda and not origin.is_saving():
         Inspection(source).queue()
     return traits.op._op_dk(_C.DispatchKey.CompositeExplicitAutograd, target, source, non_blocking)
 

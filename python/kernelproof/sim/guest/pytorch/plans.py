@@ -36,6 +36,11 @@ def _key(value: Any) -> object:
     return type(value), value
 
 
+def require_dense(tensor: torch.Tensor) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise LackingError("the simulator lacks sparse and nested tensors")
+
+
 def plan_of(traits: Traits, given: Values, results: Any) -> Plan:
     """From a call that was made."""
     numbers = {id(tensor): number for number, tensor in enumerate(items_in(given))}
@@ -50,6 +55,7 @@ def plan_of(traits: Traits, given: Values, results: Any) -> Plan:
 
 def _plain(result: torch.Tensor) -> Form:
     """An operator may give a view with gaps or overlaps, of a tensor that only it has."""
+    require_dense(result)
     form = Form.of(result)
     if form.elements_spanned != result.numel():
         form = Form.of(torch.empty_like(result, device="meta"))

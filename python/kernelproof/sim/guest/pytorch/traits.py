@@ -36,6 +36,8 @@ class Traits:
         self.overwritten = self.written if self.name in _OVERWRITE else self.outs
         self.gathers = self.name in _GATHER
         self.scatters = self.name in _SCATTER and self.written == [0]
+        self.accumulates = self.scatters and self.name in ("index_add", "scatter_add")  # atomically
+        self.is_pointwise = torch.Tag.pointwise in op.tags or self.name == "copy"
         self.takes_host_tensors = self.name in _TAKE_HOST_TENSORS
         self.is_random = torch.Tag.nondeterministic_seeded in op.tags
         takes_numbers = torch._C._should_allow_numbers_as_tensors(packet.__name__)
@@ -58,6 +60,8 @@ class Traits:
         if self.name == "index":
             masks = (torch.bool, torch.uint8)
             return any(index is not None and index.dtype in masks for index in values[1])
+        if self.name == "repeat_interleave":
+            return values[self.names.index("output_size")] is None
         return self._has_results_that_values_decide
 
     def compute(self, values: Values, seed: int) -> Any:
