@@ -16,6 +16,7 @@ from kernelproof.prebuilt.find import find_target
 from kernelproof.sim import control
 
 TARGET = 15e6
+ONE_THREAD = {"KERNELPROOF_SIM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # numpy's would spin
 ROWS, HIDDEN, INTERMEDIATE = 256, 4096, 14336
 ROW, GATED, HEADS = (ROWS, HIDDEN), (ROWS, INTERMEDIATE), (1, 512, 4, 128)
 SHAPES = {
@@ -46,7 +47,7 @@ def rate(gpu, function, arguments):
 def main():
     subject = GpuModules(find_target("cuda"), (), is_simulated=True)
     if not control.active():
-        variables = os.environ | subject.environment | {"KERNELPROOF_SIM_THREADS": "1"}
+        variables = os.environ | subject.environment | ONE_THREAD
         os.execve(sys.executable, [sys.executable, *sys.argv], variables)
 
     impl, dtypes, too_slow = subject.open(0), (FP16, BF16, FP32), False

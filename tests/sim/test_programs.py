@@ -8,11 +8,7 @@ import pytest
 from kernelproof.sim.preload import SIMULATOR, library
 from kernelproof.sim.program import run_program
 from needs import need
-from sim.tools import PROGRAMS, ROOT, SIMULATED, build
-
-
-def scenarios(program):
-    return re.findall(r"^SCENARIO\((\w+)\)", (PROGRAMS / f"{program}.cu").read_text(), re.M)
+from sim.tools import PROGRAMS, ROOT, SIMULATED, build, scenarios
 
 
 def expected_kinds(program, scenario):

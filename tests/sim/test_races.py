@@ -8,7 +8,7 @@ import pytest
 
 from kernelproof.sim import KernelFaultError
 from kernelproof.sim.program import run_program
-from sim.tools import PROGRAMS, SIMULATED, build, kernels
+from sim.tools import PROGRAMS, SIMULATED, build, kernels, scenarios
 
 SOURCE = PROGRAMS / "races.cu"
 NO_FENCE = "a flag orders blocks only with a __threadfence()"
@@ -40,7 +40,6 @@ RIGHT = {
     "store_after_a_shuffle": sum(range(32)),
     "volatile_results": sum(range(9)),
 }
-HOST = re.findall(r"^SCENARIO\((\w+)\)", (PROGRAMS / "host.cu").read_text(), re.M)
 
 
 def run(kernel):
@@ -81,7 +80,7 @@ def on_host(*arguments):
     return outcome.status, [finding.kind for finding in outcome.findings]
 
 
-@pytest.mark.parametrize("scenario", [name for name in HOST if name != "crash"])
+@pytest.mark.parametrize("scenario", [name for name in scenarios("host") if name != "crash"])
 def test_the_hosts_own_accesses(scenario):
     is_right = scenario.startswith("right_")
     assert on_host(scenario) == (0, [] if is_right else ["host-race"])
@@ -90,3 +89,11 @@ def test_the_hosts_own_accesses(scenario):
 
 def test_the_programs_own_crash_is_still_one():
     assert on_host("crash") == (-signal.SIGSEGV, [])
+
+
+@pytest.mark.parametrize("count", [1 << 21, pytest.param(10 << 21, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("scenario", scenarios("shadow"))
+def test_the_checks_take_at_most_four_times_the_bytes_touched(scenario, count, capfd):
+    outcome = run_program([str(build("shadow", *SIMULATED)), scenario, str(count)], threads=2)
+    assert (outcome.status, outcome.findings) == (0, [])
+    assert 0 < float(capfd.readouterr().out) <= 4

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -66,6 +67,10 @@ def link_flags() -> list[str]:
 @cache
 def kernels(name: str, *flags: str) -> Module:
     return Module(build(name, "-ptx", "-arch=sm_80", "-lineinfo", *flags).read_text())
+
+
+def scenarios(program: str) -> list[str]:
+    return re.findall(r"^SCENARIO\((\w+)\)", (PROGRAMS / f"{program}.cu").read_text(), re.M)
 
 
 def line_of(name: str, marker: str) -> str:

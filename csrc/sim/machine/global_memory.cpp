@@ -181,6 +181,8 @@ inline void GlobalMemory::remember_reads(const Placed& placed, const Allocation&
 inline void GlobalMemory::read(const Placed& placed, const Allocation& allocation,
                                Payload& payload) {
   const uint8_t* const base = allocation.at(placed.base);
+  __builtin_prefetch(&allocation.cells()[placed.base / kSectorBytes]);
+  __builtin_prefetch(&allocation.cells()[placed.base / kSectorBytes] + 8);
   with_constant_size(placed.access.size, [&](auto size) {
     for (const Run& run : placed.shape.runs()) fetch(run, base, size, payload);
   });

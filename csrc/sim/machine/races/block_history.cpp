@@ -9,7 +9,7 @@ namespace kernelproof::sim {
 namespace {
 
 // What a block without barriers may gather before its repetitions are dropped.
-constexpr size_t kMostLoggedBytes = 1 << 20, kSpareTouches = 1 << 15;
+constexpr size_t kSpareLogBytes = 1 << 20, kSpareTouches = 1 << 15;
 constexpr size_t kFirstSlots = 128;
 
 constexpr uint32_t kMixedOwners = ~0u;
@@ -69,6 +69,13 @@ inline void BlockHistory::describe(const Placed& placed, uint32_t block, Entry& 
   entry.traits = placed.traits, entry.first_thread = access.first_thread, entry.size = access.size;
 }
 
+// A log that outgrows the memory that it is about has repetitions, which filing lets compact drop.
+inline bool BlockHistory::is_log_long() const {
+  const size_t entries = unmarked_.entries.size() + marked_.entries.size();
+  return entries * sizeof(Entry) + runs_.size() * sizeof(Run) >
+         kSpareLogBytes + pages_.size() * kPageSectors * kSectorBytes;
+}
+
 void BlockHistory::log(Log& log, const Placed& placed, uint32_t block) {
   Shape& shape = placed.shape;
   if (shape.log != runs_number_) {
@@ -79,9 +86,9 @@ void BlockHistory::log(Log& log, const Placed& placed, uint32_t block) {
   describe(placed, block, entry);
   entry.first_run = shape.place_in_log, entry.last_run = shape.place_in_log + shape.run_count;
   log.zones |= placed.zones;
-  if (log.entries.size() * sizeof(Entry) + runs_.size() * sizeof(Run) > kMostLoggedBytes) {
+  if (is_log_long()) {
     mark_logged(~uint64_t{0});
-    file_marked();
+    if (is_log_long()) file_marked();
   }
 }
 
@@ -224,7 +231,8 @@ void BlockHistory::land_copy(const Placed& placed, Agent copier) {
 
 // Drops what two later stores have replaced, and what the same threads have done again since.
 void BlockHistory::compact() {
-  if (touches_.size() + steps_ / 64 < 2 * kept_at_compaction_ + kSpareTouches) return;
+  const size_t usual = std::max(kept_at_compaction_, pages_.size() * kPageSectors);
+  if (touches_.size() + steps_ / 64 < 2 * usual + kSpareTouches) return;
   std::vector<Touch> kept(1), own;
   std::set<std::tuple<uint32_t, uint32_t, uint32_t, uint32_t, Traits>> repeated;
   for (Page& page : pages_) {

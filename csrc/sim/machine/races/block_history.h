@@ -62,6 +62,7 @@ class BlockHistory {
   void forget();
   void describe(const Placed& placed, uint32_t block, Entry& entry) const;
   void log(Log& log, const Placed& placed, uint32_t block);
+  bool is_log_long() const;
   Runs runs_of(const Entry& entry) const {
     return {runs_.data() + entry.first_run, runs_.data() + entry.last_run};
   }

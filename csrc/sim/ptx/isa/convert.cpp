@@ -186,6 +186,28 @@ void lower_cvt(Lowering& to) {
   to.result(into, is_half(into) ? limit_halves(to, value, into) : value);
 }
 
+#if defined(__x86_64__)
+// Half of the instructions of a kernel on fp16 may be this one.
+__attribute__((target("avx2,f16c"))) void widen_by_f16c(Warp& warp, const Instruction& in, Mask lanes) {
+  using Words = int32_t __attribute__((vector_size(32)));
+  using Shorts = int16_t __attribute__((vector_size(16)));
+  const Words* const from = warp.values<Words>(in.src[0]);
+  Words* const to = warp.values<Words>(lanes == kAllLanes ? in.dst[0] : kScratch);
+#pragma GCC unroll 4
+  for (int part = 0; part < kWarpSize / 8; ++part) {
+    to[part] = Words(__builtin_ia32_vcvtph2ps256(__builtin_convertvector(from[part], Shorts)));
+  }
+  if (lanes != kAllLanes) commit(warp, in.dst[0], RegKind::Narrow, lanes);
+}
+#endif
+
+Op half_widener() {
+#if defined(__x86_64__)
+  if (use_avx2()) return {widen_by_f16c, RegKind::Narrow, Flow::LowHalf};
+#endif
+  return lanewise<Half::widen>(Flow::LowHalf);
+}
+
 }  // namespace
 
 // The result fills its register, extended according to its own sign.
@@ -214,7 +236,7 @@ Reg resize(Lowering& to, Reg value, Type from, Type into) {
 
 Reg widen_half(Lowering& to, Reg value, Type type) {
   return to.apply(
-      is_bfloat(type) ? fast<Bfloat::widen>(Flow::MovesOne) : fast<Half::widen>(Flow::LowHalf),
+      is_bfloat(type) ? fast<Bfloat::widen>(Flow::MovesOne) : half_widener(),
       {value});
 }
 
