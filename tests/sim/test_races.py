@@ -18,6 +18,9 @@ RACES = {
     "shift_in_place": ("global", "a __syncwarp() between"),
     "lanes_exchange_through_global_memory": ("global", "a __syncwarp() between"),
     "volatile_hides_nothing": ("global", "a __syncthreads() between"),
+    "volatile_tree_in_a_loop": ("shared", "between them is missing"),
+    "volatile_results_without_a_fence": ("global", NO_FENCE),
+    "input_overwritten_after_a_relaxed_flag": ("global", NO_FENCE),
     "block_zeroes_the_sum": ("global", "nothing orders blocks"),
     "atomic_of_block_scope": ("global", "it needs device scope"),
     "maximum_read_too_soon": ("shared", "a __syncthreads() between"),
@@ -27,6 +30,7 @@ RACES = {
     "no_barrier_before_the_fence": ("global", "signalled without it"),
     "sum_read_after_another_counter": ("global", NO_FENCE),
     "one_reader_is_not_counted": ("global", "of block (3, 0, 0)"),
+    "wait_for_one_block_too_few": ("global", "of block (7, 0, 0)"),
     "unlocked_before_the_store": ("global", "its release came before"),
     "flag_between_warps": ("shared", "a fence before the flag"),
     "equal_store_overtakes_a_read": ("shared", "a __syncthreads() between"),
@@ -38,7 +42,6 @@ RIGHT = {
     "compare_and_swap_loop": 8 * sum(range(64)),
     "test_before_maximum": 511,
     "store_after_a_shuffle": sum(range(32)),
-    "volatile_results": sum(range(9)),
 }
 
 

@@ -124,13 +124,14 @@ inline LaneMask GlobalMemory::for_each_allocation(const Access& access, Traits t
 
 KP_RARE void GlobalMemory::note_footprint(const Placed& placed) {
   const Traits traits = placed.traits;
-  const Use use = !(traits & kStrong) ? (traits & kWrites ? Use::Write : Use::Read)
-                  : traits & kWrites  ? Use::Atomic
-                                      : Use::Poll;
+  const Use use = traits & kUpdates  ? Use::Atomic
+                  : traits & kStrong ? (traits & kWrites ? Use::Signal : Use::Poll)
+                                     : (traits & kWrites ? Use::Write : Use::Read);
   const uint32_t size = placed.access.size;
   for (const Run& run : placed.shape.runs()) {
     const auto note = [&](uint64_t address, uint64_t bytes, bool silent) {
-      const Use own = silent && !(traits & kUpdates) ? Use::Rewrite : use;
+      const Use unchanged = traits & kUpdates ? Use::Poll : Use::Rewrite;
+      const Use own = silent && (use == Use::Write || traits & kObserves) ? unchanged : use;
       block_.launch.memory.footprint->add(own, address, bytes, placed.access.site);
     };
     const LaneMask silent = placed.silent >> run.lane & low_bits(run.count);
@@ -273,7 +274,7 @@ inline void GlobalMemory::write(Placed& placed, const Allocation& allocation,
         part.silent = silent;
         after = pass.extended(after, part);
       } else {
-        for_each_part({0, part.lane, part.count, true}, address, size, all_silent, true,
+        for_each_part({0, part.lane, part.count, 1}, address, size, all_silent, true,
                       [&](Part alike) KP_INLINE { after = pass.extended(after, alike); });
       }
       pass.unlock(cell, before, after);

@@ -52,7 +52,7 @@ class Launch {
   bool is_threaded = false;  // until it is, no access needs a locked instruction
   TouchStore& touches;
   Signals signals;
-  Flags flags;
+  Flags flags[2];  // what they tell after a fence, and without one
 
  private:
   struct Earliest {

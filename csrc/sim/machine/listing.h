@@ -34,9 +34,13 @@ struct Site {
 struct Habits {
   bool observes = false;  // a thread uses what a strong read gives it
   bool has_device_fence = false;
-  bool has_block_scope = false;  // in a fence or a strong access
+  bool has_block_fence = false;
+  bool has_block_atomic = false;   // a strong access of block scope
+  bool has_relaxed_flags = false;  // strong loads and stores of global memory, not only atomics
 
-  bool signals_between_blocks() const { return observes && has_device_fence; }
+  bool signals_between_blocks() const {
+    return observes && (has_device_fence || has_relaxed_flags);
+  }
 };
 
 struct Listing {

@@ -154,6 +154,7 @@ void Machine::execute(const Execution& what, const RunnerFactory& make_runner) {
   if (trace_) trace_->listing = what.listing;
   Launch launch(++launches_, device, what.model, memory, *what.listing, what.shape, touches_);
   Counters counters = run_blocks(launch, make_runner, limits_);
+  if (trace_) trace_->footprint.drop_reads([&](uint32_t site) { return launch.is_retried(site); });
   std::string cause = "the simulator stopped " + what.listing->name;
   for (const Finding& finding : launch.findings()) {
     journal.add(finding);

@@ -65,6 +65,14 @@ struct Grid {
   std::atomic<uint64_t> resident{0};
   std::atomic<uint32_t> productive_workers{0};
   Deadlock deadlock{};
+
+  // The block that waits for the others is mostly the first or the last. If both start before the
+  // rest, a wait that ends too soon does so here.
+  uint64_t block_at(uint64_t turn) const {
+    if (!turn || blocks > max_resident || !launch.listing.habits.signals_between_blocks())
+      return turn;
+    return turn == 1 ? blocks - 1 : turn - 1;
+  }
 };
 
 // One host thread. It holds one block at a time, unless every block in flight is waiting for
@@ -123,6 +131,7 @@ class Worker {
       --grid_.resident;
       return false;
     }
+    slot.context.index = grid_.block_at(slot.context.index);
     slot.executed = 0;
     slot.runner->begin();
     active_.splice(active_.end(), idle_, idle_.begin());

@@ -16,9 +16,8 @@ namespace kernelproof::sim {
 
 // Neighbouring lanes, each at the element after the last one's if `spread`, else all at one.
 struct Run {
-  int64_t offset;
-  uint8_t lane, count;
-  bool spread;
+  int64_t offset : 48;  // enough within one allocation
+  uint64_t lane : 8, count : 7, spread : 1;
 
   uint32_t bytes(uint32_t size) const { return spread ? count * size : size; }
 };

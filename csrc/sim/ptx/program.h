@@ -65,7 +65,7 @@ struct Instruction {
   Space space = Space::Generic;
   Traits access = kPlain;
   uint8_t mode = 0;  // the handler's own
-  bool is_volatile = false, acquires = false, is_butterfly = false;
+  bool is_store = false, is_volatile = false, acquires = false, is_butterfly = false;
   uint8_t replicas = 0;  // of a store: lanes that differ only in these bits hold one result
   uint32_t site = 0;
   int64_t immediate = 0;

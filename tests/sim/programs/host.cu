@@ -1,5 +1,8 @@
 // The host uses memory that issued work may still use. With a second argument, it waits first.
+#include <signal.h>
 #include <unistd.h>
+
+#include <thread>
 
 #include "streams.h"
 
@@ -126,6 +129,29 @@ SCENARIO(right_kernel_polls_a_flag) {
   host[0] = 3, host[1] = 1;
   OK(cudaDeviceSynchronize());
   EXPECT(host[0] == 4);
+}
+
+__global__ void set_first(char* bytes) { *bytes = 1; }
+
+SCENARIO(right_loader_thread_that_blocks_signals) {
+  char* host = pinned<char>(1 << 16);
+  int ends[2];
+  EXPECT(!pipe(ends));
+  std::thread loader([=] {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    EXPECT(read(ends[0], host + 20000, 1) == 1);
+    host[40000] = 2;
+  });
+  usleep(50000);  // so that it waits in the kernel
+  set_first<<<1, 1>>>(host);
+  EXPECT(write(ends[1], "x", 1) == 1);
+  loader.join();
+  signal(SIGSEGV, [](int) { _exit(9); });
+  host[60000] = 3;
+  OK(cudaDeviceSynchronize());
+  EXPECT(host[0] == 1 && host[20000] == 'x');
 }
 
 SCENARIO(crash) {

@@ -45,6 +45,38 @@ RACE(volatile_hides_nothing) {
   out[g] = table[g ^ 32];  // volatile_hides_nothing
 }
 
+RACE(volatile_tree_in_a_loop) {
+  __shared__ volatile int sums[64];
+  sums[t] = g;
+  __syncthreads();
+#pragma unroll 1
+  for (int step = in[32]; step; step /= 2) {
+    if (t < step) sums[t] += sums[t + step];  // volatile_tree_in_a_loop
+    if (!faulty) __syncthreads();
+  }
+  if (t == 0) out[g] = sums[0];
+}
+
+// As in NVIDIA's programming guide, which reads the results past the cache and has no second fence.
+RACE(volatile_results_without_a_fence) {
+  volatile int* results = state;
+  if (t == 0) results[blockIdx.x] = g + 1;  // volatile_results_without_a_fence
+  if (!faulty) __threadfence();
+  if (!__syncthreads_or(t == 0 && atomicAdd(state + 64, 1) == gridDim.x - 1)) return;
+  if (t < gridDim.x) out[t] = results[t];  // volatile_results_without_a_fence
+}
+
+// As CUB works in place: a flag with no fence says that a block has read its input.
+RACE(input_overwritten_after_a_relaxed_flag) {
+  volatile int* has_read = state + 512;
+  out[g] = state[g];  // input_overwritten_after_a_relaxed_flag
+  if (!faulty) __syncthreads();
+  if (t == 0) has_read[blockIdx.x] = 1;
+  if (blockIdx.x == 0) return;
+  while (!has_read[blockIdx.x - 1]) continue;
+  state[g - 64] = g;  // input_overwritten_after_a_relaxed_flag
+}
+
 RACE(block_zeroes_the_sum) {
   if (faulty && g == 0) *state = 0;  // block_zeroes_the_sum
   if (g >= 64) atomicAdd(state, 1);  // block_zeroes_the_sum
@@ -109,6 +141,18 @@ RACE(one_reader_is_not_counted) {
   }
   while (Flag(state[8]).load(cuda::memory_order_acquire) < readers - faulty) continue;
   state[0] = 5;  // one_reader_is_not_counted
+}
+
+RACE(wait_for_one_block_too_few) {
+  if (t) return;
+  const int others = gridDim.x - 1;
+  if (blockIdx.x < others) {
+    state[blockIdx.x] = g + 1;  // wait_for_one_block_too_few
+    Flag(state[8]).fetch_add(1, cuda::memory_order_release);
+    return;
+  }
+  while (Flag(state[8]).load(cuda::memory_order_acquire) < others - faulty) continue;
+  for (int block = 0; block < others; ++block) *out += state[block];  // wait_for_one_block_too_few
 }
 
 RACE(unlocked_before_the_store) {
@@ -216,11 +260,4 @@ extern "C" __global__ void store_after_a_shuffle(int* out, const int* in, int*) 
   int* const own = out + blockIdx.x * 2 + threadIdx.x / 32;
   const int sum = __reduce_add_sync(~0u, *own + in[threadIdx.x]);
   if (threadIdx.x % 32 == 0) *own = sum;
-}
-
-// As in NVIDIA's programming guide, which reads the results past the cache and has no second fence.
-extern "C" __global__ void volatile_results(int* out, const int* in, int* state) {
-  if (threadIdx.x == 0) state[blockIdx.x] = in[blockIdx.x + 1], __threadfence();
-  if (!__syncthreads_or(!threadIdx.x && atomicAdd(state + 64, 1) == gridDim.x - 1)) return;
-  if (threadIdx.x < gridDim.x) atomicAdd(out, ((volatile int*)state)[threadIdx.x]);
 }

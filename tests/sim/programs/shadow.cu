@@ -23,13 +23,13 @@ void measure(Launch launch) {
   std::printf("%f\n", (peak_bytes() - before) / (2.0 * count * sizeof(float)) - 1);
 }
 
-#define EACH(at) \
-  for (size_t at = blockIdx.x * 256 + threadIdx.x; at < count; at += gridDim.x * 256)
+#define EACH(at) for (size_t at = blockIdx.x * 256 + threadIdx.x; at < count; at += gridDim.x * 256)
 
 __global__ void add(float* out, const float* in, size_t count) { EACH(at) out[at] += in[at]; }
 
 __global__ void add_rows(float* out, const float* in, size_t count) {
-  const size_t length = count / (gridDim.x * 256), first = (blockIdx.x * 256 + threadIdx.x) * length;
+  const size_t length = count / (gridDim.x * 256),
+               first = (blockIdx.x * 256 + threadIdx.x) * length;
   for (size_t at = first; at < first + length; ++at) out[at] += in[at];
 }
 

@@ -5,8 +5,10 @@
 #include <thrust/reduce.h>
 #include <thrust/sort.h>
 #include <thrust/transform_reduce.h>
+#include <cub/device/device_select.cuh>
 
 #include <algorithm>
+#include <functional>
 #include <random>
 #include <vector>
 
@@ -24,6 +26,22 @@ std::vector<T> on_host(const thrust::device_vector<T>& values, size_t count) {
   std::vector<T> copy(count);
   thrust::copy_n(values.begin(), count, copy.begin());
   return copy;
+}
+
+struct IsOdd {
+  __host__ __device__ bool operator()(int value) const { return value % 2; }
+};
+
+SCENARIO(selection_in_place) {
+  std::vector<int> values = random_values();
+  thrust::device_vector<int> on_device = values, count(1);
+  size_t bytes = 0;
+  OK(cub::DeviceSelect::If(nullptr, bytes, on_device.begin(), count.begin(), values.size(),
+                           IsOdd()));
+  OK(cub::DeviceSelect::If(device_array<char>(bytes), bytes, on_device.begin(), count.begin(),
+                           values.size(), IsOdd()));
+  values.erase(std::remove_if(values.begin(), values.end(), std::not_fn(IsOdd())), values.end());
+  EXPECT(on_host(on_device, count[0]) == values);
 }
 
 struct ByLastDigit {

@@ -1,7 +1,7 @@
 #include "sim/abi/cuda/kernel.h"
 
-#include "sim/abi/cuda/chip.h"
 #include <dlfcn.h>
+#include "sim/abi/cuda/chip.h"
 
 #include "sim/machine/text.h"
 #include "sim/ptx/run/block_runner.h"
@@ -12,7 +12,8 @@ std::shared_ptr<Library> make_ptx_library(std::string_view image) {
   return std::make_shared<PtxLibrary>(image);
 }
 
-std::unique_ptr<ptx::LoadedModule> PtxLibrary::read(Machine& machine, std::string_view image) const {
+std::unique_ptr<ptx::LoadedModule> PtxLibrary::read(Machine& machine,
+                                                    std::string_view image) const {
   Dl_info owner;
   if (dladdr(image.data(), &owner) && std::strstr(owner.dli_fname, "/libtorch_cuda")) {
     throw Error(Status::NotSupported,

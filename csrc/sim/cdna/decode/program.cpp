@@ -73,7 +73,8 @@ class Sweep {
     Habits& habits = program_.listing->habits;
     if (in.access & kStrong && in.dst.dwords) in.access |= kObserves, habits.observes = true;
     habits.has_device_fence |= decoder.name == "buffer_wbl2";
-    habits.has_block_scope |= in.access & kStrong;  // see with_block_fences
+    habits.has_block_fence |= in.access & kStrong;  // see with_block_fences
+    habits.has_block_atomic |= (in.access & kBlockScoped) != 0;
   }
 
   void append(Instruction in, std::string text, uint64_t address, const Effects& effects = {}) {

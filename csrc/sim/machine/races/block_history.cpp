@@ -10,6 +10,7 @@ namespace {
 
 // What a block without barriers may gather before its repetitions are dropped.
 constexpr size_t kSpareLogBytes = 1 << 20, kSpareTouches = 1 << 15;
+constexpr size_t kStepsOfACompaction = 32;  // for each touch
 constexpr size_t kFirstSlots = 128;
 
 constexpr uint32_t kMixedOwners = ~0u;
@@ -73,7 +74,7 @@ inline void BlockHistory::describe(const Placed& placed, uint32_t block, Entry& 
 inline bool BlockHistory::is_log_long() const {
   const size_t entries = unmarked_.entries.size() + marked_.entries.size();
   return entries * sizeof(Entry) + runs_.size() * sizeof(Run) >
-         kSpareLogBytes + pages_.size() * kPageSectors * kSectorBytes;
+         kSpareLogBytes + pages_.size() * kPageSectors * kSectorBytes * 5 / 2;
 }
 
 void BlockHistory::log(Log& log, const Placed& placed, uint32_t block) {
@@ -232,7 +233,8 @@ void BlockHistory::land_copy(const Placed& placed, Agent copier) {
 // Drops what two later stores have replaced, and what the same threads have done again since.
 void BlockHistory::compact() {
   const size_t usual = std::max(kept_at_compaction_, pages_.size() * kPageSectors);
-  if (touches_.size() + steps_ / 64 < 2 * usual + kSpareTouches) return;
+  const bool is_slow = steps_ > kStepsOfACompaction * (touches_.size() + usual);
+  if (!is_slow && touches_.size() < 2 * usual + kSpareTouches) return;
   std::vector<Touch> kept(1), own;
   std::set<std::tuple<uint32_t, uint32_t, uint32_t, uint32_t, Traits>> repeated;
   for (Page& page : pages_) {

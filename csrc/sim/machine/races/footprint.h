@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -15,7 +16,8 @@ enum class Use {
   Write,
   Rewrite,  // a store of what was there already
   Atomic,
-  Poll,  // a strong read
+  Poll,    // a strong read
+  Signal,  // a strong store
 };
 
 inline const char* verb_for(Use use) {
@@ -28,7 +30,13 @@ class ByteSet {
   std::optional<uint64_t> first_shared_with(const ByteSet& other) const;
 
  private:
+  static constexpr uint64_t kLeastRange = 128, kPageBytes = 1024;
+  using Page = std::array<uint64_t, kPageBytes / 64>;
+
+  std::optional<uint64_t> first_in(uint64_t begin, uint64_t end) const;
+
   std::map<uint64_t, uint64_t> ranges_;  // begin to end; none touches another
+  std::map<uint64_t, Page> pages_;       // by their addresses: a bit for each byte of short ranges
 };
 
 class Footprint {
@@ -47,6 +55,14 @@ class Footprint {
     parts[{use, site}].add(address, address + bytes);
   }
 
+  // Plain reads that have turned out to be the first guesses of atomics.
+  template <class IsRetried>
+  void drop_reads(IsRetried is_retried) {
+    for (auto part = parts.begin(); part != parts.end();) {
+      const bool drops = part->first.use == Use::Read && is_retried(part->first.site);
+      part = drops ? parts.erase(part) : std::next(part);
+    }
+  }
   bool has_use_of(const ByteSet& bytes, Use use) const {
     return std::any_of(parts.begin(), parts.end(), [&](const auto& entry) {
       return entry.first.use == use && entry.second.first_shared_with(bytes);

@@ -68,7 +68,7 @@ GridHistory::Outcome GridHistory::extend(uint32_t head, Part part) {
 // Returns whether the touch is safe whatever its sector and threads.
 bool GridHistory::check(const Touch& touch, uint64_t sector) {
   return check_touch(
-      touches_, touch, block_.launch.listing.habits.has_block_scope,
+      touches_, touch, block_.launch.listing.habits.has_block_atomic,
       [&](const Touch& earlier, uint32_t bytes, const Touch& later, bool any) {
         return earlier.block == later.block || ordering_.precedes(earlier, bytes, later, any);
       },

@@ -11,7 +11,8 @@ namespace {
 
 // After each claim, this many reads are seen one by one, and then only the first of each page.
 constexpr uint32_t kMostSteps = 256;
-constexpr uint32_t kReadsOfAPoll = 3;
+constexpr uint32_t kReadsOfAPoll = 2;
+constexpr size_t kMostClaims = 1024;  // that differ; each fault and each new one looks at them all
 constexpr int kOpen = PROT_READ | PROT_WRITE;
 
 const uint64_t kPage = sysconf(_SC_PAGESIZE);
@@ -46,6 +47,7 @@ void HostGuard::claim(const Task& task) {
     }
     if (pages.begin >= pages.end) continue;
     const Claim claim{{begin, end}, pages, writes, allocation->serial};
+    if (guarded_.size() >= kMostClaims && !guarded_.count(claim)) continue;
     claims_[task.serial].push_back(claim);
     if (guarded_[claim]++ || is_lifted_) continue;
     for (auto other = guarded_.find(claim); other != guarded_.end(); ++other) {
@@ -82,6 +84,7 @@ void HostGuard::lift() {
 void HostGuard::lower() {
   const std::lock_guard lock(mutex_);
   is_lifted_ = false;
+  if (!guarded_.empty()) PageTraps::listen(*this);
   for (auto next = guarded_.begin(); next != guarded_.end(); ++next) {
     Claim& claim = const_cast<Claim&>(next->first);  // its pages are no part of the key
     const Allocation* allocation = memory_.find(claim.range.begin);
@@ -167,18 +170,22 @@ void HostGuard::on_step() {
 }
 
 // The kernel does not fault on a protected page, but fails the call.
-void HostGuard::on_system_call(AddressRange range, bool writes) {
+bool HostGuard::on_system_call(AddressRange range, bool writes) {
   const std::lock_guard lock(mutex_);
+  bool was_guarded = false;
   for (const auto& entry : guarded_) {
     const AddressRange pages = entry.first.pages;
     const uint64_t end = std::min(pages.end, range.end);
     for (uint64_t page = std::max(pages.begin, range.begin & -kPage); page < end && !is_lifted_;
          page += kPage) {
+      const auto found = open_pages_.find(page);
+      was_guarded |= found == open_pages_.end() || (writes && found->second.empty());
       open(page, writes);
     }
   }
   stepped_pages_.clear();
   if (!writes && is_claimed(range)) current().read_in_bulk.add(range.begin, range.end);
+  return was_guarded;
 }
 
 std::optional<Finding> HostGuard::check(const StreamRaces::Trace& trace, bool is_unasked) const {
@@ -202,11 +209,12 @@ std::optional<Finding> HostGuard::check(const StreamRaces::Trace& trace, bool is
       if (address && part.use != Use::Rewrite) return found("writes", part, *address);
     }
     for (const auto& [part, bytes] : trace.footprint.parts) {
-      if (part.use != Use::Write && part.use != Use::Atomic) continue;
+      const bool is_flag =
+          part.use == Use::Atomic && trace.listing && trace.listing->habits.has_device_fence;
+      if (is_flag || (part.use != Use::Write && part.use != Use::Atomic)) continue;
       ByteSet read = touches.read_in_bulk;
       for (const auto& [address, times] : touches.reads) {
-        const bool polls = times >= kReadsOfAPoll && (is_unasked || part.use == Use::Atomic);
-        if (!polls) read.add(address, address + 1);
+        if (times < kReadsOfAPoll || !is_unasked) read.add(address, address + 1);
       }
       if (const auto address = bytes.first_shared_with(read)) return found("reads", part, *address);
     }

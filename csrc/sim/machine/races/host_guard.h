@@ -17,7 +17,7 @@ class HostGuard final : PageTraps::Listener {
 
   void claim(const Task& task);
   // Tasks run while the guard is lifted.
-  void lift();
+  void lift() override;
   void restore() {
     if (is_lifted_) lower();
   }
@@ -50,7 +50,7 @@ class HostGuard final : PageTraps::Listener {
 
   bool on_fault(uint64_t address, bool& steps) override;
   void on_step() override;
-  void on_system_call(AddressRange range, bool writes) override;
+  bool on_system_call(AddressRange range, bool writes) override;
 
   int protection_of(uint64_t page) const;
   bool is_claimed(AddressRange range) const;

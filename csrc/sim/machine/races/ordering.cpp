@@ -55,7 +55,7 @@ void Ordering::gather(const Knowledge& from, LaneMask lanes, Knowledge& into) {
     to = signals_.join(to, signals_.gather(link, lanes));
   };
   add(into.acquired, from.acquired);
-  for (const FenceScope scope : {kBlockScope, kDeviceScope}) {
+  for (const FenceScope scope : {kBlockScope, kDeviceScope, kLoadsOnly}) {
     add(into.fenced[scope], from.fenced[scope]);
     add(into.observed[scope], from.observed[scope]);
   }
@@ -146,17 +146,33 @@ void Ordering::fence(uint32_t warp, LaneMask lanes, FenceScope scope, Fence fenc
 
 // A flag tells the threads of the writer's block one thing, and other threads another.
 bool Ordering::uses_flags(const Access& access, FenceScope scope, bool is_shared) const {
-  if (scope == kBlockScope) return habits_.observes && (is_shared || habits_.has_block_scope);
+  if (scope == kBlockScope)
+    return habits_.observes && (is_shared || habits_.has_block_fence || habits_.has_block_atomic);
+  if (scope == kLoadsOnly && !habits_.has_relaxed_flags) return false;
   return habits_.signals_between_blocks() && !is_shared && !(access.traits & kBlockScoped);
+}
+
+// The block's own, and those that any lane of the warp has heard of.
+Link Ordering::finished_loads(uint32_t warp) {
+  auto& [barrier, own] = loads_before_barrier_;
+  if (std::exchange(barrier, last_barrier_) != last_barrier_) {
+    const Signals::Release release{uint32_t(block_.index), kFirstCopier, now_++, last_barrier_};
+    own = signals_.gather(signals_.release(release, {}, {}), kWholeWarp);
+  }
+  Link all = own;
+  for (const View& view : views_[warp]) all = signals_.join(all, view.knows.observed[kLoadsOnly]);
+  return all;
 }
 
 void Ordering::set_flags(const Access& access, LaneMask lanes, bool replaces, bool is_shared) {
   replaces &= access.size >= Flags::kWordBytes;
-  for (const FenceScope scope : {kBlockScope, kDeviceScope}) {
+  for (const FenceScope scope : {kBlockScope, kDeviceScope, kLoadsOnly}) {
     if (!uses_flags(access, scope, is_shared)) continue;
     Flags& flags = flags_of(scope);
     for (const View& view : views_[warp_of(access.first_thread)]) {
-      Link told = view.knows.fenced[scope];
+      if (!(view.lanes & lanes)) continue;
+      Link told = scope == kLoadsOnly ? finished_loads(warp_of(access.first_thread))
+                                      : view.knows.fenced[scope];
       if (access.traits & kCollective) told = signals_.gather(told, kWholeWarp);
       for (int lane : EachLane(view.lanes & lanes)) {
         for (uint32_t at = 0; at < access.size; at += Flags::kWordBytes) {
@@ -174,9 +190,9 @@ void Ordering::set_flags(const Access& access, LaneMask lanes, bool replaces, bo
 
 void Ordering::read_flags(const Access& access, bool is_shared) {
   if (!(access.traits & kObserves)) return;
-  for (const FenceScope scope : {kBlockScope, kDeviceScope}) {
+  for (const FenceScope scope : {kBlockScope, kDeviceScope, kLoadsOnly}) {
     if (!uses_flags(access, scope, is_shared)) continue;
-    const bool together = access.traits & kCollective;
+    const bool together = access.traits & kCollective || scope == kLoadsOnly;
     for (uint32_t at = 0; at < access.size; at += Flags::kWordBytes) {
       Link links[kMaxLanes];
       for (int lane : EachLane(access.lanes)) {
@@ -244,10 +260,13 @@ bool Ordering::precedes(const Touch& earlier, uint32_t bytes, const Touch& later
       return as_warp ? past : any ? past & lanes : !(lanes & ~past);
     };
     // A load that passes the first-level cache by needs no fence after the flag.
-    const Link links[] = {view.knows.acquired, view.knows.observed[0], view.knows.observed[1]};
-    const int usable = later.traits & (kStrong | kUncached) ? 3 : 1;
-    for (int index = 0; index < usable && !is_enough(); ++index) {
-      if (links[index].varies() && !is_alone) continue;
+    const Link* const observed = view.knows.observed;
+    const bool is_uncached = later.traits & (kStrong | kUncached);
+    const Link links[] = {view.knows.acquired, is_uncached ? observed[kBlockScope] : Link{},
+                          is_uncached ? observed[kDeviceScope] : Link{},
+                          earlier.traits & kWrites ? Link{} : observed[kLoadsOnly]};
+    for (int index = 0; index < 4 && !is_enough(); ++index) {
+      if (!links[index].node || (links[index].varies() && !is_alone)) continue;
       const Signals::Coverage coverage =
           signals_.cover(links[index].for_lane(first_lane(own)), block, agent, earlier.time,
                          is_coarse ? 0 : lanes);
@@ -284,10 +303,11 @@ const char* Ordering::what_is_missing(const Touch& earlier, uint32_t bytes, cons
     heard = {heard.lanes | more.lanes, heard.has_later_release || more.has_later_release};
   }
   const bool is_near = block == uint32_t(block_.index);
-  if (is_near && agent == warp_of(later.thread)) return "a __syncwarp() between them is missing";
+  if (is_near && agent == warp_of(later.thread))
+    return "a __syncwarp() between them is missing, or a __syncthreads() if other warps take part";
   if (heard.lanes || (is_near && knows.seen.lanes_past(agent, earlier.time))) {
     return "other lanes of that warp signalled without it, so a __syncwarp() before that is "
-           "missing";
+           "missing, or a __syncthreads() if other warps take part";
   }
   if (heard.has_later_release) {
     return "other threads of that block signalled without it, so a __syncthreads() before that is "

@@ -6,7 +6,9 @@
 
 namespace kernelproof::sim {
 
-enum FenceScope { kBlockScope, kDeviceScope, kScopes };
+// No fence has the last. With no fence at all, a strong store still tells that its block's loads
+// from before a barrier are over. CUB's algorithms count on that to work in place.
+enum FenceScope { kBlockScope, kDeviceScope, kLoadsOnly, kScopes };
 enum class Fence { Acquire = 1, Release = 2, Both = 3 };
 
 // What a thread knows, or what has arrived at a barrier.
@@ -79,8 +81,9 @@ class Ordering {
   LaneMask lanes_met_since(Time time, uint32_t thread, bool is_alone) const;
   Origin origin_of(const Touch& earlier, uint32_t bytes) const;
   Flags& flags_of(FenceScope scope) {
-    return scope == kBlockScope ? own_flags_ : block_.launch.flags;
+    return scope == kBlockScope ? own_flags_ : block_.launch.flags[scope == kLoadsOnly];
   }
+  Link finished_loads(uint32_t warp);
   int lane_of(uint32_t thread) const { return thread - (warp_of(thread) << warp_shift_); }
   bool uses_flags(const Access& access, FenceScope scope, bool is_shared) const;
 
@@ -94,6 +97,7 @@ class Ordering {
   std::vector<std::vector<View>> views_;  // by warp: its lanes, in groups that know the same
   uint32_t changed_warps_ = 0;            // since the last barrier of the whole block
   uint32_t busy_warps_ = 0;               // since their last fence
+  std::pair<Time, Link> loads_before_barrier_;
   Time meetings_ = 0;
   Time whole_meetings_[kMaxBlockWarps] = {};
   std::vector<std::pair<Time, LaneMask>> last_meetings_;  // by thread, of part of its warp

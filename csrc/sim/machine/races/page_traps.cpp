@@ -6,13 +6,15 @@
 #include <cerrno>
 #include <utility>
 
+#include "sim/machine/setting.h"
+
 namespace kernelproof::sim {
 namespace {
 
 std::atomic<PageTraps::Listener*> the_listener;
 std::atomic<bool> are_pages_protected;
 struct sigaction earlier_fault_action, earlier_step_action;
-thread_local bool is_stepping;
+thread_local bool is_stepping, is_own_change;
 thread_local uint64_t last_stray_fault;
 
 void set_stepping(void* context, bool steps) {
@@ -26,6 +28,7 @@ void set_stepping(void* context, bool steps) {
 
 // The earlier handler may hand the signal back, and then gets the default.
 void pass_on(int number, struct sigaction& earlier, bool recurs) {
+  const Setting changing(is_own_change, true);
   sigaction(number, &earlier, nullptr);
   earlier = {};
   if (!recurs) raise(number);
@@ -56,6 +59,7 @@ void handle_step(int number, siginfo_t*, void* context) {
 }
 
 void take(int number, void (*handler)(int, siginfo_t*, void*), struct sigaction& earlier) {
+  const Setting changing(is_own_change, true);
   struct sigaction own = {}, current;
   own.sa_sigaction = handler, own.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
   sigaction(number, &own, &current);
@@ -75,9 +79,14 @@ bool PageTraps::listen(Listener& listener) {
 
 void PageTraps::set_armed(bool is_armed) { are_pages_protected = is_armed; }
 
-void PageTraps::announce(const void* address, size_t bytes, bool writes) {
+bool PageTraps::announce(const void* address, size_t bytes, bool writes) {
   const uint64_t begin = reinterpret_cast<uint64_t>(address);
-  if (are_pages_protected) the_listener.load()->on_system_call({begin, begin + bytes}, writes);
+  return are_pages_protected && the_listener.load()->on_system_call({begin, begin + bytes}, writes);
+}
+
+void PageTraps::give_up(int number) {
+  if ((number != SIGSEGV && number != SIGTRAP) || !are_pages_protected || is_own_change) return;
+  the_listener.load()->lift();
 }
 
 }  // namespace kernelproof::sim

@@ -20,7 +20,9 @@ class PageTraps {
     // Returns whether the page is one of its own. If it `steps`, on_step follows the instruction.
     virtual bool on_fault(uint64_t address, bool& steps) = 0;
     virtual void on_step() = 0;
-    virtual void on_system_call(AddressRange range, bool writes) = 0;
+    // Returns whether it had to open a page.
+    virtual bool on_system_call(AddressRange range, bool writes) = 0;
+    virtual void lift() = 0;
 
    protected:
     ~Listener() = default;
@@ -30,7 +32,9 @@ class PageTraps {
   static bool listen(Listener& listener);
   static void set_armed(bool is_armed);
   // Before the kernel reads or writes this memory for the process.
-  static void announce(const void* address, size_t bytes, bool writes);
+  static bool announce(const void* address, size_t bytes, bool writes);
+  // Before the program sets its own handler for a signal.
+  static void give_up(int number);
 };
 
 }  // namespace kernelproof::sim

@@ -9,17 +9,16 @@ namespace {
 
 using Trace = StreamRaces::Trace;
 
+bool is_strong(Use use) { return use == Use::Atomic || use == Use::Poll || use == Use::Signal; }
+
 // Whether running the two the other way round could change a value.
 bool conflict(Use first, Use second) {
-  if (first == Use::Poll) return second == Use::Write;
-  switch (second) {
-    case Use::Poll: return first == Use::Write;
-    case Use::Read: return first == Use::Write || first == Use::Atomic;
-    case Use::Write: return true;
-    case Use::Rewrite: return first == Use::Atomic;
-    case Use::Atomic: return first != Use::Atomic;
-  }
-  __builtin_unreachable();
+  if (is_strong(first) && is_strong(second)) return false;
+  if (second == Use::Rewrite) return first == Use::Atomic;
+  const auto changes = [](Use use) {
+    return use == Use::Write || use == Use::Atomic || use == Use::Signal;
+  };
+  return changes(second) || changes(first);
 }
 
 struct Side {
@@ -41,14 +40,16 @@ Finding describe(Side early, Side late, uint64_t address) {
   return finding;
 }
 
-// Whether one kernel sets a flag that the other reads, and both have fences for that.
+// Whether one kernel sets a flag that another reads, and both have fences for that. Two launches of
+// one kernel have more likely been given one workspace by mistake.
 bool hands_over(const Trace& first, const Trace& second) {
   if (!first.listing || !first.listing->habits.has_device_fence || !second.listing ||
-      !second.listing->habits.has_device_fence) {
+      !second.listing->habits.has_device_fence || first.name == second.name) {
     return false;
   }
   return std::any_of(first.footprint.parts.begin(), first.footprint.parts.end(), [&](auto& entry) {
-    return entry.first.use == Use::Atomic && second.footprint.has_use_of(entry.second, Use::Poll);
+    const bool sets = entry.first.use == Use::Atomic || entry.first.use == Use::Signal;
+    return sets && second.footprint.has_use_of(entry.second, Use::Poll);
   });
 }
 
@@ -60,9 +61,14 @@ std::optional<Finding> race_between(const Trace& first, const Trace& second) {
       // A copy is how a host sets a flag that a running kernel reads.
       const bool polls = part.use == Use::Poll || other_part.use == Use::Poll;
       if (polls && (first.kind == JobKind::Copy || second.kind == JobKind::Copy)) continue;
-      if (const auto address = bytes.first_shared_with(other_bytes)) {
-        return describe({&first, other_part}, {&second, part}, *address);
-      }
+      const auto address = bytes.first_shared_with(other_bytes);
+      if (!address) continue;
+      ByteSet place;
+      place.add(*address, *address + 1);
+      const bool reads_own_store = part.use == Use::Read && other_part.use == Use::Write &&
+                                   second.listing &&
+                                   second.footprint.has_use_of(place, Use::Rewrite);
+      if (!reads_own_store) return describe({&first, other_part}, {&second, part}, *address);
     }
   }
   return {};

@@ -12,7 +12,7 @@ void find_replicas(Program& program) {
   for (BasicBlock& block : program.blocks) {
     for (Instruction& in : block.code) {
       const Reg dst = in.dst[0];
-      if (dst == kZero) {
+      if (in.is_store) {
         in.replicas = kWarpSize - 1;
         for (int index = 1; index <= 4 && in.src[index]; ++index) {
           in.replicas &= combined[in.src[index]];

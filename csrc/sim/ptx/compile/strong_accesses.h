@@ -5,9 +5,9 @@
 
 namespace kernelproof::sim::ptx {
 
-// An atomic whose result is not used tells its thread nothing. And threads can hand data over
-// through a flag only if one can wait for it: in a kernel with no fence, no atomic in that memory
-// and no volatile load in a loop, volatile accesses become plain. Registers must still be virtual.
+// An atomic whose result is not used tells its thread nothing. A volatile load of global memory
+// that decides nothing reads data, not a flag, and so counts as plain. So do all volatile accesses
+// to shared memory, unless a thread may wait for a flag there. Registers must still be virtual.
 void settle_strong_accesses(Program& program);
 
 }  // namespace kernelproof::sim::ptx

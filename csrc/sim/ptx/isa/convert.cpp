@@ -188,7 +188,8 @@ void lower_cvt(Lowering& to) {
 
 #if defined(__x86_64__)
 // Half of the instructions of a kernel on fp16 may be this one.
-__attribute__((target("avx2,f16c"))) void widen_by_f16c(Warp& warp, const Instruction& in, Mask lanes) {
+__attribute__((target("avx2,f16c"))) void widen_by_f16c(Warp& warp, const Instruction& in,
+                                                        Mask lanes) {
   using Words = int32_t __attribute__((vector_size(32)));
   using Shorts = int16_t __attribute__((vector_size(16)));
   const Words* const from = warp.values<Words>(in.src[0]);
@@ -235,9 +236,7 @@ Reg resize(Lowering& to, Reg value, Type from, Type into) {
 }
 
 Reg widen_half(Lowering& to, Reg value, Type type) {
-  return to.apply(
-      is_bfloat(type) ? fast<Bfloat::widen>(Flow::MovesOne) : half_widener(),
-      {value});
+  return to.apply(is_bfloat(type) ? fast<Bfloat::widen>(Flow::MovesOne) : half_widener(), {value});
 }
 
 Reg narrow_to_half(Lowering& to, Reg value, Type type) {

@@ -56,7 +56,12 @@ struct Vector {
     load_from(warp, in.space, access, payload);
 
     const T* elements = reinterpret_cast<const T*>(payload.bytes);
-    alignas(32) Stored<T> columns[count][kWarpSize];
+    alignas(32) Stored<T> spare[count][kWarpSize];
+    Stored<T>* columns[count];
+    for (int index = 0; index < count; ++index) {
+      columns[index] = lanes == kAllLanes ? warp.values<Stored<T>>(in.dst[index]) : spare[index];
+    }
+#pragma GCC ivdep
     for (int lane = 0; lane < kWarpSize; ++lane) {
 #pragma GCC unroll 4
       for (int index = 0; index < count; ++index)
@@ -64,7 +69,7 @@ struct Vector {
     }
     for (int index = 0; index < count; ++index) {
       const Reg reg = in.dst[index];
-      blend(warp.values<Stored<T>>(reg), columns[index], lanes);
+      if (lanes != kAllLanes) blend(warp.values<Stored<T>>(reg), spare[index], lanes);
       warp.undefined[reg] &= ~lanes;
     }
     if (payload.undefined) receive_undefined(warp, in, access, count, payload);
@@ -212,7 +217,9 @@ Instruction memory_step(Lowering& to, Type type, uint32_t count, bool stores) {
                       : bytes == 4 ? handler_for<uint32_t>(count, stores)
                                    : handler_for<uint64_t>(count, stores);
   if (!run || type == Type::Pred) to.unsupported();
-  return to.step(run);
+  Instruction step = to.step(run);
+  step.is_store = stores;
+  return step;
 }
 
 Reg load_parameter(Lowering& to, const Operand& parameter, Type type) {

@@ -138,7 +138,7 @@ bool take_cache_hints(Lowering& to) {
 
 void emit_fence(Lowering& to, FenceScope scope, Fence kind) {
   Habits& habits = to.builder.linker.program.listing->habits;
-  (scope == kBlockScope ? habits.has_block_scope : habits.has_device_fence) = true;
+  (scope == kBlockScope ? habits.has_block_fence : habits.has_device_fence) = true;
   Instruction step = to.step(fence);
   step.mode = scope, step.immediate = int(kind);
   to.emit(step);
@@ -152,7 +152,7 @@ MemoryOrder::MemoryOrder(Lowering& to)
 void MemoryOrder::emit(Lowering& to, Instruction access) const {
   if (scope_ == kBlockScope) {
     access.access |= kBlockScoped;
-    to.builder.linker.program.listing->habits.has_block_scope = true;
+    to.builder.linker.program.listing->habits.has_block_atomic = true;
   }
   access.acquires = is_given() && order_ & int(Fence::Acquire);
   if (is_given() && order_ & int(Fence::Release)) emit_fence(to, scope_, Fence::Release);

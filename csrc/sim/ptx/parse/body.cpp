@@ -67,6 +67,7 @@ class BodyParser {
 
   // An inlined position names its call site, whose own call site an earlier `.loc` gave.
   void parse_location() {
+    const bool counts_on = lexer_.is_in_inline_assembly();  // LLVM does, for each line of that
     const Position position = parse_position();
     const SourceLine here{position[0], position[1]};
     Location location{here, here};
@@ -83,6 +84,7 @@ class BodyParser {
       location = locations_.emplace(call, Location{line, line}).first->second;
       if (file != module_.files.end() && !is_vendor_file(file->second)) location.source = here;
     }
+    if (counts_on) return;
     locations_[position] = location;
     if (here.line && file != module_.files.end()) location_ = location;
   }

@@ -64,6 +64,8 @@ void Lexer::skip_blanks() {
     size_t length = 1;
     if (rest_[0] == '/' && rest_.substr(0, 2) == "//") {
       length = std::min(rest_.find('\n'), rest_.size());
+      if (rest_.substr(0, length) == "// begin inline asm") is_inline_ = true;
+      if (rest_.substr(0, length) == "// end inline asm") is_inline_ = false;
     } else if (rest_[0] == '/' && rest_.substr(0, 2) == "/*") {
       if ((length = rest_.find("*/", 2)) == rest_.npos) malformed(line_, "a comment never ends");
       line_ += std::count(rest_.begin(), rest_.begin() + length, '\n');

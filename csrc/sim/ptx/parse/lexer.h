@@ -29,6 +29,7 @@ class Lexer {
   explicit Lexer(std::string_view text, uint32_t line = 1) : rest_(text), line_(line) { advance(); }
 
   const Token& peek() const { return next_; }
+  bool is_in_inline_assembly() const { return is_inline_; }
   Token take();
   bool accept(std::string_view text);
   void expect(std::string_view text);
@@ -48,6 +49,7 @@ class Lexer {
 
   std::string_view rest_;
   uint32_t line_;
+  bool is_inline_ = false;
   Token next_;
 };
 
