@@ -51,7 +51,7 @@ timer.cache_bytes, timer.copy_bytes = 1, 4096
 def interleave(stopwatches, seconds):
     for name, stopwatch in stopwatches.items():
         timer.device.take_launches()
-        assert not stopwatch(0, 20) > 0
+        assert stopwatch(0, 20) > 0
         print(name, len(timer.device.take_launches()), timer.device.take_findings())
     return dict.fromkeys(stopwatches, [1.0, 1.0])
 

@@ -17,7 +17,7 @@ MOST_WORDS = 14_000  # without the ops' entries, and the pages that have limits 
 OWN_LIMITS = {
     ("docs/matching.md", "docs/reference-files.md"): 1_800,
     ("docs/pytorch.md",): 650,
-    ("docs/races.md",): 900,
+    ("docs/races.md",): 950,
 }
 GENERATED = re.compile("<!-- generated: begin -->.*<!-- generated: end -->", re.DOTALL)
 SOURCE_FOLDERS = (".ci", "cmake", "csrc", "docs", "examples", "python", "requirements", "tests")

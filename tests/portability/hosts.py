@@ -31,6 +31,7 @@ def installed_by_ci(name):
 def cmake_build(folder, python=sys.executable, install_with=(), root=ROOT, **defines):
     """The CPU target, built by the project's own CMake files. `python` loads and describes it."""
     defines = {
+        "KP_BACKEND": "cpu",
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_INSTALL_PREFIX": folder,
         "Python_EXECUTABLE": python,

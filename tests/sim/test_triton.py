@@ -92,3 +92,13 @@ def test_a_fault_names_the_line_of_python(triton: ModuleType) -> None:
     kernel = triton.compile_for("sm_80", triton.softmax, "*fp32:16 *fp32:16 i32", BLOCK=1024)
     with pytest.raises(KernelFaultError, match=r"out-of-bounds: a global read.*_kernels.py:\d+"):
         kernel.launch(8, np.empty((8, 781), np.float32), x, 781)
+
+
+@pytest.mark.parametrize("length", [16, 64])
+def test_threads_that_only_repeat_a_load_do_not_race(triton: ModuleType, length: int) -> None:
+    x = np.arange(length, dtype=np.int32)
+    kernel = triton.compile_for("sm_80", triton.add_in_place, "*i32:16 i32", BLOCK=length)
+    kernel.launch(1, x, 0)
+    assert x.tolist() == list(range(1, length + 1))
+    with pytest.raises(KernelFaultError, match="global-race"):
+        kernel.launch(1, x, 1)

@@ -139,3 +139,9 @@ def split_int4_matmul(c, a, packed, N: tl.constexpr, K: tl.constexpr):
     weights = tl.interleave(pairs & 15, pairs >> 4 & 15).to(tl.float16) - 8
     product = tl.dot(tl.load(a + rows * K + k[None, :]), weights)
     tl.atomic_add(c + rows * N + tl.arange(0, N)[None, :], product)
+
+
+@triton.jit
+def add_in_place(x, shift, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(x + at, tl.load(x + (at + shift) % BLOCK) + 1)

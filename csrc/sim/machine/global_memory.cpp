@@ -285,6 +285,7 @@ inline void GlobalMemory::write(Placed& placed, const Allocation& allocation,
 }
 
 void GlobalMemory::store(const Access& access, const Payload& payload) {
+  idle_reads_.note_store(access);
   for_each_allocation(access, access.traits | kWrites,
                       [&](Placed& placed, const Allocation& allocation) {
                         write(placed, allocation, payload);

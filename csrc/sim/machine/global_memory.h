@@ -14,7 +14,8 @@ class GlobalMemory {
   GlobalMemory(BlockContext& block, Ordering& ordering)
       : block_(block),
         ordering_(ordering),
-        within_block_(block, ordering, FindingKind::GlobalRace),
+        idle_reads_(block, ordering),
+        within_block_(block, ordering, FindingKind::GlobalRace, &idle_reads_),
         across_blocks_(block, ordering) {}
 
   void load(const Access& access, Payload& payload);
@@ -22,6 +23,8 @@ class GlobalMemory {
   void load_prefix(const Access& access, uint32_t bytes, Payload& payload);
   void store(const Access& access, const Payload& payload);
   void update(const Access& access, const AtomicUpdate& update, Payload& previous);
+
+  void end_block() { idle_reads_.end_block(); }
 
  private:
   // A stretch of one allocation that is known to be accessible.
@@ -50,6 +53,7 @@ class GlobalMemory {
 
   BlockContext& block_;
   Ordering& ordering_;
+  IdleReads idle_reads_;
   BlockHistory within_block_;
   GridHistory across_blocks_;
   std::array<Window, 128> windows_;  // by site: an instruction tends to stay in one allocation

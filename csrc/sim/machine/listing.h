@@ -28,6 +28,12 @@ struct Site {
   uint32_t position = 0;  // its line in the assembly, or its address
   SourceLine source;      // the innermost line that is not in a vendor's header
   SourceLine caller;      // the line of the kernel into which that was inlined
+
+  // Of a global store under a guard, a bit that stands for it. Of a load whose value can reach
+  // nothing but such stores, their bits. Otherwise 0.
+  uint64_t stores = 0;
+  static constexpr int kStoreBits = 62;
+  static constexpr uint64_t kThroughOtherLanes = uint64_t{1} << kStoreBits;
 };
 
 // The ways in which a kernel's code can synchronise. The race check skips the others.

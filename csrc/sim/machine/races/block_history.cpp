@@ -195,10 +195,12 @@ void BlockHistory::check(const Placed& placed, const Touch& touch, uint32_t firs
       CountedTouches{touches_.data(), steps_}, touch, false,
       [&](const Touch& earlier, uint32_t bytes, const Touch& later, bool any) {
         // Not even lanes that run in step are ordered within one instruction.
-        return &earlier < own && ordering_.precedes(earlier, bytes, later, any);
+        if (&earlier < own && ordering_.precedes(earlier, bytes, later, any)) return true;
+        return !any && !later.further_threads && idle_reads_ &&
+               idle_reads_->puts_off(placed.access, {earlier, bytes}, later);
       },
       [&](Conflict conflict, const Touch& later) {
-        report_race(block_, ordering_, kind_, placed.access, conflict, later);
+        report_race(block_, describe_race(ordering_, kind_, placed.access, conflict, later));
       });
 }
 

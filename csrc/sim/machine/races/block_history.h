@@ -1,7 +1,7 @@
 // Races between the threads of one block, in one memory.
 #pragma once
 
-#include "sim/machine/races/ordering.h"
+#include "sim/machine/races/idle_reads.h"
 
 namespace kernelproof::sim {
 
@@ -12,8 +12,9 @@ namespace kernelproof::sim {
 // 3. Otherwise all that is marked is filed under its sectors, and find_conflict decides.
 class BlockHistory {
  public:
-  BlockHistory(BlockContext& block, Ordering& ordering, FindingKind kind)
-      : block_(block), ordering_(ordering), kind_(kind) {}
+  BlockHistory(BlockContext& block, Ordering& ordering, FindingKind kind,
+               IdleReads* idle_reads = nullptr)
+      : block_(block), ordering_(ordering), kind_(kind), idle_reads_(idle_reads) {}
 
   void add(const Placed& placed) {
     enter(placed);
@@ -91,6 +92,7 @@ class BlockHistory {
   BlockContext& block_;
   Ordering& ordering_;
   const FindingKind kind_;
+  IdleReads* const idle_reads_;
   Time barrier_ = 0;
   uint64_t zones_[2][2] = {};  // by whether the accesses write, and whether they are strong
 

@@ -77,7 +77,8 @@ bool GridHistory::check(const Touch& touch, uint64_t sector) {
           const auto own = vouched_.find(sector);
           if (own != vouched_.end() && !(conflict.bytes & ~own->second)) return;
         }
-        report_race(block_, ordering_, FindingKind::GlobalRace, placed_->access, conflict, later);
+        report_race(block_, describe_race(ordering_, FindingKind::GlobalRace, placed_->access,
+                                          conflict, later));
       });
 }
 

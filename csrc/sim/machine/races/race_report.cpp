@@ -19,10 +19,20 @@ std::string thread_name(const Launch& launch, uint32_t thread) {
   return named("thread", launch.shape.block.at(thread));
 }
 
-void report_race(const BlockContext& block, Ordering& ordering, FindingKind kind,
-                 const Access& access, Conflict conflict, const Touch& later) {
+Race describe_race(Ordering& ordering, FindingKind kind, const Access& access, Conflict conflict,
+                   const Touch& later) {
+  return {kind,
+          conflict.earlier,
+          later,
+          conflict.bytes,
+          access.size,
+          access.address[later.thread - access.first_thread],
+          ordering.what_is_missing(conflict.earlier, conflict.bytes, later)};
+}
+
+void report_race(const BlockContext& block, const Race& race) {
   Launch& launch = block.launch;
-  const Touch& earlier = conflict.earlier;
+  const auto& [kind, earlier, later, bytes, size, address, what_is_missing] = race;
   std::optional<uint32_t> read;
   if (earlier.list() == Touch::kReadList && later.traits & kRetries) read = earlier.site;
   if (later.list() == Touch::kReadList && earlier.traits & kRetries) read = later.site;
@@ -30,7 +40,7 @@ void report_race(const BlockContext& block, Ordering& ordering, FindingKind kind
 
   std::string who;
   if (!(earlier.traits & kCoarse)) {
-    LaneMask threads = earlier.threads_on(conflict.bytes);
+    LaneMask threads = earlier.threads_on(bytes);
     const uint32_t own = later.thread - earlier.thread;
     if (own < earlier.threads() && threads != lane_bit(own)) threads &= ~lane_bit(own);
     who = thread_name(launch, earlier.thread + first_lane(threads));
@@ -38,13 +48,12 @@ void report_race(const BlockContext& block, Ordering& ordering, FindingKind kind
   if (!(earlier.traits & kAsync) && earlier.block != uint32_t(block.index)) {
     who += (who.empty() ? "" : " of ") + named("block", launch.shape.grid.at(earlier.block));
   }
-  launch.report(kind, later.site, block.index, later.thread,
-                access.address[later.thread - access.first_thread],
-                text({kind == FindingKind::SharedRace ? "a shared " : "a global ", noun_for(later),
-                      " of ", access.size, " bytes is not synchronised with the ",
-                      noun_for(earlier), " by ", who, " at ", launch.listing.locate(earlier.site),
-                      ": ", ordering.what_is_missing(earlier, conflict.bytes, later)}),
-                read);
+  launch.report(
+      kind, later.site, block.index, later.thread, address,
+      text({kind == FindingKind::SharedRace ? "a shared " : "a global ", noun_for(later), " of ",
+            size, " bytes is not synchronised with the ", noun_for(earlier), " by ", who, " at ",
+            launch.listing.locate(earlier.site), ": ", what_is_missing}),
+      read);
 }
 
 }  // namespace kernelproof::sim

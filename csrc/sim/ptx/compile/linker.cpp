@@ -4,6 +4,7 @@
 #include "sim/ptx/compile/block_order.h"
 #include "sim/ptx/compile/copy_removal.h"
 #include "sim/ptx/compile/function_builder.h"
+#include "sim/ptx/compile/load_uses.h"
 #include "sim/ptx/compile/register_allocation.h"
 #include "sim/ptx/compile/replicas.h"
 #include "sim/ptx/compile/strong_accesses.h"
@@ -65,6 +66,7 @@ Program Linker::link(const Function& kernel) {
   settle_strong_accesses(program);
   remove_copies(program);
   find_replicas(program);
+  trace_load_uses(program);
   allocate_registers(program, is_temporary_);
   return std::move(program);
 }

@@ -50,6 +50,7 @@ class PtxBlockRunner final : public BlockRunner {
       if (used == used_before) report_deadlock();
       if (state_.context.launch.stopped()) break;
     }
+    if (!barriers_.running()) state_.global.end_block();
     return {state_.executed - before, !barriers_.running()};
   }
 

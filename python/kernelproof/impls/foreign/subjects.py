@@ -130,6 +130,8 @@ def _sha256(path: Path) -> str:
 
 def _names_a_gpu(path: Path) -> bool:
     """In its code, or its JSON. A file that turns Triton's interpreter on needs none."""
+    if not path.is_file():  # its loader will say so
+        return False
     with trying_to(f"read {path}"):
         source = path.read_bytes()
     try:
