@@ -18,6 +18,7 @@ for found in pkgutil.walk_packages(kernelproof.__path__, "kernelproof."):
             importlib.import_module(found.name)
     except ModuleNotFoundError as error:
         assert error.name in ("torch", "ray", "pytest", "packaging"), error
+print("all imported")
 """
 
 
@@ -47,7 +48,9 @@ def target(user):
 
 
 def test_every_module_imports(user):
-    user.run(user.python, "-c", IMPORT_ALL)
+    """On the simulator, whose guest calls into it."""
+    done = user.kernelproof("sim", "--", user.python, "-c", IMPORT_ALL, status=2)  # no kernel ran
+    assert done.stdout == "all imported\n"
 
 
 def test_the_library_computes(user):
