@@ -21,6 +21,7 @@ class Access:
     size: int
     places: dict[int, int]  # by thread
     clocks: np.ndarray
+    finished: np.ndarray
 
 
 class Program:
@@ -30,6 +31,8 @@ class Program:
         self.random, self.lines, self.accesses, self.tables = random, [], [], []
         self.clocks = np.eye(EVERYONE, dtype=int)
         self.fenced = np.zeros_like(self.clocks)  # what a flag would tell another block
+        # By warp and block: before which access that block's loads are known to have finished.
+        self.finished = np.zeros((EVERYONE // 32, BLOCKS), int)
         # Most steps keep to a few threads, so that about half of the programs are right.
         self.cast = [*random.choice(32, 2), *random.choice(EVERYONE, 2)]
 
@@ -62,12 +65,16 @@ class Program:
             f"ld.global.s32 x, [table+{4 * EVERYONE * (len(self.tables) - 1)}];"
             f"setp.ge.s32 p, x, 0; mad.wide.s32 a, x, 1, in_{space}; @p {action};"
         )
-        self.accesses.append(Access(space, verb, size, places, self.clocks.copy()))
+        known = self.clocks.copy(), self.finished.copy()
+        self.accesses.append(Access(space, verb, size, places, *known))
 
     def block_barrier(self):
         self.lines.append("bar.sync 0;")
         for block in range(BLOCKS):
             self.join(list(range(block * THREADS, (block + 1) * THREADS)))
+            warps = self.finished.reshape(BLOCKS, -1, BLOCKS)[block]
+            warps[:] = warps.max(0)
+            warps[:, block] = len(self.accesses)
 
     def warp_barrier(self):
         warp = self.random.choice(self.cast) // 32
@@ -97,15 +104,17 @@ class Program:
             self.clocks[receiver], told if is_near else self.fenced[sender]
         )
         self.fence(receiver, "gpu")
+        self.finished[receiver // 32] = self.finished[[sender // 32, receiver // 32]].max(0)
 
     def races(self):
         found = set()
-        for one, other in itertools.combinations(self.accesses, 2):
+        for (index, one), (_, other) in itertools.combinations(enumerate(self.accesses), 2):
             if one.space != other.space or one.verb == other.verb != "st":
                 continue
             for (t, at), (u, to) in itertools.product(one.places.items(), other.places.items()):
                 meet = at < to + other.size and to < at + one.size
                 meet &= one.space == "global" or t // THREADS == u // THREADS
+                meet &= one.verb != "ld" or index >= other.finished[u // 32, t // THREADS]
                 if meet and other.clocks[u, t] < one.clocks[t, t]:
                     found.add(f"{one.space}-race")
         return found

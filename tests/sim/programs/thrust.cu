@@ -47,9 +47,6 @@ SCENARIO(selection_in_place) {
 struct ByLastDigit {
   __host__ __device__ bool operator()(int a, int b) const { return a % 10 < b % 10; }
 };
-struct IsOdd {
-  __host__ __device__ bool operator()(int a) const { return a % 2; }
-};
 struct Square {
   __host__ __device__ double operator()(int a) const { return double(a) * a; }
 };
