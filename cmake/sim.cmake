@@ -23,6 +23,7 @@ endfunction()
 
 kp_add_part(ptx_instructions "-O2;-ftree-vectorize" ptx/isa/*.cpp)
 kp_add_part(cdna_instructions "-O2;-ftree-vectorize" cdna/isa/*.cpp)
+kp_add_part(hopper_instructions "-O2;-ftree-vectorize" ptx/hopper/*.cpp)
 kp_add_part(tensor_cores "-O2;-ftree-vectorize" ptx/tensor/*.cpp)
 kp_add_part(machine -O2 machine/*.cpp)
 kp_add_part(races -O2 machine/races/*.cpp)

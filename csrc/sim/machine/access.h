@@ -20,9 +20,10 @@ enum : Traits {
   kObserves = 4,     // strong, and the thread uses the value that it reads
   kUncached = 8,     // a plain load that passes the first-level cache by
   kCollective = 16,  // made by the warp as a whole, like a matrix load
-  kAsync = 32,       // a store that lands only when it is waited for
+  kAsync = 32,       // it is over only when it is waited for
   kConstant = 64,    // served by the constant cache, so not counted as global traffic
-  kFirstFreeTrait = 128,
+  kBulk = 128,       // all its lanes are the parts of one copy by `first_thread`
+  kFirstFreeTrait = 256,
 };
 
 struct Access {
@@ -33,6 +34,7 @@ struct Access {
   uint32_t size;            // bytes per lane: a power of two, and the alignment required
   Traits traits = kPlain;
 
+  uint32_t thread_of(int lane) const { return first_thread + (traits & kBulk ? 0 : lane); }
   uint64_t base() const { return address[first_lane(lanes)]; }
 };
 

@@ -28,6 +28,7 @@ struct Job {
   std::string origin;          // the line of Python that asked for it
   bool shows_on_host = false;  // the host may wait for its effects without calling the runtime
   std::vector<HostUse> host_uses;
+  bool starts_early = false;  // a kernel that may overlap the one before it
 };
 
 // A timeline is a series of tasks of which each comes after the one before, as on a stream.
@@ -78,6 +79,10 @@ class Agenda {
   bool all_pending_follow(const Moment& earlier) const;
   bool has_pending_beside(Timeline timeline) const {
     return pending_.size() > pending_.count(timeline);
+  }
+
+  bool next_starts_early(Timeline timeline) const {
+    return pending_.count(timeline) && pending_.at(timeline).front()->job.starts_early;
   }
 
  private:

@@ -18,7 +18,7 @@ inline Access within_bounds(const BlockContext& block, Access access, uint64_t l
     if (__builtin_expect(aligned && address < starts, true)) continue;
     access.lanes &= ~lane_bit(lane);
     block.report(aligned ? FindingKind::OutOfBounds : FindingKind::Misaligned, access.site,
-                 access.first_thread + lane, address,
+                 access.thread_of(lane), address,
                  text({"a ", what, " of ", size, " bytes ",
                        aligned ? "is outside the " : "is not aligned to ", aligned ? limit : size,
                        aligned ? " bytes that there are" : " bytes"}));

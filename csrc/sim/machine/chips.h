@@ -55,6 +55,8 @@ inline constexpr Chip kChips[] = {
     {"a100", "sm_80", Vendor::Nvidia, 80, 40 << 20, nvidia_model(108, 2048, 32, 164, 1, 80)},
     {"a10", "sm_86", Vendor::Nvidia, 86, 6 << 20, nvidia_model(72, 1536, 16, 100, 1, 24)},
     {"rtx3090", "sm_86", Vendor::Nvidia, 86, 6 << 20, nvidia_model(82, 1536, 16, 100, 1, 24)},
+    {"h100", "sm_90a", Vendor::Nvidia, 90, 50 << 20, nvidia_model(132, 2048, 32, 228, 1, 80)},
+    {"sm_90", "sm_90", Vendor::Nvidia, 90, 50 << 20, nvidia_model(132, 2048, 32, 228, 1, 80)},
     {"t4", "sm_75", Vendor::Nvidia, 75, 4 << 20, nvidia_model(40, 1024, 16, 64, 0, 16)},
     {"mi355x", "gfx950", Vendor::Amd, 4, 4 << 20, amd_model(64, 256, 160, 288)},
     {"mi300x", "gfx942", Vendor::Amd, 3, 4 << 20, amd_model(32, 304, 64, 192)},

@@ -30,6 +30,14 @@ struct Counters {
 struct LaunchShape {
   Dim3 grid, block;
   uint32_t shared_bytes = 0;  // static and dynamic together
+  Dim3 cluster;
+
+  Dim3 clusters() const { return {grid.x / cluster.x, grid.y / cluster.y, grid.z / cluster.z}; }
+  uint64_t block_in(uint64_t cluster_index, uint32_t rank) const {
+    const Dim3 at = clusters().at(cluster_index), within = cluster.at(rank);
+    const uint64_t y = at.y * cluster.y + within.y, z = at.z * cluster.z + within.z;
+    return (z * grid.y + y) * grid.x + at.x * cluster.x + within.x;
+  }
 };
 
 struct LaunchRecord {

@@ -19,6 +19,8 @@ const char* name_of(FindingKind kind) {
     case FindingKind::BarrierDivergence: return "barrier-divergence";
     case FindingKind::AsyncCopyNotAwaited: return "async-copy-not-awaited";
     case FindingKind::LoadNotAwaited: return "load-not-awaited";
+    case FindingKind::WgmmaNotAwaited: return "wgmma-not-awaited";
+    case FindingKind::InvalidTensorMap: return "invalid-tensor-map";
     case FindingKind::NeverEnds: return "never-ends";
     case FindingKind::Trap: return "trap";
     case FindingKind::Unsupported: return "unsupported";

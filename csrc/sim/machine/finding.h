@@ -22,6 +22,8 @@ enum class FindingKind {
   BarrierDivergence,
   AsyncCopyNotAwaited,
   LoadNotAwaited,
+  WgmmaNotAwaited,
+  InvalidTensorMap,
   NeverEnds,
   Trap,
   Unsupported,

@@ -82,7 +82,7 @@ KP_RARE void GlobalMemory::reject(const Access& access, int lane, uint32_t bytes
           ? std::pair(FindingKind::Misaligned, text({"is not aligned to ", access.size, " bytes"}))
           : block_.launch.memory.diagnose(block_.launch.device, address, bytes);
   const char* noun = traits & kUpdates ? "atomic" : traits & kWrites ? "write" : "read";
-  block_.report(kind, access.site, access.first_thread + lane, address,
+  block_.report(kind, access.site, access.thread_of(lane), address,
                 text({"a global ", noun, " of ", bytes, " bytes ", why}));
 }
 
@@ -117,12 +117,19 @@ inline LaneMask GlobalMemory::for_each_allocation(const Access& access, Traits t
     }
     Placed placed{own, *shape, own.base(), zone_of(*owner), traits};
     visit(placed, *owner);
-    if (block_.launch.memory.footprint) note_footprint(placed);
+    note_footprints(placed);
   }
   return rejected;
 }
 
-KP_RARE void GlobalMemory::note_footprint(const Placed& placed) {
+inline void GlobalMemory::note_footprints(const Placed& placed) {
+  const Launch& launch = block_.launch;
+  if (launch.memory.footprint) note_footprint(placed, *launch.memory.footprint);
+  if (launch.early_footprint && !block_.has_awaited_grid)
+    note_footprint(placed, *launch.early_footprint);
+}
+
+KP_RARE void GlobalMemory::note_footprint(const Placed& placed, Footprint& footprint) {
   const Traits traits = placed.traits;
   const Use use = traits & kUpdates  ? Use::Atomic
                   : traits & kStrong ? (traits & kWrites ? Use::Signal : Use::Poll)
@@ -132,7 +139,7 @@ KP_RARE void GlobalMemory::note_footprint(const Placed& placed) {
     const auto note = [&](uint64_t address, uint64_t bytes, bool silent) {
       const Use unchanged = traits & kUpdates ? Use::Poll : Use::Rewrite;
       const Use own = silent && (use == Use::Write || traits & kObserves) ? unchanged : use;
-      block_.launch.memory.footprint->add(own, address, bytes, placed.access.site);
+      footprint.add(own, address, bytes, placed.access.site);
     };
     const LaneMask silent = placed.silent >> run.lane & low_bits(run.count);
     if (!silent || silent == low_bits(run.count)) {
@@ -246,7 +253,7 @@ void GlobalMemory::load_prefix(const Access& access, uint32_t bytes, Payload& pa
   std::memcpy(payload.bytes + lane * access.size, allocation->at(address), bytes);
   mark_undefined(prefix, *allocation, payload);
   remember_reads(placed, *allocation, false);
-  if (block_.launch.memory.footprint) note_footprint(placed);
+  note_footprints(placed);
   count(placed, true, false).width = access.size;
 }
 
@@ -323,7 +330,7 @@ void GlobalMemory::apply(Placed& placed, const Allocation& allocation, const Ato
 
     if (missing && update.kind == AtomicUpdate::Swap) previous.mark_undefined(lane, missing);
     if (missing && update.kind != AtomicUpdate::Swap) {
-      block_.report(FindingKind::Uninitialised, access.site, access.first_thread + lane, address,
+      block_.report(FindingKind::Uninitialised, access.site, access.thread_of(lane), address,
                     "an atomic updates global memory that nothing has written");
     }
   }

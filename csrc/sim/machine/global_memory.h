@@ -16,7 +16,7 @@ class GlobalMemory {
         ordering_(ordering),
         idle_reads_(block, ordering),
         within_block_(block, ordering, FindingKind::GlobalRace, &idle_reads_),
-        across_blocks_(block, ordering) {}
+        across_blocks_(block, ordering, FindingKind::GlobalRace) {}
 
   void load(const Access& access, Payload& payload);
   // Reads only the first `bytes` of the element of the access's one lane.
@@ -48,7 +48,8 @@ class GlobalMemory {
   void write(Placed& placed, const Allocation& allocation, const Payload& payload);
   void apply(Placed& placed, const Allocation& allocation, const AtomicUpdate& update,
              Payload& previous);
-  void note_footprint(const Placed& placed);
+  void note_footprints(const Placed& placed);
+  void note_footprint(const Placed& placed, Footprint& footprint);
   SiteCounters& count(const Placed& placed, bool reads, bool writes);
 
   BlockContext& block_;

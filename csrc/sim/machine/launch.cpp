@@ -13,9 +13,11 @@ Launch::Launch(uint32_t id, int device, const DeviceModel& model, const AddressS
       memory(memory),
       listing(listing),
       shape(shape),
+      habits(listing.habits),
       touches(touches),
       retried_(listing.sites.size()) {
   touches.clear();
+  if (shape.cluster.volume() > 1) habits.observes = habits.has_device_fence = true;
 }
 
 // One mistake is one finding, however often its line runs or was unrolled.

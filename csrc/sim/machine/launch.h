@@ -48,6 +48,9 @@ class Launch {
   const AddressSpace& memory;
   const Listing& listing;
   const LaunchShape shape;
+  Habits habits;  // those of its code, and of its clusters
+  // Where to note what blocks touch before they wait for the grid before theirs, if they must.
+  Footprint* early_footprint = nullptr;
 
   bool is_threaded = false;  // until it is, no access needs a locked instruction
   TouchStore& touches;
@@ -75,6 +78,7 @@ struct BlockContext {
   Counters& counters;  // this and the next are of the host thread that runs the block
   Shapes& shapes;
   uint64_t index = 0;
+  bool has_awaited_grid = false;
 
   bool polled = false;      // in this time slice, it read memory that others may change
   bool progressed = false;  // in this time slice, it did work that a waiting loop would not

@@ -41,7 +41,9 @@ struct Habits {
   bool observes = false;  // a thread uses what a strong read gives it
   bool has_device_fence = false;
   bool has_block_fence = false;
-  bool has_block_atomic = false;   // a strong access of block scope
+  bool has_block_atomic = false;      // a strong access of block scope
+  bool reads_asynchronously = false;  // from shared memory
+  bool launches_dependents = false;
   bool has_relaxed_flags = false;  // strong loads and stores of global memory, not only atomics
 
   bool signals_between_blocks() const {

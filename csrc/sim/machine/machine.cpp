@@ -91,8 +91,12 @@ void Machine::note_issued(const TaskRef& task) {
 void Machine::perform(const Task& task, const Job& job) {
   host_guard_.lift();
   const bool meets_host = host_guard_.has_touched(task);
-  std::unique_ptr<StreamRaces::Trace> trace = races_.begin(task, job, meets_host);
+  const bool is_overlapped = job.kind == JobKind::Kernel && agenda.next_starts_early(task.timeline);
+  std::shared_ptr<StreamRaces::Trace> trace = races_.begin(task, job, meets_host || is_overlapped);
+  const auto before = overlapped_.extract(task.timeline);
+  const auto early = before ? races_.begin(task, job, true) : nullptr;
   {
+    const Setting traced_early(early_, early.get());
     const Setting now(memory.now, task.serial);
     const Setting footprint(memory.footprint, trace ? &trace->footprint : nullptr);
     const Setting origin(journal.origin, job.origin);
@@ -103,6 +107,11 @@ void Machine::perform(const Task& task, const Job& job) {
     journal.add(*race);
   }
   host_guard_.end_claim(task);
+  if (const auto race =
+          early ? StreamRaces::check_early_start(*before.mapped(), *early) : std::nullopt) {
+    journal.add(*race);
+  }
+  if (is_overlapped) overlapped_[task.timeline] = trace;
   if (trace) {
     for (const Finding& race : races_.end(task, std::move(trace))) journal.add(race);
   }
@@ -153,6 +162,7 @@ void Machine::execute(const Execution& what, const RunnerFactory& make_runner) {
   if (failures_[device] && is_lasting(*failures_[device])) return;
   if (trace_) trace_->listing = what.listing;
   Launch launch(++launches_, device, what.model, memory, *what.listing, what.shape, touches_);
+  if (early_) early_->listing = what.listing, launch.early_footprint = &early_->footprint;
   Counters counters = run_blocks(launch, make_runner, limits_);
   if (trace_) trace_->footprint.drop_reads([&](uint32_t site) { return launch.is_retried(site); });
   std::string cause = "the simulator stopped " + what.listing->name;

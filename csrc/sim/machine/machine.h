@@ -73,6 +73,8 @@ class Machine {
   StreamRaces::Trace* trace_ = nullptr;  // of the task that is running
   HostGuard host_guard_;
   bool is_unasked_ = false;
+  std::map<Timeline, std::shared_ptr<StreamRaces::Trace>> overlapped_;  // by the next kernel there
+  StreamRaces::Trace* early_ = nullptr;
   Progress progress_;
   std::vector<std::optional<Error>> failures_;
   uint32_t launches_ = 0;

@@ -69,8 +69,7 @@ struct Grid {
   // The block that waits for the others is mostly the first or the last. If both start before the
   // rest, a wait that ends too soon does so here.
   uint64_t block_at(uint64_t turn) const {
-    if (!turn || blocks > max_resident || !launch.listing.habits.signals_between_blocks())
-      return turn;
+    if (!turn || blocks > max_resident || !launch.habits.signals_between_blocks()) return turn;
     return turn == 1 ? blocks - 1 : turn - 1;
   }
 };
@@ -208,11 +207,12 @@ class Worker {
 Counters run_blocks(Launch& launch, const RunnerFactory& make_runner, SchedulerLimits limits) {
   const LaunchShape& shape = launch.shape;
   // Which block follows which then depends on the program alone.
-  if (launch.listing.habits.signals_between_blocks()) limits.host_threads = 1;
+  if (launch.habits.signals_between_blocks()) limits.host_threads = 1;
   Grid grid{
-      launch, make_runner, limits, shape.grid.volume(),
+      launch, make_runner, limits, shape.clusters().volume(),
       uint64_t{launch.model.multiprocessors} *
-          std::max(launch.model.resident_blocks(shape.block.volume(), shape.shared_bytes), 1u)};
+          std::max(launch.model.resident_blocks(shape.block.volume(), shape.shared_bytes), 1u) /
+          shape.cluster.volume()};
 
   // Threads live for one launch only, which leaves the program free to fork.
   std::list<Worker> workers;

@@ -1,5 +1,7 @@
 #include "sim/machine/shared_memory.h"
 
+#include <utility>
+
 #include "sim/machine/bank_conflicts.h"
 #include "sim/machine/bit_cast.h"
 #include "sim/machine/bounds.h"
@@ -25,9 +27,29 @@ SharedMemory::SharedMemory(BlockContext& block, Ordering& ordering,
       zone_shift_(32 - __builtin_clz((std::max(size_, 1u) - 1) / 64 | 1)),
       bytes_(size_),
       flaws_(size_ / kChunk + 1),
-      history_(block, ordering, FindingKind::SharedRace) {}
+      history_(block, ordering, FindingKind::SharedRace),
+      cells_(block.launch.shape.cluster.volume() > 1 ? size_ / kSectorBytes + 1 : 0) {
+  if (block.launch.habits.reads_asynchronously) async_readers_.emplace(block, ordering, size_);
+  if (!cells_.empty()) across_blocks_.emplace(block, ordering, FindingKind::SharedRace);
+}
 
-void SharedMemory::begin_block() { std::fill(flaws_.begin(), flaws_.end(), Flaws{0xFFFF, 0}); }
+void SharedMemory::begin_block() {
+  std::fill(flaws_.begin(), flaws_.end(), Flaws{0xFFFF, 0});
+  for (SectorCell& cell : cells_) cell.store(0, std::memory_order_relaxed);
+  if (async_readers_) async_readers_->begin_block();
+}
+
+void SharedMemory::end_block() {
+  if (visits_.empty()) return;
+  ordering_.sync_block();
+  const Touch exit{{}, 1, uint32_t(block_.index), ordering_.now(), 0, kWrites};
+  for (const auto& [who, visit] : std::exchange(visits_, {})) {
+    if (ordering_.precedes(visit, 1, exit, false)) continue;
+    block_.launch.report(FindingKind::SharedRace, visit.site, visit.block, visit.thread, {},
+                         "the thread uses the shared memory of a block that may have exited: a "
+                         "barrier of the cluster before that block's end is missing");
+  }
+}
 
 void SharedMemory::assume_defined(AddressRange range) {
   for (uint64_t at = range.begin; at < range.end; at += kChunk) flaws_[at / kChunk] = {};
@@ -58,7 +80,7 @@ Access SharedMemory::within_variables(Access access, const char* what) const {
     if (variable->holds(address, access.size)) continue;
     access.lanes &= ~lane_bit(lane);
     const bool before = address < variable->begin;
-    block_.report(FindingKind::OutOfBounds, access.site, access.first_thread + lane, address,
+    block_.report(FindingKind::OutOfBounds, access.site, access.thread_of(lane), address,
                   text({"a ", what, " of ", access.size, " bytes is ", before ? "" : "at offset ",
                         before ? variable->begin - address : address - variable->begin,
                         before ? " bytes before" : " of", " a variable of ",
@@ -92,35 +114,72 @@ inline Placed SharedMemory::place(const Access& access, Shape& shape, Traits tra
   return {access, shape, base, last - (uint64_t{1} << (lowest >> zone_shift_)), traits};
 }
 
-void SharedMemory::report_in_flight(const Access& access, int lane, const char* noun) {
+inline void SharedMemory::remember(Placed placed, SharedMemory& owner, Agent copier) {
+  if (across_blocks_) remember_in_cluster(placed, owner);
+  if (placed.phase == Placed::Whole) return history_.add(placed);
+  placed.phase == Placed::Start ? history_.start_copy(placed) : history_.land_copy(placed, copier);
+}
+
+// Moves `placed` to where the block's own history keeps the other block's memory.
+void SharedMemory::remember_in_cluster(Placed& placed, SharedMemory& owner) {
+  const Access& access = placed.access;
+  GridHistory::Pass pass(*across_blocks_, placed);
+  for (const Run& run : placed.shape.runs()) {
+    for_each_part(run, placed.base, access.size, placed.silent, false,
+                  [&](Part part) { pass.add(owner.cells_[part.sector], part, 0); });
+  }
+  if (&owner == this) return;
+  placed.base += (owner.block_.index + 1) << 32;
+  for (int lane : EachLane(placed.phase == Placed::Whole ? access.lanes : 0)) {
+    const uint16_t thread = access.thread_of(lane);
+    owner.visits_[{block_.index, thread}] = {
+        {}, 1, uint32_t(block_.index), ordering_.now(), access.site, kWrites, thread};
+  }
+}
+
+// To the cluster, it is a flag like one in global memory, at an address that no allocation has.
+template <class Use>
+void SharedMemory::use_as_flag(Access access, const SharedMemory& owner, Use use) {
+  if (&owner == this) use(access, true);
+  if (!across_blocks_) return;
+  uint64_t addresses[kMaxLanes];
+  for (int lane : EachLane(access.lanes)) {
+    addresses[lane] = uint64_t{1} << 63 | owner.block_.index << 20 | access.address[lane];
+  }
+  access.address = addresses;
+  use(access, false);
+}
+
+void SharedMemory::report_in_flight(const Access& access, int lane, const char* noun,
+                                    const SharedMemory& owner) {
   const uint64_t address = access.address[lane];
   const Copy copy =
-      copies_[(address + first_lane(flaws_at(address, access.size).in_flight)) / kWord];
+      owner.copies_[(address + first_lane(owner.flaws_at(address, access.size).in_flight)) / kWord];
   block_.report(
-      FindingKind::AsyncCopyNotAwaited, access.site, access.first_thread + lane, address,
+      FindingKind::AsyncCopyNotAwaited, access.site, access.thread_of(lane), address,
       text({"a shared ", noun, " of ", access.size, " bytes comes before ",
             thread_name(block_.launch, copy.thread), " has waited for its asynchronous copy at ",
             block_.launch.listing.locate(copy.site)}));
 }
 
-void SharedMemory::note_flaws(const Access& access, Payload& payload) {
+void SharedMemory::note_flaws(const Access& access, Payload& payload, const SharedMemory& owner) {
   for (int lane : EachLane(access.lanes)) {
-    const Flaws flaws = flaws_at(access.address[lane], access.size);
+    const Flaws flaws = owner.flaws_at(access.address[lane], access.size);
     payload.mark_undefined(lane, flaws.undefined);
-    if (flaws.in_flight) report_in_flight(access, lane, "read");
+    if (flaws.in_flight) report_in_flight(access, lane, "read", owner);
   }
 }
 
-void SharedMemory::load(const Access& access, Payload& payload) {
+LaneMask SharedMemory::load(const Access& access, Payload& payload, SharedMemory& owner) {
   Access valid = access;
   Shape* const shape = admit(valid, "shared read");
   if (valid.lanes != access.lanes) zero_lanes(payload, access.lanes & ~valid.lanes, access.size);
   block_.polled |= access.traits & kStrong;
-  if (!shape) return;
+  if (!shape) return 0;
 
   const uint64_t base = valid.base();
-  const uint8_t* const bytes = bytes_.data() + base;
-  const Flaws* const flaws = flaws_.data();
+  const uint8_t* const bytes = owner.bytes_.data() + base;
+  const Flaws* const flaws = owner.flaws_.data();
   uint32_t any_flaw = 0;
   with_constant_size(access.size, [&](auto size) {
     for (const Run& run : shape->runs()) {
@@ -137,51 +196,61 @@ void SharedMemory::load(const Access& access, Payload& payload) {
       }
     }
   });
-  if (any_flaw) note_flaws(valid, payload);
+  if (any_flaw) note_flaws(valid, payload, owner);
 
+  Placed placed = place(valid, *shape, block_.launch.traits_of_read(access) & ~kAsync);
+  if (access.traits & kAsync) placed.phase = Placed::Start, async_readers_->start(valid);
   const bool is_strong = access.traits & kStrong;
-  if (!is_strong || !ordering_.repeats_poll(valid, payload)) {
-    history_.add(place(valid, *shape, block_.launch.traits_of_read(access)));
+  if (!is_strong || !ordering_.repeats_poll(valid, payload)) remember(placed, owner);
+  if (is_strong) {
+    use_as_flag(valid, owner,
+                [&](const Access& flag, bool is_own) { ordering_.read_flags(flag, is_own); });
   }
-  if (is_strong) ordering_.read_flags(valid, true);
+  return valid.lanes;
 }
 
-LaneMask SharedMemory::store(const Access& access, const Payload& payload) {
+LaneMask SharedMemory::store(const Access& access, const Payload& payload, SharedMemory& owner) {
   Access valid = access;
   Shape* const shape = admit(valid, "shared write");
   if (!shape) return 0;
   const bool is_async = access.traits & kAsync;
-  if (is_async) copies_.resize(size_ / kWord + 1);
   Placed placed = place(valid, *shape, (access.traits & ~kAsync) | kWrites);
+  if (is_async) owner.copies_.resize(size_ / kWord + 1), placed.phase = Placed::Start;
 
   with_constant_size(valid.size, [&](auto size) {
     for (int lane : EachLane(valid.lanes)) {
       const uint64_t address = valid.address[lane];
       const uint8_t* const data = payload.bytes + lane * size;
-      const Flaws flaws = flaws_at(address, size);
+      const Flaws flaws = owner.flaws_at(address, size);
       const uint32_t undefined = payload.undefined_in(lane);
       const bool is_silent =
-          (flaws.undefined == undefined) & !std::memcmp(&bytes_[address], data, size);
+          (flaws.undefined == undefined) & !std::memcmp(&owner.bytes_[address], data, size);
       placed.silent |= LaneMask{is_silent} << lane;
-      std::memcpy(&bytes_[address], data, size);
-      if (flaws.undefined != undefined) set_undefined(address, size, undefined);
+      std::memcpy(&owner.bytes_[address], data, size);
+      if (flaws.undefined != undefined) owner.set_undefined(address, size, undefined);
       if (flaws.in_flight) {
-        if (!is_silent) report_in_flight(valid, lane, "write");
+        if (!is_silent) report_in_flight(valid, lane, "write", owner);
       } else if (is_async) {
-        flaws_[address / kChunk].in_flight |= bytes_in_chunk(address, size);
-        std::fill_n(&copies_[address / kWord], (size + kWord - 1) / kWord,
-                    Copy{valid.site, valid.first_thread + lane, is_silent});
+        owner.flaws_[address / kChunk].in_flight |= bytes_in_chunk(address, size);
+        std::fill_n(&owner.copies_[address / kWord], (size + kWord - 1) / kWord,
+                    Copy{valid.site, valid.thread_of(lane), is_silent});
       }
     }
   });
-  is_async ? history_.start_copy(placed) : history_.add(placed);
-  if (access.traits & kStrong) ordering_.set_flags(valid, valid.lanes, true, true);
+  if (async_readers_) owner.async_readers_->note_store(block_, valid, valid.lanes & ~placed.silent);
+  remember(placed, owner);
+  if (access.traits & kStrong) {
+    use_as_flag(valid, owner, [&](const Access& flag, bool is_own) {
+      ordering_.set_flags(flag, flag.lanes, true, is_own);
+    });
+  }
   return valid.lanes;
 }
 
 void SharedMemory::land(const Access& access, Agent copier) {
   if (!access.lanes) return;
   Placed placed = place(access, block_.shapes.of(access, true), access.traits | kWrites);
+  placed.phase = Placed::End;
   for (int lane : EachLane(access.lanes)) {
     const uint64_t address = access.address[lane];
     uint16_t& in_flight = flaws_[address / kChunk].in_flight;
@@ -190,10 +259,19 @@ void SharedMemory::land(const Access& access, Agent copier) {
     placed.silent |= LaneMask{!(in_flight & own) || copies_[address / kWord].is_silent} << lane;
     in_flight &= ~own;
   }
-  history_.land_copy(placed, copier);
+  remember(placed, *this, copier);
 }
 
-void SharedMemory::update(const Access& access, const AtomicUpdate& update, Payload& previous) {
+void SharedMemory::land_read(const Access& access, Agent copier) {
+  if (!access.lanes) return;
+  async_readers_->end(access);
+  Placed placed = place(access, block_.shapes.of(access, true), access.traits);
+  placed.phase = Placed::End;
+  remember(placed, *this, copier);
+}
+
+void SharedMemory::update(const Access& access, const AtomicUpdate& update, Payload& previous,
+                          SharedMemory& owner) {
   Access valid = access;
   Shape* const shape = admit(valid, "shared atomic");
   zero_lanes(previous, access.lanes & ~valid.lanes, access.size);
@@ -204,21 +282,23 @@ void SharedMemory::update(const Access& access, const AtomicUpdate& update, Payl
   Placed placed = place(valid, *shape, traits_of(access, update));
   for (int lane : EachLane(valid.lanes)) {
     const uint64_t address = valid.address[lane];
-    uint8_t* const old = previous.bytes + lane * size;
-    const Flaws flaws = flaws_at(address, size);
-    if (flaws.in_flight) report_in_flight(valid, lane, "atomic");
-    copy_element(old, &bytes_[address], size);
+    uint8_t *const old = previous.bytes + lane * size, *const memory = &owner.bytes_[address];
+    const Flaws flaws = owner.flaws_at(address, size);
+    if (flaws.in_flight) report_in_flight(valid, lane, "atomic", owner);
+    copy_element(old, memory, size);
     previous.mark_undefined(lane, flaws.undefined);
-    update.apply(update.operands, lane, &bytes_[address]);
-    if (update.kind == AtomicUpdate::Swap) set_undefined(address, size, 0);
-    placed.silent |= LaneMask{!flaws.undefined && !std::memcmp(old, &bytes_[address], size)}
-                     << lane;
+    update.apply(update.operands, lane, memory);
+    if (update.kind == AtomicUpdate::Swap) owner.set_undefined(address, size, 0);
+    placed.silent |= LaneMask{!flaws.undefined && !std::memcmp(old, memory, size)} << lane;
   }
   const LaneMask changed = valid.lanes & ~placed.silent;
-  if (changed || !ordering_.repeats_poll(valid, previous)) history_.add(placed);
-  ordering_.set_flags(valid, update.kind == AtomicUpdate::Compare ? changed : valid.lanes, false,
-                      true);
-  ordering_.read_flags(valid, true);
+  if (async_readers_) owner.async_readers_->note_store(block_, valid, changed);
+  if (changed || !ordering_.repeats_poll(valid, previous)) remember(placed, owner);
+  const LaneMask setting = update.kind == AtomicUpdate::Compare ? changed : valid.lanes;
+  use_as_flag(valid, owner, [&](const Access& flag, bool is_own) {
+    ordering_.set_flags(flag, setting, false, is_own);
+    ordering_.read_flags(flag, is_own);
+  });
 }
 
 }  // namespace kernelproof::sim

@@ -1,7 +1,9 @@
 // A block's shared memory, checked and counted.
 #pragma once
 
+#include "sim/machine/async_readers.h"
 #include "sim/machine/races/block_history.h"
+#include "sim/machine/races/grid_history.h"
 
 namespace kernelproof::sim {
 
@@ -15,12 +17,24 @@ class SharedMemory {
   // Makes a range count as written. It must be made of whole chunks of kMaxAccessBytes.
   void assume_defined(AddressRange range);
 
-  void load(const Access& access, Payload& payload);
-  // Returns the lanes that passed the checks. With kAsync, the store stays in flight in those.
-  LaneMask store(const Access& access, const Payload& payload);
+  // `owner` is this memory, or that of another block of the cluster. These return the lanes that
+  // passed the checks. With kAsync, the access stays in flight in those.
+  LaneMask load(const Access& access, Payload& payload, SharedMemory& owner);
+  LaneMask store(const Access& access, const Payload& payload, SharedMemory& owner);
+  void update(const Access& access, const AtomicUpdate& update, Payload& previous,
+              SharedMemory& owner);
+  LaneMask load(const Access& access, Payload& payload) { return load(access, payload, *this); }
+  LaneMask store(const Access& access, const Payload& payload) {
+    return store(access, payload, *this);
+  }
+  void update(const Access& access, const AtomicUpdate& change, Payload& previous) {
+    update(access, change, previous, *this);
+  }
   // With kAsync, it is ordered before those who wait for `copier`, rather than its own threads.
   void land(const Access& access, Agent copier = 0);
-  void update(const Access& access, const AtomicUpdate& update, Payload& previous);
+  void land_read(const Access& access, Agent copier = 0);
+  // Reports the cluster's loads and stores here that the block has not waited for.
+  void end_block();
 
  private:
   // What is wrong with using the bytes of a chunk, one bit for each.
@@ -39,8 +53,13 @@ class SharedMemory {
   Access within_variables(Access access, const char* what) const;
   Flaws flaws_at(uint64_t address, uint32_t size) const;
   void set_undefined(uint64_t address, uint32_t size, uint32_t which);
-  void note_flaws(const Access& access, Payload& payload);
-  void report_in_flight(const Access& access, int lane, const char* noun);
+  void note_flaws(const Access& access, Payload& payload, const SharedMemory& owner);
+  void remember(Placed placed, SharedMemory& owner, Agent copier = 0);
+  void remember_in_cluster(Placed& placed, SharedMemory& owner);
+  template <class Use>
+  void use_as_flag(Access access, const SharedMemory& owner, Use use);
+  void report_in_flight(const Access& access, int lane, const char* noun,
+                        const SharedMemory& owner);
 
   BlockContext& block_;
   Ordering& ordering_;
@@ -50,6 +69,12 @@ class SharedMemory {
   std::vector<Flaws> flaws_;
   std::vector<Copy> copies_;  // empty until there is one
   BlockHistory history_;
+  std::optional<AsyncReaders> async_readers_;
+
+  // In a cluster, blocks race here as they do in global memory.
+  std::optional<GridHistory> across_blocks_;
+  std::vector<SectorCell> cells_;
+  std::map<std::pair<uint32_t, uint32_t>, Touch> visits_;  // the last of each other block's threads
 };
 
 }  // namespace kernelproof::sim

@@ -49,6 +49,7 @@ enum class Status {
   CapturedEvent = 907,
   StreamCaptureWrongThread = 908,
   GraphExecUpdateFailure = 910,
+  InvalidClusterSize = 912,
 };
 
 struct Error : std::runtime_error {

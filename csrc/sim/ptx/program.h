@@ -111,6 +111,8 @@ enum class Special : uint8_t {
   Constant, DynamicSharedBase,  // both add Preset::value
   ThreadX, ThreadY, ThreadZ, BlockSizeX, BlockSizeY, BlockSizeZ,
   BlockX, BlockY, BlockZ, GridSizeX, GridSizeY, GridSizeZ, Multiprocessor, Multiprocessors,
+  ClusterX, ClusterY, ClusterZ, InClusterX, InClusterY, InClusterZ, Rank,
+  ClustersX, ClustersY, ClustersZ, ClusterSizeX, ClusterSizeY, ClusterSizeZ, Ranks,
   Lane, WarpIndex, MaxWarps, LanesEq, LanesLt, LanesLe, LanesGt, LanesGe,
   DynamicSharedBytes, TotalSharedBytes, LaunchNumber,
   WorkspaceHigh, WorkspaceLow,  // the halves of Arguments::grid_workspace
@@ -162,7 +164,7 @@ struct Program {
   std::vector<std::string> lacking;  // why each instruction that cannot be run is refused
 
   uint32_t max_threads = kMaxBlockThreads;
-  std::optional<Dim3> required_block;
+  std::optional<Dim3> required_block, required_cluster;
   uint32_t target = 0;
 };
 

@@ -42,7 +42,7 @@ enum class Space : uint8_t { Generic, Global, Const, Shared, Local, Param, Reg }
 inline std::optional<Space> space_named(std::string_view name) {
   if (name == "global") return Space::Global;
   if (name == "const") return Space::Const;
-  if (name == "shared" || name == "shared::cta") return Space::Shared;
+  if (name == "shared" || name == "shared::cta" || name == "shared::cluster") return Space::Shared;
   if (name == "local") return Space::Local;
   if (name == "param" || name == "param::entry" || name == "param::func") return Space::Param;
   if (name == "reg") return Space::Reg;
@@ -56,6 +56,10 @@ constexpr uint64_t window_of(Space space) {
   return space >= Space::Shared ? uint64_t(space) << kWindowShift : 0;
 }
 constexpr uint64_t kFunctionWindow = uint64_t{8} << kWindowShift;
+
+// Above an address in shared memory stands 1 more than the rank of its block, or 0 for one's own.
+constexpr int kRankShift = 24;
+constexpr uint32_t kWithinBlock = (1 << kRankShift) - 1;
 
 constexpr Space space_at(uint64_t generic) {
   const uint64_t window = generic >> kWindowShift;

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="F", help="save the findings and the counters")
     add("--devices", type=int, default=2, metavar="N", help="simulated devices (default 2)")
     add("--threads", type=int, metavar="N", help="host threads (default: every core)")
-    about = "such as a100, sm_86 or mi300x (default: sm_80, or an AMD chip that the code is for)"
+    about = "such as h100, sm_86 or mi300x (default: sm_80, or the chip that the code needs)"
     add("--chip", "--arch", metavar="NAME", help=about)
     about = "have Triton's autotuner take its first configuration that fits, not check them all"
     add("--first-config", action="store_true", help=about)

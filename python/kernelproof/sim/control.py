@@ -62,6 +62,12 @@ def chips(prebuilt: Path | None = None) -> dict[str, str]:
     return dict(line.split() for line in lines)
 
 
+def nvidia_chip_for(images: bytes, prebuilt: Path | None = None) -> str:
+    """The default, unless an image, or one of a program's fat binaries, is only for newer ones."""
+    needed_by = ctypes.CDLL(str(library(SIMULATOR, prebuilt))).kernelproof_sim_capability_needed
+    return "h100" if needed_by(images, ctypes.c_size_t(len(images))) >= 89 else "sm_80"
+
+
 class SimulatorError(KernelproofError):
     """The simulator refused the code or the launch."""
 

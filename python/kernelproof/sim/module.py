@@ -14,7 +14,12 @@ from numpy.typing import NDArray
 
 from kernelproof.sim import amd
 from kernelproof.sim.arguments import Buffers, declared_kinds, encode
-from kernelproof.sim.control import KernelFaultError, SimulatorError, private_runtime
+from kernelproof.sim.control import (
+    KernelFaultError,
+    SimulatorError,
+    nvidia_chip_for,
+    private_runtime,
+)
 from kernelproof.sim.records import Launch
 
 _MAX_DYNAMIC_SHARED = 8
@@ -54,7 +59,7 @@ class Module:
         image = code.encode() if isinstance(code, str) else bytes(code)
         image = self._image = image.removeprefix(codecs.BOM_UTF8)
         self._is_amd = amd.is_amd_code(image)
-        self._runtime = private_runtime(amd.chip_for(image) if self._is_amd else "sm_80")
+        self._runtime = private_runtime((amd.chip_for if self._is_amd else nvidia_chip_for)(image))
         self._handle = c_void_p()
         with self._session():
             self._runtime.call(

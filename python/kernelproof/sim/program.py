@@ -51,11 +51,13 @@ def _holds_kernels(program: str) -> bool:
 
 
 def _chip_for(program: str, chip: str | None, prebuilt: Path | None) -> str:
-    """Where none is named, an AMD chip that the program has code for: NVIDIA's is the default."""
+    """Where none is named, one that the program has code for."""
     file = Elf.at(program)
     if _HIP_CODE in file.sections() and not file.strings(amd.RUNTIMES):
         raise UsageError(f"{program} has kernels, but does not use ROCm 6 or 7's runtime")
     if not (chip := chip or os.environ.get(CHIP_VARIABLE)):
+        if cuda_code := file.sections().get(_CUDA_CODE):
+            return control.nvidia_chip_for(file.image[cuda_code], prebuilt)
         return amd.chip_for(file.image)
     known = control.chips(prebuilt)
     if chip.lower() not in (names := dict.fromkeys([*known, *known.values()])):

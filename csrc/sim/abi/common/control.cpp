@@ -1,6 +1,7 @@
 // The simulator's own entry points, which kernelproof.sim.control calls. Those that answer in text,
 // which lasts until the thread's next call, give records or the reason for a refusal.
 #include "sim/abi/common/runtime.h"
+#include "sim/ptx/parse/fatbin.h"
 
 namespace kernelproof::sim::abi {
 namespace {
@@ -41,6 +42,10 @@ KP_EXPORT const char* kernelproof_sim_chips() {
   lines.clear();
   for (const Chip& chip : kChips) lines += text({chip.name, " ", chip.arch, "\n"});
   return lines.c_str();
+}
+
+KP_EXPORT uint32_t kernelproof_sim_capability_needed(const char* images, size_t bytes) {
+  return ptx::capability_needed_by({images, bytes});
 }
 
 KP_EXPORT const char* kernelproof_sim_take_findings() {

@@ -44,6 +44,7 @@ const char* name_of(Status status) {
       KP_NAMED(HostMemoryNotRegistered);
       KP_NAMED(LaunchFailure);
       KP_NAMED(CooperativeLaunchTooLarge);
+      KP_NAMED(InvalidClusterSize);
       KP_NAMED(NotSupported);
       KP_NAMED(StreamCaptureUnsupported);
       KP_NAMED(StreamCaptureInvalidated);

@@ -35,21 +35,18 @@ std::vector<LaunchConfig>& pending_configs() {
   return configs;
 }
 
-// Whether they make the launch a cooperative one.
-bool read_attributes(const LaunchConfig& config) {
-  bool cooperative = false;
+Manner read_attributes(const LaunchConfig& config, bool cooperative) {
+  Manner manner{cooperative};
   for (unsigned index = 0; index < config.attribute_count; ++index) {
     const auto& [id, value] = given(config.attributes + index);
     switch (id) {
-      case LaunchAttribute::Cooperative: cooperative = value[0]; break;
-      case LaunchAttribute::ClusterSize:
-        if (uint64_t{value[0]} * value[1] * value[2] > 1) lacks("clusters");
-        break;
+      case LaunchAttribute::Cooperative: manner.is_cooperative |= value[0]; break;
+      case LaunchAttribute::ClusterSize: manner.cluster = {value[0], value[1], value[2]}; break;
+      case LaunchAttribute::ProgrammaticSerialization: manner.starts_early = value[0]; break;
       // These are hints: an order that obeys the stream satisfies them all.
       case LaunchAttribute::Ignore:
       case LaunchAttribute::AccessPolicyWindow:
       case LaunchAttribute::ClusterPolicy:
-      case LaunchAttribute::ProgrammaticSerialization:
       case LaunchAttribute::Priority:
       case LaunchAttribute::SyncDomainMap:
       case LaunchAttribute::SyncDomain:
@@ -57,7 +54,7 @@ bool read_attributes(const LaunchConfig& config) {
       default: lacks(text({"the launch attribute ", int(id)}));
     }
   }
-  return cooperative;
+  return manner;
 }
 
 // `extra` lists keys and values. HIP ends it with a key of its own.
@@ -146,7 +143,7 @@ Status launch_kernel(const void* kernel, const LaunchConfig& config, void** argu
             "the stream belongs to another device than the current one");
     const uint32_t shared = std::min<size_t>(config.dynamic_shared, UINT32_MAX);
     const KernelParameters launch{kernel, config.grid, config.block, shared, arguments, extra};
-    Node node = node_for(cuda, launch, read_attributes(config) || cooperative);
+    Node node = node_for(cuda, launch, read_attributes(config, cooperative));
     if (!stream.capture) check_beside_capture(cuda.machine, node);
     cuda.enqueue(stream, std::move(node));
   });
@@ -154,7 +151,7 @@ Status launch_kernel(const void* kernel, const LaunchConfig& config, void** argu
 
 }  // namespace
 
-Node node_for(Runtime& cuda, const KernelParameters& launch, bool cooperative) {
+Node node_for(Runtime& cuda, const KernelParameters& launch, Manner manner) {
   const std::string origin = cuda.origin();
   Machine& machine = cuda.machine;
   const Setting for_refusals(machine.journal.origin, origin);
@@ -166,9 +163,8 @@ Node node_for(Runtime& cuda, const KernelParameters& launch, bool cooperative) {
   std::vector<void*> in_buffer;
   if (launch.extra) in_buffer = unpacked(parameters, launch.extra);
   void* const* const arguments = launch.extra ? in_buffer.data() : launch.arguments;
-  const auto prepare = cooperative ? &Kernel::prepare_cooperative : &Kernel::prepare;
-  Work run = (kernel.*prepare)(machine, device, launch.grid, launch.block, launch.dynamic_shared,
-                               arguments);
+  Work run = kernel.prepare(machine, device, launch.grid, launch.block, launch.dynamic_shared,
+                            arguments, manner);
 
   const auto kept = std::make_shared<KeptArguments>();
   for (size_t index = 0; index < parameters.size(); ++index) {
@@ -177,14 +173,11 @@ Node node_for(Runtime& cuda, const KernelParameters& launch, bool cooperative) {
   for (std::string& value : kept->values) kept->pointers.push_back(value.data());
   KernelParameters own = launch;
   own.arguments = kept->pointers.data(), own.extra = nullptr;
-  return {NodeKind::Kernel,
-          {JobKind::Kernel, demangled(kernel.symbol), [run = std::move(run), kept] { run(); },
-           origin, machine.memory.has_host_memory(), host_uses_of(machine.memory, *kept)},
-          own};
-}
-
-Work Kernel::prepare_cooperative(Machine&, int, Dim3, Dim3, uint64_t, void* const*) const {
-  lacks("cooperative launches");
+  return {
+      NodeKind::Kernel,
+      {JobKind::Kernel, demangled(kernel.symbol), [run = std::move(run), kept] { run(); }, origin,
+       machine.memory.has_host_memory(), host_uses_of(machine.memory, *kept), manner.starts_early},
+      own};
 }
 
 KP_EXPORT unsigned __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t shared, void* stream) {
@@ -249,6 +242,20 @@ Status launch_function_as_configured(const LaunchConfig* config, const void* ker
   return launch_kernel(kernel, own, arguments, false, extra);
 }
 
+KP_EXPORT Status cudaOccupancyMaxActiveBlocksPerMultiprocessor(int*, const void*, int, size_t);
+
+// A chip's groups of multiprocessors are uneven, so hardware holds a few fewer.
+KP_EXPORT Status cudaOccupancyMaxActiveClusters(int* clusters, const void* kernel,
+                                                const LaunchConfig* config) {
+  if (!config) return call([&](Runtime&) { out(config); });
+  const Status status = cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+      clusters, kernel, config->block.volume(), uint32_t(config->dynamic_shared));
+  return status != Status::Success ? status : call([&](Runtime& cuda) {
+    const uint64_t size = read_attributes(*config, false).cluster.value_or(Dim3{}).volume();
+    *clusters = *clusters * cuda.chip().model.multiprocessors / std::max<uint64_t>(size, 1);
+  });
+}
+
 // A kernel's host function serves as its handle.
 KP_EXPORT Status cudaGetKernel(const void** kernel, const void* host_function) {
   return call([&](Runtime& cuda) {
@@ -297,6 +304,7 @@ KP_HIP(launch_function, hipModuleLaunchKernel);
 KP_DRIVER_PER_THREAD(launch_function, cuLaunchKernel, _ptsz);
 KP_DRIVER_PER_THREAD(launch_cooperative_function, cuLaunchCooperativeKernel, _ptsz);
 KP_DRIVER_PER_THREAD(launch_function_as_configured, cuLaunchKernelEx, _ptsz);
+KP_DRIVER(cudaOccupancyMaxActiveClusters, cuOccupancyMaxActiveClusters);
 KP_DRIVER(cudaGetKernel, cuKernelGetFunction);
 KP_DRIVER(cudaFuncGetName, cuFuncGetName);
 KP_DRIVER(cudaFuncGetName, cuKernelGetName);

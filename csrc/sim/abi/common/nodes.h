@@ -37,7 +37,7 @@ struct HostParameters {
   void* data;
 };
 
-Node node_for(Runtime& cuda, const KernelParameters& launch, bool cooperative = false);
+Node node_for(Runtime& cuda, const KernelParameters& launch, Manner manner = {});
 Node node_for(Runtime& cuda, const CopyParameters& copy);
 Node node_for(Runtime& cuda, const FillParameters& fill);
 Node node_for(Runtime& cuda, const HostParameters& callback);

@@ -27,6 +27,12 @@ class Library : public std::enable_shared_from_this<Library> {
   virtual void forget_device(int device) = 0;
 };
 
+// What a launch's attributes ask for.
+struct Manner {
+  bool is_cooperative = false, starts_early = false;
+  std::optional<Dim3> cluster;
+};
+
 class Kernel {
  public:
   struct Parameter {
@@ -40,10 +46,7 @@ class Kernel {
   virtual std::vector<Parameter> parameters(Machine& machine, int device) const = 0;
   // Checks the launch, copies the arguments, and returns the work of running it.
   virtual Work prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64_t dynamic_shared,
-                       void* const* arguments) const = 0;
-  // The same, for a grid whose blocks may wait for each other. Unless overridden, it is lacking.
-  virtual Work prepare_cooperative(Machine& machine, int device, Dim3 grid, Dim3 block,
-                                   uint64_t dynamic_shared, void* const* arguments) const;
+                       void* const* arguments, Manner manner) const = 0;
 
   const std::shared_ptr<Library> library;
   const std::string symbol;

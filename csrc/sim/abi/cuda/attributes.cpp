@@ -35,14 +35,16 @@ int attribute_value(int device, int attribute) {
     case 97: return nvidia_chip().max_shared_bytes();
     case 106: return model.blocks_per_multiprocessor;
     case 111: return model.reserved_shared_bytes_per_block;
-    case 19:             // mapped host memory
-    case 41:             // unified addressing
-    case 78:             // stream priorities
-    case 83:             // managed memory
-    case 91:             // host pointers to registered memory
-    case 95:             // cooperative launches
-    case 99:             // cudaHostRegister
-    case 115: return 1;  // stream-ordered allocation
+    case 120:                                         // clusters
+    case 127: return nvidia_chip().generation >= 90;  // tensor maps
+    case 19:                                          // mapped host memory
+    case 41:                                          // unified addressing
+    case 78:                                          // stream priorities
+    case 83:                                          // managed memory
+    case 91:                                          // host pointers to registered memory
+    case 95:                                          // cooperative launches
+    case 99:                                          // cudaHostRegister
+    case 115: return 1;                               // stream-ordered allocation
     default:
       // The rest are clocks and features that the simulated chip does not have.
       require(attribute > 0 && attribute < 256, Status::InvalidValue, "there is no such attribute");

@@ -9,7 +9,9 @@ namespace {
 struct FunctionAttributes {
   size_t shared_bytes, constant_bytes, local_bytes;
   int max_threads, registers, ptx_version, binary_version, cache_mode, max_dynamic_shared;
-  int carveout, cluster_settings[6], reserved[16];
+  int carveout, needs_cluster;
+  uint32_t cluster[3];
+  int cluster_policy, allows_large_clusters, reserved[16];
 };
 
 PtxKernel& ptx_kernel(Runtime& cuda, const void* handle) {
@@ -33,18 +35,25 @@ KP_EXPORT Status cudaFuncGetAttributes(FunctionAttributes* attributes, const voi
     result.binary_version = nvidia_chip().generation;
     result.max_dynamic_shared = kernel.max_dynamic_shared(cuda.machine, cuda.device());
     result.carveout = -1;
+    result.allows_large_clusters = kernel.allows_large_clusters;
+    if (const auto& size = program->required_cluster) {
+      result.cluster[0] = size->x, result.cluster[1] = size->y, result.cluster[2] = size->z;
+    }
   });
 }
 
 KP_EXPORT Status cudaKernelSetAttributeForDevice(const void* handle, int attribute, int value,
                                                  int device) {
-  constexpr int kMaxDynamicShared = 8, kCarveout = 9, kKnown = 16;
+  constexpr int kMaxDynamicShared = 8, kCarveout = 9, kLargeClusters = 14, kClusterPolicy = 15,
+                kKnown = 16;
   return call([&](Runtime& cuda) {
     cuda.machine.check_device(device);
     PtxKernel& kernel = ptx_kernel(cuda, handle);
     if (attribute == kCarveout) {
       return require(value >= -1 && value <= 100, Status::InvalidValue, "it is not a percentage");
     }
+    if (attribute == kLargeClusters) return void(kernel.allows_large_clusters = value);
+    if (attribute == kClusterPolicy) return;
     // Triton tries attributes of later drivers, and does without them.
     require(attribute < kKnown, Status::InvalidValue, "CUDA 13.0 has no such attribute");
     if (attribute != kMaxDynamicShared) lacks(text({"the function attribute ", attribute}));
@@ -90,6 +99,10 @@ KP_EXPORT Status cudaOccupancyAvailableDynamicSMemPerBlock(size_t* bytes, const 
   });
 }
 
+KP_EXPORT Status cudaOccupancyMaxPotentialClusterSize(int* size, const void* handle, const void*) {
+  return call([&](Runtime& cuda) { out(size) = ptx_kernel(cuda, handle).most_ranks(); });
+}
+
 Status best_block_size(int* grid, int* block, const void* handle, size_t (*shared_for)(int),
                        size_t shared, int limit) {
   return call([&](Runtime& cuda) {
@@ -132,6 +145,7 @@ KP_DRIVER(function_attribute, cuFuncGetAttribute);
 KP_DRIVER(function_attribute, cuKernelGetAttribute);
 KP_DRIVER(cudaFuncSetAttribute, cuFuncSetAttribute);
 KP_DRIVER(set_kernel_attribute, cuKernelSetAttribute);
+KP_DRIVER(cudaOccupancyMaxPotentialClusterSize, cuOccupancyMaxPotentialClusterSize);
 KP_DRIVER(best_block_size, cuOccupancyMaxPotentialBlockSize);
 KP_DRIVER(best_block_size, cuOccupancyMaxPotentialBlockSizeWithFlags);
 KP_DRIVER(cudaOccupancyAvailableDynamicSMemPerBlock, cuOccupancyAvailableDynamicSMemPerBlock);

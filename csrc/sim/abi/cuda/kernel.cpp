@@ -4,7 +4,7 @@
 #include "sim/abi/cuda/chip.h"
 
 #include "sim/machine/text.h"
-#include "sim/ptx/run/block_runner.h"
+#include "sim/ptx/run/cluster_runner.h"
 
 namespace kernelproof::sim::abi {
 
@@ -96,8 +96,29 @@ void PtxKernel::check_limits(Machine& machine, int device, Dim3 block,
   }
 }
 
-Work PtxKernel::work_of(Machine& machine, int device, LaunchShape shape, uint64_t dynamic_shared,
-                        void* const* values, bool cooperative) const {
+Dim3 PtxKernel::cluster_of(const ptx::Program& code, Dim3 grid, std::optional<Dim3> given) const {
+  const Dim3 size = code.required_cluster.value_or(given.value_or(Dim3{}));
+  const auto refuse = [&](const std::string& why) {
+    const Dim3 asked = given.value_or(size);
+    throw Error(Status::InvalidClusterSize,
+                text({"a cluster of (", asked.x, ", ", asked.y, ", ", asked.z, ") ", why}));
+  };
+  if (!size.volume()) refuse("is empty");
+  if (given && !(given->fits(size) && size.fits(*given)))
+    refuse("is not the one that the kernel requires");
+  require(size.volume() == 1 || nvidia_chip().generation >= 90, Status::InvalidConfiguration,
+          "clusters need --chip h100");
+  if (!size.fits(grid) || grid.x % size.x || grid.y % size.y || grid.z % size.z) {
+    refuse("does not divide the grid");
+  }
+  if (size.volume() > most_ranks()) refuse(text({"has more than ", most_ranks(), " blocks"}));
+  return size;
+}
+
+Work PtxKernel::prepare(Machine& machine, int device, Dim3 grid, Dim3 block,
+                        uint64_t dynamic_shared, void* const* values, Manner manner) const {
+  LaunchShape shape{grid, block};
+  const bool cooperative = manner.is_cooperative;
   check_shape(nvidia_chip().model, shape.grid, shape.block);
   check_limits(machine, device, shape.block, dynamic_shared);
   if (cooperative) {
@@ -107,6 +128,7 @@ Work PtxKernel::work_of(Machine& machine, int device, LaunchShape shape, uint64_
   }
 
   const std::shared_ptr<const ptx::Program> code = program(machine, device);
+  shape.cluster = cluster_of(*code, grid, manner.cluster);
   ptx::Arguments arguments{std::vector<uint8_t>(code->parameter_bytes), uint32_t(dynamic_shared)};
   for (const ptx::Parameter& parameter : code->parameters) {
     require(values && *values, Status::InvalidValue, "an argument is missing");
@@ -127,7 +149,7 @@ Work PtxKernel::work_of(Machine& machine, int device, LaunchShape shape, uint64_
     }
     machine.execute(
         {device, machine.chip(Vendor::Nvidia).model, code->listing, shape, arguments.parameters},
-        [&](BlockContext& context) { return ptx::make_block_runner(context, *code, arguments); });
+        [&](BlockContext& context) { return ptx::make_cluster_runner(context, *code, arguments); });
     if (cooperative) memory.release(*memory.find(arguments.grid_workspace));
   };
 }

@@ -29,18 +29,14 @@ class PtxKernel final : public Kernel {
 
   std::vector<Parameter> parameters(Machine& machine, int device) const override;
   Work prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64_t dynamic_shared,
-               void* const* arguments) const override {
-    return work_of(machine, device, {grid, block}, dynamic_shared, arguments, false);
-  }
-  Work prepare_cooperative(Machine& machine, int device, Dim3 grid, Dim3 block,
-                           uint64_t dynamic_shared, void* const* arguments) const override {
-    return work_of(machine, device, {grid, block}, dynamic_shared, arguments, true);
-  }
+               void* const* arguments, Manner manner) const override;
+  uint32_t most_ranks() const { return allows_large_clusters ? 16 : 8; }
+
+  bool allows_large_clusters = false;
 
  private:
   void check_limits(Machine& machine, int device, Dim3 block, uint64_t dynamic_shared) const;
-  Work work_of(Machine& machine, int device, LaunchShape shape, uint64_t dynamic_shared,
-               void* const* values, bool cooperative) const;
+  Dim3 cluster_of(const ptx::Program& code, Dim3 grid, std::optional<Dim3> given) const;
   ptx::LoadedModule& loaded(Machine& machine) const {
     return static_cast<PtxLibrary&>(*library).loaded(machine, symbol);
   }

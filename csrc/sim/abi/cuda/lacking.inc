@@ -66,7 +66,7 @@ X(cudaMemcpyFromArrayAsync_ptsz) X(cudaMemcpyFromArray_ptds) X(cudaMemcpyToArray
 X(cudaMemcpyToArrayAsync) X(cudaMemcpyToArrayAsync_ptsz) X(cudaMemcpyToArray_ptds) X(cudaMemset3D)
 X(cudaMemset3DAsync) X(cudaMemset3DAsync_ptsz) X(cudaMemset3D_ptds)
 X(cudaMipmappedArrayGetMemoryRequirements) X(cudaMipmappedArrayGetSparseProperties)
-X(cudaOccupancyMaxActiveClusters) X(cudaOccupancyMaxPotentialClusterSize) X(cudaSetDoubleForDevice)
+X(cudaSetDoubleForDevice)
 X(cudaSetDoubleForHost) X(cudaSetValidDevices) X(cudaSignalExternalSemaphoresAsync)
 X(cudaSignalExternalSemaphoresAsync_ptsz) X(cudaSignalExternalSemaphoresAsync_v2)
 X(cudaSignalExternalSemaphoresAsync_v2_ptsz) X(cudaStreamCopyAttributes)

@@ -1,5 +1,7 @@
 #include "sim/abi/hip/kernel.h"
 
+#include "sim/abi/common/runtime.h"
+
 #include "sim/cdna/run/block_runner.h"
 
 namespace kernelproof::sim::abi {
@@ -64,7 +66,8 @@ std::vector<Kernel::Parameter> CdnaKernel::parameters(Machine& machine, int) con
 }
 
 Work CdnaKernel::prepare(Machine& machine, int device, Dim3 grid, Dim3 block,
-                         uint64_t dynamic_shared, void* const* arguments) const {
+                         uint64_t dynamic_shared, void* const* arguments, Manner manner) const {
+  if (manner.is_cooperative || manner.cluster) lacks("cooperative launches");
   check_shape(amd_chip().model, grid, block);
   const cdna::Program& code = program(machine);
   check_launch(code.kernel, grid, block);

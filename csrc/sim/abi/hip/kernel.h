@@ -33,7 +33,7 @@ class CdnaKernel final : public Kernel {
 
   std::vector<Parameter> parameters(Machine& machine, int device) const override;
   Work prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64_t dynamic_shared,
-               void* const* arguments) const override;
+               void* const* arguments, Manner manner) const override;
 
  private:
   CdnaLibrary& own_library() const { return static_cast<CdnaLibrary&>(*library); }

@@ -1,6 +1,6 @@
 // Conversions between formats.
 #include "sim/cdna/isa/bit_math.h"
-#include "sim/cdna/isa/float8.h"
+#include "sim/machine/float8.h"
 
 namespace kernelproof::sim::cdna {
 namespace {

@@ -2,9 +2,9 @@
 // block, or else which stretch of the depth.
 #include "sim/cdna/isa/matrix.h"
 
-#include "sim/cdna/isa/float8.h"
 #include "sim/cdna/isa/lanewise.h"
 #include "sim/cdna/isa/matrix_sum.h"
+#include "sim/machine/float8.h"
 
 namespace kernelproof::sim::cdna {
 namespace {

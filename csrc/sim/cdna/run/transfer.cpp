@@ -78,7 +78,7 @@ void transfer_aligned(Wave& wave, const Instruction& in, const Request& request,
   const Access access = access_of(wave, in, request);
   const auto move = [&](auto& memory) {
     with_block_fences(wave, in, direction == Direction::Store, [&] {
-      direction == Direction::Load ? memory.load(access, payload)
+      direction == Direction::Load ? void(memory.load(access, payload))
                                    : void(memory.store(access, payload));
     });
   };

@@ -97,7 +97,7 @@ template <bool leaves_marks>
 bool BlockHistory::mark(const Entry& entry, Runs runs) {
   const uint32_t writes = entry.traits & kWrites ? kWholeSector : 0;
   const uint32_t first_thread = entry.first_thread, size = entry.size;
-  const bool is_apart = is_plain_write(entry.traits), is_copier = entry.traits & kAsync;
+  const bool is_apart = is_plain_write(entry.traits), is_copier = entry.traits & (kAsync | kBulk);
   const uint64_t base = entry.base;
   uint32_t clashes = 0;
   for (const Run& run : runs) {
@@ -219,7 +219,8 @@ void BlockHistory::note_retry(const Touch& atomic) {
 
 void BlockHistory::start_copy(const Placed& placed) {
   enter(placed);
-  if (!((zones_[0][0] | zones_[0][1] | zones_[1][0] | zones_[1][1]) & placed.zones)) return;
+  const uint64_t read = placed.traits & kWrites ? zones_[0][0] | zones_[0][1] : 0;
+  if (!((read | zones_[1][0] | zones_[1][1]) & placed.zones)) return;
   mark_logged(placed.zones);
   Entry entry;
   describe(placed, block_.index, entry);
@@ -228,7 +229,7 @@ void BlockHistory::start_copy(const Placed& placed) {
 
 void BlockHistory::land_copy(const Placed& placed, Agent copier) {
   enter(placed);
-  zones_[true][false] |= placed.zones;
+  zones_[bool(placed.traits & kWrites)][false] |= placed.zones;
   log(unmarked_, placed, placed.traits & kAsync ? copier : block_.index);
 }
 

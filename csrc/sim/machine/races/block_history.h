@@ -25,7 +25,8 @@ class BlockHistory {
     zones_[writes][is_strong] |= placed.zones;
     rivals & placed.zones ? mark_and_add(placed) : log(unmarked_, placed, block_.index);
   }
-  // The two ends of an asynchronous store. With kAsync, `copier` lands it, rather than its threads.
+  // The two ends of an asynchronous access. With kAsync, `copier` lands it, rather than its
+  // threads.
   void start_copy(const Placed& placed);
   void land_copy(const Placed& placed, Agent copier);
 

@@ -16,12 +16,13 @@ size_t cache_slot(uint64_t first, uint64_t second) {
 
 }  // namespace
 
-GridHistory::GridHistory(BlockContext& block, Ordering& ordering)
+GridHistory::GridHistory(BlockContext& block, Ordering& ordering, FindingKind kind)
     : block_(block),
       ordering_(ordering),
+      kind_(kind),
       touches_(block.launch.touches),
       launch_mark_(block.launch.id * 2 * kLocked),
-      is_exact_(block.launch.listing.habits.signals_between_blocks()),
+      is_exact_(block.launch.habits.signals_between_blocks()),
       steps_(is_exact_ ? 0 : 1 << kCacheBits),
       recent_(1 << kCacheBits) {}
 
@@ -52,9 +53,11 @@ GridHistory::Outcome GridHistory::extend(uint32_t head, Part part) {
   }
 
   Touch touch = touch_of(head, part);
-  bool holds_for_others = !head || check(touch, part.sector);
-  if (is_exact_ && !is_over_budget()) return {keep(touch), false};
-  touch.traits = (touch.traits & ~(kSpread | kCollective)) | kCoarse;
+  bool holds_for_others = !head || placed_->phase == Placed::End || check(touch, part.sector);
+  if (placed_->phase == Placed::Start) return {head, false};
+  if (is_exact_ && placed_->phase == Placed::Whole && !is_over_budget())
+    return {keep(touch), false};
+  touch.traits = (touch.traits & ~(kSpread | kCollective | kAsync)) | kCoarse;
   touch.thread = touch.further_threads = 0;
   touch.time = is_exact_ ? ordering_.era() : 0;
   if (head) touch.bytes = bytes_worth_keeping(touch, part.sector, holds_for_others);
@@ -68,7 +71,7 @@ GridHistory::Outcome GridHistory::extend(uint32_t head, Part part) {
 // Returns whether the touch is safe whatever its sector and threads.
 bool GridHistory::check(const Touch& touch, uint64_t sector) {
   return check_touch(
-      touches_, touch, block_.launch.listing.habits.has_block_atomic,
+      touches_, touch, block_.launch.habits.has_block_atomic,
       [&](const Touch& earlier, uint32_t bytes, const Touch& later, bool any) {
         return earlier.block == later.block || ordering_.precedes(earlier, bytes, later, any);
       },
@@ -77,8 +80,7 @@ bool GridHistory::check(const Touch& touch, uint64_t sector) {
           const auto own = vouched_.find(sector);
           if (own != vouched_.end() && !(conflict.bytes & ~own->second)) return;
         }
-        report_race(block_, describe_race(ordering_, FindingKind::GlobalRace, placed_->access,
-                                          conflict, later));
+        report_race(block_, describe_race(ordering_, kind_, placed_->access, conflict, later));
       });
 }
 

@@ -15,7 +15,7 @@ class GridHistory {
   // A sector's cell holds its newest touch, these marks, and the launch that they belong to.
   static constexpr uint64_t kRead = 1ull << 32, kWritten = 2 * kRead, kLocked = 4 * kRead;
 
-  GridHistory(BlockContext& block, Ordering& ordering);
+  GridHistory(BlockContext& block, Ordering& ordering, FindingKind kind);
 
   // Adds the parts of one access. It is a local, so that what it remembers stays in registers.
   class Pass {
@@ -102,6 +102,7 @@ class GridHistory {
 
   BlockContext& block_;
   Ordering& ordering_;
+  const FindingKind kind_;
   TouchStore& touches_;
   const uint64_t launch_mark_;
   const bool is_exact_;

@@ -16,7 +16,7 @@ uint64_t mixed(uint64_t hash, uint64_t value) {
 
 Ordering::Ordering(BlockContext& block)
     : block_(block),
-      habits_(block.launch.listing.habits),
+      habits_(block.launch.habits),
       warp_shift_(first_lane(block.launch.model.warp_size)),
       signals_(habits_.signals_between_blocks() ? block.launch.signals : own_signals_),
       views_(warp_of(block.launch.shape.block.volume() - 1) + 1, {View{kWholeWarp}}) {}
@@ -28,6 +28,7 @@ void Ordering::begin_block() {
     std::fill_n(whole_meetings_, kMaxBlockWarps, 0);
   }
   era_ = last_barrier_ = ++now_;
+  proxy_barrier_ = 0, proxied_ = {};
   busy_warps_ = ~0u;
   if (!std::exchange(changed_warps_, 0) && !habits_.observes) return;
   for (std::vector<View>& views : views_) views.assign(1, View{kWholeWarp});
@@ -120,6 +121,21 @@ void Ordering::acquire(uint32_t warp, LaneMask lanes, const Knowledge& from) {
   });
 }
 
+void Ordering::release_afar(uint32_t warp, LaneMask lanes, Knowledge& into) {
+  for (const View& view : views_[warp]) {
+    if (!(view.lanes & lanes)) continue;
+    const Signals::Release release{uint32_t(block_.index), warp, now_++, last_barrier_};
+    const Link link = signals_.release(release, view.knows.seen, view.knows.acquired);
+    into.acquired = signals_.join(into.acquired, signals_.gather(link, view.lanes & lanes));
+  }
+  era_ = now_;
+}
+
+void Ordering::proxy_fence(uint32_t warp, LaneMask lanes) {
+  proxy_barrier_ = last_barrier_;
+  release(warp, lanes, proxied_);
+}
+
 void Ordering::release_copies(Agent copier, Knowledge& into) {
   into.seen.add({copier, now_++, kWholeWarp});
 }
@@ -152,16 +168,27 @@ bool Ordering::uses_flags(const Access& access, FenceScope scope, bool is_shared
   return habits_.signals_between_blocks() && !is_shared && !(access.traits & kBlockScoped);
 }
 
-// The block's own, and those that any lane of the warp has heard of.
-Link Ordering::finished_loads(uint32_t warp) {
+void Ordering::share_finished_loads(uint32_t warp, LaneMask lanes) {
+  Link all;
+  bool is_news = false;
+  for (const View& view : views_[warp]) {
+    if (!(view.lanes & lanes)) continue;
+    all = signals_.join(all, signals_.gather(view.knows.observed[kLoadsOnly], view.lanes & lanes));
+  }
+  for (const View& view : views_[warp]) {
+    is_news |= view.lanes & lanes && view.knows.observed[kLoadsOnly] != all;
+  }
+  if (is_news)
+    change_views(warp, lanes, [&](View& view) { view.knows.observed[kLoadsOnly] = all; });
+}
+
+Link Ordering::own_finished_loads() {
   auto& [barrier, own] = loads_before_barrier_;
   if (std::exchange(barrier, last_barrier_) != last_barrier_) {
     const Signals::Release release{uint32_t(block_.index), kFirstCopier, now_++, last_barrier_};
     own = signals_.gather(signals_.release(release, {}, {}), kWholeWarp);
   }
-  Link all = own;
-  for (const View& view : views_[warp]) all = signals_.join(all, view.knows.observed[kLoadsOnly]);
-  return all;
+  return own;
 }
 
 void Ordering::set_flags(const Access& access, LaneMask lanes, bool replaces, bool is_shared) {
@@ -171,8 +198,9 @@ void Ordering::set_flags(const Access& access, LaneMask lanes, bool replaces, bo
     Flags& flags = flags_of(scope);
     for (const View& view : views_[warp_of(access.first_thread)]) {
       if (!(view.lanes & lanes)) continue;
-      Link told = scope == kLoadsOnly ? finished_loads(warp_of(access.first_thread))
-                                      : view.knows.fenced[scope];
+      Link told = scope == kLoadsOnly
+                      ? signals_.join(own_finished_loads(), view.knows.observed[scope])
+                      : view.knows.fenced[scope];
       if (access.traits & kCollective) told = signals_.gather(told, kWholeWarp);
       for (int lane : EachLane(view.lanes & lanes)) {
         for (uint32_t at = 0; at < access.size; at += Flags::kWordBytes) {
@@ -192,7 +220,7 @@ void Ordering::read_flags(const Access& access, bool is_shared) {
   if (!(access.traits & kObserves)) return;
   for (const FenceScope scope : {kBlockScope, kDeviceScope, kLoadsOnly}) {
     if (!uses_flags(access, scope, is_shared)) continue;
-    const bool together = access.traits & kCollective || scope == kLoadsOnly;
+    const bool together = access.traits & kCollective;
     for (uint32_t at = 0; at < access.size; at += Flags::kWordBytes) {
       Link links[kMaxLanes];
       for (int lane : EachLane(access.lanes)) {

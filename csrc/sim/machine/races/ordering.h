@@ -40,15 +40,24 @@ class Ordering {
   // their own later stores cannot overtake those.
   void meet(uint32_t warp, LaneMask lanes) {
     ++meetings_;
+    if (habits_.has_relaxed_flags) share_finished_loads(warp, lanes);
     if (lanes == kWholeWarp) return void(whole_meetings_[warp] = now_++);
     meet_in_part(warp, lanes);
   }
   // The two halves of a barrier between some of the threads.
   void release(uint32_t warp, LaneMask lanes, Knowledge& into);
   void acquire(uint32_t warp, LaneMask lanes, const Knowledge& from);
+  // The first half, at a barrier of another block of the cluster.
+  void release_afar(uint32_t warp, LaneMask lanes, Knowledge& into);
   void release_copies(Agent copier, Knowledge& into);
 
   void fence(uint32_t warp, LaneMask lanes, FenceScope scope, Fence fence);
+  // For hardware that reads shared memory on its own, and sees only stores that a fence follows.
+  void proxy_fence(uint32_t warp, LaneMask lanes);
+  bool is_proxy_fenced(uint32_t thread, Time time) const {
+    return time < proxy_barrier_ ||
+           proxied_.seen.lanes_past(warp_of(thread), time) >> lane_of(thread) & 1;
+  }
   // After a strong access. An atomic adds to what the flag tells, and a store replaces that.
   void set_flags(const Access& access, LaneMask lanes, bool replaces, bool is_shared);
   void read_flags(const Access& access, bool is_shared);
@@ -83,7 +92,8 @@ class Ordering {
   Flags& flags_of(FenceScope scope) {
     return scope == kBlockScope ? own_flags_ : block_.launch.flags[scope == kLoadsOnly];
   }
-  Link finished_loads(uint32_t warp);
+  void share_finished_loads(uint32_t warp, LaneMask lanes);
+  Link own_finished_loads();
   int lane_of(uint32_t thread) const { return thread - (warp_of(thread) << warp_shift_); }
   bool uses_flags(const Access& access, FenceScope scope, bool is_shared) const;
 
@@ -98,6 +108,8 @@ class Ordering {
   uint32_t changed_warps_ = 0;            // since the last barrier of the whole block
   uint32_t busy_warps_ = 0;               // since their last fence
   std::pair<Time, Link> loads_before_barrier_;
+  Time proxy_barrier_ = 0;
+  Knowledge proxied_;
   Time meetings_ = 0;
   Time whole_meetings_[kMaxBlockWarps] = {};
   std::vector<std::pair<Time, LaneMask>> last_meetings_;  // by thread, of part of its warp

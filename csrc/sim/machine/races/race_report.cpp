@@ -21,13 +21,17 @@ std::string thread_name(const Launch& launch, uint32_t thread) {
 
 Race describe_race(Ordering& ordering, FindingKind kind, const Access& access, Conflict conflict,
                    const Touch& later) {
+  const bool is_in_cluster = kind == FindingKind::SharedRace &&
+                             !(conflict.earlier.traits & kAsync) &&
+                             conflict.earlier.block != later.block;
   return {kind,
           conflict.earlier,
           later,
           conflict.bytes,
           access.size,
           access.address[later.thread - access.first_thread],
-          ordering.what_is_missing(conflict.earlier, conflict.bytes, later)};
+          is_in_cluster ? "a barrier of the cluster between them is missing, or an mbarrier's phase"
+                        : ordering.what_is_missing(conflict.earlier, conflict.bytes, later)};
 }
 
 void report_race(const BlockContext& block, const Race& race) {

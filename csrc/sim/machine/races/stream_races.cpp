@@ -27,16 +27,16 @@ struct Side {
 };
 
 // The task that was issued later is the one that should have waited.
-Finding describe(Side early, Side late, uint64_t address) {
+Finding describe(Side early, Side late, uint64_t address,
+                 const char* why = " on another stream, and neither waits for the other") {
   if (early.trace->moment.serial > late.trace->moment.serial) std::swap(early, late);
   const Finding other = early.trace->finding_at(early.part, FindingKind::StreamRace, address);
   const std::string &source = other.source, &origin = other.launched_from;
   Finding finding = late.trace->finding_at(late.part, FindingKind::StreamRace, address);
-  finding.detail =
-      text({late.trace->subject(), " ", verb_for(late.part.use), " memory that ",
-            early.trace->subject(), " ", verb_for(early.part.use), source.empty() ? "" : " at ",
-            source, origin.empty() ? "" : " (launched from ", origin, origin.empty() ? "" : ")",
-            " on another stream, and neither waits for the other"});
+  finding.detail = text(
+      {late.trace->subject(), " ", verb_for(late.part.use), " memory that ", early.trace->subject(),
+       " ", verb_for(early.part.use), source.empty() ? "" : " at ", source,
+       origin.empty() ? "" : " (launched from ", origin, origin.empty() ? "" : ")", why});
   return finding;
 }
 
@@ -109,7 +109,7 @@ std::unique_ptr<Trace> StreamRaces::begin(const Task& task, const Job& job, bool
   return std::unique_ptr<Trace>(new Trace{moment, job.kind, job.name, job.origin});
 }
 
-std::vector<Finding> StreamRaces::end(const Task& task, std::unique_ptr<Trace> trace) {
+std::vector<Finding> StreamRaces::end(const Task& task, std::shared_ptr<Trace> trace) {
   std::vector<Finding> findings;
   std::set<std::pair<std::string_view, std::string_view>> named;  // a loop's turns are one mistake
   for (const Trace* rival : rivals_of(task)) {
@@ -122,6 +122,21 @@ std::vector<Finding> StreamRaces::end(const Task& task, std::unique_ptr<Trace> t
   if (!trace->footprint.parts.empty()) traces_[task.timeline].push_back(std::move(trace));
   forget_settled();
   return findings;
+}
+
+// Unless the earlier kernel lets it start sooner, that one's blocks have exited, so have read all.
+std::optional<Finding> StreamRaces::check_early_start(const Trace& before, const Trace& early) {
+  for (const auto& [part, bytes] : early.footprint.parts) {
+    for (const auto& [other, other_bytes] : before.footprint.parts) {
+      if (!conflict(other.use, part.use)) continue;
+      if (other.use == Use::Read && !before.listing->habits.launches_dependents) continue;
+      if (const auto address = bytes.first_shared_with(other_bytes)) {
+        return describe({&before, other}, {&early, part}, *address,
+                        ", which may still run: a griddepcontrol.wait before that is missing");
+      }
+    }
+  }
+  return {};
 }
 
 void StreamRaces::forget_settled() {

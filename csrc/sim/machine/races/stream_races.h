@@ -29,14 +29,16 @@ class StreamRaces {
   // the trace `is_wanted`.
   std::unique_ptr<Trace> begin(const Task& task, const Job& job, bool is_wanted);
   // Once it has run. Gives at most one finding for each task that it races with.
-  std::vector<Finding> end(const Task& task, std::unique_ptr<Trace> trace);
+  std::vector<Finding> end(const Task& task, std::shared_ptr<Trace> trace);
+  // For a kernel that has started early. `early` is what it did before it waited for `before`.
+  static std::optional<Finding> check_early_start(const Trace& before, const Trace& early);
 
  private:
   std::vector<const Trace*> rivals_of(const Task& task) const;
   void forget_settled();
 
   const Agenda& agenda_;
-  std::map<Timeline, std::deque<std::unique_ptr<Trace>>> traces_;
+  std::map<Timeline, std::deque<std::shared_ptr<Trace>>> traces_;
 };
 
 }  // namespace kernelproof::sim

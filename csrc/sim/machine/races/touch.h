@@ -26,6 +26,8 @@ struct Placed {
   uint64_t zones;  // a set that it shares with every access to the same bytes
   Traits traits;
   LaneMask silent = 0;
+  // An asynchronous access is checked as it starts, and remembered as it ends.
+  enum { Whole, Start, End } phase = Whole;
 };
 
 inline Traits traits_of(const Access& access, const AtomicUpdate& update) {
@@ -50,8 +52,10 @@ struct Touch {
 
   static Touch of(Touch whole, const Part& part) {
     whole.bytes = part.bytes;
-    whole.thread += part.lane, whole.further_threads = part.count - 1;
-    if (part.spread) whole.traits |= kSpread;
+    if (!(whole.traits & kBulk)) {
+      whole.thread += part.lane, whole.further_threads = part.count - 1;
+      if (part.spread) whole.traits |= kSpread;
+    }
     if (part.silent) whole.traits ^= whole.traits & kUpdates ? kWrites : kSilent;
     return whole;
   }

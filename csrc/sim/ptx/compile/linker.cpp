@@ -18,7 +18,8 @@ constexpr uint32_t kMaxStaticSharedBytes = 48 << 10;
 constexpr uint32_t kMaxLocalBytes = 512 << 10;
 
 // Shared variables lie apart, so that an index beyond one does not reach the next.
-constexpr uint64_t kSharedGapBytes = 1024, kRowOfBanks = 128, kMaxSharedAddress = 1 << 20;
+constexpr uint64_t kSharedGapBytes = 1024, kRowOfBanks = 128, kSwizzleRepeat = 1024,
+                   kMaxSharedAddress = 1 << 20;
 constexpr uint64_t kReservedSharedBytes = 1024;
 
 uint64_t round_up(uint64_t value, uint64_t alignment) {
@@ -50,6 +51,7 @@ Program Linker::link(const Function& kernel) {
   program.listing->name = demangled(program.listing->symbol);
   program.max_threads = kernel.max_threads;
   program.required_block = kernel.required_block;
+  program.required_cluster = kernel.required_cluster;
   program.target = module.target;
 
   program.entry = FunctionBuilder(*this, kernel, 0).build();
@@ -62,6 +64,10 @@ Program Linker::link(const Function& kernel) {
   program.dynamic_shared_base = round_up(program.static_shared_bytes, dynamic_alignment_);
   program.frame_bytes = round_up(program.local_bytes - kernel_frame_bytes, kMaxAccessBytes);
   program.dynamic_shared_address = round_up(shared_end_, dynamic_alignment_);
+  if (program.target >= 90) {
+    program.dynamic_shared_address =
+        round_up(shared_end_, kSwizzleRepeat) + program.dynamic_shared_base % kSwizzleRepeat;
+  }
   order_blocks(program);
   settle_strong_accesses(program);
   remove_copies(program);
@@ -98,10 +104,11 @@ uint32_t Linker::add_site(Site site) {
   return program.listing->sites.size() - 1;
 }
 
-// The variable keeps the banks that it has at `offset`.
+// The variable keeps the banks, and the swizzle, that it has at `offset`.
 uint64_t Linker::set_apart(uint64_t offset, const Variable& variable) {
+  const uint64_t period = program.target >= 90 ? kSwizzleRepeat : kRowOfBanks;
   const uint64_t address =
-      round_up(round_up(shared_end_, kRowOfBanks) + offset % kRowOfBanks, variable.alignment);
+      round_up(round_up(shared_end_, period) + offset % period, variable.alignment);
   if (address > kMaxSharedAddress) malformed(variable.line, "there are too many shared variables");
   program.shared_variables.push_back({address, address + variable.bytes});
   shared_end_ = address + variable.bytes + kSharedGapBytes;

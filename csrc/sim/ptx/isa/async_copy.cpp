@@ -103,7 +103,7 @@ void lower_copy(Lowering& to) {
 
 void lower_cp(Lowering& to) {
   to.need("async");
-  if (to.take("bulk")) to.unsupported();
+  if (to.take("bulk")) return lower_bulk_copy(to, to.take("reduce"));
   if (to.take("mbarrier")) return lower_arrival_of_copies(to);
   enum { kCommit, kWaitGroup, kWaitAll };
   const int action = to.choose({"commit_group", "wait_group", "wait_all"});

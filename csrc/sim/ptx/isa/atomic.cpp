@@ -1,12 +1,12 @@
 // atom and red.
+#include "sim/ptx/isa/atomic.h"
+
 #include "sim/machine/float_math.h"
 #include "sim/ptx/isa/isa.h"
 #include "sim/ptx/isa/transfer.h"
 
 namespace kernelproof::sim::ptx {
 namespace {
-
-enum AtomicOperation { kAdd, kMin, kMax, kAnd, kOr, kXor, kInc, kDec, kSwap, kCompareAndSwap };
 
 // Instruction::mode holds the operation and the type.
 AtomicOperation operation_of(const Instruction& in) { return AtomicOperation(in.mode / 20); }
@@ -41,25 +41,10 @@ struct Operands {
 };
 
 uint64_t updated(const Operands& operands, int lane, uint64_t old) {
-  const Instruction& in = operands.in;
-  const Type type = type_of(in);
-  const uint32_t bits = 8 * bytes_of(type);
-  const uint64_t value = operands.warp.value(in.src[1], lane) & low_bits(bits);
-  const uint64_t bias = uint64_t{is_signed(type)} << (bits - 1);
-  // Only the adder in global memory flushes subnormal floats.
-  const Space space = in.space == Space::Generic ? space_at(operands.addresses.of[lane]) : in.space;
-  switch (operation_of(in)) {
-    case kAdd: return atomic_sum(type, space == Space::Global, old, value);
-    case kMin: return (old ^ bias) < (value ^ bias) ? old : value;
-    case kMax: return (old ^ bias) > (value ^ bias) ? old : value;
-    case kAnd: return old & value;
-    case kOr: return old | value;
-    case kXor: return old ^ value;
-    case kInc: return old >= value ? 0 : old + 1;
-    case kDec: return old == 0 || old > value ? value : old - 1;
-    case kSwap: return value;
-    default: return old == value ? operands.warp.value(in.src[2], lane) : old;
-  }
+  const auto& [warp, in, addresses] = operands;
+  const Space space = in.space == Space::Generic ? space_at(addresses.of[lane]) : in.space;
+  return Reduction{operation_of(in), type_of(in)}.of(
+      old, warp.value(in.src[1], lane), warp.value(in.src[2], lane), space == Space::Global);
 }
 
 void apply(const void* opaque, int lane, uint8_t* memory) {
@@ -98,8 +83,8 @@ void run_atomic(Warp& warp, const Instruction& in, Mask lanes) {
 void lower_atomic(Lowering& to) {
   const bool returns = to.statement.opcode == "atom";
   const MemoryOrder order(to);
-  const int operation =
-      to.need_one({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"});
+  const AtomicOperation operation = take_atomic_operation(to);
+  const size_t count = 1 << (1 + to.choose({"v2", "v4", "v8"}));  // each is atomic alone
   const Type type = to.take_type();
   if (is_half(type)) to.need("noftz");
   if (bytes_of(type) == 1 || type == Type::TF32 || (!is_integer(type) && operation != kAdd))
@@ -110,16 +95,52 @@ void lower_atomic(Lowering& to) {
   atomic.access = kStrong;
   size_t next = returns;
   to.address(atomic, to.operand(next++), to.take_space());
-  atomic.src[1] = to.read(next++, type);
+  std::vector<Reg> values;
+  for (const Operand& element : to.elements(next++, count))
+    values.push_back(to.read(element, type));
   if (operation == kCompareAndSwap) atomic.src[2] = to.read(next++, type);
   if (take_cache_hints(to)) to.read(next, Type::B64);
-  if (returns) atomic.dst[0] = to.temporary(kind_of(type));
-  order.emit(to, atomic);
-  if (returns) to.result(type, atomic.dst[0]);
+  for (Reg& value : values) {
+    atomic.src[1] = value;
+    if (returns) value = atomic.dst[0] = to.temporary(kind_of(type));
+    order.emit(to, atomic);
+    atomic.immediate += bytes_of(type);
+  }
+  for (size_t index = 0; returns && index < count; ++index) {
+    to.write(to.elements(0, count)[index], type, values[index]);
+  }
   to.builder.block().polls |= returns;
 }
 
 }  // namespace
+
+AtomicOperation take_atomic_operation(Lowering& to) {
+  return AtomicOperation(
+      to.need_one({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"}));
+}
+
+uint64_t Reduction::of(uint64_t old, uint64_t value, uint64_t swapped_in, bool flushes) const {
+  const uint32_t bits = 8 * bytes_of(type);
+  value &= low_bits(bits);
+  const auto order_of = [&](uint64_t x) {
+    const uint64_t sign = uint64_t{1} << (bits - 1);
+    return is_integer(type) ? x ^ is_signed(type) * sign
+           : x & sign       ? ~x & low_bits(bits)
+                            : x | sign;
+  };
+  switch (operation) {
+    case kAdd: return atomic_sum(type, flushes, old, value);
+    case kMin: return order_of(old) < order_of(value) ? old : value;
+    case kMax: return order_of(old) > order_of(value) ? old : value;
+    case kAnd: return old & value;
+    case kOr: return old | value;
+    case kXor: return old ^ value;
+    case kInc: return old >= value ? 0 : old + 1;
+    case kDec: return old == 0 || old > value ? value : old - 1;
+    case kSwap: return value;
+    default: return old == value ? swapped_in : old;
+  }
+}
 
 Opcodes atomic_opcodes() { return {{"atom", lower_atomic}, {"red", lower_atomic}}; }
 

@@ -126,7 +126,7 @@ void match(Warp& warp, const Instruction& in, Mask lanes) {
   if (in.dst[1] != kZero) set_predicate(warp, in.dst[1], lanes, unanimous);
 }
 
-enum class Reduction { Add, Min, Max, And, Or, Xor };
+enum class LaneReduction { Add, Min, Max, And, Or, Xor };
 
 // `immediate` is the sign bit for signed values: flipping it lets them compare as unsigned.
 void reduce(Warp& warp, const Instruction& in, Mask lanes) {
@@ -141,12 +141,12 @@ void reduce(Warp& warp, const Instruction& in, Mask lanes) {
       total = values.lane[first_lane(group)];
       for (int other : EachLane(group & (group - 1))) {
         const uint32_t value = values.lane[other];
-        switch (Reduction(in.mode)) {
-          case Reduction::Add: total += value; break;
-          case Reduction::Min: total = std::min(total ^ bias, value ^ bias) ^ bias; break;
-          case Reduction::Max: total = std::max(total ^ bias, value ^ bias) ^ bias; break;
-          case Reduction::And: total &= value; break;
-          case Reduction::Or: total |= value; break;
+        switch (LaneReduction(in.mode)) {
+          case LaneReduction::Add: total += value; break;
+          case LaneReduction::Min: total = std::min(total ^ bias, value ^ bias) ^ bias; break;
+          case LaneReduction::Max: total = std::max(total ^ bias, value ^ bias) ^ bias; break;
+          case LaneReduction::And: total &= value; break;
+          case LaneReduction::Or: total |= value; break;
           default: total ^= value;
         }
       }
@@ -162,6 +162,17 @@ void sync_lanes(Warp& warp, const Instruction& in, Mask lanes) {
   const Mask named = warp.values<uint32_t>(in.src[1])[first_lane(lanes)];
   warp.block.ordering.sync_lanes(warp.index, warp.to_order(group | (named & ~warp.live)));
   if (const Mask rest = lanes & (lanes - 1) & ~group) sync_lanes(warp, in, rest);
+}
+
+// The lowest lane, so the same one every time.
+void elect(Warp& warp, const Instruction& in, Mask lanes) {
+  Mask elected = 0;
+  for (int lane : EachLane(lanes)) {
+    const int leader = first_lane(members(warp, in, lane) | lane_bit(lane));
+    warp.values<uint32_t>(in.dst[0])[lane] = leader, elected |= Mask{leader == lane} << lane;
+  }
+  set_predicate(warp, in.dst[1], lanes, elected);
+  for (const Reg reg : {in.dst[0], in.dst[1]}) warp.undefined[reg] &= ~lanes;
 }
 
 void active_mask(Warp& warp, const Instruction& in, Mask lanes) {
@@ -226,6 +237,11 @@ void lower_redux(Lowering& to) {
   finish_collective(to, step, RegKind::Narrow, false);
 }
 
+void lower_elect(Lowering& to) {
+  if (to.operand(0).kind != Operand::Pair) to.malformed("it needs a predicate for its result");
+  finish_collective(to, begin_collective(to, elect, 1), RegKind::Narrow, true);
+}
+
 void lower_activemask(Lowering& to) {
   const Type type = to.take_type({Type::B32});
   to.result(type, to.apply({active_mask, RegKind::Narrow, Flow::Own}, {}));
@@ -234,7 +250,7 @@ void lower_activemask(Lowering& to) {
 void lower_barrier(Lowering& to) {
   if (to.take("warp"))
     return to.builder.end_block(Ending::Collective, begin_collective(to, sync_lanes, 0));
-  if (to.take("cluster")) to.unsupported();
+  if (to.take("cluster")) return lower_cluster_barrier(to);
   to.take("cta");
   to.branch_on_guard();
   Instruction barrier = to.step(nullptr);
@@ -258,14 +274,18 @@ void lower_barrier(Lowering& to) {
 
 }  // namespace
 
+void emit_warp_barrier(Lowering& to) {
+  to.branch_on_guard();
+  Instruction barrier = to.step(sync_lanes);
+  barrier.src[1] = to.constant(kAllLanes);
+  to.builder.end_block(Ending::Collective, barrier);
+}
+
 Opcodes collective_opcodes() {
-  return {{"shfl", lower_shfl},
-          {"vote", lower_vote},
-          {"match", lower_match},
-          {"redux", lower_redux},
-          {"bar", lower_barrier},
-          {"barrier", lower_barrier},
-          {"activemask", lower_activemask}};
+  return {{"elect", lower_elect},     {"shfl", lower_shfl},
+          {"vote", lower_vote},       {"match", lower_match},
+          {"redux", lower_redux},     {"bar", lower_barrier},
+          {"barrier", lower_barrier}, {"activemask", lower_activemask}};
 }
 
 }  // namespace kernelproof::sim::ptx

@@ -140,6 +140,7 @@ void lower_pair(Lowering& to, Type into) {
 
 void lower_cvt(Lowering& to) {
   if (to.take("pack")) return lower_cvt_pack(to);
+  if (lower_fp8_conversion(to)) return;
   const Type into = to.take_type();
   Type from = to.take_type();
   if (from == Type::F32 && (into == Type::F16x2 || into == Type::BF16x2))

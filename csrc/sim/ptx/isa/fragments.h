@@ -28,10 +28,21 @@ using Registers = std::vector<Reg>;
 struct MatrixProduct {
   uint32_t rows, columns, depth;
   Type d, a, b, c;
+  uint8_t fp8_mantissas[2] = {};  // if A and B, which then count as bytes, are FP8
+  bool is_wgmma = false;
 
   uint32_t slabs() const { return depth * bytes_of(a) / (a == Type::F64 ? 32 : kSlabBytes); }
   uint32_t sum_registers(Type type) const { return rows * columns / (is_half(type) ? 64 : 32); }
 };
+
+void take_factor_types(Lowering& to, MatrixProduct& product);
+// The step for each tile. Takes the modifiers that concern the arithmetic.
+Instruction product_step(Lowering& to, const MatrixProduct& product);
+// C and D are as the instruction has them, halves in pairs.
+Registers emit_product(Lowering& to, const MatrixProduct& product, const Instruction& step,
+                       const Registers& a, const Registers& b, const Registers& c);
+// The step of ldmatrix, still without its address and its registers.
+Instruction tile_load(Lowering& to, bool transposes);
 
 // Reads D, A, B and C from operands 0 to 3. A and B may have more registers than are used.
 void lower_product(Lowering& to, const MatrixProduct& product, size_t a_registers,

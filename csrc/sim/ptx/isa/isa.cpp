@@ -28,10 +28,10 @@ Lowerer find_lowerer(std::string_view opcode) {
   // Never destroyed: kernels may still be compiled while the process exits.
   static const Opcodes& all = *[] {
     auto* merged = new Opcodes;
-    for (const auto family :
-         {arithmetic_opcodes, async_copy_opcodes, atomic_opcodes, bit_opcodes, collective_opcodes,
-          compare_opcodes, control_opcodes, convert_opcodes, matrix_opcodes, mbarrier_opcodes,
-          memory_opcodes, move_opcodes, packed_opcodes}) {
+    for (const auto family : {arithmetic_opcodes, async_copy_opcodes, atomic_opcodes, bit_opcodes,
+                              collective_opcodes, compare_opcodes, control_opcodes, convert_opcodes,
+                              matrix_opcodes, mbarrier_opcodes, memory_opcodes, move_opcodes,
+                              packed_opcodes, cluster_opcodes, tensor_map_opcodes, wgmma_opcodes}) {
       merged->merge(family());
     }
     return merged;

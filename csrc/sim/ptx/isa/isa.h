@@ -18,6 +18,7 @@ Opcodes arithmetic_opcodes();
 Opcodes async_copy_opcodes();
 Opcodes atomic_opcodes();
 Opcodes bit_opcodes();
+Opcodes cluster_opcodes();
 Opcodes collective_opcodes();
 Opcodes compare_opcodes();
 Opcodes control_opcodes();
@@ -27,6 +28,8 @@ Opcodes mbarrier_opcodes();
 Opcodes memory_opcodes();
 Opcodes move_opcodes();
 Opcodes packed_opcodes();
+Opcodes tensor_map_opcodes();
+Opcodes wgmma_opcodes();
 
 // The arithmetic opcodes, by the class of their type.
 void lower_integer_arithmetic(Lowering& to, Type type);
@@ -36,6 +39,10 @@ void lower_half_arithmetic(Lowering& to, Type type);
 // Variants of an opcode that belong to another family.
 void lower_cvt_pack(Lowering& to);
 void lower_arrival_of_copies(Lowering& to);
+void lower_async_store(Lowering& to);
+void lower_bulk_copy(Lowering& to, bool reduces);
+void lower_cluster_barrier(Lowering& to);
+bool lower_fp8_conversion(Lowering& to);  // false if it is none
 
 // Steps that several families use.
 Op copy_of(RegKind kind);
@@ -52,6 +59,7 @@ Reg saturate(Lowering& to, Reg value, Type type);  // to [0, 1]
 Reg relu(Lowering& to, Reg value, Type type);      // of halves
 Reg widen_half(Lowering& to, Reg value, Type type);
 Reg narrow_to_half(Lowering& to, Reg value, Type type);
+void emit_warp_barrier(Lowering& to);
 Op approximation_named(std::string_view opcode);  // on f32
 
 enum class Rounding { Nearest, Zero, Down, Up };

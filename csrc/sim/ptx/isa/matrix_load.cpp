@@ -1,4 +1,4 @@
-// ldmatrix and movmatrix: 8 by 8 tiles of 16-bit elements, two to a lane.
+// ldmatrix, stmatrix and movmatrix: 8 by 8 tiles of 16-bit elements, two to a lane.
 #include "sim/ptx/isa/fragments.h"
 #include "sim/ptx/isa/isa.h"
 #include "sim/ptx/isa/transfer.h"
@@ -61,7 +61,13 @@ void load_tiles(Warp& warp, const Instruction& in, Mask lanes) {
   const Access access = warp.access(in, addresses.lanes, addresses.of, kRowBytes);
   Payload payload;
   if (addresses.lanes != rows) std::memset(payload.bytes, 0, kRowBytes * kWarpSize);
-  load_from(warp, in.space, access, payload);
+  if (in.access & kAsync) {
+    Access read = access;
+    read.lanes = warp.block.shared.load(access, payload);
+    warp.product_reads.emplace_back(read, warp.product_groups);
+  } else {
+    load_from(warp, in.space, access, payload);
+  }
   for (int tile = 0; tile < tiles; ++tile) {
     const uint8_t* data = payload.bytes + tile * sizeof(Row);
     in.mode ? transpose(&warp.rows[in.dst[tile]], data)
@@ -69,6 +75,30 @@ void load_tiles(Warp& warp, const Instruction& in, Mask lanes) {
     warp.undefined[in.dst[tile]] = 0;
   }
   if (payload.undefined) receive_undefined_tiles(warp, in, access, payload);
+}
+
+void store_tiles(Warp& warp, const Instruction& in, Mask lanes) {
+  if (!has_whole_warp(warp, in, lanes)) return;
+  Payload payload;
+  int tiles = 0;
+  for (; tiles < 4 && in.src[1 + tiles] != kZero; ++tiles) {
+    const Reg reg = in.src[1 + tiles];
+    Row values = warp.rows[reg], bits;
+    if (in.mode) transpose(&values, &values);
+    std::memcpy(payload.bytes + tiles * sizeof(Row), &values, sizeof(Row));
+    if (!warp.undefined[reg]) continue;
+    if (is_in_flight(warp.origin[reg]))
+      report_undefined(warp, in.site, reg, warp.undefined[reg], "is stored");
+    for (int lane = 0; lane < kWarpSize; ++lane) bits.lane[lane] = undefined_bits(warp, reg, lane);
+    if (in.mode) transpose(&bits, &bits);
+    for (uint32_t byte = 0; byte < sizeof(Row); ++byte) {
+      const bool is_undefined = reinterpret_cast<const uint8_t*>(&bits)[byte];
+      payload.mark_undefined(tiles * kTileRows + byte / kRowBytes,
+                             is_undefined << byte % kRowBytes);
+    }
+  }
+  const Addresses addresses(warp, in, low_bits(tiles * kTileRows));
+  store_to(warp, in.space, warp.access(in, addresses.lanes, addresses.of, kRowBytes), payload);
 }
 
 void transpose_tile(Warp& warp, const Instruction& in, Mask lanes) {
@@ -91,8 +121,7 @@ void begin_tile_instruction(Lowering& to) {
 void lower_ldmatrix(Lowering& to) {
   begin_tile_instruction(to);
   const size_t tiles = 1 << to.need_one({"x1", "x2", "x4"});
-  Instruction load = to.step(vectorised<load_tiles>());
-  load.mode = to.take("trans");
+  Instruction load = tile_load(to, to.take("trans"));
   load.access = kCollective;
   to.address(load, to.operand(1),
              to.choose({"shared", "shared::cta"}) < 0 ? Space::Generic : Space::Shared);
@@ -100,6 +129,20 @@ void lower_ldmatrix(Lowering& to) {
   for (size_t tile = 0; tile < tiles; ++tile)
     load.dst[tile] = to.target(elements[tile], RegKind::Narrow);
   to.emit(load);
+}
+
+void lower_stmatrix(Lowering& to) {
+  begin_tile_instruction(to);
+  const size_t tiles = 1 << to.need_one({"x1", "x2", "x4"});
+  Instruction store = to.step(store_tiles);
+  store.mode = to.take("trans");
+  store.access = kCollective;
+  to.address(store, to.operand(0),
+             to.choose({"shared", "shared::cta"}) < 0 ? Space::Generic : Space::Shared);
+  const std::vector<Operand> elements = to.elements(1, tiles);
+  for (size_t tile = 0; tile < tiles; ++tile)
+    store.src[1 + tile] = to.read(elements[tile], Type::B32);
+  to.emit(store);
 }
 
 void lower_movmatrix(Lowering& to) {
@@ -110,8 +153,15 @@ void lower_movmatrix(Lowering& to) {
 
 }  // namespace
 
+Instruction tile_load(Lowering& to, bool transposes) {
+  Instruction load = to.step(vectorised<load_tiles>());
+  load.mode = transposes;
+  return load;
+}
+
 Opcodes matrix_opcodes() {
-  return {{"ldmatrix", lower_ldmatrix},
+  return {{"stmatrix", lower_stmatrix},
+          {"ldmatrix", lower_ldmatrix},
           {"movmatrix", lower_movmatrix},
           {"mma", lower_mma},
           {"wmma", lower_wmma}};

@@ -50,10 +50,7 @@ inline bool prepare(Warp& warp, const Instruction& in, Mask lanes) {
   return has_whole_warp(warp, in, lanes);
 }
 
-// `immediate` is the TensorProduct.
-template <bool is_hopper, bool gives_halves>
-void multiply_floats(Warp& warp, const Instruction& in, Mask lanes) {
-  if (!prepare(warp, in, lanes)) return;
+inline Fragments fragments_of(const Warp& warp, const Instruction& in) {
   Fragments matrices;
   matrices.slabs = in.mode;
 #pragma GCC unroll 4
@@ -63,7 +60,20 @@ void multiply_floats(Warp& warp, const Instruction& in, Mask lanes) {
     matrices.c[index] = warp.values<float>(in.src[kFirstC + index]);
     matrices.d[index] = warp.values<float>(in.dst[index]);
   }
-  bit_cast<TensorProduct>(in.immediate)(matrices, SumRule::of(is_hopper, gives_halves));
+  return matrices;
+}
+
+// `immediate` is the TensorProduct.
+template <bool is_hopper, bool gives_halves>
+void multiply_floats(Warp& warp, const Instruction& in, Mask lanes) {
+  if (!prepare(warp, in, lanes)) return;
+  bit_cast<TensorProduct>(in.immediate)(fragments_of(warp, in),
+                                        SumRule::of(is_hopper, gives_halves));
+}
+
+void multiply_small_floats(Warp& warp, const Instruction& in, Mask lanes) {
+  if (prepare(warp, in, lanes))
+    multiply_fp8(fragments_of(warp, in), bit_cast<ByteRule>(in.immediate));
 }
 
 enum : int64_t { kSignedLeft = 1, kSignedRight = 2, kSaturates = 4 };
@@ -157,47 +167,73 @@ Registers emit_tiles(Lowering& to, const MatrixProduct& product, Instruction ste
 
 }  // namespace
 
+void take_factor_types(Lowering& to, MatrixProduct& product) {
+  int found = 0;
+  for (const std::string_view word : to.statement.modifiers) {
+    if (found == 2 || (word != "e4m3" && word != "e5m2")) continue;
+    to.need(word);
+    product.fp8_mantissas[found++] = word.back() - '0';
+  }
+  if (found == 1) to.unsupported();
+  for (Type* type : {&product.a, &product.b}) *type = found ? Type::B8 : to.take_type();
+}
+
+Instruction product_step(Lowering& to, const MatrixProduct& product) {
+  const bool is_hopper = to.builder.linker.program.target >= 90,
+             gives_halves = product.d == Type::F16;
+  if (const auto [left, right] = product.fp8_mantissas; left) {
+    if (!gives_halves && product.d != Type::F32) to.unsupported();
+    // An H100 has FP8 units only for wgmma, and widens the factors of mma to fp16.
+    const uint8_t bits = is_hopper && !product.is_wgmma ? 25 : 13, slabs = 1 + product.is_wgmma;
+    Instruction step = to.step(multiply_small_floats);
+    step.immediate = bit_cast<int64_t>(ByteRule{left, right, bits, slabs, gives_halves});
+    return step;
+  }
+  Instruction step = to.step(handler_for(product.d, product.a, product.b, is_hopper));
+  if (!step.run) to.unsupported();
+  if (product.d == Type::F64) to.take("rn");
+  if (product.d == Type::S32) {
+    step.immediate = is_signed(product.a) * kSignedLeft | is_signed(product.b) * kSignedRight |
+                     to.take("satfinite") * kSaturates;
+  } else {
+    const SumRule rule = SumRule::of(is_hopper, gives_halves);
+    step.immediate = bit_cast<int64_t>(tensor_product(product.a, rule, product.slabs()));
+  }
+  return step;
+}
+
+// Sums of halves are held as floats meanwhile.
+Registers emit_product(Lowering& to, const MatrixProduct& product, const Instruction& step,
+                       const Registers& a, const Registers& b, const Registers& c) {
+  Registers wide, narrow;
+  for (size_t half = 0; product.c == Type::F16 && half < 2 * c.size(); ++half) {
+    wide.push_back(widen_half(to, unpack(to, c[half / 2], half % 2, 2), Type::F16));
+  }
+  const Registers d = emit_tiles(to, product, step, a, b, wide.empty() ? c : wide);
+  for (size_t index = 0; product.d == Type::F16 && index < d.size(); index += 2) {
+    const auto half = [&](int which) { return narrow_to_half(to, d[index + which], Type::F16); };
+    narrow.push_back(pack(to, {half(0), half(1)}, 2));
+  }
+  return narrow.empty() ? d : narrow;
+}
+
 void lower_product(Lowering& to, const MatrixProduct& product, size_t a_registers,
                    size_t b_registers) {
   const bool of_doubles = product.d == Type::F64;
   const bool mixes = product.a == Type::F16 && (product.c == Type::F16 || product.c == Type::F32);
   const bool is_one_tile = product.rows * product.columns == 64 && product.depth == 4;
-  const bool is_hopper = to.builder.linker.program.target >= 90;
-  Instruction step = to.step(handler_for(product.d, product.a, product.b, is_hopper));
-  if (!step.run || product.slabs() < 1 || product.slabs() > 2 || of_doubles != is_one_tile ||
+  const Instruction step = product_step(to, product);
+  if (product.slabs() < 1 || product.slabs() > 2 || of_doubles != is_one_tile ||
       (product.c != product.d && !mixes)) {
     to.unsupported();
   }
-  if (of_doubles) to.take("rn");
-  if (product.d == Type::S32) {
-    step.immediate = is_signed(product.a) * kSignedLeft | is_signed(product.b) * kSignedRight |
-                     to.take("satfinite") * kSaturates;
-  } else {
-    const SumRule rule = SumRule::of(is_hopper, product.d == Type::F16);
-    step.immediate = bit_cast<int64_t>(tensor_product(product.a, rule, product.slabs()));
-  }
-
-  // Sums of halves are held as floats meanwhile.
   const Type word = of_doubles ? Type::B64 : Type::B32;
   const Registers a = read_all(to, 1, a_registers, word), b = read_all(to, 2, b_registers, word);
-  const bool widens = product.c == Type::F16;
-  Registers c;
-  for (const Reg reg :
-       read_all(to, 3, product.sum_registers(product.c), widens ? word : product.c)) {
-    if (!widens) c.push_back(reg);
-    for (int half = 0; widens && half < 2; ++half) {
-      c.push_back(widen_half(to, unpack(to, reg, half, 2), Type::F16));
-    }
-  }
-  const Registers d = emit_tiles(to, product, step, a, b, c);
-  const std::vector<Operand> results = to.elements(0, product.sum_registers(product.d));
-  for (size_t index = 0; index < results.size(); ++index) {
-    const auto half = [&](int which) {
-      return narrow_to_half(to, d[2 * index + which], Type::F16);
-    };
-    to.write(results[index], word,
-             product.d == Type::F16 ? pack(to, {half(0), half(1)}, 2) : d[index]);
-  }
+  const Registers c =
+      read_all(to, 3, product.sum_registers(product.c), product.c == Type::F16 ? word : product.c);
+  const Registers d = emit_product(to, product, step, a, b, c);
+  const std::vector<Operand> results = to.elements(0, d.size());
+  for (size_t index = 0; index < d.size(); ++index) to.write(results[index], word, d[index]);
 }
 
 void lower_mma(Lowering& to) {
@@ -206,7 +242,9 @@ void lower_mma(Lowering& to) {
                                        {16, 8, 32}, {8, 8, 4},  {8, 8, 16}};
   MatrixProduct product =
       kShapes[to.need_one({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32", "m8n8k4", "m8n8k16"})];
-  for (Type* type : {&product.d, &product.a, &product.b, &product.c}) *type = to.take_type();
+  product.d = to.take_type();
+  take_factor_types(to, product);
+  product.c = to.take_type();
   to.converge();
   lower_product(to, product, product.rows / kTileRows * product.slabs(), product.slabs());
 }

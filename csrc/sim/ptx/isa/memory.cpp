@@ -175,6 +175,7 @@ void lower_load(Lowering& to) {
 }
 
 void lower_store(Lowering& to) {
+  if (to.take("async")) return lower_async_store(to);
   Type type;
   uint32_t count;
   const MemoryOrder order(to);
@@ -185,16 +186,33 @@ void lower_store(Lowering& to) {
   order.emit(to, store);
 }
 
+void fence_proxy(Warp& warp, const Instruction&, Mask lanes) {
+  warp.block.ordering.proxy_fence(warp.index, warp.to_order(lanes));
+}
+
+// Only stores to shared memory are checked against a proxy, and tensor maps are never cached.
+void lower_proxy_fence(Lowering& to) {
+  if (to.need_one({"async", "tensormap::generic"}) == 0) {
+    return to.take_space() == Space::Global ? void() : to.emit(to.step(fence_proxy));
+  }
+  to.need_one({"cta", "cluster", "gpu", "sys"});
+  if (to.need_one({"release", "acquire"})) to.integer(1);
+}
+
 void lower_fence(Lowering& to) {
+  if (to.take("proxy")) return lower_proxy_fence(to);
+  if (to.take("mbarrier_init"))
+    return to.need("release"), to.need("cluster");  // see arrive_in_cluster
   const int order = to.choose({"acquire", "release", "acq_rel", "sc"});
-  const FenceScope scope = to.need_one({"cta", "gl", "gpu", "sys"}) ? kDeviceScope : kBlockScope;
+  const FenceScope scope =
+      to.need_one({"cta", "cluster", "gl", "gpu", "sys"}) ? kDeviceScope : kBlockScope;
   emit_fence(to, scope, order == 0 ? Fence::Acquire : order == 1 ? Fence::Release : Fence::Both);
 }
 
 // There are no caches to warm, and a prefetch cannot fault.
 void lower_prefetch(Lowering& to) {
   take_cache_hints(to);
-  to.choose({"L1", "L2"});
+  to.choose({"L1", "L2", "tensormap"});
   Instruction unused;
   to.address(unused, to.operand(0), to.take_space());
 }

@@ -74,6 +74,8 @@ void lower_isspacep(Lowering& to) {
             to.apply(lanewise<lies_in>(), {to.read(1, Type::U64), to.constant(uint32_t(space))}));
 }
 
+bool is_several(uint32_t count) { return count > 1; }
+
 constexpr std::pair<std::string_view, Special> kSpecialRegisters[] = {
     {"%tid.x", Special::ThreadX},
     {"%tid.y", Special::ThreadY},
@@ -89,6 +91,20 @@ constexpr std::pair<std::string_view, Special> kSpecialRegisters[] = {
     {"%nctaid.z", Special::GridSizeZ},
     {"%smid", Special::Multiprocessor},
     {"%nsmid", Special::Multiprocessors},
+    {"%clusterid.x", Special::ClusterX},
+    {"%clusterid.y", Special::ClusterY},
+    {"%clusterid.z", Special::ClusterZ},
+    {"%cluster_ctaid.x", Special::InClusterX},
+    {"%cluster_ctaid.y", Special::InClusterY},
+    {"%cluster_ctaid.z", Special::InClusterZ},
+    {"%nclusterid.x", Special::ClustersX},
+    {"%nclusterid.y", Special::ClustersY},
+    {"%nclusterid.z", Special::ClustersZ},
+    {"%cluster_nctaid.x", Special::ClusterSizeX},
+    {"%cluster_nctaid.y", Special::ClusterSizeY},
+    {"%cluster_nctaid.z", Special::ClusterSizeZ},
+    {"%cluster_ctarank", Special::Rank},
+    {"%cluster_nctarank", Special::Ranks},
     {"%laneid", Special::Lane},
     {"%warpid", Special::WarpIndex},
     {"%nwarpid", Special::MaxWarps},
@@ -143,6 +159,9 @@ Reg read_special_register(Lowering& to, std::string_view name) {
     if (name == known) return linker.preset(RegKind::Narrow, source, 0);
   }
   if (name == "%reserved_smem_offset_1") return to.constant(linker.reserved_shared_memory());
+  if (name == "%is_explicit_cluster") {
+    return to.apply(lanewise<is_several>(), {read_special_register(to, "%cluster_nctarank")});
+  }
   if (name == "WARP_SZ") return to.constant(kWarpSize);
   if (name == "%gridid") return linker.preset(RegKind::Wide, Special::LaunchNumber, 0);
   if (name == "%clock" || name == "%clock64" || name == "%globaltimer") {

@@ -26,6 +26,28 @@ void for_each_space(Space space, const Access& access, Visit visit) {
   }
 }
 
+// Calls visit(access, memory) for each block of the cluster that the lanes' addresses name.
+template <class Visit>
+void for_each_block(Warp& warp, const Access& access, Visit visit) {
+  uint64_t bits = 0;
+  for (int lane : EachLane(warp.block.cluster.is_addressed ? access.lanes : 0))
+    bits |= access.address[lane];
+  if (bits <= kWithinBlock || bits >> 30) return visit(access, warp.block.shared);
+  uint64_t addresses[kWarpSize];
+  for (LaneMask rest = access.lanes; rest;) {
+    Access part = access;
+    part.address = addresses, part.lanes = 0;
+    const uint32_t rank = rank_of(warp, access.address[first_lane(rest)]);
+    for (int lane : EachLane(rest)) {
+      addresses[lane] = access.address[lane] & kWithinBlock;
+      if (rank_of(warp, access.address[lane]) == rank) part.lanes |= lane_bit(lane);
+    }
+    if (BlockState* owner = block_of_rank(warp, access.site, first_lane(rest), rank))
+      visit(part, owner->shared);
+    rest &= ~part.lanes;
+  }
+}
+
 void load_parameters(BlockState& block, const Access& access, Payload& payload) {
   const std::vector<uint8_t>& parameters = block.arguments.parameters;
   const Access valid = within_bounds(block.context, access, parameters.size(), "parameter read");
@@ -50,11 +72,27 @@ void fence(Warp& warp, const Instruction& in, Mask lanes) {
 
 }  // namespace
 
+BlockState* block_of_rank(Warp& warp, uint32_t site, int lane, uint32_t rank) {
+  const std::vector<BlockState*>& blocks = warp.block.cluster.blocks;
+  if (rank < blocks.size() && !blocks[rank]->has_exited) return blocks[rank];
+  rank < blocks.size()
+      ? warp.fail(FindingKind::SharedRace, site, lane,
+                  "the thread uses the shared memory of a block that has exited: a barrier of the "
+                  "cluster before that block's end is missing")
+      : warp.fail(FindingKind::OutOfBounds, site, lane,
+                  text({"an address names the block of rank ", rank, " in a cluster of ",
+                        blocks.size()}));
+  return nullptr;
+}
+
 void load_from(Warp& warp, Space in_space, const Access& whole, Payload& payload) {
   BlockState& block = warp.block;
   for_each_space(in_space, whole, [&](Space space, const Access& access) {
     switch (space) {
-      case Space::Shared: return block.shared.load(access, payload);
+      case Space::Shared:
+        return for_each_block(warp, access, [&](const Access& part, SharedMemory& owner) {
+          block.shared.load(part, payload, owner);
+        });
       case Space::Local: return block.local.load(access, payload);
       case Space::Param: return load_parameters(block, access, payload);
       default: return block.global.load(access, payload);
@@ -66,7 +104,10 @@ void store_to(Warp& warp, Space in_space, const Access& whole, const Payload& pa
   BlockState& block = warp.block;
   for_each_space(in_space, whole, [&](Space space, const Access& access) {
     switch (space) {
-      case Space::Shared: return void(block.shared.store(access, payload));
+      case Space::Shared:
+        return for_each_block(warp, access, [&](const Access& part, SharedMemory& owner) {
+          block.shared.store(part, payload, owner);
+        });
       case Space::Local: return block.local.store(access, payload);
       case Space::Global: return block.global.store(access, payload);
       default:
@@ -78,7 +119,11 @@ void store_to(Warp& warp, Space in_space, const Access& whole, const Payload& pa
 void update_in(Warp& warp, Space in_space, const Access& whole, const AtomicUpdate& update,
                Payload& previous) {
   for_each_space(in_space, whole, [&](Space space, const Access& access) {
-    if (space == Space::Shared) return warp.block.shared.update(access, update, previous);
+    if (space == Space::Shared) {
+      return for_each_block(warp, access, [&](const Access& part, SharedMemory& owner) {
+        warp.block.shared.update(part, update, previous, owner);
+      });
+    }
     if (space == Space::Global) return warp.block.global.update(access, update, previous);
     zero_lanes(previous, access.lanes, access.size);
     refuse(warp, access, "an atomic on memory that is neither global nor shared");
@@ -144,8 +189,28 @@ void emit_fence(Lowering& to, FenceScope scope, Fence kind) {
   to.emit(step);
 }
 
+void emit_wait(Lowering& to, Instruction test) {
+  const uint32_t loop = to.builder.new_block();
+  to.builder.end_block(Ending::Jump, to.step(nullptr), {}, loop);
+  Instruction again = to.step(nullptr);
+  again.guard = test.dst[0] = to.temporary(RegKind::Predicate);
+  to.emit(test);
+  to.builder.block().polls = true;
+  to.builder.end_block(Ending::Branch, again, {loop});
+}
+
+Reg read_address(Lowering& to, const Operand& operand, Space space) {
+  Instruction place;
+  to.address(place, operand, space);
+  Reg base = place.src[0];
+  if (to.kind(base) == RegKind::Narrow) base = resize(to, base, Type::U32, Type::U64);
+  const uint64_t window = space == Space::Generic ? window_of(place.space) : 0;
+  return to.apply(add_integers(RegKind::Wide),
+                  {base, to.constant(place.immediate + window, RegKind::Wide)});
+}
+
 MemoryOrder::MemoryOrder(Lowering& to)
-    : scope_(to.choose({"cta", "gpu", "sys"}) == 0 ? kBlockScope : kDeviceScope),
+    : scope_(to.choose({"cta", "cluster", "gpu", "sys"}) == 0 ? kBlockScope : kDeviceScope),
       order_(to.choose({"relaxed", "acquire", "release", "acq_rel"})) {}
 
 // The hardware too makes a release a fence before the access, and an acquire one after it.

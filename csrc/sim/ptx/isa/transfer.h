@@ -28,6 +28,12 @@ struct Addresses {
   alignas(32) uint64_t of[kWarpSize];
 };
 
+inline uint32_t rank_of(const Warp& warp, uint32_t address) {
+  return address >> kRankShift ? (address >> kRankShift) - 1 : warp.block.rank;
+}
+// Null, after a finding that ends the launch, if the cluster has no such block or no longer.
+BlockState* block_of_rank(Warp& warp, uint32_t site, int lane, uint32_t rank);
+
 // Any space, the generic one included.
 void load_from(Warp& warp, Space space, const Access& access, Payload& payload);
 void store_to(Warp& warp, Space space, const Access& access, const Payload& payload);
@@ -46,6 +52,10 @@ void send_undefined(Warp& warp, const Instruction& in, const Access& access, uin
 
 // Takes the modifiers that choose cache behaviour. Returns whether a cache policy operand follows.
 bool take_cache_hints(Lowering& to);
+// Repeats the step, which the whole warp runs, until it gives Warp::answer_wait a yes.
+void emit_wait(Lowering& to, Instruction test);
+// As one wide register.
+Reg read_address(Lowering& to, const Operand& operand, Space space);
 void emit_fence(Lowering& to, FenceScope scope, Fence kind);
 
 // Takes `.relaxed`, `.release` and the like, and the scope.

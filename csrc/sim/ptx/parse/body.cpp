@@ -127,9 +127,11 @@ class BodyParser {
     Operand operand = parse_scalar();
     if (is_address) {
       operand.kind = Operand::Address;
-      // The coordinates of a texture or a tensor. No instruction here takes them.
-      while (lexer_.accept(","))
-        lexer_.accept("{") ? parse_group(Operand::Vector, "}") : parse_scalar();
+      // The coordinates of a tensor or a texture come last.
+      while (lexer_.accept(",")) {
+        operand.elements =
+            (lexer_.accept("{") ? parse_group(Operand::Vector, "}") : parse_scalar()).elements;
+      }
       lexer_.expect("]");
     } else if (lexer_.accept("|")) {
       return {Operand::Pair, {}, {}, false, {operand, parse_scalar()}};

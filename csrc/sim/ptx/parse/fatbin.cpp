@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kFatbinMagic = "\x50\xED\x55\xBA";
 constexpr uint16_t kPtxEntry = 1, kMachineCodeEntry = 2;
-constexpr uint64_t kLz4 = 0x2000, kZstandard = 0x8000;
+constexpr uint64_t kLz4 = 0x2000, kZstandard = 0x8000, kForOneChip = 0x100000;
 constexpr size_t kUncompressedSizeAt = 56;  // in the header of a compressed entry
 
 struct Header {
@@ -67,8 +67,9 @@ bool is_fatbin(std::string_view image) { return image.substr(0, 4) == kFatbinMag
 // The newest code of this kind that the chip could run; failing that the oldest, which may still be
 // simple. Empty if there is none.
 std::string nearest_code(std::string_view fatbin, uint16_t kind, uint32_t capability) {
-  const auto distance = [&](uint32_t arch) {
-    return arch <= capability ? capability - arch : arch;
+  const auto distance = [&](const Entry& entry) {
+    return std::pair(entry.arch <= capability ? capability - entry.arch : entry.arch,
+                     !(entry.flags & kForOneChip));
   };
   std::optional<Entry> best;
   std::string_view entries, payload, header, code;
@@ -76,7 +77,7 @@ std::string nearest_code(std::string_view fatbin, uint16_t kind, uint32_t capabi
   while (!entries.empty()) {
     const std::string_view start = entries;
     const Entry entry = take<Entry>(entries, payload);
-    if (entry.kind != kind || (best && distance(entry.arch) >= distance(best->arch))) continue;
+    if (entry.kind != kind || (best && distance(entry) >= distance(*best))) continue;
     best = entry, header = start.substr(0, entry.header_bytes), code = payload;
   }
   if (!best || !(best->flags & (kLz4 | kZstandard))) return std::string(code);
@@ -143,6 +144,26 @@ Code code_in(std::string_view image, uint32_t capability) try {
 } catch (const Damage& damage) {
   if (is_fatbin(image)) refuse_damaged(damage.how);
   throw;
+}
+
+uint32_t capability_needed_by(std::string_view images) try {
+  uint32_t needed = 0;
+  if (!is_fatbin(images)) {
+    const std::string ptx = code_in(images, 0).ptx;
+    const size_t at = ptx.find("sm_", ptx.find(".target"));
+    return at == ptx.npos ? 0 : std::strtoul(&ptx[at + 3], nullptr, 10);
+  }
+  while (is_fatbin(images)) {
+    std::string_view entries, payload;
+    take<Header>(images, entries);
+    uint32_t oldest = entries.empty() ? 0 : UINT32_MAX;
+    while (!entries.empty()) oldest = std::min(oldest, take<Entry>(entries, payload).arch);
+    needed = std::max(needed, oldest);
+    images.remove_prefix(std::min(images.find_first_not_of('\0'), images.size()));
+  }
+  return needed;
+} catch (const Error&) {
+  return 0;  // loading them will say why
 }
 
 }  // namespace kernelproof::sim::ptx

@@ -29,4 +29,8 @@ std::string_view image_at(const void* start);
 // The code that suits a chip of this compute capability best. Throws if none can be read.
 Code code_in(std::string_view image, uint32_t capability);
 
+// The lowest compute capability that has code in an image, or in each of the fat binaries that a
+// program holds in a row. 0 if they cannot be read.
+uint32_t capability_needed_by(std::string_view images);
+
 }  // namespace kernelproof::sim::ptx

@@ -48,11 +48,14 @@ Function parse_function(Lexer& lexer) {
       function.max_threads = std::min(function.max_threads, parse_dimensions(lexer).volume());
     } else if (directive.text == ".reqntid") {
       function.required_block = parse_dimensions(lexer);
-    } else if (directive.text == ".minnctapersm" || directive.text == ".maxnreg") {
+    } else if (directive.text == ".reqnctapercluster") {
+      function.required_cluster = parse_dimensions(lexer);
+    } else if (directive.text == ".minnctapersm" || directive.text == ".maxnreg" ||
+               directive.text == ".maxclusterrank") {
       lexer.count();  // advice to the register allocator
     } else if (directive.text == ".pragma") {
       lexer.skip_past(";");
-    } else if (directive.text != ".noreturn") {
+    } else if (directive.text != ".noreturn" && directive.text != ".explicitcluster") {
       function.lacking = directive;
       while (lexer.peek().kind == Token::Number || lexer.peek().text == ",") lexer.take();
     }

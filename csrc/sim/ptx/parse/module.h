@@ -18,7 +18,7 @@ struct Function {
   std::string_view body;  // empty if it is only declared
   uint32_t line = 0;      // where the body starts
   uint64_t max_threads = kMaxBlockThreads;
-  std::optional<Dim3> required_block;
+  std::optional<Dim3> required_block, required_cluster;
   uint32_t first_file = 0;  // what to add to the numbers of its files
   Token lacking;            // a directive that the simulator does not have
 };

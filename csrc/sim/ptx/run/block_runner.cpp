@@ -15,8 +15,9 @@ constexpr int64_t kWarpTurn = 10'000;  // instructions
 
 class PtxBlockRunner final : public BlockRunner {
  public:
-  PtxBlockRunner(BlockContext& context, const Program& program, const Arguments& arguments)
-      : state_(context, program, arguments),
+  PtxBlockRunner(BlockContext& context, Cluster& cluster, const Program& program,
+                 const Arguments& arguments)
+      : state_(context, cluster, program, arguments),
         barriers_(state_.ordering),
         visits_(program.blocks.size()) {
     const uint32_t threads = context.launch.shape.block.volume();
@@ -32,6 +33,12 @@ class PtxBlockRunner final : public BlockRunner {
     state_.shared.assume_defined(state_.program.reserved_shared);
     state_.local.begin_block();
     state_.memory_barriers.clear();
+    state_.has_exited = state_.context.has_awaited_grid = false;
+    if (state_.cluster.is_addressed) {
+      std::fill_n(state_.at_cluster_barrier, 2, Knowledge{});
+      std::fill(std::begin(state_.finished_products), std::end(state_.finished_products),
+                Knowledge{});
+    }
     barriers_.begin_block(warps_.size());
   }
 
@@ -42,7 +49,9 @@ class PtxBlockRunner final : public BlockRunner {
       const int64_t used_before = used;
       for (WarpRunner& runner : warps_) {
         if (!runner.can_run()) continue;
+        const uint32_t failed = runner.warp.failed_waits;
         used += runner.run(kWarpTurn);
+        if (runner.warp.failed_waits == failed) runner.warp.failed_waits = 0;  // it has moved on
         if (runner.paths.empty()) barriers_.retire(runner.warp.index);
         if (runner.at_barrier()) arrive(runner);
         while (const auto release = barriers_.release()) depart(*release);
@@ -50,7 +59,9 @@ class PtxBlockRunner final : public BlockRunner {
       if (used == used_before) report_deadlock();
       if (state_.context.launch.stopped()) break;
     }
-    if (!barriers_.running()) state_.global.end_block();
+    for (WarpRunner& runner : warps_) runner.warp.can_run = runner.can_run();
+    if ((state_.has_exited = !barriers_.running()))
+      state_.global.end_block(), state_.shared.end_block();
     return {state_.executed - before, !barriers_.running()};
   }
 
@@ -175,9 +186,9 @@ class PtxBlockRunner final : public BlockRunner {
 
 }  // namespace
 
-std::unique_ptr<BlockRunner> make_block_runner(BlockContext& context, const Program& program,
-                                               const Arguments& arguments) {
-  return std::make_unique<PtxBlockRunner>(context, program, arguments);
+std::unique_ptr<BlockRunner> make_block_runner(BlockContext& context, Cluster& cluster,
+                                               const Program& program, const Arguments& arguments) {
+  return std::make_unique<PtxBlockRunner>(context, cluster, program, arguments);
 }
 
 }  // namespace kernelproof::sim::ptx

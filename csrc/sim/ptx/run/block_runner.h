@@ -2,12 +2,12 @@
 #pragma once
 
 #include "sim/machine/scheduler.h"
-#include "sim/ptx/program.h"
+#include "sim/ptx/run/warp.h"
 
 namespace kernelproof::sim::ptx {
 
 // The program and the arguments must outlive the runner.
-std::unique_ptr<BlockRunner> make_block_runner(BlockContext& context, const Program& program,
-                                               const Arguments& arguments);
+std::unique_ptr<BlockRunner> make_block_runner(BlockContext& context, Cluster& cluster,
+                                               const Program& program, const Arguments& arguments);
 
 }  // namespace kernelproof::sim::ptx

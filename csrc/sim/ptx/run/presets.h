@@ -8,6 +8,7 @@ namespace kernelproof::sim::ptx {
 // Only these have to be filled again when a warp is reused for another block.
 inline bool varies_by_block(Special source) {
   return (source >= Special::BlockX && source <= Special::BlockZ) ||
+         (source >= Special::ClusterX && source <= Special::ClusterZ) ||
          source == Special::Multiprocessor || source == Special::Frame;
 }
 

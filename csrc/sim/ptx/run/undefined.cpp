@@ -71,6 +71,11 @@ uint64_t combine(const Warp& warp, const Instruction& in, int lane) {
   }
 }
 
+// Compilers copy, split and join the results of a wgmma in flight, and ptxas takes that out again.
+bool is_move(const Warp& warp, const Instruction& in) {
+  return warp.block.context.launch.listing.sites[in.site].instruction.compare(0, 4, "mov.") == 0;
+}
+
 const char* name_of(Space space) {
   return space == Space::Shared ? "shared" : space == Space::Local ? "local" : "global";
 }
@@ -125,6 +130,9 @@ void run_with_undefined(Warp& warp, const Instruction& in, Mask active) {
     const Mask bad = warp.undefined[in.src[index]] & lanes;
     (index < data_sources ? partial : whole) |= bad;
     if (bad) origin = warp.origin[in.src[index]];
+    if (bad && is_in_flight(origin) && !is_move(warp, in)) {
+      report_undefined(warp, in.site, in.src[index], bad, "is used");
+    }
   }
   partial &= ~whole;
 
@@ -148,6 +156,12 @@ void report_undefined(Warp& warp, uint32_t site, Reg reg, Mask lanes, const char
   const BlockContext& context = warp.block.context;
   const int lane = first_lane(lanes);
   const uint32_t origin = warp.origin[reg];
+  if (is_in_flight(origin)) {
+    return warp.report(
+        FindingKind::WgmmaNotAwaited, site, lane,
+        text({"a result of the wgmma at ", context.launch.listing.locate(origin & ~kInFlight), " ",
+              use, " before wgmma.wait_group has waited for it"}));
+  }
   std::optional<uint64_t> address;
   std::string source = "a register that was never written";
   if (const auto found = warp.undefined_loads.find(origin); found != warp.undefined_loads.end()) {

@@ -7,6 +7,9 @@
 namespace kernelproof::sim::ptx {
 
 constexpr uint32_t kNeverWritten = ~0u;  // as Warp::origin
+// With its site, the origin of a wgmma's results, which count as undefined until it is waited for.
+constexpr uint32_t kInFlight = 1u << 30;
+inline bool is_in_flight(uint32_t origin) { return origin >> 30 == 1; }
 
 uint64_t undefined_bits(const Warp& warp, Reg reg, int lane);
 void set_undefined_bits(Warp& warp, Reg reg, int lane, uint64_t bits);

@@ -1,6 +1,7 @@
 // The state of one warp, as the instructions see it.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <vector>
@@ -16,6 +17,22 @@ struct alignas(64) Row {
   uint32_t lane[kWarpSize];
 };
 
+// An asynchronous access to whole chunks of shared memory, which has yet to be waited for.
+struct Transfer {
+  Transfer(const Access& access, int64_t group)
+      : site(access.site), thread(access.first_thread), lanes(access.lanes), group(group) {
+    std::copy_n(access.address, kWarpSize, address);
+  }
+  Access access(Traits traits) const {
+    return {site, thread, lanes, address, kMaxAccessBytes, traits};
+  }
+
+  uint32_t site, thread;
+  Mask lanes;
+  int64_t group;
+  uint64_t address[kWarpSize];
+};
+
 // An mbarrier.
 struct MemoryBarrier {
   // The asynchronous copies that land when the phase completes.
@@ -28,15 +45,36 @@ struct MemoryBarrier {
   uint32_t expected, pending, phase = 0;
   Knowledge arriving, completed;
   std::vector<Watch> watches;
+  int64_t bytes = 0;  // that it expects, less those that have come
+  std::vector<Transfer> copies;
+
+  // Why its phase is not complete, as in "lacks 2 arrivals".
+  std::string lack() const;
+};
+
+struct BlockState;
+
+struct Cluster {
+  std::vector<BlockState*> blocks;  // by rank
+  bool is_addressed = false;        // its code may have addresses that name a rank
+  Knowledge at_barrier[2];          // by the parity of the phase
+  uint64_t changes = 0;             // of its mbarriers, and waits that have ended
 };
 
 // What the warps of a block share.
 struct BlockState {
-  BlockState(BlockContext& context, const Program& program, const Arguments& arguments);
+  BlockState(BlockContext& context, Cluster& cluster, const Program& program,
+             const Arguments& arguments);
 
   BlockContext& context;
+  Cluster& cluster;
+  const uint32_t rank;
   const Program& program;
   const Arguments& arguments;
+  std::vector<Warp*> warps;
+  bool has_exited = false;
+  Knowledge at_cluster_barrier[2];
+  Knowledge finished_products[kMaxBlockWarps / 4];  // by group of warps
   Ordering ordering;
   GlobalMemory global;
   SharedMemory shared;
@@ -79,6 +117,11 @@ struct Warp {
   }
   static LaneMask to_order(Mask lanes) { return lanes == kAllLanes ? Ordering::kWholeWarp : lanes; }
   void meet(Mask lanes) { block.ordering.meet(index, to_order(participants = lanes)); }
+  // For finding a deadlock.
+  void note_wait(uint32_t site, bool has_ended);
+  bool waits_in_vain() const;
+  // The same, and gives the answer to the loop of emit_wait.
+  void answer_wait(const Instruction& in, bool has_ended);
   void report(FindingKind kind, uint32_t site, int lane, std::string detail) const;
   // Reports, and ends the launch.
   void fail(FindingKind kind, uint32_t site, int lane, std::string detail,
@@ -101,6 +144,17 @@ struct Warp {
   std::vector<AsyncCopy> async_copies;
   uint64_t async_copies_started = 0;
   uint32_t async_groups[kWarpSize] = {};  // how many each lane has committed
+
+  std::vector<Transfer> bulk_reads;
+  int64_t bulk_groups[kWarpSize] = {};
+  std::deque<Transfer> product_reads;
+  std::deque<std::pair<uint32_t, int64_t>> products;  // each wgmma in flight: its site and group
+  int64_t product_groups = 0;
+  uint32_t cluster_arrivals = 0;
+
+  bool can_run = false;
+  uint32_t failed_waits = 0, wait_site = 0, awaited = 0;  // the last is an mbarrier's address
+  uint64_t changes_seen = 0;
 };
 
 }  // namespace kernelproof::sim::ptx

@@ -42,7 +42,9 @@ void WarpRunner::begin() {
   if (!program.function_entries.empty()) {
     for (std::vector<Frame>& stack : stacks_) stack.clear();
   }
-  warp.async_copies.clear();
+  warp.async_copies.clear(), warp.bulk_reads.clear(), warp.product_reads.clear(),
+      warp.products.clear();
+  warp.product_groups = warp.cluster_arrivals = warp.failed_waits = 0;
   warp.undefined_loads.clear();
   exits.clear();
   paths = {{program.entry, warp.live, Path::Ready}};

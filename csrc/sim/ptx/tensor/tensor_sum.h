@@ -35,4 +35,14 @@ using TensorProduct = void (*)(const Fragments&, SumRule);
 // For fp16, bf16 or tf32 factors.
 TensorProduct tensor_product(Type factors, SumRule rule, int slabs);
 
+struct ByteRule {
+  uint8_t left_mantissa, right_mantissa;
+  uint8_t fraction_bits;  // if fewer than a float's, the sum keeps no more either
+  uint8_t block_slabs;
+  bool gives_halves;
+  uint8_t unused[3];
+};
+
+void multiply_fp8(const Fragments& matrices, ByteRule rule);
+
 }  // namespace kernelproof::sim::ptx

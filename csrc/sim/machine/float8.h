@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
-namespace kernelproof::sim::cdna {
+namespace kernelproof::sim {
 
 // OCP's formats follow IEEE, but fp8 has no infinity. In the FNUZ ones, -0 is the only NaN.
 struct Float8 {
@@ -40,4 +40,4 @@ struct Float8 {
   }
 };
 
-}  // namespace kernelproof::sim::cdna
+}  // namespace kernelproof::sim
