@@ -104,7 +104,7 @@ def test_wrong_names_and_counts():
 
 @pytest.mark.parametrize(
     "instruction",
-    ["wgmma.fence.sync.aligned", "add.rn.shiny.f32 r, r, r", "mov.b32 r, %clusterid.x"],
+    ["tcgen05.wait::ld.sync.aligned", "add.rn.shiny.f32 r, r, r", "mov.b32 r, %aggr_smem_size"],
 )
 def test_what_is_lacking_is_named(instruction):
     name = instruction.split()[-1 if "%" in instruction else 0]

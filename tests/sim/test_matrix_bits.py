@@ -1,8 +1,9 @@
-"""mma.sync gives the bits of a published model, and the bounds allow for what that loses."""
+"""mma and wgmma give the bits of a published model, and the bounds allow for what that loses."""
 
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -24,6 +25,17 @@ FORMS = [
     "m16n8k4.f32.tf32.tf32.f32",
 ]
 TYPES = {"f16": np.float16, "bf16": DTYPES["bf16"], "tf32": np.float32, "f32": np.float32}
+TYPES |= {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
+GROUP_FORMS = [
+    "k16.f32.f16.f16",
+    "k16.f16.f16.f16",
+    "k16.f32.bf16.bf16",
+    "k8.f32.tf32.tf32",
+    "k32.f32.e4m3.e4m3",
+    "k32.f32.e5m2.e4m3",
+    "k32.f32.e5m2.e5m2",
+    "k32.f16.e4m3.e5m2",
+]
 
 
 def fragments(matrices, run):
@@ -35,35 +47,65 @@ def fragments(matrices, run):
 
 
 def multiplied(target, form, a, b, c):
+    """By mma, or by wgmma if the form is one of that, when A and C have the rows of four warps."""
     shape, types = form.split(".", 1)
-    run = 4 // a.itemsize
-    operands = fragments(a, run), fragments(b.swapaxes(1, 2), run), fragments(c, 2)
+    run, warps = 4 // a.itemsize, a.shape[1] // 16
+    operands = (
+        fragments(a.reshape(-1, 16, a.shape[2]), run),
+        fragments(b.swapaxes(1, 2), run).repeat(warps, 0),
+        fragments(c.reshape(-1, 16, 8), 2),
+    )
     body = ".reg .b32 t, n, a<4>, b<2>, c<4>; .reg .b64 p; mov.u32 t, %tid.x; mov.u32 n, %ctaid.x;"
-    body += "mad.lo.u32 t, n, 32, t;"
+    body += f"mad.lo.u32 t, n, {32 * warps}, t;"
     lists = []
     for name, words in zip("abc", (it.shape[-1] for it in operands), strict=True):
         body += f"ld.param.u64 p, [of_{name}]; mad.wide.u32 p, t, {4 * words}, p;"
         body += "".join(f"ld.b32 {name}{at}, [p+{4 * at}];" for at in range(words))
         lists.append("{" + ", ".join(f"{name}{at}" for at in range(words)) + "}")
-    body += f"mma.sync.aligned.{shape}.row.col.{types} {', '.join([lists[2], *lists])};"
+    if warps == 1:
+        body += f"mma.sync.aligned.{shape}.row.col.{types} {', '.join([lists[2], *lists])};"
+    else:
+        options = "1, 1, 1" + ", 0" * (run == 2)
+        body += f"""
+            .shared .align 128 .b8 tile[256]; .reg .b64 d; mov.u64 d, tile; cvt.u32.u64 n, d;
+            mov.u32 t, %laneid; mad.lo.u32 n, t, 4, n; st.shared.b32 [n], b0;
+            st.shared.b32 [n+128], b1; fence.proxy.async; bar.sync 0;
+            shr.u64 d, d, 4; or.b64 d, d, {8 << 16}; wgmma.fence.sync.aligned;
+            wgmma.mma_async.sync.aligned.{form} {lists[2]}, {lists[0]}, d, {options};
+            wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
+        """
     body += "".join(f"st.b32 [p+{4 * at}], c{at};" for at in range(words))
     code = ptx_kernel(body, ", ".join(f".param .u64 of_{name}" for name in "abc"))
-    Module(code.replace("sm_80", target)).launch("k", len(a), 32, *operands)
+    Module(code.replace("sm_80", target)).launch("k", len(a), 32 * warps, *operands)
     by_lane = operands[2].view(c.dtype).reshape(-1, 8, 4, 2, 2)
     return by_lane.transpose(0, 3, 1, 2, 4).reshape(c.shape)
+
+
+def check_bits(target, form, model):
+    shape, total, left, right, *_ = form.split(".")
+    rows, depth, random = int(shape[1:3]), int(shape.partition("k")[2]), np.random.default_rng(0)
+    a, b, c = (
+        np.stack([matrix_bits.values(random, TYPES[name], *size) for _ in range(400)])
+        for name, size in ((left, (rows, depth)), (right, (depth, 8)), (total, (rows, 8)))
+    )
+    due = matrix_bits.expected(model, a, b, c)
+    matrix_bits.assert_same_bits(multiplied(target, form, a, b, c), due)
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("chip", CHIPS)
 def test_bits(chip, form):
-    shape, total, factor, *_ = form.split(".")
-    depth, random = int(shape.partition("k")[2]), np.random.default_rng(0)
-    a, b, c = (
-        np.stack([matrix_bits.values(random, TYPES[name], *size) for _ in range(400)])
-        for name, size in ((factor, (16, depth)), (factor, (depth, 8)), (total, (16, 8)))
-    )
-    due = matrix_bits.expected(matrix_bits.model("nv_ptx").MMA(chip, form), a, b, c)
-    matrix_bits.assert_same_bits(multiplied(CHIPS[chip], form, a, b, c), due)
+    check_bits(CHIPS[chip], form, matrix_bits.model("nv_ptx").MMA(chip, form))
+
+
+@pytest.mark.parametrize("form", [f"m64n8{rest}" for rest in GROUP_FORMS])
+def test_bits_of_wgmma(form):
+    check_bits("sm_90a", form, matrix_bits.model("nv_ptx").WGMMA("Hopper", form))
+
+
+@pytest.mark.parametrize("form", ["m16n8k32.f32.e4m3.e4m3.f32", "m16n8k32.f32.e4m3.e5m2.f32"])
+def test_bits_of_fp8_on_ada(form):
+    check_bits("sm_89", form, matrix_bits.model("nv_ptx").MMA("Ada Lovelace", form))
 
 
 @pytest.mark.parametrize("missing", ["AVX512", "AVX2"])

@@ -31,14 +31,15 @@ class Program:
         self.random, self.lines, self.accesses, self.tables = random, [], [], []
         self.clocks = np.eye(EVERYONE, dtype=int)
         self.fenced = np.zeros_like(self.clocks)  # what a flag would tell another block
-        # By warp and block: before which access that block's loads are known to have finished.
-        self.finished = np.zeros((EVERYONE // 32, BLOCKS), int)
+        # By thread and block: before which access that block's loads are known to have finished.
+        self.finished = np.zeros((EVERYONE, BLOCKS), int)
         # Most steps keep to a few threads, so that about half of the programs are right.
         self.cast = [*random.choice(32, 2), *random.choice(EVERYONE, 2)]
 
     def join(self, threads):
         self.clocks[threads] = self.clocks[threads].max(0)
         self.fenced[threads] = self.fenced[threads].max(0)
+        self.finished[threads] = self.finished[threads].max(0)
         self.clocks[threads, threads] += 1
 
     def fence(self, thread, scope):
@@ -72,9 +73,7 @@ class Program:
         self.lines.append("bar.sync 0;")
         for block in range(BLOCKS):
             self.join(list(range(block * THREADS, (block + 1) * THREADS)))
-            warps = self.finished.reshape(BLOCKS, -1, BLOCKS)[block]
-            warps[:] = warps.max(0)
-            warps[:, block] = len(self.accesses)
+            self.finished[block * THREADS : (block + 1) * THREADS, block] = len(self.accesses)
 
     def warp_barrier(self):
         warp = self.random.choice(self.cast) // 32
@@ -104,7 +103,7 @@ class Program:
             self.clocks[receiver], told if is_near else self.fenced[sender]
         )
         self.fence(receiver, "gpu")
-        self.finished[receiver // 32] = self.finished[[sender // 32, receiver // 32]].max(0)
+        self.finished[receiver] = self.finished[[sender, receiver]].max(0)
 
     def races(self):
         found = set()
@@ -114,7 +113,7 @@ class Program:
             for (t, at), (u, to) in itertools.product(one.places.items(), other.places.items()):
                 meet = at < to + other.size and to < at + one.size
                 meet &= one.space == "global" or t // THREADS == u // THREADS
-                meet &= one.verb != "ld" or index >= other.finished[u // 32, t // THREADS]
+                meet &= one.verb != "ld" or index >= other.finished[u, t // THREADS]
                 if meet and other.clocks[u, t] < one.clocks[t, t]:
                     found.add(f"{one.space}-race")
         return found

@@ -71,6 +71,10 @@ def test_our_own_ops(tmp_path):
     check_clean(session("own_ops", tmp_path), 4 * 14)
 
 
+def test_triton_on_an_h100(tmp_path):
+    check_clean(session("hopper", tmp_path, flags=["--chip", "h100"]), 30)
+
+
 def test_liger_and_flash_linear_attention(tmp_path):
     check_clean(session("libraries", tmp_path, "-k", "not more", flags=["--first-config"]), 24)
 
