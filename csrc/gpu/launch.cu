@@ -4,6 +4,11 @@
 #include <stdexcept>
 #include <string>
 
+#if !defined(__HIP__) && !defined(KP_COREX) && CUDART_VERSION >= 12000
+#define KP_USES_DRIVER
+#include "gpu/cuda/driver.h"
+#endif
+
 namespace kp {
 
 Backend backend() { return {gpu::kBackendName, gpu::kArch, gpu::kMemory}; }
@@ -12,26 +17,10 @@ namespace gpu {
 
 namespace {
 
-#if !defined(__HIP__) && !defined(KP_COREX) && CUDART_VERSION >= 12000
+#ifdef KP_USES_DRIVER
 
 // Since CUDA 12, cudaSetDevice makes a context. Going back with it would make one on device 0, for
 // a thread that never chose a device. The driver's stack of contexts leaves the thread as it was.
-//
-// The runtime hands out the driver's calls, so a module loads where there is no driver. The two
-// number their errors alike.
-template <typename... Arguments>
-cudaError_t call_driver(const char* name, Arguments... arguments) {
-  void* function = nullptr;
-#if CUDART_VERSION >= 13000
-  const auto status = cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
-#else
-  const auto status = cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
-#endif
-  if (status != cudaSuccess) return status;
-  if (!function) return cudaErrorSymbolNotFound;
-  return reinterpret_cast<cudaError_t (*)(Arguments...)>(function)(arguments...);
-}
-
 cudaError_t enter_device(int index) {
   // Never released: that could destroy a context whose kernels are still running.
   thread_local std::map<int, void*> contexts;

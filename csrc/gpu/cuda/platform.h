@@ -6,6 +6,8 @@
 
 namespace kp::gpu {
 
+KP_DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
 KP_DEVICE float half_to_float(uint16_t bits) {
   float x;
   asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));

@@ -43,11 +43,14 @@ __global__ __launch_bounds__(kMostSplits) void merge_splits(const Plan p) {
 
 AttentionKernel fastest_attention(const AttentionParams& p) {
   AttentionKernel kernel{};
+#ifdef KP_HOPPER
+  if (kernel = warpgroup_attention(p); kernel.threads) return kernel;
+#endif
 #ifdef KP_MATRIX
   if (p.dtype == Float::fp16) kernel = tiled_attention<Half>(p);
   if (p.dtype == Float::bf16) kernel = tiled_attention<BFloat>(p);
 #endif
-  return kernel.function ? kernel : plain_attention(p);
+  return kernel.threads ? kernel : plain_attention(p);
 }
 
 }  // namespace kp::gpu
@@ -67,8 +70,10 @@ void kp::attention(const AttentionParams& p, const Context& context) {
     kernel = plain_attention(p);
   }
   const Plan plan(p, kernel.tile_rows, kernel.resident, context.scratch);
-  plan.run(launch, kernel.function, plan.items() * plan.splits,
-           {1, dim3(kernel.threads), kernel.shared_bytes});
+  const int64_t blocks = plan.items() * plan.splits;
+  const Geometry geometry{1, dim3(kernel.threads), kernel.shared_bytes};
+  kernel.start ? kernel.start(plan, launch, blocks, geometry)
+               : plan.run(launch, kernel.function, blocks, geometry);
   if (plan.splits == 1) return;
 
   const dim3 grid(plan.items(), least<int64_t>(plan.most_rows(), plan.tile_rows));

@@ -48,6 +48,8 @@ class GpuModules(StagedModules):
                 raise DeviceError(f"the simulator has devices 0 to {_MOST_SIMULATED_DEVICES - 1}")
             beside = target.path.parent if any(target.path.parent.glob("sim-*")) else None
             self.environment = preload.environment(runtime_name(target), count, prebuilt=beside)
+            if target.manifest.arch == "sm_90a":
+                self.environment = {**self.environment, preload.CHIP_VARIABLE: "h100"}
 
     def open(self, device: int) -> Impl:
         functions, _ = self.load()

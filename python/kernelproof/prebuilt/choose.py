@@ -15,8 +15,8 @@ def _capability(arch: str) -> int:
 
 
 def runs_on(arch: str, gpu: Gpu) -> bool:
-    if own := _capability(gpu.arch):  # the driver compiles the PTX of an older one
-        return 0 < _capability(arch) <= own
+    if own := _capability(gpu.arch):  # the driver compiles an older one's PTX, unless it ends in a
+        return _capability(arch) == own if arch.endswith("a") else 0 < _capability(arch) <= own
     return arch == gpu.arch if gpu.arch else not _capability(arch)
 
 
@@ -31,8 +31,8 @@ def _driver_lacks(target: Target, gpu: Gpu) -> str:
 def fitting(targets: list[Target], gpu: Gpu) -> list[Target]:
     """Those of the best architecture that can run on it, with its driver."""
     usable = [t for t in targets if runs_on(t.manifest.arch, gpu) and not _driver_lacks(t, gpu)]
-    best = max((_capability(t.manifest.arch) for t in usable), default=0)
-    return [t for t in usable if _capability(t.manifest.arch) == best]
+    ranks = [(_capability(t.manifest.arch), t.manifest.arch.endswith("a")) for t in usable]
+    return [t for t, rank in zip(usable, ranks, strict=True) if rank == max(ranks)]
 
 
 def none_fits(targets: list[Target], gpu: Gpu) -> BuildError:

@@ -6,10 +6,12 @@
 namespace kp::gpu {
 
 struct AttentionKernel {
-  void (*function)(Plan);  // null if there is none for the call
-  int tile_rows, threads;
-  int resident;  // blocks on a multiprocessor
+  void (*function)(Plan);
+  int tile_rows, threads;  // 0 if there is no kernel for the call
+  int resident;            // blocks on a multiprocessor
   size_t shared_bytes;
+  // In place of `function`, for a kernel that takes more than the plan.
+  void (*start)(const Plan&, const Launcher&, int64_t blocks, Geometry) = nullptr;
 };
 
 // For any dtype, head size and chip.
@@ -18,6 +20,9 @@ AttentionKernel plain_attention(const AttentionParams&);
 // On matrix instructions, for the common head sizes.
 template <typename T>
 AttentionKernel tiled_attention(const AttentionParams&);
+
+// On an H100, for enough rows.
+AttentionKernel warpgroup_attention(const AttentionParams&);
 
 // The rows of an average sequence and KV head.
 inline int64_t usual_rows(const AttentionParams& p) {

@@ -48,9 +48,12 @@ struct Plan : AttentionParams {
   }
 
   // Launches `count` blocks along x, in as many grids as that takes.
-  void run(const Launcher& launch, void (*kernel)(Plan), int64_t count, Geometry geometry) const {
+  template <typename Derived>
+  void run(const Launcher& launch, void (*kernel)(Derived), int64_t count,
+           Geometry geometry) const {
     constexpr int64_t kMostBlocks = 1 << 22;  // HIP counts a grid's threads in 32 bits
-    for (Plan part = *this; part.first_item < count; part.first_item += kMostBlocks) {
+    for (auto part = static_cast<const Derived&>(*this); part.first_item < count;
+         part.first_item += kMostBlocks) {
       geometry.grid.x = least(count - part.first_item, kMostBlocks);
       launch(kernel, geometry, part);
     }

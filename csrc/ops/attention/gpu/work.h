@@ -47,6 +47,13 @@ struct Key {
   RowRange seen_by;
 };
 
+// Where a key is kept, and which of its sequence it is.
+struct Place {
+  int64_t outer = -1, token = 0, index = 0;
+
+  KP_DEVICE bool exists() const { return outer >= 0; }
+};
+
 struct Work {
   Sequence sequence;
   int64_t batch, kv_head, group, first_row;
@@ -94,18 +101,20 @@ struct Work {
     return {batch, sequence.first_query + number / group, kv_head * group + number % group};
   }
 
-  KP_DEVICE Key key(const Plan& p, int64_t number) const {
+  KP_DEVICE Place place(const Plan& p, int64_t number) const {
     if (number >= end) return {};
     const int64_t index = number < prefix ? number : number + gap;
-    int64_t outer = batch, token = index;
-    if (p.is_paged()) {
-      outer = p.block_table.at(index / p.block_size, batch);
-      token = index % p.block_size;
-      if (outer < 0 || outer >= p.blocks) return {};
-    }
-    return {p.k.at<char>(outer, token, kv_head), p.v.at<char>(outer, token, kv_head),
-            rows_that_see(p, index)};
+    if (!p.is_paged()) return {batch, index, index};
+    const int64_t block = p.block_table.at(index / p.block_size, batch);
+    return {block < p.blocks ? block : -1, index % p.block_size, index};
   }
+
+  KP_DEVICE Key key(const Plan& p, Place at) const {
+    if (!at.exists()) return {};
+    return {p.k.at<char>(at.outer, at.token, kv_head), p.v.at<char>(at.outer, at.token, kv_head),
+            rows_that_see(p, at.index)};
+  }
+  KP_DEVICE Key key(const Plan& p, int64_t number) const { return key(p, place(p, number)); }
 
  private:
   // Sequence b's tiles start at this place. It leaves each enough room, and needs no running sum.

@@ -26,7 +26,7 @@ def objection(release: Release, arch: str, driver: Release | None) -> str:
     """Why this release will not do, or "" if it will."""
     if release < OLDEST:
         return f"{named(OLDEST)} is the oldest that builds"
-    chip = int(arch.removeprefix("sm_"))
+    chip = int(arch.removeprefix("sm_").removesuffix("a"))
     if chip < _OLDEST_CHIP[min(release[0], max(_OLDEST_CHIP))]:
         return f"it no longer builds for {arch}"
     if release < _FIRST_RELEASE.get(chip, OLDEST):

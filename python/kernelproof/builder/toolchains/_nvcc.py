@@ -16,6 +16,7 @@ from kernelproof.prebuilt.gpus import Release
 
 DEFAULT_ARCH = "sm_80"
 SIMULATED = 80  # newer chips get their machine code from the PTX that the simulator runs
+HOPPER = "sm_90a"  # which has kernels of its own
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Nvcc:
 
 
 def builds_for(arch: str) -> bool:
-    return bool(re.fullmatch(r"sm_\d{2,3}", arch))
+    return arch == HOPPER or bool(re.fullmatch(r"sm_\d{2,3}", arch))
 
 
 def find_paths() -> list[str]:
@@ -83,12 +84,14 @@ def _examine(path: str, arch: str, driver: Release | None) -> Nvcc:
 
 
 def recipe(nvcc: Nvcc, arch: str) -> Recipe:
-    virtual = f"compute_{min(int(arch[3:]), SIMULATED)}"
+    chip = int(arch[3:].removesuffix("a"))
+    virtual = f"compute_{arch[3:] if arch == HOPPER else min(chip, SIMULATED)}"
     flags = [
         *("-gencode", f"arch={virtual},code={arch}", "-gencode", f"arch={virtual},code={virtual}"),
         "--compress-mode=none" if nvcc.release >= (12, 8) else "--no-compress",
         "-Xcompiler=-fPIC,-fvisibility=hidden",
-        *(["-DKP_MATRIX"] if int(arch[3:]) >= SIMULATED else []),
+        *(["-DKP_MATRIX"] if chip >= SIMULATED else []),
+        *(["-DKP_HOPPER"] if arch == HOPPER else []),
         *(["-ccbin", host] if (host := os.environ.get("CUDAHOSTCXX")) else []),
         *shlex.split(os.environ.get("CUDAFLAGS", "")),
     ]

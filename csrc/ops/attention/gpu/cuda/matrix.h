@@ -29,8 +29,6 @@ struct SharedTile {
   KP_DEVICE Pack<Half>& at(int row, int pack) { return packs[row][pack]; }
 };
 
-KP_DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
-
 struct Transfer {
   KP_DEVICE void start(Pack<Half>& to, const char* row, int offset) const {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&to)),

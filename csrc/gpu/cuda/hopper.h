@@ -1,0 +1,140 @@
+// An H100's asynchronous instructions, for 16-bit elements.
+#pragma once
+
+#include <cuda.h>
+
+#include "gpu/pack.h"
+
+namespace kp::gpu {
+
+constexpr int kGroupThreads = 128, kGroupRows = 64;
+
+// What a tensor copy with the 128-byte swizzle writes, and wgmma reads: slabs of 64 columns.
+template <int kRows, int kColumns>
+struct alignas(1024) SwizzledTile {
+  static constexpr int kSlabColumns = 64, kSlabs = kColumns / kSlabColumns, kPacks = kColumns / 8;
+
+  Pack<Half> packs[kSlabs][kRows][8];
+
+  KP_DEVICE Pack<Half>& at(int row, int pack) { return packs[pack / 8][row][(pack ^ row) % 8]; }
+
+  // For wgmma. The row is a multiple of 8, and the column of 16.
+  KP_DEVICE uint64_t descriptor(int row, int column) const {
+    constexpr uint64_t kLayout = 1ull << 62 | (1024ull >> 4) << 32 | 1 << 16;
+    const uint32_t offset = (column / kSlabColumns * kRows + row) * 8 + column % kSlabColumns / 8;
+    return kLayout | ((shared_address(this) & 0x3FFFF) >> 4) + offset;
+  }
+};
+
+class Barrier {
+ public:
+  KP_DEVICE void expect_arrivals(int count) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(count) : "memory");
+  }
+
+  // Once for the warp, which adds the bytes of the copies that it has started.
+  KP_DEVICE void arrive(uint32_t bytes = 0) {
+    __syncwarp();
+    if (threadIdx.x % kTeam) return;
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
+                 : "memory");
+  }
+
+  // Phase -1 is over from the start.
+  KP_DEVICE void wait_for(int phase) const {
+    asm volatile(
+        "{ .reg .pred over; again: mbarrier.try_wait.parity.shared.b64 over, [%0], %1;"
+        "@!over bra again; }" ::"r"(address()),
+        "r"(phase & 1)
+        : "memory");
+  }
+
+  KP_DEVICE uint32_t address() const { return shared_address(&state_); }
+
+ private:
+  uint64_t state_;
+};
+
+KP_DEVICE void copy_box(void* to, const CUtensorMap& map, int4 corner, Barrier& full) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(full.address())
+      : "memory");
+}
+
+// Shows the thread's own stores to wgmma.
+KP_DEVICE void fence_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+KP_DEVICE void sync_group(int group) {
+  asm volatile("bar.sync %0, %1;" ::"r"(group + 1), "n"(kGroupThreads) : "memory");
+}
+
+template <int kCount>
+KP_DEVICE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+KP_DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+// Keeps the compiler from moving a use of these past the instructions beside it.
+template <int kCount>
+KP_DEVICE void pin(float (&sums)[2][kCount]) {
+#pragma unroll
+  for (int i = 0; i < 2 * kCount; ++i) asm volatile("" : "+f"(sums[i % 2][i / 2])::"memory");
+}
+
+KP_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+KP_DEVICE void finish_products() {
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
+// A thread's sums are in its rows `upper` and `lower`, as for mma.
+#define KP_SUMS_4(j) "+f"(upper[j]), "+f"(upper[j + 1]), "+f"(lower[j]), "+f"(lower[j + 1])
+#define KP_SUMS_8(j) KP_SUMS_4(j), KP_SUMS_4(j + 2)
+#define KP_SUMS_24(j) KP_SUMS_8(j), KP_SUMS_8(j + 4), KP_SUMS_8(j + 8)
+#define KP_SUMS_32(j) KP_SUMS_24(j), KP_SUMS_8(j + 12)
+#define KP_SUMS_64(j) KP_SUMS_32(j), KP_SUMS_32(j + 16)
+#define KP_NAMES_24 \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23"
+#define KP_NAMES_32 KP_NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define KP_NAMES_64                                                      \
+  KP_NAMES_32                                                            \
+      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
+      ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define KP_WGMMA_OF(type, columns, count, rest, ...)                                 \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type \
+               " {" KP_NAMES_##count "}, " rest ";"                                  \
+               : KP_SUMS_##count(0)                                                  \
+               : __VA_ARGS__)
+#define KP_WGMMA(...)                      \
+  if constexpr (std::is_same_v<T, Half>) { \
+    KP_WGMMA_OF("f16", __VA_ARGS__);       \
+  } else {                                 \
+    KP_WGMMA_OF("bf16", __VA_ARGS__);      \
+  }
+
+// 64 rows of a tile times kColumns rows of another, 16 deep. It adds to the sums, or replaces them.
+template <typename T, int kColumns, bool kAdds>
+KP_DEVICE void multiply_rows(float* upper, float* lower, uint64_t a, uint64_t b) {
+  if constexpr (kColumns == 48) {
+    KP_WGMMA(48, 24, "%24, %25, %26, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int{kAdds}))
+  } else if constexpr (kColumns == 64) {
+    KP_WGMMA(64, 32, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int{kAdds}))
+  } else {
+    static_assert(kColumns == 128);
+    KP_WGMMA(128, 64, "%64, %65, %66, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int{kAdds}))
+  }
+}
+
+// Adds 64 × 16 factors in registers times 16 rows of one slab.
+template <typename T>
+KP_DEVICE void multiply_slab(float* upper, float* lower, const Pack<Half>& a, uint64_t b) {
+  KP_WGMMA(64, 32, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1", "r"(a.word[0]), "r"(a.word[1]),
+           "r"(a.word[2]), "r"(a.word[3]), "l"(b))
+}
+
+}  // namespace kp::gpu

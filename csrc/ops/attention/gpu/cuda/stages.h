@@ -1,0 +1,121 @@
+// The tiles of K and V that a group of warps fetches ahead of the groups that use them.
+#pragma once
+
+#include "gpu/cuda/driver.h"
+#include "gpu/cuda/hopper.h"
+#include "ops/attention/gpu/cuda/matrix.h"
+#include "ops/attention/gpu/work.h"
+
+namespace kp::gpu {
+
+// A tensor copy brings a slab of this many keys, which is the usual page. It is used only for keys
+// that all exist and follow each other, since what lies beside a key may be NaN, or not there.
+constexpr int kBoxKeys = 16;
+
+struct MappedPlan : Plan {
+  CUtensorMap k_map, v_map;  // of [outer, head, token, column]
+  bool is_mapped;
+
+  explicit MappedPlan(const Plan& plan) : Plan(plan) {
+    is_mapped =
+        qk_aligned && v_aligned && describe(k_map, k, head_size) && describe(v_map, v, value_size);
+  }
+
+ private:
+  bool describe(CUtensorMap& map, const HeadArray& array, int columns) const {
+    const int64_t sizes[] = {columns, is_paged() ? block_size : max_keys, kv_heads,
+                             is_paged() ? blocks : batch};
+    int64_t strides[] = {array.token, array.head, array.outer};
+    for (int axis = 0; axis < 3; ++axis) {
+      if (sizes[axis + 1] == 1) strides[axis] = kPackBytes;
+      if (strides[axis] <= 0 || strides[axis] >> 40 || sizes[axis + 1] < 1 ||
+          sizes[axis + 1] > INT32_MAX)
+        return false;
+    }
+    const uint32_t box[] = {64, kBoxKeys, 1, 1}, steps[] = {1, 1, 1, 1};
+    return call_driver("cuTensorMapEncodeTiled", &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4,
+                       array.data, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                       CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == cudaSuccess;
+  }
+};
+
+// Without tensor copies: each of `lanes` names a row, or null for zeros, and the warp moves it.
+// `finish_rows` must follow.
+template <typename Tile>
+KP_DEVICE void start_rows(Tile& tile, int first_row, unsigned lanes, const char* own,
+                          bool aligned) {
+  const int pack = threadIdx.x % kTeam;
+#pragma unroll 1
+  for (; lanes; lanes &= lanes - 1) {
+    const int lane = __ffs(lanes) - 1;
+    const auto* row = reinterpret_cast<const char*>(shuffle(reinterpret_cast<uint64_t>(own), lane));
+    if (pack >= Tile::kPacks) continue;
+    Pack<Half>& to = tile.at(first_row + lane, pack);
+    if (aligned || !row) {
+      Transfer().start(to, row, pack * kPackBytes);
+    } else {
+      to = Pack<Half>::load<false>(reinterpret_cast<const Half*>(row) + pack * 8);
+    }
+  }
+}
+
+KP_DEVICE void finish_rows() { Transfer::wait(), fence_proxy(); }
+
+template <typename S>
+struct Stages {
+  static constexpr int kCount = 3, kFetchingWarps = (S::kKeys + kTeam - 1) / kTeam;
+
+  SwizzledTile<S::kKeys, S::kHeadSize> k[kCount];
+  SwizzledTile<S::kKeys, S::kValueSize> v[kCount];
+  RowRange seen_by[kCount][S::kKeys];
+  Barrier full[kCount], empty[kCount];
+
+  KP_DEVICE void set_up(int reading_warps) {
+    for (int stage = 0; stage < kCount; ++stage) {
+      full[stage].expect_arrivals(kFetchingWarps), empty[stage].expect_arrivals(reading_warps);
+    }
+    fence_proxy();
+  }
+
+  // A thread has one key of the tile.
+  KP_DEVICE void fetch(const MappedPlan& p, const Work& work, int tile) {
+    const int own = threadIdx.x % kGroupThreads, lane = own % kTeam, stage = tile % kCount;
+    const int leader = lane / kBoxKeys * kBoxKeys;
+    const Place place =
+        work.place(p, own < S::kKeys ? work.begin + int64_t{tile} * S::kKeys + own : work.end);
+    const int4 corner{0, shuffle<int>(place.token, leader), int(work.kv_head),
+                      shuffle<int>(place.outer, leader)};
+    const bool follows =
+        place.exists() && place.outer == corner.w && place.token == corner.y + lane - leader;
+    const unsigned in_order = __ballot_sync(kWholeTeam, p.is_mapped && follows);
+    const bool is_boxed = uint16_t(~in_order >> leader) == 0;
+    const Key key = work.key(p, place);
+
+    empty[stage].wait_for(tile / kCount - 1);
+    if (own < S::kKeys) seen_by[stage][own] = key.seen_by;
+    if (is_boxed && lane == leader) {
+      copy_boxes(k[stage], own, p.k_map, corner, full[stage]);
+      copy_boxes(v[stage], own, p.v_map, corner, full[stage]);
+    }
+    if (const unsigned others = __ballot_sync(kWholeTeam, !is_boxed && own < S::kKeys)) {
+      start_rows(k[stage], own - lane, others, key.k, p.qk_aligned);
+      start_rows(v[stage], own - lane, others, key.v, p.v_aligned);
+      finish_rows();
+    }
+    const int boxed = __popc(__ballot_sync(kWholeTeam, is_boxed));
+    full[stage].arrive(boxed * (S::kHeadSize + S::kValueSize) * sizeof(Half));
+  }
+
+ private:
+  template <typename Tile>
+  static KP_DEVICE void copy_boxes(Tile& tile, int row, const CUtensorMap& map, int4 corner,
+                                   Barrier& full) {
+#pragma unroll
+    for (int slab = 0; slab < Tile::kSlabs; ++slab, corner.x += Tile::kSlabColumns) {
+      copy_box(tile.packs[slab][row], map, corner, full);
+    }
+  }
+};
+
+}  // namespace kp::gpu

@@ -1,0 +1,161 @@
+// Prefill on an H100. Two groups of four warps multiply 64 rows each with wgmma, so that one's
+// softmax runs beside the other's products. A third group fetches.
+#ifdef KP_HOPPER
+#include "ops/attention/gpu/cuda/stages.h"
+#include "ops/attention/gpu/kernels.h"
+#include "ops/attention/gpu/warp_rows.h"
+
+namespace kp::gpu {
+
+template <int kHead, int kValue>
+struct GroupShape {
+  static constexpr int kHeadSize = kHead, kValueSize = kValue;
+  static constexpr int kGroups = 2, kRows = kGroups * kGroupRows,
+                       kThreads = (kGroups + 1) * kGroupThreads;
+  static constexpr int kWarpRows = 16, kColumnWarps = 1, kWarpColumns = kValue;
+
+  // As many as leave room for three stages.
+  static constexpr int kKeys = kHead <= 128 ? 128 : kHead <= 192 ? 64 : 48;
+};
+
+template <typename S>
+struct GroupShared {
+  SwizzledTile<S::kRows, S::kHeadSize> q;
+  Stages<S> stages;
+  Work work;
+};
+
+template <typename T, typename S>
+class Group {
+  static constexpr int kStages = Stages<S>::kCount;
+
+ public:
+  KP_DEVICE Group(GroupShared<S>& shared, int index) : shared_(shared), index_(index) {}
+
+  KP_DEVICE void attend(const Plan& p, int tiles) {
+    if (tiles > 0) {
+      load_queries(p);
+      shared_.stages.full[0].wait_for(0);
+      begin(), start_scores(0), finish();
+#pragma unroll 1
+      for (int next = 1; next < tiles; ++next) {
+        const int stage = (next - 1) % kStages;
+        weigh(p, stage);
+        shared_.stages.full[next % kStages].wait_for(next / kStages);
+        begin(), start_sums(stage), start_scores(next % kStages), finish();
+        shared_.stages.empty[stage].arrive();
+      }
+      weigh(p, (tiles - 1) % kStages);
+      begin(), start_sums((tiles - 1) % kStages), finish();
+    }
+    rows_.write(p, shared_.work);
+  }
+
+ private:
+  KP_DEVICE void load_queries(const Plan& p) {
+    const Work& work = shared_.work;
+    const int first = Warp<T, S>::first_row(), row = first + threadIdx.x % S::kWarpRows;
+    const char* const own = row < work.rows ? work.row(row).in<char>(p.q) : nullptr;
+    start_rows(shared_.q, first, (1 << S::kWarpRows) - 1, own, p.qk_aligned);
+    finish_rows(), sync_group(index_);
+  }
+
+  KP_DEVICE void begin() { pin(rows_.scores), pin(rows_.sums), begin_products(); }
+  KP_DEVICE void finish() { finish_products(), pin(rows_.scores), pin(rows_.sums); }
+
+  KP_DEVICE void start_scores(int stage) {
+    const auto multiply = [&](auto adds, int column) {
+      multiply_rows<T, S::kKeys, adds>(rows_.scores[0], rows_.scores[1],
+                                       shared_.q.descriptor(index_ * kGroupRows, column),
+                                       shared_.stages.k[stage].descriptor(0, column));
+    };
+    multiply(std::false_type{}, 0);
+#pragma unroll
+    for (int column = 16; column < S::kHeadSize; column += 16) multiply(std::true_type{}, column);
+  }
+
+  KP_DEVICE void weigh(const Plan& p, int stage) {
+    rows_.scale_and_mask(p.factors.fold, shared_.stages.seen_by[stage], shared_.work.rows);
+    rows_.weigh(p.factors.gain);
+#pragma unroll
+    for (int i = 0; i < S::kKeys / 4; ++i) {
+      const float* pair = rows_.scores[i % 2] + (i & ~1);
+      uint32_t& word = weights_[i / 4].word[i % 4] = T::pair(pair[0], pair[1]);
+      asm volatile("" : "+r"(word));  // or it is rounded between two wgmma
+    }
+  }
+
+  KP_DEVICE void start_sums(int stage) {
+#pragma unroll
+    for (int key = 0; key < S::kKeys; key += 16) {
+#pragma unroll
+      for (int column = 0; column < S::kValueSize; column += 64) {
+        multiply_slab<T>(rows_.sums[0] + column / 4, rows_.sums[1] + column / 4, weights_[key / 16],
+                         shared_.stages.v[stage].descriptor(key, column));
+      }
+    }
+  }
+
+  GroupShared<S>& shared_;
+  const int index_;
+  WarpRows<T, S> rows_;
+  Pack<Half> weights_[S::kKeys / 16];
+};
+
+template <typename T, typename S>
+__global__ __launch_bounds__(S::kThreads,
+                             1) void attend_in_warpgroups(const __grid_constant__ MappedPlan p) {
+  extern __shared__ __align__(1024) char swizzled[];
+  auto& shared = *reinterpret_cast<GroupShared<S>*>(swizzled);
+  const Work& work = shared.work;
+  if (threadIdx.x == 0) {
+    shared.work.template find<S::kKeys>(p);
+    shared.stages.set_up((work.rows > kGroupRows ? 2 : 1) * kGroupThreads / kTeam);
+  }
+  __syncthreads();
+  if (work.rows == 0) return;
+
+  // The shuffle tells the compiler that a warp does not diverge on it.
+  const int group = shuffle<int>(threadIdx.x / kGroupThreads, 0);
+  const int tiles = divide_up(work.end - work.begin, S::kKeys);
+  if (group == S::kGroups) {
+    give_up_registers<56>();
+    if (threadIdx.x % kGroupThreads / kTeam >= Stages<S>::kFetchingWarps) return;
+#pragma unroll 1
+    for (int tile = 0; tile < tiles; ++tile) shared.stages.fetch(p, work, tile);
+  } else {
+    take_registers<224>();
+    if (group * kGroupRows < work.rows) Group<T, S>(shared, group).attend(p, tiles);
+  }
+}
+
+template <typename T, int kHeadSize, int kValueSize>
+AttentionKernel group_kernel() {
+  using S = GroupShape<kHeadSize, kValueSize>;
+  static_assert(sizeof(GroupShared<S>) <= 227 << 10);
+  const auto start = [](const Plan& plan, const Launcher& launch, int64_t blocks,
+                        Geometry geometry) {
+    MappedPlan(plan).run(launch, attend_in_warpgroups<T, S>, blocks, geometry);
+  };
+  return {nullptr, S::kRows, S::kThreads, 1, sizeof(GroupShared<S>), start};
+}
+
+template <typename T>
+AttentionKernel group_kernel_for(const AttentionParams& p) {
+  const auto is = [&](int head, int value) { return p.head_size == head && p.value_size == value; };
+  if (is(64, 64)) return group_kernel<T, 64, 64>();
+  if (is(128, 128)) return group_kernel<T, 128, 128>();
+  if (is(192, 128)) return group_kernel<T, 192, 128>();
+  if (is(192, 192)) return group_kernel<T, 192, 192>();
+  if (is(256, 256)) return group_kernel<T, 256, 256>();
+  return {};
+}
+
+AttentionKernel warpgroup_attention(const AttentionParams& p) {
+  if (usual_rows(p) < kGroupRows || p.dtype == Float::fp32 || p.v_column_stride != sizeof(Half))
+    return {};
+  return p.dtype == Float::fp16 ? group_kernel_for<Half>(p) : group_kernel_for<BFloat>(p);
+}
+
+}  // namespace kp::gpu
+#endif
