@@ -12,17 +12,20 @@ constexpr int kGroupThreads = 128, kGroupRows = 64;
 // What a tensor copy with the 128-byte swizzle writes, and wgmma reads: slabs of 64 columns.
 template <int kRows, int kColumns>
 struct alignas(1024) SwizzledTile {
-  static constexpr int kSlabColumns = 64, kSlabs = kColumns / kSlabColumns, kPacks = kColumns / 8;
+  static constexpr int kSlabColumns = 64, kSlabs = kColumns / kSlabColumns;
 
   Pack<Half> packs[kSlabs][kRows][8];
 
   KP_DEVICE Pack<Half>& at(int row, int pack) { return packs[pack / 8][row][(pack ^ row) % 8]; }
 
-  // For wgmma. The row is a multiple of 8, and the column of 16.
-  KP_DEVICE uint64_t descriptor(int row, int column) const {
+  // For wgmma.
+  KP_DEVICE uint64_t descriptor() const {
     constexpr uint64_t kLayout = 1ull << 62 | (1024ull >> 4) << 32 | 1 << 16;
-    const uint32_t offset = (column / kSlabColumns * kRows + row) * 8 + column % kSlabColumns / 8;
-    return kLayout | ((shared_address(this) & 0x3FFFF) >> 4) + offset;
+    return kLayout | (shared_address(this) & 0x3FFFF) >> 4;
+  }
+  // What to add to that. The row is a multiple of 8, and the column of 16.
+  static KP_DEVICE uint32_t offset(unsigned row, unsigned column) {
+    return (column / kSlabColumns * kRows + row) * 8 + column % kSlabColumns / 8;
   }
 };
 
@@ -66,8 +69,8 @@ KP_DEVICE void copy_box(void* to, const CUtensorMap& map, int4 corner, Barrier& 
 // Shows the thread's own stores to wgmma.
 KP_DEVICE void fence_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-KP_DEVICE void sync_group(int group) {
-  asm volatile("bar.sync %0, %1;" ::"r"(group + 1), "n"(kGroupThreads) : "memory");
+KP_DEVICE void sync_groups(int first, int count) {
+  asm volatile("bar.sync %0, %1;" ::"r"(first + 1), "r"(count * kGroupThreads) : "memory");
 }
 
 template <int kCount>
@@ -95,16 +98,17 @@ KP_DEVICE void finish_products() {
 // A thread's sums are in its rows `upper` and `lower`, as for mma.
 #define KP_SUMS_4(j) "+f"(upper[j]), "+f"(upper[j + 1]), "+f"(lower[j]), "+f"(lower[j + 1])
 #define KP_SUMS_8(j) KP_SUMS_4(j), KP_SUMS_4(j + 2)
-#define KP_SUMS_24(j) KP_SUMS_8(j), KP_SUMS_8(j + 4), KP_SUMS_8(j + 8)
+#define KP_SUMS_16(j) KP_SUMS_8(j), KP_SUMS_8(j + 4)
+#define KP_SUMS_24(j) KP_SUMS_16(j), KP_SUMS_8(j + 8)
 #define KP_SUMS_32(j) KP_SUMS_24(j), KP_SUMS_8(j + 12)
 #define KP_SUMS_64(j) KP_SUMS_32(j), KP_SUMS_32(j + 16)
-#define KP_NAMES_24 \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23"
+#define KP_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define KP_NAMES_24 KP_NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
 #define KP_NAMES_32 KP_NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
-#define KP_NAMES_64                                                      \
-  KP_NAMES_32                                                            \
-      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
-      ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define KP_NAMES_64                                                  \
+  KP_NAMES_32                                                        \
+  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
+  ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define KP_WGMMA_OF(type, columns, count, rest, ...)                                 \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type \
                " {" KP_NAMES_##count "}, " rest ";"                                  \
@@ -120,7 +124,9 @@ KP_DEVICE void finish_products() {
 // 64 rows of a tile times kColumns rows of another, 16 deep. It adds to the sums, or replaces them.
 template <typename T, int kColumns, bool kAdds>
 KP_DEVICE void multiply_rows(float* upper, float* lower, uint64_t a, uint64_t b) {
-  if constexpr (kColumns == 48) {
+  if constexpr (kColumns == 32) {
+    KP_WGMMA(32, 16, "%16, %17, %18, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int{kAdds}))
+  } else if constexpr (kColumns == 48) {
     KP_WGMMA(48, 24, "%24, %25, %26, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int{kAdds}))
   } else if constexpr (kColumns == 64) {
     KP_WGMMA(64, 32, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int{kAdds}))

@@ -21,7 +21,7 @@ AttentionKernel plain_attention(const AttentionParams&);
 template <typename T>
 AttentionKernel tiled_attention(const AttentionParams&);
 
-// On an H100, for enough rows.
+// On an H100, for prefill and MLA.
 AttentionKernel warpgroup_attention(const AttentionParams&);
 
 // The rows of an average sequence and KV head.

@@ -11,10 +11,8 @@
 
 namespace kp::gpu {
 
-template <typename T, typename S>
+template <typename T, typename S, typename W = Warp<T, S>>
 struct WarpRows {
-  using W = Warp<T, S>;
-
   Softmax states[W::kRows];  // a lane's sum is of its own keys
   float scores[W::kRows][S::kKeys / 4];
   float sums[W::kRows][S::kWarpColumns / 4];

@@ -1,5 +1,5 @@
-// Prefill on an H100. Two groups of four warps multiply 64 rows each with wgmma, so that one's
-// softmax runs beside the other's products. A third group fetches.
+// Attention on an H100. Two groups of four warps multiply with wgmma, so that one's softmax runs
+// beside the other's products. A third group fetches.
 #ifdef KP_HOPPER
 #include "ops/attention/gpu/cuda/stages.h"
 #include "ops/attention/gpu/kernels.h"
@@ -10,12 +10,26 @@ namespace kp::gpu {
 template <int kHead, int kValue>
 struct GroupShape {
   static constexpr int kHeadSize = kHead, kValueSize = kValue;
-  static constexpr int kGroups = 2, kRows = kGroups * kGroupRows,
-                       kThreads = (kGroups + 1) * kGroupThreads;
-  static constexpr int kWarpRows = 16, kColumnWarps = 1, kWarpColumns = kValue;
+  static constexpr int kGroups = 2, kThreads = (kGroups + 1) * kGroupThreads;
 
-  // As many as leave room for three stages.
-  static constexpr int kKeys = kHead <= 128 ? 128 : kHead <= 192 ? 64 : 48;
+  // In MLA the value is part of the key. Its 512 sums do not fit one group's registers, so there
+  // the groups share their rows and divide the columns.
+  static constexpr bool kIsLatent = kValue > 256;
+  static constexpr int kColumnWarps = kIsLatent ? kGroups : 1, kWarpColumns = kValue / kColumnWarps;
+  static constexpr int kWarpRows = 16, kRows = kGroups / kColumnWarps * kGroupRows;
+
+  // As many keys as shared memory holds.
+  static constexpr int kStages = kIsLatent ? 4 : 3;
+  static constexpr int kKeys = kHead <= 128 ? 128 : kHead <= 192 ? 64 : kIsLatent ? 32 : 48;
+};
+
+template <typename T, typename S>
+struct WarpOfGroup : Warp<T, S> {
+  static KP_DEVICE int first_row() { return threadIdx.x / kTeam * S::kWarpRows % S::kRows; }
+  static KP_DEVICE int row(int i) { return first_row() + i * 8 + threadIdx.x % kTeam / 4; }
+  static KP_DEVICE int column(int j) {
+    return threadIdx.x / kGroupThreads % S::kColumnWarps * S::kWarpColumns + Warp<T, S>::key(j);
+  }
 };
 
 template <typename S>
@@ -27,7 +41,8 @@ struct GroupShared {
 
 template <typename T, typename S>
 class Group {
-  static constexpr int kStages = Stages<S>::kCount;
+  static constexpr int kStages = S::kStages;
+  using Keys = typename Stages<S>::Tile;
 
  public:
   KP_DEVICE Group(GroupShared<S>& shared, int index) : shared_(shared), index_(index) {}
@@ -54,20 +69,25 @@ class Group {
  private:
   KP_DEVICE void load_queries(const Plan& p) {
     const Work& work = shared_.work;
-    const int first = Warp<T, S>::first_row(), row = first + threadIdx.x % S::kWarpRows;
+    const int first = WarpOfGroup<T, S>::first_row(), row = first + threadIdx.x % S::kWarpRows;
     const char* const own = row < work.rows ? work.row(row).in<char>(p.q) : nullptr;
-    start_rows(shared_.q, first, (1 << S::kWarpRows) - 1, own, p.qk_aligned);
-    finish_rows(), sync_group(index_);
+    const unsigned lanes = S::kIsLatent ? 0xFF << 8 * index_ : 0xFFFF;
+    start_rows(shared_.q, first, lanes, own, p.qk_aligned, 0, S::kHeadSize);
+    finish_rows(), sync_groups(index_ / S::kColumnWarps, S::kColumnWarps);
   }
 
   KP_DEVICE void begin() { pin(rows_.scores), pin(rows_.sums), begin_products(); }
   KP_DEVICE void finish() { finish_products(), pin(rows_.scores), pin(rows_.sums); }
 
   KP_DEVICE void start_scores(int stage) {
+    using Queries = decltype(shared_.q);
+    uint64_t queries = shared_.q.descriptor() + Queries::offset(index_ * kGroupRows % S::kRows, 0);
+    const uint64_t keys = shared_.stages.tiles[stage].descriptor();
+    asm volatile("" : "+l"(queries));  // or each step's is kept in registers between tiles
     const auto multiply = [&](auto adds, int column) {
       multiply_rows<T, S::kKeys, adds>(rows_.scores[0], rows_.scores[1],
-                                       shared_.q.descriptor(index_ * kGroupRows, column),
-                                       shared_.stages.k[stage].descriptor(0, column));
+                                       queries + Queries::offset(0, column),
+                                       keys + Keys::offset(0, column));
     };
     multiply(std::false_type{}, 0);
 #pragma unroll
@@ -86,19 +106,21 @@ class Group {
   }
 
   KP_DEVICE void start_sums(int stage) {
+    const uint64_t values = shared_.stages.tiles[stage].descriptor() +
+                            Keys::offset(0, S::kIsLatent ? index_ * S::kWarpColumns : S::kHeadSize);
 #pragma unroll
     for (int key = 0; key < S::kKeys; key += 16) {
 #pragma unroll
-      for (int column = 0; column < S::kValueSize; column += 64) {
+      for (int column = 0; column < S::kWarpColumns; column += 64) {
         multiply_slab<T>(rows_.sums[0] + column / 4, rows_.sums[1] + column / 4, weights_[key / 16],
-                         shared_.stages.v[stage].descriptor(key, column));
+                         values + Keys::offset(key, column));
       }
     }
   }
 
   GroupShared<S>& shared_;
   const int index_;
-  WarpRows<T, S> rows_;
+  WarpRows<T, S, WarpOfGroup<T, S>> rows_;
   Pack<Half> weights_[S::kKeys / 16];
 };
 
@@ -110,7 +132,7 @@ __global__ __launch_bounds__(S::kThreads,
   const Work& work = shared.work;
   if (threadIdx.x == 0) {
     shared.work.template find<S::kKeys>(p);
-    shared.stages.set_up((work.rows > kGroupRows ? 2 : 1) * kGroupThreads / kTeam);
+    shared.stages.set_up((S::kIsLatent || work.rows > kGroupRows ? 2 : 1) * kGroupThreads / kTeam);
   }
   __syncthreads();
   if (work.rows == 0) return;
@@ -125,7 +147,7 @@ __global__ __launch_bounds__(S::kThreads,
     for (int tile = 0; tile < tiles; ++tile) shared.stages.fetch(p, work, tile);
   } else {
     take_registers<224>();
-    if (group * kGroupRows < work.rows) Group<T, S>(shared, group).attend(p, tiles);
+    if (group * kGroupRows % S::kRows < work.rows) Group<T, S>(shared, group).attend(p, tiles);
   }
 }
 
@@ -143,6 +165,10 @@ AttentionKernel group_kernel() {
 template <typename T>
 AttentionKernel group_kernel_for(const AttentionParams& p) {
   const auto is = [&](int head, int value) { return p.head_size == head && p.value_size == value; };
+  const bool is_latent = p.k.data == p.v.data && p.k.outer == p.v.outer && p.k.token == p.v.token &&
+                         (p.k.head == p.v.head || p.kv_heads == 1);
+  if (is(576, 512) && is_latent) return group_kernel<T, 576, 512>();
+  if (usual_rows(p) < kGroupRows) return {};
   if (is(64, 64)) return group_kernel<T, 64, 64>();
   if (is(128, 128)) return group_kernel<T, 128, 128>();
   if (is(192, 128)) return group_kernel<T, 192, 128>();
@@ -152,8 +178,7 @@ AttentionKernel group_kernel_for(const AttentionParams& p) {
 }
 
 AttentionKernel warpgroup_attention(const AttentionParams& p) {
-  if (usual_rows(p) < kGroupRows || p.dtype == Float::fp32 || p.v_column_stride != sizeof(Half))
-    return {};
+  if (p.dtype == Float::fp32 || p.v_column_stride != sizeof(Half)) return {};
   return p.dtype == Float::fp16 ? group_kernel_for<Half>(p) : group_kernel_for<BFloat>(p);
 }
 

@@ -43,19 +43,20 @@ struct MappedPlan : Plan {
 // Without tensor copies: each of `lanes` names a row, or null for zeros, and the warp moves it.
 // `finish_rows` must follow.
 template <typename Tile>
-KP_DEVICE void start_rows(Tile& tile, int first_row, unsigned lanes, const char* own,
-                          bool aligned) {
-  const int pack = threadIdx.x % kTeam;
+KP_DEVICE void start_rows(Tile& tile, int first_row, unsigned lanes, const char* own, bool aligned,
+                          int first_column, int columns) {
 #pragma unroll 1
   for (; lanes; lanes &= lanes - 1) {
     const int lane = __ffs(lanes) - 1;
     const auto* row = reinterpret_cast<const char*>(shuffle(reinterpret_cast<uint64_t>(own), lane));
-    if (pack >= Tile::kPacks) continue;
-    Pack<Half>& to = tile.at(first_row + lane, pack);
-    if (aligned || !row) {
-      Transfer().start(to, row, pack * kPackBytes);
-    } else {
-      to = Pack<Half>::load<false>(reinterpret_cast<const Half*>(row) + pack * 8);
+#pragma unroll 1
+    for (int pack = threadIdx.x % kTeam; pack < columns / 8; pack += kTeam) {
+      Pack<Half>& to = tile.at(first_row + lane, first_column / 8 + pack);
+      if (aligned || !row) {
+        Transfer().start(to, row, pack * kPackBytes);
+      } else {
+        to = Pack<Half>::load<false>(reinterpret_cast<const Half*>(row) + pack * 8);
+      }
     }
   }
 }
@@ -64,10 +65,13 @@ KP_DEVICE void finish_rows() { Transfer::wait(), fence_proxy(); }
 
 template <typename S>
 struct Stages {
-  static constexpr int kCount = 3, kFetchingWarps = (S::kKeys + kTeam - 1) / kTeam;
+  static constexpr int kCount = S::kStages, kFetchingWarps = (S::kKeys + kTeam - 1) / kTeam;
+  static constexpr int kColumns = S::kHeadSize + (S::kIsLatent ? 0 : S::kValueSize);
 
-  SwizzledTile<S::kKeys, S::kHeadSize> k[kCount];
-  SwizzledTile<S::kKeys, S::kValueSize> v[kCount];
+  // A key, and after it the value unless that is the key's first columns.
+  using Tile = SwizzledTile<S::kKeys, kColumns>;
+
+  Tile tiles[kCount];
   RowRange seen_by[kCount][S::kKeys];
   Barrier full[kCount], empty[kCount];
 
@@ -95,26 +99,23 @@ struct Stages {
     empty[stage].wait_for(tile / kCount - 1);
     if (own < S::kKeys) seen_by[stage][own] = key.seen_by;
     if (is_boxed && lane == leader) {
-      copy_boxes(k[stage], own, p.k_map, corner, full[stage]);
-      copy_boxes(v[stage], own, p.v_map, corner, full[stage]);
+#pragma unroll
+      for (int column = 0; column < kColumns; column += 64) {
+        const bool is_key = column < S::kHeadSize;
+        copy_box(tiles[stage].packs[column / 64][own], is_key ? p.k_map : p.v_map,
+                 {is_key ? column : column - S::kHeadSize, corner.y, corner.z, corner.w},
+                 full[stage]);
+      }
     }
     if (const unsigned others = __ballot_sync(kWholeTeam, !is_boxed && own < S::kKeys)) {
-      start_rows(k[stage], own - lane, others, key.k, p.qk_aligned);
-      start_rows(v[stage], own - lane, others, key.v, p.v_aligned);
+      start_rows(tiles[stage], own - lane, others, key.k, p.qk_aligned, 0, S::kHeadSize);
+      if (!S::kIsLatent)
+        start_rows(tiles[stage], own - lane, others, key.v, p.v_aligned, S::kHeadSize,
+                   S::kValueSize);
       finish_rows();
     }
     const int boxed = __popc(__ballot_sync(kWholeTeam, is_boxed));
-    full[stage].arrive(boxed * (S::kHeadSize + S::kValueSize) * sizeof(Half));
-  }
-
- private:
-  template <typename Tile>
-  static KP_DEVICE void copy_boxes(Tile& tile, int row, const CUtensorMap& map, int4 corner,
-                                   Barrier& full) {
-#pragma unroll
-    for (int slab = 0; slab < Tile::kSlabs; ++slab, corner.x += Tile::kSlabColumns) {
-      copy_box(tile.packs[slab][row], map, corner, full);
-    }
+    full[stage].arrive(boxed * kColumns * sizeof(Half));
   }
 };
 
