@@ -70,6 +70,15 @@ size_t Launcher::shared_bytes() const {
   return bytes;
 }
 
+#ifdef KP_HOPPER
+int Launcher::multiprocessors() const {
+  int count = 0;
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, context_.device),
+        "cannot ask the device");
+  return count;
+}
+#endif
+
 void Launcher::start(const void* kernel, const Geometry& geometry, void* params) const {
 #ifndef __HIP__
   constexpr size_t kSharedBytesWithoutAsking = 48 << 10;

@@ -28,6 +28,9 @@ class Launcher {
 
   // The most that a block of this device can have.
   size_t shared_bytes() const;
+#ifdef KP_HOPPER
+  int multiprocessors() const;
+#endif
 
  private:
   void start(const void* kernel, const Geometry& geometry, void* params) const;

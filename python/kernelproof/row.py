@@ -88,6 +88,7 @@ class Extra(TypedDict, total=False):
     kernel_name: str
     hsaco_bytes: int
     counters: dict[str, int]  # a simulator's
+    kernels: list[str]  # that it ran
     # Its values.
     share_of_bound: float
     bias: float

@@ -21,6 +21,9 @@ def gpu_targets():
     found = []
     for backend, starts in (("cuda", "sm_"), ("hip", "gfx9")):
         targets = [t for t in staged_targets(backend) if t.manifest.arch.startswith(starts)]
+        targets = [
+            t for t in targets if t.manifest.arch != "sm_90a"
+        ]  # test_hopper_kernels.py has that
         older = [pytest.param(t, id=t.name, marks=pytest.mark.soak) for t in targets[:-1]]
         newest = targets[-1] if targets else None
         found += [*older, pytest.param(newest, id=newest.name if newest else backend)]

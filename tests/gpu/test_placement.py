@@ -117,3 +117,9 @@ def test_the_newest_target_that_can_run_is_chosen(device, chosen):
     archs = ("sm_100", "sm_80", "sm_90", "ivcore10")
     targets = [SimpleNamespace(manifest=SimpleNamespace(arch=arch)) for arch in archs]
     assert [target.manifest.arch for target in fitting(targets, Gpu("", device))] == chosen
+
+
+@pytest.mark.parametrize(("device", "chosen"), [("sm_90", "sm_90a"), ("sm_100", "sm_90")])
+def test_an_h100_prefers_its_own_kernels_and_no_other_chip_runs_them(device, chosen):
+    targets = [SimpleNamespace(manifest=SimpleNamespace(arch=arch)) for arch in ("sm_90", "sm_90a")]
+    assert [target.manifest.arch for target in fitting(targets, Gpu("", device))] == [chosen]

@@ -1,13 +1,42 @@
-// An H100's asynchronous instructions, for 16-bit elements.
+// An H100's asynchronous instructions.
 #pragma once
 
 #include <cuda.h>
 
+#include <array>
+
+#include "gpu/cuda/driver.h"
 #include "gpu/pack.h"
 
 namespace kp::gpu {
 
 constexpr int kGroupThreads = 128, kGroupRows = 64;
+
+enum class Float8 : uint8_t {};  // e4m3
+
+// For boxes of `rows` rows of 128 bytes. The strides are in bytes. Returns false if there is no
+// map.
+inline bool describe_rows(CUtensorMap& map, const void* data, uint32_t element_bytes,
+                          std::array<int64_t, 4> sizes, std::array<int64_t, 3> strides,
+                          uint32_t rows) {
+  for (int axis = 0; axis < 4; ++axis) {
+    if (sizes[axis] < 1 || sizes[axis] > INT32_MAX) return false;
+    if (axis == 0) continue;
+    int64_t& stride = strides[axis - 1];
+    if (sizes[axis] == 1) stride = kPackBytes;
+    if (stride <= 0 || stride >> 40 || stride % kPackBytes) return false;
+  }
+  const uint32_t box[] = {128 / element_bytes, rows, 1, 1}, steps[] = {1, 1, 1, 1};
+  const auto type =
+      element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  return call_driver("cuTensorMapEncodeTiled", &map, type, 4, data, sizes.data(), strides.data(),
+                     box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                     CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == cudaSuccess;
+}
+
+// The shuffle tells the compiler that a warp does not diverge on it.
+KP_DEVICE int group_index() { return shuffle<int>(threadIdx.x / kGroupThreads, 0); }
 
 // What a tensor copy with the 128-byte swizzle writes, and wgmma reads: slabs of 64 columns.
 template <int kRows, int kColumns>
@@ -35,12 +64,27 @@ class Barrier {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(count) : "memory");
   }
 
-  // Once for the warp, which adds the bytes of the copies that it has started.
-  KP_DEVICE void arrive(uint32_t bytes = 0) {
-    __syncwarp();
-    if (threadIdx.x % kTeam) return;
+  // The bytes are those of the copies that it stands for.
+  KP_DEVICE void arrive_alone(uint32_t bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
                  : "memory");
+  }
+
+  // Once for the warp.
+  KP_DEVICE void arrive(uint32_t bytes = 0) {
+    __syncwarp();
+    if (threadIdx.x % kTeam == 0) arrive_alone(bytes);
+  }
+
+  // Once for the warp, in both blocks of the cluster.
+  KP_DEVICE void arrive_in_pair() {
+    __syncwarp();
+    if (threadIdx.x % kTeam >= 2) return;
+    asm volatile(
+        "{ .reg .b32 place; mapa.shared::cluster.u32 place, %0, %1;"
+        "mbarrier.arrive.shared::cluster.b64 _, [place]; }" ::"r"(address()),
+        "r"(threadIdx.x % 2)
+        : "memory");
   }
 
   // Phase -1 is over from the start.
@@ -64,6 +108,20 @@ KP_DEVICE void copy_box(void* to, const CUtensorMap& map, int4 corner, Barrier& 
       " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
       "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(full.address())
       : "memory");
+}
+
+KP_DEVICE void copy_box_to_pair(void* to, const CUtensorMap& map, int4 corner, Barrier& full) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
+      "cluster"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(full.address()),
+      "h"(uint16_t{3})
+      : "memory");
+}
+
+KP_DEVICE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
 // Shows the thread's own stores to wgmma.
@@ -91,8 +149,13 @@ KP_DEVICE void pin(float (&sums)[2][kCount]) {
 }
 
 KP_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-KP_DEVICE void finish_products() {
-  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+
+KP_DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// All that were committed, but for the last kLeft times.
+template <int kLeft = 0>
+KP_DEVICE void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kLeft) : "memory");
 }
 
 // A thread's sums are in its rows `upper` and `lower`, as for mma.
@@ -109,22 +172,27 @@ KP_DEVICE void finish_products() {
   KP_NAMES_32                                                        \
   ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
   ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define KP_WGMMA_OF(type, columns, count, rest, ...)                                 \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type \
-               " {" KP_NAMES_##count "}, " rest ";"                                  \
-               : KP_SUMS_##count(0)                                                  \
+#define KP_WGMMA_OF(form, columns, count, rest, ...)                                              \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns form " {" KP_NAMES_##count "}, " rest \
+                                                                                       ";"        \
+               : KP_SUMS_##count(0)                                                               \
                : __VA_ARGS__)
-#define KP_WGMMA(...)                      \
-  if constexpr (std::is_same_v<T, Half>) { \
-    KP_WGMMA_OF("f16", __VA_ARGS__);       \
-  } else {                                 \
-    KP_WGMMA_OF("bf16", __VA_ARGS__);      \
+#define KP_WGMMA(...)                              \
+  if constexpr (std::is_same_v<T, Half>) {         \
+    KP_WGMMA_OF("k16.f32.f16.f16", __VA_ARGS__);   \
+  } else {                                         \
+    KP_WGMMA_OF("k16.f32.bf16.bf16", __VA_ARGS__); \
   }
 
-// 64 rows of a tile times kColumns rows of another, 16 deep. It adds to the sums, or replaces them.
+// 64 rows of a tile times kColumns rows of another, 32 bytes deep. It adds to the sums, or replaces
+// them.
 template <typename T, int kColumns, bool kAdds>
 KP_DEVICE void multiply_rows(float* upper, float* lower, uint64_t a, uint64_t b) {
-  if constexpr (kColumns == 32) {
+  if constexpr (std::is_same_v<T, Float8>) {
+    static_assert(kColumns == 128);
+    KP_WGMMA_OF("k32.f32.e4m3.e4m3", 128, 64, "%64, %65, %66, 1, 1", "l"(a), "l"(b),
+                "n"(int{kAdds}));
+  } else if constexpr (kColumns == 32) {
     KP_WGMMA(32, 16, "%16, %17, %18, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int{kAdds}))
   } else if constexpr (kColumns == 48) {
     KP_WGMMA(48, 24, "%24, %25, %26, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int{kAdds}))

@@ -152,7 +152,7 @@ class Contest:
             return _failed(attempt.error)
         if faults := attempt.findings + attempt.damage * (name in self.builds):
             return Entry(Status.FAULT.value, faults[0])
-        counters, (call, returned) = self.timer.device.take_counters(), attempt.returned
+        (counters, _), (call, returned) = self.timer.device.take_counters(), attempt.returned
         try:
             results = attempt.outputs | fetched(self._spec.returns, returned, self._fetch)
             anew = call.outputs(returned) if isinstance(call, Returning) else {}

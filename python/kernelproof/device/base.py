@@ -67,6 +67,6 @@ class Device(ABC):
         """The faults that the device itself saw since it was last asked."""
         return []
 
-    def take_counters(self) -> dict[str, int]:
-        """What the device counted since it was last asked."""
-        return {}
+    def take_counters(self) -> tuple[dict[str, int], list[str]]:
+        """What the device counted since it was last asked, and the kernels that it ran."""
+        return {}, []

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import weakref
 from collections.abc import Callable
 from ctypes import c_size_t, c_void_p
@@ -157,8 +158,9 @@ class Gpu(Device):
         """What a simulator ran since it was last asked. Hardware does not say."""
         return self.runtime.simulator.take_launches() if self.runtime.simulator else []
 
-    def take_counters(self) -> dict[str, int]:
+    def take_counters(self) -> tuple[dict[str, int], list[str]]:
         simulator = self.runtime.simulator
         launches = simulator.take_launches(with_sites=False) if simulator else []
         totals = {name: sum(getattr(each, name) for each in launches) for name in _TOTALS}
-        return {"launches": len(launches), **totals} if launches else {}
+        names = (re.split("[<(]", each.kernel)[0].removeprefix("void ") for each in launches)
+        return {"launches": len(launches), **totals} if launches else {}, [*dict.fromkeys(names)]

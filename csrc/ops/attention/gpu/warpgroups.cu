@@ -77,7 +77,9 @@ class Group {
   }
 
   KP_DEVICE void begin() { pin(rows_.scores), pin(rows_.sums), begin_products(); }
-  KP_DEVICE void finish() { finish_products(), pin(rows_.scores), pin(rows_.sums); }
+  KP_DEVICE void finish() {
+    commit_products(), await_products(), pin(rows_.scores), pin(rows_.sums);
+  }
 
   KP_DEVICE void start_scores(int stage) {
     using Queries = decltype(shared_.q);
@@ -137,8 +139,7 @@ __global__ __launch_bounds__(S::kThreads,
   __syncthreads();
   if (work.rows == 0) return;
 
-  // The shuffle tells the compiler that a warp does not diverge on it.
-  const int group = shuffle<int>(threadIdx.x / kGroupThreads, 0);
+  const int group = group_index();
   const int tiles = divide_up(work.end - work.begin, S::kKeys);
   if (group == S::kGroups) {
     give_up_registers<56>();

@@ -100,13 +100,13 @@ class _Trial:
         returned_earlier = self.returned
         self.rig.device.take_counters()
         results = self._call(NAN_POISON)
-        counters = self.rig.device.take_counters()
+        counters, kernels = self.rig.device.take_counters()
         if earlier:
             self._check_still_holds(returned_earlier, earlier)
 
         verdict = self._judged(results)
         if counters:
-            verdict.extra["counters"] = counters
+            verdict.extra["counters"], verdict.extra["kernels"] = counters, kernels
         if verdict.status is not Status.GREEN:
             return verdict
         again = self._call(FINITE_POISON)

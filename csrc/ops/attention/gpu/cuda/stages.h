@@ -1,7 +1,6 @@
 // The tiles of K and V that a group of warps fetches ahead of the groups that use them.
 #pragma once
 
-#include "gpu/cuda/driver.h"
 #include "gpu/cuda/hopper.h"
 #include "ops/attention/gpu/cuda/matrix.h"
 #include "ops/attention/gpu/work.h"
@@ -23,20 +22,10 @@ struct MappedPlan : Plan {
 
  private:
   bool describe(CUtensorMap& map, const HeadArray& array, int columns) const {
-    const int64_t sizes[] = {columns, is_paged() ? block_size : max_keys, kv_heads,
-                             is_paged() ? blocks : batch};
-    int64_t strides[] = {array.token, array.head, array.outer};
-    for (int axis = 0; axis < 3; ++axis) {
-      if (sizes[axis + 1] == 1) strides[axis] = kPackBytes;
-      if (strides[axis] <= 0 || strides[axis] >> 40 || sizes[axis + 1] < 1 ||
-          sizes[axis + 1] > INT32_MAX)
-        return false;
-    }
-    const uint32_t box[] = {64, kBoxKeys, 1, 1}, steps[] = {1, 1, 1, 1};
-    return call_driver("cuTensorMapEncodeTiled", &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4,
-                       array.data, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                       CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == cudaSuccess;
+    return describe_rows(
+        map, array.data, sizeof(Half),
+        {columns, is_paged() ? block_size : max_keys, kv_heads, is_paged() ? blocks : batch},
+        {array.token, array.head, array.outer}, kBoxKeys);
   }
 };
 
