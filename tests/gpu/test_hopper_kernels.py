@@ -8,11 +8,15 @@ import pytest
 
 from gpu.simulated import simulate
 from gpu.test_attention_counters import SECTOR, attend
+from kernelproof.builder.toolchains import cuda
+from kernelproof.hardware.library import compile_library
 from kernelproof.numerics.formats import BF16, FP16, INT32
 from kernelproof.prebuilt.find import find_targets
 from kernelproof.sim.program import run_program
+from needs import need
 from programs import ROOT, kernelproof, run
 from sim.tools import PROGRAMS, compiled, link_flags, nvcc
+from torch_cuda.environment import simulated
 
 FLAGS = ("-std=c++17", "-DKP_HOPPER", "-DKP_ARCH=sm_90a", f"-I{ROOT}/csrc")
 SIZES = [(64, 64), (128, 128), (192, 128), (192, 192), (256, 256)]
@@ -39,7 +43,7 @@ def test_the_quick_suite(target, tmp_path):
         row for row in rows if "kp::gpu::attend_in_warpgroups" in row["extra"].get("kernels", ())
     ]
     assert {row["family"] for row in new} == {"attention", "paged_attention"}
-    assert {row["shape"][-1] for row in new} >= {64, 128, 192, 256, 512}
+    assert {row["shape"][-1] for row in new} >= {64, 128, 192, 256, 576}
     assert {tag for row in new for tag in row["extra"]["tags"]} >= {"window", "sink", "splits"}
 
 
@@ -49,7 +53,12 @@ def test_the_full_suite_of_attention(target, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["csrc/ops/attention/gpu/warpgroups.cu", PROGRAMS / "gemm.cu"])
-def test_ptxas_neither_spills_nor_serialises(source, tmp_path):
+@pytest.mark.parametrize("release", [12, 13])
+def test_ptxas_neither_spills_nor_serialises(source, release, tmp_path):
+    older = ROOT / ".toolchains/cuda12/bin/nvcc"
+    compiler = (
+        need(older.exists() and older, "CUDA 12 (see .ci/setup)") if release == 12 else nvcc()
+    )
     flags = (
         "-gencode=arch=compute_90a,code=sm_90a",
         "-cubin",
@@ -57,7 +66,7 @@ def test_ptxas_neither_spills_nor_serialises(source, tmp_path):
         "-o",
         tmp_path / "out",
     )
-    said = run(nvcc(), *FLAGS, *flags, ROOT / source).stderr
+    said = run(compiler, *FLAGS, *flags, ROOT / source).stderr
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", said)) == {"0"}
     assert set(re.findall(r"Used (\d+) registers", said)) == {"168"}  # which setmaxnreg shares out
     assert not re.search(r"wgmma|GMMA", said), said
@@ -134,3 +143,13 @@ def test_a_pair_of_blocks_reads_what_it_shares_once(factors, size, columns, ends
     needed = 256 // rows * 512 // columns * (rows + columns) * 1024 * size
     assert needed <= launch.sectors_read * SECTOR <= 1.05 * needed
     assert (launch.sectors_written * SECTOR, launch.bank_conflicts) == (256 * 512 * 2, 0)
+
+
+def test_what_a_host_with_an_h100_runs(target, tmp_path):
+    library, report = compile_library(*cuda.recipes(("sm_90a",)), tmp_path, "gemm"), tmp_path / "r"
+    arguments = ("-m", "kernelproof.hardware.hopper", library, 0, report, 256)
+    said = simulated(
+        *arguments, flags=("--chip", "h100", "--counters"), KERNELPROOF_PREBUILT=target.path.parent
+    )
+    assert len(json.loads(report.read_text())["rows"]) == said.stdout.count(": right") == 5
+    assert "attend_in_warpgroups" in said.stdout + said.stderr

@@ -93,7 +93,8 @@ def test_the_release_that_is_installed_runs_here(host, tmp_path, chip, cuda, rel
     toolkit(tmp_path / "old", "11.8")
     status, said = host("toolchain", "--backend", "cuda", chip=chip, cuda=cuda, path=["old"])
     assert (status, said.split()[-1]) == (0, f"{release}.1"), said
-    assert host("plan", chip=chip, cuda=cuda)[1].startswith(f"cuda-{release}-sm{chip} ")
+    arch = "90a" if chip == 90 else chip
+    assert host("plan", chip=chip, cuda=cuda)[1].startswith(f"cuda-{release}-sm{arch} ")
     assert len(list((tmp_path / ".toolchains").iterdir())) == 1
 
 
@@ -131,7 +132,7 @@ def test_cuda_12_without_conda_or_with_one_that_fails(host, tmp_path):
 
 @pytest.mark.parametrize(
     ("chip", "cuda", "target"),
-    [(90, 13000, "13.0-sm90"), (90, 12040, "12.10-sm90"), (70, 13000, "12.10-sm70")],
+    [(90, 13000, "13.0-sm90a"), (90, 12040, "12.10-sm90a"), (70, 13000, "12.10-sm70")],
 )
 def test_the_first_nvcc_that_suits_is_chosen(host, tmp_path, chip, cuda, target):
     toolkit(tmp_path / "new", "13.0")

@@ -19,6 +19,7 @@ from kernelproof.builder.toolchains import Recipe
 from kernelproof.errors import BuildError, DeviceError, UsageError
 from kernelproof.files import check_writable
 from kernelproof.hardware import sanitizer
+from kernelproof.hardware.library import compile_library
 from kernelproof.prebuilt.choose import fitting, none_fits, runs_on
 from kernelproof.prebuilt.gpus import survey
 from kernelproof.prebuilt.target import Target
@@ -66,8 +67,8 @@ def run_steps(session: Session, say: Say) -> dict[str, Outcome]:
             part = target.name if len(targets) > 1 else ""
             out = session.out.absolute() / part
             out.mkdir(parents=True, exist_ok=True)
-            planted = cache(partial(sanitizer.compile_planted, recipe, Path(scratch)))
-            for step in _steps(recipe, target, own, out, ",".join(session.only), planted):
+            library = cache(partial(compile_library, recipe, Path(scratch)))
+            for step in _steps(recipe, target, own, out, ",".join(session.only), library):
                 name = f"{part} {step.name}".strip()
                 outcomes[name] = _take(step, name, session.without, say)
     return outcomes
@@ -118,7 +119,7 @@ def _steps(
     devices: list[int],
     out: Path,
     only: str,
-    planted: Callable[[], Path],
+    library: Callable[[str], Path],
 ) -> Iterator[Step]:
     def command(name: str, report: str, cases: str, *flags: str) -> list[str]:
         chosen = ["--only", cases] if cases else []
@@ -139,7 +140,7 @@ def _steps(
         trial = command("verify", f"{tool}-planted", a_case, *flags)
         cases = command("verify", tool, only or _SANITIZED_CASES, *flags)
         try:
-            sanitizer.Sanitizer(program, tool, planted()).check(trial, cases, out)
+            sanitizer.Sanitizer(program, tool, library("planted_faults")).check(trial, cases, out)
         except (sanitizer.NoEvidenceError, BuildError) as error:
             return 1, str(error)
         return 0, "it caught the planted fault, and found nothing else"
@@ -155,6 +156,16 @@ def _steps(
     quickly = ("--dtype", "bf16", "--peers", "torch,vllm,flashinfer", "--seconds", "0.05")
     bench = command("bench", "bench", only, *staged, *on_one, *quickly)
     yield Step("bench", partial(_call, bench), ("bench",))
+
+    def time_hopper() -> Outcome:
+        try:
+            arguments = library("gemm"), devices[0], out / "hopper.json"
+        except BuildError as error:
+            return 1, str(error)
+        return _call([sys.executable, "-m", f"{__name__}.hopper", *map(str, arguments)])
+
+    if recipe.arch == "sm_90a":
+        yield Step("GEMM and MLA beside torch", time_hopper, ("torch", "bench"), _torch_is_absent)
 
 
 def _call(command: list[str]) -> Outcome:

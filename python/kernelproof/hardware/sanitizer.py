@@ -12,12 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelproof.builder.toolchains import Recipe
-from kernelproof.errors import BuildError
 from kernelproof.prebuilt.find import find_cuda_program
 from kernelproof.verify.workers.keeper import LAST_CALL
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
-_SOURCE = Path(__file__).with_name("planted_faults.cu")
 _PLANTED = "kernelproof_planted_"
 _PREFIX = "========="
 _OPTIONS = (
@@ -33,18 +31,6 @@ class NoEvidenceError(Exception):
 def find(recipe: Recipe) -> str | None:
     beside = Path(recipe.defines["KP_GPU_COMPILER"]).resolve().parent
     return find_cuda_program("compute-sanitizer", beside)
-
-
-def compile_planted(recipe: Recipe, folder: Path) -> Path:
-    """With the flags and the runtime of our own kernels."""
-    library, defines = folder / f"planted-{recipe.target}.so", recipe.defines
-    command = [defines["KP_GPU_COMPILER"], *defines["KP_GPU_FLAGS"].split(";"), "-std=c++17", "-O3"]
-    command += ["-shared", "-cudart=none", "-cudadevrt=none", "-o", str(library)]
-    command += [str(_SOURCE), "-Xlinker", defines["KP_GPU_RUNTIME"]]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise BuildError(f"cannot compile {_SOURCE}: {done.stderr.strip()}")
-    return library
 
 
 @dataclass(frozen=True)

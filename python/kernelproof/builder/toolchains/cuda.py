@@ -33,7 +33,7 @@ def _default_archs() -> list[str]:
                 "--arch, such as --arch ivcore11."
             )
     default = _corex.DEFAULT_ARCH if not gpus and _corex.find_root() else _nvcc.DEFAULT_ARCH
-    return sorted({gpu.arch for gpu in gpus}) or [default]
+    return sorted({_nvcc.HOPPER if gpu.arch == "sm_90" else gpu.arch for gpu in gpus}) or [default]
 
 
 def _by_driver(
