@@ -44,7 +44,8 @@ def test_the_quick_suite(target, tmp_path):
     ]
     assert {row["family"] for row in new} == {"attention", "paged_attention"}
     assert {row["shape"][-1] for row in new} >= {64, 128, 192, 256, 576}
-    assert {tag for row in new for tag in row["extra"]["tags"]} >= {"window", "sink", "splits"}
+    assert {tag for row in new for tag in row["extra"]["tags"]} >= {"window", "sink"}
+    assert any("kp::gpu::merge_splits" in row["extra"]["kernels"] for row in new)
 
 
 @pytest.mark.soak
@@ -92,6 +93,20 @@ def copied_by_maps(launch):
     return any(it.executed for it in launch.sites if "cp.async.bulk.tensor" in it.instruction)
 
 
+def windowed_pages(k):
+    key, value = (k.zeros(BF16, 64, 16, 1, 128) for _ in "kv")
+    q, out = (k.zeros(BF16, 16, 8, 128) for _ in "qo")
+    table, lengths = k.array(INT32, np.arange(64)[None, ::-1]), k.array(INT32, [1024])
+    options = {"q_starts": k.array(INT32, [0, 16]), "window": 500}
+    return k.launches("paged_attention", out, q, key, value, table, lengths, **options)[0]
+
+
+def test_a_window_that_starts_inside_a_page_leaves_the_other_pages_whole(target):
+    sites = simulate(target, windowed_pages).sites
+    rows = sum(site.executed for site in sites if site.instruction.startswith("cp.async.cg"))
+    assert rows <= 128 + 2 * (16 + 128)  # the queries, the first page, and the last tile's zeros
+
+
 def latent_decode(k):
     """Eight sequences of 2,048 keys, in pages of 64."""
     memory = k.gpu.allocate(256 * 64 * 576 * 2)
@@ -116,13 +131,14 @@ def multiplied(*arguments):
     program = compiled(command, PROGRAMS / "gemm.cu", headers)
     outcome = run_program([str(program), *map(str, arguments)])
     assert (outcome.status, outcome.findings) == (0, [])
-    return outcome.launches[0]
+    return outcome.launches
 
 
 @pytest.mark.parametrize("factors", ["bf16", "fp8"])
 @pytest.mark.parametrize(
     "sizes",
     [
+        (0, 8, 16),
         (1, 8, 16),
         (300, 264, 1040),
         (2400, 520, 32),  # more than one band
@@ -132,13 +148,13 @@ def multiplied(*arguments):
     ids=lambda sizes: "x".join(map(str, sizes[:3])),
 )
 def test_gemm(factors, sizes):
-    multiplied(factors, *sizes)
+    assert len(multiplied(factors, *sizes)) == (sizes[0] > 0)
 
 
 @pytest.mark.parametrize(("factors", "size", "columns"), [("bf16", 2, 256), ("fp8", 1, 128)])
 @pytest.mark.parametrize("ends", [(), (128, 256)], ids=["plain", "grouped"])
 def test_a_pair_of_blocks_reads_what_it_shares_once(factors, size, columns, ends):
-    launch = multiplied(factors, 256, 512, 1024, *ends)
+    (launch,) = multiplied(factors, 256, 512, 1024, *ends)
     rows, columns = (128, 2 * columns) if ends else (256, columns)
     needed = 256 // rows * 512 // columns * (rows + columns) * 1024 * size
     assert needed <= launch.sectors_read * SECTOR <= 1.05 * needed

@@ -218,6 +218,7 @@ __global__ __launch_bounds__(3 * kGroupThreads, 1)
 // Out is of 16 bits. Returns false, with nothing written, for arrays that no tensor map describes.
 template <typename T, typename Out>
 bool gemm(const Launcher& launch, const GemmParams& p) {
+  if (p.m == 0 || p.n == 0) return true;
   MappedGemm mapped{p};
   const auto describe = [&](CUtensorMap& map, const void* data, int64_t rows, int groups) {
     const int64_t bytes = int64_t{p.k} * sizeof(T);

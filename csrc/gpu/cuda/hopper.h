@@ -29,10 +29,16 @@ inline bool describe_rows(CUtensorMap& map, const void* data, uint32_t element_b
   const uint32_t box[] = {128 / element_bytes, rows, 1, 1}, steps[] = {1, 1, 1, 1};
   const auto type =
       element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
-  return call_driver("cuTensorMapEncodeTiled", &map, type, 4, data, sizes.data(), strides.data(),
-                     box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                     CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == cudaSuccess;
+  const auto encode = [&] {
+    return call_driver("cuTensorMapEncodeTiled", &map, type, 4, data, sizes.data(), strides.data(),
+                       box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  const cudaError_t status = encode();
+  if (status != cudaErrorDeviceUninitialized) return status == cudaSuccess;
+  int device = 0;  // a thread's first call may come before the runtime has given it a context
+  return cudaGetDevice(&device) == cudaSuccess && cudaSetDevice(device) == cudaSuccess &&
+         encode() == cudaSuccess;
 }
 
 // The shuffle tells the compiler that a warp does not diverge on it.

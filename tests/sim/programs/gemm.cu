@@ -14,7 +14,7 @@ using namespace kp::gpu;
 template <class T, class Draw>
 T* filled(size_t count, Draw draw) {
   T* values;
-  OK(cudaMallocManaged(&values, count * sizeof(T)));
+  OK(cudaMallocManaged(&values, std::max<size_t>(count * sizeof(T), 1)));
   for (size_t at = 0; at < count; ++at) values[at] = T(draw());
   return values;
 }

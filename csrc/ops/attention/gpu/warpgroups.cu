@@ -1,4 +1,4 @@
-// Attention on an H100. Two groups of four warps multiply with wgmma, so that one's softmax runs
+// Attention on an H100. Two groups of four warps multiply with wgmma, so that one's softmax can run
 // beside the other's products. A third group fetches.
 #ifdef KP_HOPPER
 #include "ops/attention/gpu/cuda/stages.h"
@@ -133,7 +133,7 @@ __global__ __launch_bounds__(S::kThreads,
   auto& shared = *reinterpret_cast<GroupShared<S>*>(swizzled);
   const Work& work = shared.work;
   if (threadIdx.x == 0) {
-    shared.work.template find<S::kKeys>(p);
+    shared.work.template find<S::kKeys, kBoxKeys>(p);
     shared.stages.set_up((S::kIsLatent || work.rows > kGroupRows ? 2 : 1) * kGroupThreads / kTeam);
   }
   __syncthreads();

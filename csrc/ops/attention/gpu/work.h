@@ -80,7 +80,8 @@ struct Work {
   }
 
   // For this block of a grid of p.items() · p.splits. Splits begin at multiples of kTileKeys.
-  template <int kTileKeys>
+  // The gap is cut to a multiple of kRun, which leaves a few keys that no row sees.
+  template <int kTileKeys, int kRun = 1>
   KP_DEVICE void find(const Plan& p) {
     const int64_t block = p.first_item + blockIdx.x;
     find_rows(p, p.splits > 1 ? static_cast<unsigned>(block) % p.items() : block);
@@ -90,7 +91,7 @@ struct Work {
     const Visible first = p.visible(sequence, first_row / group);
     const Visible last = p.visible(sequence, (first_row + rows - 1) / group);
     prefix = first.prefix;
-    gap = most<int64_t>(first.begin - prefix, 0);
+    gap = most<int64_t>(first.begin - prefix, 0) / kRun * kRun;
     const int64_t keys = most(last.end - gap, prefix), tiles = divide_up(keys, kTileKeys);
     begin = tiles * split / p.splits * kTileKeys;
     end = least(tiles * (split + 1) / p.splits * kTileKeys, keys);

@@ -77,13 +77,14 @@ struct Stages {
     const int leader = lane / kBoxKeys * kBoxKeys;
     const Place place =
         work.place(p, own < S::kKeys ? work.begin + int64_t{tile} * S::kKeys + own : work.end);
+    Key key = work.key(p, place);
+    if (!key.seen_by.count) key = {};
     const int4 corner{0, shuffle<int>(place.token, leader), int(work.kv_head),
                       shuffle<int>(place.outer, leader)};
     const bool follows =
-        place.exists() && place.outer == corner.w && place.token == corner.y + lane - leader;
+        key.k && place.outer == corner.w && place.token == corner.y + lane - leader;
     const unsigned in_order = __ballot_sync(kWholeTeam, p.is_mapped && follows);
     const bool is_boxed = uint16_t(~in_order >> leader) == 0;
-    const Key key = work.key(p, place);
 
     empty[stage].wait_for(tile / kCount - 1);
     if (own < S::kKeys) seen_by[stage][own] = key.seen_by;
