@@ -44,6 +44,7 @@ struct Habits {
   bool has_block_atomic = false;      // a strong access of block scope
   bool reads_asynchronously = false;  // from shared memory
   bool launches_dependents = false;
+  bool can_await_grid = false;     // code for older chips cannot, and Thrust asks all the same
   bool has_relaxed_flags = false;  // strong loads and stores of global memory, not only atomics
 
   bool signals_between_blocks() const {

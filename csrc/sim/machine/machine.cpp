@@ -162,7 +162,9 @@ void Machine::execute(const Execution& what, const RunnerFactory& make_runner) {
   if (failures_[device] && is_lasting(*failures_[device])) return;
   if (trace_) trace_->listing = what.listing;
   Launch launch(++launches_, device, what.model, memory, *what.listing, what.shape, touches_);
-  if (early_) early_->listing = what.listing, launch.early_footprint = &early_->footprint;
+  if (early_ && what.listing->habits.can_await_grid) {
+    early_->listing = what.listing, launch.early_footprint = &early_->footprint;
+  }
   Counters counters = run_blocks(launch, make_runner, limits_);
   if (trace_) trace_->footprint.drop_reads([&](uint32_t site) { return launch.is_retried(site); });
   std::string cause = "the simulator stopped " + what.listing->name;

@@ -69,6 +69,7 @@ Program Linker::link(const Function& kernel) {
         round_up(shared_end_, kSwizzleRepeat) + program.dynamic_shared_base % kSwizzleRepeat;
   }
   order_blocks(program);
+  program.listing->habits.can_await_grid = program.target >= 90;
   settle_strong_accesses(program);
   remove_copies(program);
   find_replicas(program);
