@@ -3,6 +3,7 @@
 import codecs
 import ctypes
 import operator
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_size_t, c_void_p
@@ -65,10 +66,8 @@ class Module:
             self._runtime.call(
                 "kernelproof_sim_load", byref(self._handle), image, c_size_t(len(image))
             )
-
-    def __del__(self) -> None:
-        if getattr(self, "_handle", None):
-            self._runtime.status("cudaLibraryUnload", self._handle)
+        unload = weakref.finalize(self, self._runtime.status, "cudaLibraryUnload", self._handle)
+        unload.atexit = False
 
     def launch(
         self, kernel: str, grid: Size, block: Size, *arguments: Argument, shared_bytes: int = 0
