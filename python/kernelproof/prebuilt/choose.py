@@ -8,30 +8,30 @@ from kernelproof.prebuilt.gpus import Gpu, driver_lacks, survey_here
 from kernelproof.prebuilt.target import Target
 
 
-def _capability(arch: str) -> int:
+def capability(arch: str) -> int:
     """90 for sm_90 and sm_90a, and 0 for what is not NVIDIA's."""
     found = re.fullmatch(r"sm_(\d+)[af]?", arch)
     return int(found[1]) if found else 0
 
 
 def runs_on(arch: str, gpu: Gpu) -> bool:
-    if own := _capability(gpu.arch):  # the driver compiles an older one's PTX, unless it ends in a
-        return _capability(arch) == own if arch.endswith("a") else 0 < _capability(arch) <= own
-    return arch == gpu.arch if gpu.arch else not _capability(arch)
+    if own := capability(gpu.arch):  # the driver compiles an older one's PTX, unless it ends in a
+        return capability(arch) == own if arch.endswith("a") else 0 < capability(arch) <= own
+    return arch == gpu.arch if gpu.arch else not capability(arch)
 
 
 def _driver_lacks(target: Target, gpu: Gpu) -> str:
     found = gpu.driver and re.match(r"nvcc (\d+)\.(\d+)", target.manifest.compiler)
     if not found:
         return ""
-    as_ptx = _capability(target.manifest.arch) // 10 != _capability(gpu.arch) // 10
+    as_ptx = capability(target.manifest.arch) // 10 != capability(gpu.arch) // 10
     return driver_lacks(gpu.driver, (int(found[1]), int(found[2])), as_ptx)
 
 
 def fitting(targets: list[Target], gpu: Gpu) -> list[Target]:
     """Those of the best architecture that can run on it, with its driver."""
     usable = [t for t in targets if runs_on(t.manifest.arch, gpu) and not _driver_lacks(t, gpu)]
-    ranks = [(_capability(t.manifest.arch), t.manifest.arch.endswith("a")) for t in usable]
+    ranks = [(capability(t.manifest.arch), t.manifest.arch.endswith("a")) for t in usable]
     return [t for t, rank in zip(usable, ranks, strict=True) if rank == max(ranks)]
 
 

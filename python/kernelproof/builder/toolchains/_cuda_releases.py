@@ -10,6 +10,7 @@ from kernelproof.builder.toolchains import MissingToolchainError
 from kernelproof.errors import BuildError
 from kernelproof.partial import hidden_beside
 from kernelproof.prebuilt import host
+from kernelproof.prebuilt.choose import capability
 from kernelproof.prebuilt.gpus import Release, driver_lacks, named
 
 OLDEST = (12, 0)
@@ -26,7 +27,7 @@ def objection(release: Release, arch: str, driver: Release | None) -> str:
     """Why this release will not do, or "" if it will."""
     if release < OLDEST:
         return f"{named(OLDEST)} is the oldest that builds"
-    chip = int(arch.removeprefix("sm_").removesuffix("a"))
+    chip = capability(arch)
     if chip < _OLDEST_CHIP[min(release[0], max(_OLDEST_CHIP))]:
         return f"it no longer builds for {arch}"
     if release < _FIRST_RELEASE.get(chip, OLDEST):

@@ -11,6 +11,7 @@ from pathlib import Path
 from kernelproof.builder.toolchains import MissingToolchainError, Recipe
 from kernelproof.builder.toolchains._cuda_releases import objection
 from kernelproof.builder.toolchains._host import version_text
+from kernelproof.prebuilt.choose import capability
 from kernelproof.prebuilt.find import cuda_program_folders
 from kernelproof.prebuilt.gpus import Release
 
@@ -84,7 +85,7 @@ def _examine(path: str, arch: str, driver: Release | None) -> Nvcc:
 
 
 def recipe(nvcc: Nvcc, arch: str) -> Recipe:
-    chip = int(arch[3:].removesuffix("a"))
+    chip = capability(arch)
     virtual = f"compute_{arch[3:] if arch == HOPPER else min(chip, SIMULATED)}"
     flags = [
         *("-gencode", f"arch={virtual},code={arch}", "-gencode", f"arch={virtual},code={virtual}"),
