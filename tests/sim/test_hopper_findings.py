@@ -8,6 +8,7 @@ from kernelproof.sim.program import run_program
 from sim.tools import PROGRAMS, build, scenarios
 
 SOURCE = PROGRAMS / "hopper.cu"
+FOR_AN_H100 = ("-gencode=arch=compute_90a,code=compute_90a", "-lineinfo")
 MISTAKES = {
     "no_proxy_fence": ("shared-race", "a fence.proxy.async between them is missing"),
     "sums_used_in_flight": ("wgmma-not-awaited", "before wgmma.wait_group"),
@@ -29,8 +30,7 @@ MISTAKES = {
 
 
 def run(*arguments, **options):
-    program = build("hopper", "-gencode=arch=compute_90a,code=compute_90a", "-lineinfo")
-    return run_program([str(program), *arguments], **options)
+    return run_program([str(build("hopper", *FOR_AN_H100)), *arguments], **options)
 
 
 def test_every_scenario_is_listed():
@@ -51,6 +51,13 @@ def test_mistake(name):
     findings = list(map(str, run(name, "faulty").findings))
     assert any(it.startswith(kind) and words in it for it in findings), findings
     assert all(f"{SOURCE}:{number}" in it for it in findings), findings
+
+
+@pytest.mark.parametrize("ahead", [0, 1, 3])
+def test_the_counter_shows_how_far_copies_run_ahead(ahead):
+    outcome = run_program([str(build("ring", *FOR_AN_H100)), str(ahead)], threads=2)
+    assert (outcome.status, outcome.findings) == (0, [])
+    assert [launch.stages_in_flight for launch in outcome.launches] == [ahead + 1]
 
 
 def test_an_older_chip_has_no_clusters():

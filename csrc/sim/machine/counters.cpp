@@ -36,6 +36,7 @@ void Counters::add(const Counters& other) {
   for (size_t site = 0; site < sites.size(); ++site) accumulate(sites[site], other.sites[site]);
   distinct_sectors_read += other.distinct_sectors_read;
   distinct_sectors_written += other.distinct_sectors_written;
+  stages_in_flight = std::max(stages_in_flight, other.stages_in_flight);
 }
 
 std::string LaunchRecord::totals_json() const {
@@ -61,6 +62,7 @@ std::string LaunchRecord::totals_json() const {
                ",\"distinct_sectors_written\":", counters.distinct_sectors_written,
                ",\"load_widths\":", json_of(loads),
                ",\"store_widths\":", json_of(stores),
+               ",\"stages_in_flight\":", counters.stages_in_flight,
                ",\"bank_conflicts\":", total.bank_conflicts, "}"});
   // clang-format on
 }

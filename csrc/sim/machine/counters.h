@@ -25,6 +25,8 @@ struct Counters {
 
   std::vector<SiteCounters> sites;
   uint64_t distinct_sectors_read = 0, distinct_sectors_written = 0;
+  // The most mbarriers of one block whose bulk copies were issued, and not yet waited for.
+  uint32_t stages_in_flight = 0;
 };
 
 struct LaunchShape {

@@ -48,6 +48,7 @@ class Launch:
     bank_conflicts: int  # passes over the banks of shared memory beyond the fewest possible
     ptx: str = field(repr=False, compare=False)
     _sites: str = field(repr=False, compare=False)
+    stages_in_flight: int = 0  # the most mbarriers of a block with bulk copies not yet waited for
 
     @cached_property
     def sites(self) -> list[Site]:

@@ -136,11 +136,12 @@ def _counters(launch: Launch) -> str:
     written = traffic(launch.sectors_written, launch.distinct_sectors_written, launch.store_widths)
     used = _resources(launch)
     ptxas = f"{used.registers} registers, {used.spill_stores} bytes spilled" if used else "unknown"
+    stages = f", {launch.stages_in_flight} stages in flight" if launch.stages_in_flight else ""
     return (
         f"{launch.kernel} <<<{launch.grid}, {launch.block}>>> on device {launch.device}\n"
         f"  read     {read}\n"
         f"  written  {written}\n"
-        f"  shared   {launch.shared_bytes} bytes, {launch.bank_conflicts} bank conflicts\n"
+        f"  shared   {launch.shared_bytes} bytes, {launch.bank_conflicts} bank conflicts{stages}\n"
         f"  ran      {launch.instructions} warp instructions\n"
         f"  {'code ' if launch.is_amd else 'ptxas'}    {ptxas}"
     )

@@ -84,6 +84,7 @@ void BulkTransfer::load(const std::vector<Chunk>& chunks, Space from, Elements e
     }
   });
   for (const auto& [block, target] : targets) {
+    note_bulk_copy(*block, *target, in_.site, warp_.first_thread + lane_);
     count_bytes(*block, *target, -int64_t(chunks.size() * kChunkBytes));
   }
 }

@@ -115,6 +115,8 @@ void use_barrier(Warp& warp, const Instruction& in, Mask lanes) {
         continue;
       }
       passed |= alike;
+      if (barrier->unawaited && barrier->unawaited->phase != barrier->phase)
+        barrier->unawaited.reset();
       block.ordering.acquire(warp.index, warp.to_order(alike), barrier->completed);
     } else if (in.mode == kArrive || in.mode == kDrop) {
       owner == &block
@@ -203,6 +205,14 @@ MemoryBarrier* find_barrier(Warp& warp, uint32_t site, int lane, BlockState& own
 void count_bytes(BlockState& owner, MemoryBarrier& barrier, int64_t bytes) {
   ++owner.cluster.changes;
   if ((barrier.bytes += bytes) == 0 && barrier.pending == 0) complete_phase(owner, barrier);
+}
+
+void note_bulk_copy(BlockState& owner, MemoryBarrier& barrier, uint32_t site, uint32_t thread) {
+  barrier.unawaited = {barrier.phase, site, thread};
+  uint32_t stages = 0;
+  for (const auto& [address, each] : owner.memory_barriers) stages += each.unawaited.has_value();
+  uint32_t& most = owner.context.counters.stages_in_flight;
+  most = std::max(most, stages);
 }
 
 void lower_arrival_of_copies(Lowering& to) {

@@ -10,5 +10,7 @@ MemoryBarrier* find_barrier(Warp& warp, uint32_t site, int lane, BlockState& own
                             uint32_t address);
 // Adds to the bytes that its phase waits for, which may complete that.
 void count_bytes(BlockState& owner, MemoryBarrier& barrier, int64_t bytes);
+// Comes before the copy's bytes are counted.
+void note_bulk_copy(BlockState& owner, MemoryBarrier& barrier, uint32_t site, uint32_t thread);
 
 }  // namespace kernelproof::sim::ptx

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "sim/machine/global_memory.h"
@@ -47,6 +48,11 @@ struct MemoryBarrier {
   std::vector<Watch> watches;
   int64_t bytes = 0;  // that it expects, less those that have come
   std::vector<Transfer> copies;
+  // Its last bulk copy, until a thread has seen that phase end.
+  struct Unawaited {
+    uint32_t phase, site, thread;
+  };
+  std::optional<Unawaited> unawaited;
 
   // Why its phase is not complete, as in "lacks 2 arrivals".
   std::string lack() const;
