@@ -59,24 +59,25 @@ Launcher::~Launcher() {
   if (callers_device_ != context_.device) return_to_device(callers_device_);
 }
 
+template <typename Attribute>
+int Launcher::ask(Attribute attribute) const {
+  int value = 0;
+  check(KP_RUNTIME(DeviceGetAttribute)(&value, attribute, context_.device),
+        "cannot ask the device");
+  return value;
+}
+
 size_t Launcher::shared_bytes() const {
 #ifdef __HIP__
   constexpr auto kLimit = hipDeviceAttributeMaxSharedMemoryPerBlock;
 #else
   constexpr auto kLimit = cudaDevAttrMaxSharedMemoryPerBlockOptin;
 #endif
-  int bytes = 0;
-  check(KP_RUNTIME(DeviceGetAttribute)(&bytes, kLimit, context_.device), "cannot ask the device");
-  return bytes;
+  return ask(kLimit);
 }
 
 #ifdef KP_HOPPER
-int Launcher::multiprocessors() const {
-  int count = 0;
-  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, context_.device),
-        "cannot ask the device");
-  return count;
-}
+int Launcher::multiprocessors() const { return ask(cudaDevAttrMultiProcessorCount); }
 #endif
 
 void Launcher::start(const void* kernel, const Geometry& geometry, void* params) const {

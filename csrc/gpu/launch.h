@@ -33,6 +33,8 @@ class Launcher {
 #endif
 
  private:
+  template <typename Attribute>
+  int ask(Attribute attribute) const;
   void start(const void* kernel, const Geometry& geometry, void* params) const;
   void check(KP_RUNTIME(Error_t) status, const char* step) const;
 

@@ -18,7 +18,7 @@ KP_DEVICE void load_columns(float (&to)[8], const T* from, bool aligned, int64_t
   }
 }
 
-// Writes kCount values times `factor`: whole packs, or else one pair.
+// Writes kCount values times `factor`: whole packs, or else 4 or 8 bytes.
 template <int kCount = 8, typename T>
 KP_DEVICE void store_scaled(T* to, const float* values, float factor, bool aligned) {
   using P = Pack<T>;
@@ -29,7 +29,7 @@ KP_DEVICE void store_scaled(T* to, const float* values, float factor, bool align
       pack.template store<false>(to + first, kCount);
     } else if constexpr (kCount >= P::kSize) {
       pack.template store<true>(to + first);
-    } else if constexpr (sizeof(T) == 2) {
+    } else if constexpr (kCount * sizeof(T) == 4) {
       *reinterpret_cast<uint32_t*>(to) = pack.word[0];
     } else {
       *reinterpret_cast<uint2*>(to) = make_uint2(pack.word[0], pack.word[1]);

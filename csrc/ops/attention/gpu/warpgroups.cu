@@ -27,8 +27,22 @@ template <typename T, typename S>
 struct WarpOfGroup : Warp<T, S> {
   static KP_DEVICE int first_row() { return threadIdx.x / kTeam * S::kWarpRows % S::kRows; }
   static KP_DEVICE int row(int i) { return first_row() + i * 8 + threadIdx.x % kTeam / 4; }
+
+  // A row's four lanes would write half a sector with a pair each, so neighbours trade pairs.
+  static constexpr int kRun = 4;
+  static KP_DEVICE void make_runs(float (&sums)[S::kWarpColumns / 4]) {
+    const bool is_odd = threadIdx.x % 2;
+#pragma unroll
+    for (int j = 0; j < S::kWarpColumns / 8; ++j) {
+      float &low = sums[j / 2 * kRun + j % 2], &high = sums[j / 2 * kRun + j % 2 + 2];
+      const float got = shuffle_xor(is_odd ? low : high, 1);
+      low = is_odd ? got : low, high = is_odd ? high : got;
+    }
+  }
+  // Of a sum, once the runs are made.
   static KP_DEVICE int column(int j) {
-    return threadIdx.x / kGroupThreads % S::kColumnWarps * S::kWarpColumns + Warp<T, S>::key(j);
+    const int first = threadIdx.x / kGroupThreads % S::kColumnWarps * S::kWarpColumns;
+    return first + j / kRun * 16 + threadIdx.x % 2 * 8 + threadIdx.x % 4 / 2 * kRun + j % kRun;
   }
 };
 
@@ -63,6 +77,7 @@ class Group {
       weigh(p, (tiles - 1) % kStages);
       begin(), start_sums((tiles - 1) % kStages), finish();
     }
+    WarpOfGroup<T, S>::make_runs(rows_.sums[0]), WarpOfGroup<T, S>::make_runs(rows_.sums[1]);
     rows_.write(p, shared_.work);
   }
 
@@ -158,7 +173,7 @@ AttentionKernel group_kernel() {
   static_assert(sizeof(GroupShared<S>) <= 227 << 10);
   const auto start = [](const Plan& plan, const Launcher& launch, int64_t blocks,
                         Geometry geometry) {
-    MappedPlan(plan).run(launch, attend_in_warpgroups<T, S>, blocks, geometry);
+    MappedPlan(plan, S::kIsLatent).run(launch, attend_in_warpgroups<T, S>, blocks, geometry);
   };
   return {nullptr, S::kRows, S::kThreads, 1, sizeof(GroupShared<S>), start};
 }

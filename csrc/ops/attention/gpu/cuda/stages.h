@@ -15,9 +15,9 @@ struct MappedPlan : Plan {
   CUtensorMap k_map, v_map;  // of [outer, head, token, column]
   bool is_mapped;
 
-  explicit MappedPlan(const Plan& plan) : Plan(plan) {
-    is_mapped =
-        qk_aligned && v_aligned && describe(k_map, k, head_size) && describe(v_map, v, value_size);
+  MappedPlan(const Plan& plan, bool key_holds_value) : Plan(plan), k_map{}, v_map{} {
+    is_mapped = qk_aligned && describe(k_map, k, head_size) &&
+                (key_holds_value || (v_aligned && describe(v_map, v, value_size)));
   }
 
  private:
