@@ -22,14 +22,48 @@ _MATMUL_SIZE = 8192
 _GOALS = {"copy": Goal(0.9), "read": Goal(0.85), "matmul": Goal(over_peers=1), None: Goal()}
 
 
-def _replaying(calls: int, replays_take: Callable[[int], float]) -> Stopwatch:
+# A graph's maker gives what times so many replays of it. That replays once before its first
+# event, so that the device never waits for us.
+_Replays = Callable[[int], float]
+
+
+def _replaying(calls: Sequence[Call], graph_of: Callable[[Sequence[Call]], _Replays]) -> Stopwatch:
     """A graph holds whole turns through the calls, so it does not matter which comes first."""
+    turns = list(calls) * math.ceil(_LEAST_CALLS_IN_GRAPH / len(calls))
+    replays_take = graph_of(turns)
 
     def seconds(first: int, count: int) -> float:
-        replays = math.ceil(count / calls)
-        return replays_take(replays) * count / (replays * calls)
+        replays = math.ceil(count / len(turns))
+        return replays_take(replays) * count / (replays * len(turns))
 
     return seconds
+
+
+def _torch_graph(cuda: Any, calls: Sequence[Call]) -> _Replays:
+    for call in calls:  # whatever is compiled or tuned on first use must be before the capture
+        call()
+    cuda.synchronize()
+    graph = cuda.CUDAGraph()
+    with cuda.graph(graph):
+        for call in calls:
+            call()
+
+    def replays_take(replays: int, operands: object = calls) -> float:  # which it keeps alive
+        start, end = (cuda.Event(enable_timing=True) for _ in range(2))
+        graph.replay()
+        start.record()
+        for _ in range(replays):
+            graph.replay()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3
+
+    return replays_take
+
+
+def torch_stopwatch(cuda: Any, calls: Sequence[Call]) -> Stopwatch:
+    """For calls that work on the current stream of `torch.cuda`."""
+    return _replaying(calls, partial(_torch_graph, cuda))
 
 
 class GpuTimer(Timer):
@@ -75,11 +109,11 @@ class GpuTimer(Timer):
         return Yardstick(limit, self.stopwatch([multiply], True), 2 * _MATMUL_SIZE**3)
 
     def stopwatch(self, calls: Sequence[Call], is_peer: bool) -> Stopwatch:
-        turns = list(calls) * math.ceil(_LEAST_CALLS_IN_GRAPH / len(calls))
-        return _replaying(len(turns), (self._torch_graph if is_peer else self._graph)(turns))
+        if is_peer:
+            return torch_stopwatch(self._torch().cuda, calls)
+        return _replaying(calls, self._graph)
 
-    # Each of these two replays once before its first event, so that the device never waits for us.
-    def _graph(self, calls: Sequence[Call]) -> Callable[[int], float]:
+    def _graph(self, calls: Sequence[Call]) -> _Replays:
         runtime = self._runtime
         with calling_from(self.device), runtime.capture(self.device.stream) as graph:
             for call in calls:
@@ -100,28 +134,6 @@ class GpuTimer(Timer):
             return milliseconds.value / 1e3
 
         weakref.finalize(replays_take, graph.destroy).atexit = False
-        return replays_take
-
-    def _torch_graph(self, calls: Sequence[Call]) -> Callable[[int], float]:
-        cuda = self._torch().cuda
-        for call in calls:  # whatever is compiled or tuned on first use must be before the capture
-            call()
-        cuda.synchronize()
-        graph = cuda.CUDAGraph()
-        with cuda.graph(graph):
-            for call in calls:
-                call()
-
-        def replays_take(replays: int, operands: object = calls) -> float:  # which it keeps alive
-            start, end = (cuda.Event(enable_timing=True) for _ in range(2))
-            graph.replay()
-            start.record()
-            for _ in range(replays):
-                graph.replay()
-            end.record()
-            end.synchronize()
-            return float(start.elapsed_time(end)) / 1e3
-
         return replays_take
 
     def for_peers(self, value: Any) -> Any:

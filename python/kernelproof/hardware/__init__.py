@@ -165,7 +165,12 @@ def _steps(
         return _call([sys.executable, "-m", f"{__name__}.hopper", *map(str, arguments)])
 
     if recipe.arch == "sm_90a":
-        yield Step("GEMM and MLA beside torch", time_hopper, ("torch", "bench"), _torch_is_absent)
+        yield Step(
+            "the H100's kernels beside their peers",
+            time_hopper,
+            ("torch", "bench"),
+            _torch_is_absent,
+        )
 
 
 def _call(command: list[str]) -> Outcome:
