@@ -8,9 +8,7 @@
 
 #include "cpu/isa.h"
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
+#include "cpu/features.h"
 
 namespace kp {
 namespace cpu {
@@ -19,18 +17,13 @@ namespace {
 #define KP_NAME(isa, unused) #isa,
 constexpr const char* kNames[] = {KP_FOR_EACH_ISA(KP_NAME, )};
 
-#ifdef __x86_64__
-bool has_avx2() {
-  unsigned eax, ebx, ecx = 0, edx;
-  __get_cpuid(1, &eax, &ebx, &ecx, &edx);
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C);
-}
-#endif
-
 // Whether this build holds the set and this host runs it.
 bool is_usable(const std::string& isa) {
 #ifdef KP_BUILT_neon
   if (isa == "neon") return true;
+#endif
+#ifdef KP_BUILT_neonbf16
+  if (isa == "neonbf16") return has_arm_bf16();
 #endif
 #ifdef KP_BUILT_avx2
   if (isa == "avx2") return has_avx2();
@@ -38,24 +31,27 @@ bool is_usable(const std::string& isa) {
 #ifdef KP_BUILT_avx2x16
   if (isa == "avx2x16") return has_avx2();
 #endif
+#ifdef KP_BUILT_amxtwin
+  if (isa == "amxtwin") return has_avx2();
+#endif
 #ifdef KP_BUILT_avx512
-  if (isa == "avx512") {
-    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  }
+  if (isa == "avx512") return has_avx512();
 #endif
 #ifdef KP_BUILT_avx512bf16
-  if (isa == "avx512bf16") return is_usable("avx512") && __builtin_cpu_supports("avx512bf16");
+  if (isa == "avx512bf16") return has_avx512_bf16();
+#endif
+#ifdef KP_BUILT_amx
+  if (isa == "amx") return may_use_amx();
 #endif
   return isa == "baseline";
 }
 
 // The bf16 dot product has been found faster only on AMD's cores.
-bool is_default([[maybe_unused]] const std::string& isa) {
+bool is_default(const std::string& isa) {
 #ifdef KP_BUILT_avx512bf16
   if (isa == "avx512bf16") return __builtin_cpu_is("amd");
 #endif
-  return true;
+  return isa != "amxtwin";
 }
 
 int choose_isa() {

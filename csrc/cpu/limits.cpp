@@ -1,10 +1,11 @@
-// What the benchmark holds the kernels against: plain loops that only copy or only read, on the
-// kernels' own threads. memcpy would not do, as it switches to streaming stores.
+// What the benchmark holds the kernels against: plain loops that only copy, only read or only
+// multiply, on the kernels' own threads. memcpy would not do, as it switches to streaming stores.
 #include <atomic>
 #include <cstdint>
 
 #include <omp.h>
 
+#include "cpu/peaks.h"
 #include "cpu/threads.h"
 
 #ifdef __x86_64__
@@ -44,6 +45,20 @@ KP_EXPORT uint64_t kp_read(const uint64_t* from, int64_t words) {
     folded ^= fold_words(from + begin, end - begin);
   });
   return folded;
+}
+
+// The name of the n-th way in which this host multiplies, which starts with its dtype, or null.
+KP_EXPORT const char* kp_peak_name(int n) {
+  const auto& peaks = kp::cpu::peaks();
+  return n < static_cast<int>(peaks.size()) ? peaks[n].name : nullptr;
+}
+
+// Runs it on each thread, and returns the floating-point operations of all.
+KP_EXPORT int64_t kp_peak(int n, int64_t turns) {
+  const kp::cpu::Peak& peak = kp::cpu::peaks()[n];
+#pragma omp parallel
+  peak.run(turns);
+  return peak.operations * turns * omp_get_max_threads();
 }
 
 // Each thread issues `count` instructions that wait for nothing, and so run at the core's own pace.

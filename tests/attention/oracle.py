@@ -26,13 +26,20 @@ def attend(q, k, v, scale=None, sink=None, **mask):
     k, v = (torch.nn.functional.pad(array, (0, 0, 0, 1)) for array in (k, v))
     out = torch.nn.functional.scaled_dot_product_attention(q, k, v, bias, scale=scale)
     lse = (q @ k.mT * (size**-0.5 if scale is None else scale) + bias).logsumexp(-1)
-    return out.transpose(0, 1), lse.T
+    sizes = torch.nn.functional.scaled_dot_product_attention(q, k, v.abs(), bias, scale=scale)
+    out = out.transpose(0, 1)
+    out.sizes_of_terms = sizes.transpose(0, 1)
+    return out, lse.T
 
 
 def assert_rounds_from(got, exact):
-    """The CPU kernels work in fp32 and round once."""
+    """The CPU kernels work in fp32 and round once. In bf16 they may round each probability too."""
     roundoff = torch.finfo(got.dtype).eps / 2
-    torch.testing.assert_close(got.double(), exact, rtol=roundoff + 1e-5, atol=1e-5)
+    bound = (roundoff + 1e-5) * exact.abs().nan_to_num(posinf=0) + 1e-5
+    if got.dtype == torch.bfloat16:
+        bound += roundoff * (1 + roundoff) * exact.sizes_of_terms
+    assert got.shape == exact.shape
+    assert ((got == exact) | ((got - exact).abs() <= bound)).all()
 
 
 def randn(*shape, dtype=torch.float32):

@@ -60,6 +60,9 @@ def test_is_causal_of_torch_is_top_left(dtype):
     exact = torch.nn.functional.scaled_dot_product_attention(
         q.double(), k.double(), v.double(), is_causal=True
     )
+    exact.sizes_of_terms = torch.nn.functional.scaled_dot_product_attention(
+        q.double(), k.double(), v.double().abs(), is_causal=True
+    )
     assert_rounds_from(out, exact)
 
 

@@ -11,7 +11,9 @@ BF16 = torch.bfloat16
 def exact(q, k, v, **options):
     """Of one sequence whose arrays are [heads, tokens, size]."""
     out, lse = attend(*(array.transpose(0, 1) for array in (q, k, v)), **options)
-    return out.transpose(0, 1), lse.T
+    by_head = out.transpose(0, 1)
+    by_head.sizes_of_terms = out.sizes_of_terms.transpose(0, 1)
+    return by_head, lse.T
 
 
 @pytest.mark.parametrize("q_axes", [(8,), (3, 8)])

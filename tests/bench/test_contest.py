@@ -7,6 +7,8 @@ import pytest
 
 from kernelproof.bench.contest import Contest
 from kernelproof.bench.host import HostTimer
+from kernelproof.bench.results import Report
+from kernelproof.bench.table import summary
 from kernelproof.bench.timing import IDLE_INSTRUCTIONS, Yardstick, interleave
 from kernelproof.catalog import all_workloads
 from kernelproof.impls.cpu import CpuModules
@@ -94,6 +96,17 @@ def test_a_change_of_pace_does_not_change_a_ratio(impl, monkeypatch):
     assert (result.work, result.ours.seconds, result.entries["peer"].seconds) == (1 << 23, 2, 3)
     assert (result.over("peer"), result.of_limit(), result.of_limit("peer")) == (3, 1, 1 / 3)
     assert result.pace == IDLE_INSTRUCTIONS / 2
+
+
+def test_a_contender_above_the_limit_is_an_error(impl, monkeypatch):
+    name, right = "attention/prefill/bf16", impl.functions["attention"]
+    work = next(w.work for w in all_workloads([BF16], 1 / 64) if w.case.name == name)
+    samples = {"kernelproof": [2.0] * 5, "close": [0.98] * 5, "beyond": [0.9] * 5, "limit": [3, 1]}
+    monkeypatch.setattr("kernelproof.bench.contest.interleave", lambda *args: samples)
+    monkeypatch.setattr(NumpyTimer, "yardstick", lambda *_: Yardstick("matmul", None, work, True))
+    result = contest(impl, name, 1 / 64, close=right, beyond=right)
+    assert result.above_limit == ["beyond"]
+    assert "wrong: beyond is faster than this CPU's limit" in summary(Report({}, [result]))
 
 
 def test_contenders_take_turns_and_a_slow_one_stops_early():

@@ -1,6 +1,7 @@
 """Peers can load, do only what their users have them do, and are judged on what they return."""
 
 import os
+import sys
 from dataclasses import replace
 
 import pytest
@@ -9,12 +10,15 @@ from gpu import mock_driver
 from gpu.simulated import cuda_target
 from kernelproof.bench.contest import Contest
 from kernelproof.bench.host import HostTimer
+from kernelproof.bench.results import Report
 from kernelproof.catalog import all_workloads
 from kernelproof.impls.cpu import CpuModules
 from kernelproof.numerics.formats import BF16
 from kernelproof.prebuilt.find import find_target
 from kernelproof.sim import preload
 from kernelproof.specs import peers
+from portability.hosts import installed_by_ci
+from programs import run
 
 WORKLOADS = {w.case.name: w for w in all_workloads([BF16], 0.001) if "torch" in w.peers}
 
@@ -65,6 +69,18 @@ def test_what_a_peer_returns_is_judged():
     peer = peers.anew(peers.eager(forgets_to_normalise), "input", "residual")
     entry, _ = torch_in(replace(WORKLOADS["fused_add_rms_norm/decode/bf16"], peers={"torch": peer}))
     assert entry.status == "DRIFT" and entry.detail.startswith("input[")
+
+
+def test_llama_cpp_computes_the_same_attention(tmp_path):
+    libraries = installed_by_ci("llama.cpp") / "lib"
+    run(
+        *(sys.executable, "-m", "kernelproof", "bench", "--only", "prefill-causal/fp16"),
+        *("--scale", 1 / 32, "--peers", "llama.cpp", "--threads", 1, "--json", tmp_path / "b.json"),
+        LD_LIBRARY_PATH=libraries,
+    )
+    (result,) = Report.read(tmp_path / "b.json").results
+    assert result.entries["llama.cpp"].status == "GREEN", result.entries["llama.cpp"].detail
+    assert result.over("llama.cpp") and result.limit_rate
 
 
 def test_on_a_gpu_torch_is_loaded_before_our_modules_bring_their_runtime(tmp_path):

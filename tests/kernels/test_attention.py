@@ -52,8 +52,9 @@ def test_every_count_of_keys_and_every_width(each_isa, dtype, group):
         (0, 0, 0.0),
     ],
 )
-def test_bf16_scores_from_the_ends_of_the_range(each_isa, q_power, k_power, scale):
-    q, k, v = randn(1, 8, 64), randn(40, 2, 64), randn(40, 2, 64)
+@pytest.mark.parametrize("queries", [1, 13])
+def test_bf16_scores_from_the_ends_of_the_range(each_isa, queries, q_power, k_power, scale):
+    q, k, v = randn(queries, 8, 64), randn(40, 2, 64), randn(40, 2, 64)
     q, k, v = (x.bfloat16() for x in (q * 2.0**q_power, k * 2.0**k_power, v))
     check_each(each_isa, q, k, v, scale=scale)
 
@@ -71,6 +72,19 @@ def test_nothing_is_read_past_either_end(each_isa, dtype, group):
         arrays = randn(1, 2 * group, size, dtype=dtype), *randn(2, keys, 2, size, dtype=dtype)
         for take in map(pages.flush_with, (False, True)):
             check_each(each_isa, *(placed(array, take) for array in arrays))
+
+
+@pytest.mark.parametrize("options", [{}, {"mask": "causal", "window": 301, "prefix": 5}], ids=str)
+def test_long_bf16_prefill_has_the_same_bits_at_any_thread_count(each_isa, set_threads, options):
+    """It has enough rows for the longer tasks of the matrix units."""
+    q, (k, v) = randn(450, 32, 40).bfloat16(), randn(2, 600, 4, 40).bfloat16()
+    exact, _ = attend(q, k, v, **options)
+    for ops in each_isa:
+        set_threads(1)
+        assert_rounds_from(alone := run(ops, q, k, v, **options), exact)
+        for threads in (2, 5):
+            set_threads(threads)
+            assert torch.equal(run(ops, q, k, v, **options), alone), ops.variant
 
 
 @pytest.mark.parametrize("queries", [1, 100])

@@ -44,7 +44,8 @@ def test_a_copied_module_loads_twice_by_its_path_alone(target, tmp_path):
 def test_a_second_file_of_the_same_name_is_its_own_module(each_isa, target):
     assert len({ops.rms_norm for ops in each_isa}) == len(each_isa)
     is_amd = "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
-    best = next(ops.variant for ops in each_isa if is_amd or ops.variant != "avx512bf16")
+    only_if_asked = {"amxtwin"} if is_amd else {"amxtwin", "avx512bf16"}
+    best = next(ops.variant for ops in each_isa if ops.variant not in only_if_asked)
     chosen = os.environ.get("KERNELPROOF_CPU_ISA") or best
     assert load_module(target.path / "xllm_norm.so").__variant__ == chosen
 

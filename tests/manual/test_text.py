@@ -16,6 +16,7 @@ from programs import ROOT
 MOST_WORDS = 14_000  # without the ops' entries, and the pages that have limits of their own
 OWN_LIMITS = {
     ("docs/matching.md", "docs/reference-files.md"): 1_800,
+    ("docs/cpu.md",): 500,
     ("docs/hopper.md",): 650,
     ("docs/pytorch.md",): 650,
     ("docs/races.md",): 950,

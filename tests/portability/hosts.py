@@ -24,7 +24,7 @@ def program(name):
 
 def installed_by_ci(name):
     path = ROOT / ".toolchains" / name
-    need(path.exists(), f"{name} (see .ci/setup/20-portability.sh)")
+    need(path.exists(), f"{name} (see .ci/setup)")
     return path
 
 
@@ -46,12 +46,17 @@ def cmake_build(folder, python=sys.executable, install_with=(), root=ROOT, **def
     return target
 
 
-def verify_sample(python, target, count, elements, *flags, root=ROOT, **variables):
-    """Every op of that checkout must pass. Returns the CPU and the instruction set that ran."""
+def run_sample(python, target, count, elements, *flags, **variables):
     script = Path(__file__).with_name("sample.py")
     size = ("--count", count, "--elements", elements)
     report = json.loads(run(*python, script, target, *size, *flags, **variables).stdout)
     assert [verdict for verdict in report["verdicts"] if verdict[2] != "GREEN"] == []
+    return report
+
+
+def verify_sample(python, target, count, elements, *flags, root=ROOT, **variables):
+    """Every op of that checkout must pass. Returns the CPU and the instruction set that ran."""
+    report = run_sample(python, target, count, elements, *flags, **variables)
     tried = {verdict[0] for verdict in report["verdicts"]}
     assert tried == set(all_specs()) if is_whole(root) else tried >= {"rms_norm", "moe_fused_topk"}
     return report["cpu"], report["isa"]

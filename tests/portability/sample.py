@@ -22,12 +22,13 @@ from kernelproof.verify.trial import run_trial
 GUARD_BYTES = 256
 
 
-def sample(spec, count, elements):
+def sample(spec, count, elements, dtype):
     """The same random choice among the small cases on every run."""
     small = [
         case
         for case in spec.cases()
         if "quick" in case.suites and math.prod(filter(None, case.shape)) <= elements
+        if dtype in (None, case.dtype.name)
     ]
     order = np.random.default_rng(0).permutation(len(small))
     return [small[index] for index in order[:count]]
@@ -67,6 +68,7 @@ def main():
     parser.add_argument("target", type=Path)
     parser.add_argument("--count", type=int, required=True, help="of cases for each op")
     parser.add_argument("--elements", type=int, required=True, help="at most, in a case's shape")
+    parser.add_argument("--dtype")
     parser.add_argument("--poison", action="store_true")
     args = parser.parse_args()
 
@@ -77,7 +79,9 @@ def main():
 
     verdicts = []
     for op, spec in all_specs().items():
-        for case in sample(spec, args.count, args.elements) if op in impl.functions else ():
+        for case in (
+            sample(spec, args.count, args.elements, args.dtype) if op in impl.functions else ()
+        ):
             print(case.name, file=sys.stderr, flush=True)  # the last one names a crash
             verdict = run_trial(spec, case, impl)
             verdicts.append([op, case.name, str(verdict.status), verdict.detail])

@@ -1,5 +1,5 @@
 // The compiler's vector types at this instruction set's width, and the few operations on them that
-// need an intrinsic. No other file names one.
+// need an intrinsic. No other file names one, but for the tile instructions in matrix/tiles.h.
 #pragma once
 
 #include <cstdint>
@@ -180,10 +180,15 @@ KP_INLINE Shorts narrow_fp16(Floats x) {
 #endif
 
 // Adds to each lane the products of its two bf16 in a and in b. Subnormals count as 0.
-#ifdef __AVX512BF16__
+#if defined(__AVX512BF16__)
 constexpr bool kHasDotPairs = true;
 KP_INLINE Floats dot_pairs(Words a, Words b, Floats sums) {
   return _mm512_dpbf16_ps(sums, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));
+}
+#elif defined(KP_NEON) && defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+constexpr bool kHasDotPairs = true;
+KP_INLINE Floats dot_pairs(Words a, Words b, Floats sums) {
+  return vbfdotq_f32(sums, bit_cast<bfloat16x8_t>(a), bit_cast<bfloat16x8_t>(b));
 }
 #else
 constexpr bool kHasDotPairs = false;

@@ -63,7 +63,7 @@ int64_t attention_scratch_bytes(const AttentionParams& p) {
 void attention(const AttentionParams& p, const Context& context) {
   const Plan plan(p);
   check_indices(p, plan);
-  Arena arena(static_cast<char*>(context.scratch));
+  Arena arena(context.scratch);
   const Plan::Memory memory = plan.memory(arena);
   const Results results(p, memory.partials, plan.most_splits());
 

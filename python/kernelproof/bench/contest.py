@@ -29,6 +29,7 @@ from kernelproof.verify.trial.rig import NAN_POISON, Rig, fetched
 from kernelproof.verify.trial.verdict import DecidedError, OneCase, Verdict, judged
 
 _MOST_COPIES = 64
+_CLOCKS_DIFFER = 1.05  # a core need not keep one clock rate for both
 _YARDSTICK, _METRONOME = "limit", "pace"
 _RAN = (Status.GREEN, Status.DRIFT, Status.BAD_SHAPE)
 
@@ -104,6 +105,9 @@ class Contest:
         if yardstick:
             result.limit = yardstick.limit
             result.limit_rate = yardstick.work / statistics.median(samples[_YARDSTICK])
+        if yardstick and yardstick.is_ceiling:
+            least = min(samples[_YARDSTICK]) / yardstick.work * result.work / _CLOCKS_DIFFER
+            result.above_limit = [n for n, it in timed.items() if (it.seconds or least) < least]
         if yardstick and ours:
             result.share = times_as_long(samples[_YARDSTICK], ours) * result.work / yardstick.work
         if metronome and ours:

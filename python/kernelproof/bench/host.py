@@ -3,7 +3,9 @@
 import ctypes
 import importlib.util
 import itertools
+import math
 import time
+import timeit
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -20,7 +22,7 @@ from kernelproof.prebuilt.target import Target
 from kernelproof.specs.workload import Call, Limit
 
 _ASSUMED_CACHE_BYTES = 64 << 20
-_MATMUL_SIZE = 1024
+_PEAK_TURNS, _PEAK_SECONDS = 1 << 14, 2e-3
 
 
 def last_level_cache_bytes() -> int:
@@ -65,12 +67,25 @@ class HostTimer(Timer):
         elif limit == "read":
             words = ctypes.c_int64(size // 8)
             call, work = partial(self._limits.kp_read, ctypes.c_void_p(start), words), size
-        elif self._torch:
-            a, b, product = self._torch.rand(3, _MATMUL_SIZE, _MATMUL_SIZE)
-            call, work = partial(self._torch.mm, a, b, out=product), 2 * _MATMUL_SIZE**3
+        elif peak := self._fastest_peak(dtype):
+            call, work = peak, peak()
         else:
             return None
-        return Yardstick(limit, self.stopwatch([call], False), work)
+        return Yardstick(limit, self.stopwatch([call], False), work, is_ceiling=limit == "matmul")
+
+    def _fastest_peak(self, dtype: DType) -> Call | None:
+        """Of the loops that multiply this dtype, or fp32. A call returns its operations."""
+        name_of, run = self._limits.kp_peak_name, self._limits.kp_peak
+        name_of.restype, run.restype = ctypes.c_char_p, ctypes.c_int64
+        names = itertools.takewhile(bool, map(name_of, itertools.count()))
+        by_rate = {}
+        for number, name in enumerate(names):
+            if name.decode().split()[0] in (dtype.name, "fp32"):
+                trial = partial(run, number, ctypes.c_int64(_PEAK_TURNS))
+                seconds = min(timeit.repeat(trial, number=1, repeat=20))
+                turns = ctypes.c_int64(math.ceil(_PEAK_TURNS * _PEAK_SECONDS / seconds))
+                by_rate[trial() / seconds] = partial(run, number, turns)
+        return by_rate[max(by_rate)] if by_rate else None
 
     def metronome(self) -> Stopwatch | None:
         idle = partial(self._limits.kp_idle, ctypes.c_int64(IDLE_INSTRUCTIONS))

@@ -88,9 +88,11 @@ def _machine(report: Report) -> str:
     machine, rates = report.machine, dict[tuple[str, int], list[float]]()
     for result in report.results:
         if result.limit and result.limit_rate:
-            rates.setdefault((result.limit, result.threads), []).append(result.limit_rate)
+            limit = f"{result.dtype} " * (result.limit == "matmul") + result.limit
+            rates.setdefault((limit, result.threads), []).append(result.limit_rate)
     limits = [
-        f"{limit} {rate(statistics.median(each), limit)}" + f" on {threads}" * bool(threads)
+        f"{limit} {rate(statistics.median(each), limit.split()[-1])}"
+        + f" on {threads}" * bool(threads)
         for (limit, threads), each in sorted(rates.items())
     ]
     versions = machine.get("versions")

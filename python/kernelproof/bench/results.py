@@ -49,6 +49,7 @@ class Result:
     limit_rate: float | None = None  # work a second, measured in turns with the entries
     share: float | None = None  # our rate over the limit's, round by round
     pace: float | None = None  # idle instructions a second on each thread, in the same rounds
+    above_limit: list[str] = field(default_factory=list)  # contenders that outran a ceiling
 
     @property
     def label(self) -> str:
@@ -174,4 +175,5 @@ def _result(row: dict[str, Any]) -> Result:
         bool(row["cold"]),
         _positive(row, "limit_rate"),
         *(_positive(row, key, is_optional=True) for key in ("share", "pace")),
+        above_limit=[str(name) for name in row.get("above_limit", ())],
     )

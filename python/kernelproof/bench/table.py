@@ -85,6 +85,10 @@ def _remarks(report: Report) -> list[str]:
     """Once for each contender and op: why it did not run, or how it was wrong."""
     remarks = {}
     for result in report.results:
+        for name in result.above_limit:
+            remarks[name, result.name] = (
+                f"The benchmark is wrong: {name} is faster than this CPU's limit on {result.name}."
+            )
         for name, entry in result.entries.items():
             if entry.status == "SKIPPED":
                 remarks[name, entry.detail] = f"{name} is SKIPPED: {entry.detail}"

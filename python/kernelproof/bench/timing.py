@@ -31,6 +31,7 @@ class Yardstick:
     limit: Limit
     stopwatch: Stopwatch
     work: int  # bytes read and written, or floating-point operations
+    is_ceiling: bool = False  # nothing can be faster
 
 
 class Timer(ABC):

@@ -1,7 +1,8 @@
 """Time the staged kernels beside this machine's limits and the peers that are installed.
 
-Each call is verified before it is timed. Exits with 1 if one of ours is wrong; a goal that is
-missed is shown, and is no failure. On a simulator it gives counters and no times.
+Each call is verified before it is timed. Exits with 1 if one of ours is wrong, or if a contender
+outruns the CPU's limit; a goal that is missed is shown, and is no failure. On a simulator it gives
+counters and no times.
 """
 
 import argparse
@@ -55,4 +56,5 @@ def run(args: argparse.Namespace) -> int:
                 took = f" {duration(result.ours.seconds)}" if result.ours.seconds else ""
                 say(f"{result.name}: {result.ours.status}{took}")
     statuses = {result.ours.status for result in report.results}
-    return 0 if "GREEN" in statuses and statuses <= {"GREEN", "SKIPPED"} else 1
+    is_right = "GREEN" in statuses and statuses <= {"GREEN", "SKIPPED"}
+    return 0 if is_right and not any(result.above_limit for result in report.results) else 1

@@ -150,25 +150,16 @@ void soften(Band& band, const Workspace& w, int keys, float gain) {
   }
 }
 
-// Fills the q of a band of four for dot_pairs: with bf16, times the fold's power of two, which is
-// exact. Returns the rest of the fold, or 0 if a subnormal in q or k could change a score.
-template <typename T>
-float pair_rows(float* q, const T* const* rows, int count, int size, ScaleFactors scale) {
-  const float most = 0x1p64f / scale.unit;
-  if (most < 1) return 0;
-  int exponent;
-  const float rest = 2 * std::frexp(scale.fold, &exponent);
-  Ints is_extreme{};
+// Fills the q of a band of four for dot_pairs, and returns the rest of the fold.
+[[maybe_unused]] float pair_rows(float* q, const Bf16* const* rows, int count, int size,
+                                 ScaleFactors scale) {
+  PairedQuery paired(scale);
   for (int row = 0; row < count; ++row) {
     for_blocks(size, [&](int64_t column, auto span) {
-      const Block x = load(rows[row] + column, span), scaled = x * splat(scale.fold / rest);
-      for (const auto& [given, held] : {Block{x.a, abs(scaled.a)}, Block{x.b, abs(scaled.b)}}) {
-        is_extreme |= given != 0 && !(held >= 0x1p-126f && held <= most);
-      }
-      store(reinterpret_cast<T*>(q + column * 4 + row * kBlock), scaled);
+      paired.store(q + column * 4 + row * kBlock, load(rows[row] + column, span));
     });
   }
-  return lanes_set(is_extreme) ? 0 : rest;
+  return paired.rest_of_fold();
 }
 
 template <typename T>

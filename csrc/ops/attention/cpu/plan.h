@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "cpu/matrix/core.h"
 #include "cpu/threads.h"
 #include "ops/attention/cpu/softmax.h"
 
@@ -13,7 +14,7 @@ namespace kp::cpu::KP_ISA {
 struct Cut {
   Sequence sequence;
   bool is_narrow;
-  int64_t heads_per_task, head_runs, row_runs, splits;
+  int64_t heads_per_task, rows_per_task, head_runs, row_runs, splits;
 
   int64_t tasks() const { return head_runs * row_runs * splits; }
 };
@@ -39,7 +40,7 @@ class Plan {
     const int64_t heads = std::min(p_.kv_heads, kMostHeads);
     int64_t bytes = narrow_bytes(p_, heads, std::min<int64_t>(rows, kNarrowRows));
     if (!is_narrow(rows))
-      bytes = std::max(bytes, wide_bytes(p_, std::min<int64_t>(rows, kWideRows)));
+      bytes = std::max(bytes, wide_bytes(p_, std::min(rows, rows_per_task(rows))));
     return {arena.take<int64_t>(p_.batch + 1), arena.take(partial_floats_),
             arena.take<char>(bytes * threads_), bytes};
   }
@@ -63,18 +64,17 @@ class Plan {
       const int64_t runs = ceil_div(2 * threads_ - 1, p_.batch * splits);
       heads = ceil_div(p_.kv_heads, std::max(runs, ceil_div(p_.kv_heads, kMostHeads)));
     }
-    return {
-        sequence, is_narrow(rows), heads, ceil_div(p_.kv_heads, heads), ceil_div(rows, kWideRows),
-        splits};
+    const int64_t each = rows_per_task(rows), head_runs = ceil_div(p_.kv_heads, heads);
+    return {sequence, is_narrow(rows), heads, each, head_runs, ceil_div(rows, each), splits};
   }
 
   // The last rows come first, since under a causal mask they take the longest.
   Task task(const Cut& cut, int64_t batch_index, int64_t index) const {
     const int64_t split = index % cut.splits, run = index / cut.splits;
-    const int64_t first_row = (cut.row_runs - 1 - run % cut.row_runs) * kWideRows;
+    const int64_t first_row = (cut.row_runs - 1 - run % cut.row_runs) * cut.rows_per_task;
     const int64_t first_head = run / cut.row_runs * cut.heads_per_task;
     const int64_t rows =
-        std::min<int64_t>(cut.sequence.queries * p_.group() - first_row, kWideRows);
+        std::min<int64_t>(cut.sequence.queries * p_.group() - first_row, cut.rows_per_task);
     const KeySpan keys =
         keys_of(cut.sequence, first_row / p_.group(), (first_row + rows - 1) / p_.group());
     return {batch_index,
@@ -93,9 +93,21 @@ class Plan {
   static constexpr int64_t kMostPartials = 4096;  // more rows than this fill the cores unsplit
   static constexpr int64_t kMostHeads = 32;
 
-  // The narrow kernel reads V along its columns.
+  static constexpr int64_t kWideRows = 192, kLeastWideTasks = 32;
+
+  // The narrow kernel reads V along its columns. Beyond 8 rows, packing a key for tiles takes fewer
+  // instructions than its products on vectors.
   bool is_narrow(int64_t rows) const {
-    return rows <= kNarrowRows && p_.v_column_stride == size_of(p_.dtype);
+    const int most = Bf16Unit::kRunsApart && p_.dtype == Float::bf16 ? 8 : kNarrowRows;
+    return rows <= most && p_.v_column_stride == size_of(p_.dtype);
+  }
+
+  // Faster products need more rows to repay the packing, as far as their q and sums stay in L2.
+  int64_t rows_per_task(int64_t rows) const {
+    if (Bf16Unit::kPerWord == 1 || p_.dtype != Float::bf16) return kWideRows;
+    const int64_t most = (Bf16Unit::kRunsApart ? 1024 : 512) / (p_.head_size + p_.value_size);
+    const int64_t spare = rows * p_.kv_heads / (kWideRows * kLeastWideTasks);
+    return kWideRows * AttentionParams::clamp(std::min(most, spare), 1, 4);
   }
 
   const AttentionParams& p_;

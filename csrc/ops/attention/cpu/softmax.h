@@ -13,6 +13,31 @@ constexpr float kMinusInfinity = -__builtin_inff();
 
 KP_INLINE ScaleFactors scale_factors(const AttentionParams& p) { return {p.scale, 1}; }
 
+// Makes pairs of bf16 of q, times the fold's sign and power of two, which is exact.
+class PairedQuery {
+ public:
+  explicit PairedQuery(ScaleFactors scale) : most_(0x1p64f / scale.unit) {
+    int exponent;
+    rest_ = 2 * std::fabs(std::frexp(scale.fold, &exponent));
+    factor_ = scale.fold / rest_;
+  }
+
+  KP_INLINE void store(float* to, Block q) {
+    const Block scaled = q * splat(factor_);
+    for (const auto& [given, held] : {Block{q.a, abs(scaled.a)}, Block{q.b, abs(scaled.b)}}) {
+      is_extreme_ |= given != 0 && !(held >= 0x1p-126f && held <= most_);
+    }
+    KP_ISA::store(reinterpret_cast<Bf16*>(to), scaled);
+  }
+
+  // Instructions on pairs take a subnormal for 0. This is 0 if one in q or k could change a score.
+  float rest_of_fold() const { return most_ < 1 || lanes_set(is_extreme_) ? 0 : rest_; }
+
+ private:
+  float most_, rest_, factor_;
+  Ints is_extreme_{};
+};
+
 // What is subtracted from the scores. While every score is -inf, any finite number gives zeros.
 KP_INLINE Floats shift_for(Floats top) { return top == kMinusInfinity ? Floats{} : top; }
 KP_INLINE float shift_for(float top) { return top == kMinusInfinity ? 0 : top; }

@@ -3,16 +3,13 @@
 
 #include <algorithm>
 
+#include "core/arena.h"
 #include "ops/attention/params.h"
 
 namespace kp::cpu::KP_ISA {
 
 // Up to this many rows, reading K and V costs more than the arithmetic.
 constexpr int kNarrowRows = 16;
-constexpr int kWideRows = 192;
-
-KP_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-KP_INLINE int64_t round_up(int64_t a, int64_t step) { return ceil_div(a, step) * step; }
 
 // Consecutive keys.
 struct Tile {
@@ -90,23 +87,5 @@ inline void locate(const AttentionParams& p, const Task& task, const HeadArray& 
     if (left -= count) rows += count * spacing;
   }
 }
-
-// Hands out aligned pieces of a thread's memory. With no memory, it only measures.
-class Arena {
- public:
-  explicit Arena(char* memory = nullptr) : memory_(memory) {}
-
-  template <typename T = float>
-  T* take(int64_t count) {
-    T* piece = memory_ ? reinterpret_cast<T*>(memory_ + used_) : nullptr;
-    used_ += round_up(count * sizeof(T), 64);
-    return piece;
-  }
-  int64_t used() const { return used_; }
-
- private:
-  char* memory_;
-  int64_t used_ = 0;
-};
 
 }  // namespace kp::cpu::KP_ISA

@@ -1,4 +1,4 @@
-"""Attention with heads of size 128: decode on 16,384 keys, and prefill of 2,048 tokens."""
+"""Attention with heads of size 128: decode on 16,384 keys, and prefill of up to 8,192 tokens."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,10 +6,11 @@ from typing import Any
 
 from kernelproof.catalog import all_specs
 from kernelproof.numerics.formats import DType
-from kernelproof.specs import peers
+from kernelproof.specs import ggml, peers
 from kernelproof.specs.workload import Call, Goal, Workload, returning, scaled
 
-HEAD_SIZE, DECODE_KEYS, PREFILL_TOKENS, PREFILL_HEADS = 128, 16_384, 2048, 8
+HEAD_SIZE, DECODE_KEYS = 128, 16_384
+_PREFILLS = {"-512": (512, 32), "": (2048, 8), "-8192": (8192, 2)}  # tokens and heads
 _VLLM_BLOCK = 128
 
 
@@ -44,6 +45,18 @@ def _vllm(out: Any, q: Any, k: Any, v: Any, mask: str = "none") -> Call:
     )
 
 
+def _llama_cpp(out: Any, q: Any, k: Any, v: Any, mask: str = "none") -> Call:
+    """Its queries and results are fp32, and it gets head-major copies."""
+    import torch
+
+    hidden = torch.full((q.shape[1], k.shape[1]), -torch.inf, dtype=torch.float16).triu(1)
+    graph = ggml.Graph(q, 8 * q.numel() + 2 * k.nbytes + hidden.nbytes)
+    arrays = [graph.tensor(array.transpose(1, 2)) for array in (q.float(), k, v)]
+    bias = graph.tensor(hidden) if mask == "causal" else None
+    result = graph.op("flash_attn_ext", *arrays, bias, q.shape[-1] ** -0.5, 0.0, 0.0)
+    return returning(graph.computing(result, out.shape), lambda it: {"out": it.to(q.dtype)})
+
+
 def _flashinfer(out: Any, q: Any, k: Any, v: Any, mask: str = "none") -> Call:
     library = peers.flashinfer(q)
     if q.shape[1] == 1:
@@ -62,7 +75,7 @@ def _gathered(peer: Any, out: Any, q: Any, k: Any, v: Any, table: Any, kv_lens: 
     return call
 
 
-_PEERS = {"torch": _torch, "vllm": _vllm, "flashinfer": _flashinfer}
+_PEERS = {"torch": _torch, "vllm": _vllm, "llama.cpp": _llama_cpp, "flashinfer": _flashinfer}
 
 
 def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
@@ -73,6 +86,7 @@ def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
         (contiguous, "decode-32x8", 1, 8, Goal(0.7, 1.5)),
         (paged, "decode-32x8", 1, 8, Goal(0.7, 1.5)),
         (contiguous, "decode-32x32-4-queries", 4, 32, Goal(0.5, 1)),
+        (contiguous, "decode-32x2", 1, 2, Goal(0, 1)),
     ):
         shape, group = (1, queries, 32, HEAD_SIZE), 32 // kv_heads
         yield Workload(
@@ -83,11 +97,12 @@ def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
             {n: partial(_gathered, p) if spec is paged else p for n, p in _PEERS.items()},
         )
 
-    tokens = scaled(PREFILL_TOKENS, scale)
-    shape = (1, tokens, PREFILL_HEADS, HEAD_SIZE)
-    for label, mask, pairs in (
-        ("prefill", None, tokens * tokens),
-        ("prefill-causal", "causal", tokens * (tokens + 1) // 2),
-    ):
-        case = contiguous.case(label, dtype, shape, keys=tokens, mask=mask, data="normal")
-        yield Workload(case, 4 * pairs * PREFILL_HEADS * HEAD_SIZE, "matmul", Goal(0, 1), _PEERS)
+    for suffix, (length, heads) in _PREFILLS.items():
+        tokens = scaled(length, scale)
+        for label, mask, pairs in (
+            (f"prefill{suffix}", None, tokens * tokens),
+            (f"prefill-causal{suffix}", "causal", tokens * (tokens + 1) // 2),
+        ):
+            shape = (1, tokens, heads, HEAD_SIZE)
+            case = contiguous.case(label, dtype, shape, keys=tokens, mask=mask, data="normal")
+            yield Workload(case, 4 * pairs * heads * HEAD_SIZE, "matmul", Goal(0, 1), _PEERS)
