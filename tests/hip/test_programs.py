@@ -68,6 +68,14 @@ def test_the_twin_that_launches_first_has_no_finding(argument):
     assert "1 launch on the simulator, 0 findings" in done.stderr
 
 
+def test_a_flag_between_devices_needs_fences_of_system_scope():
+    handing_over = build("scopes.hip", "--offload-arch=gfx942", "-O2")
+    right, narrow = (kernelproof("sim", "--", handing_over, *words) for words in ([], ["narrow"]))
+    assert (right.returncode, narrow.returncode) == (0, 1), right.stderr + narrow.stderr
+    assert "stream-race" in narrow.stderr
+    assert "__threadfence_system()" in narrow.stderr
+
+
 def test_a_program_for_another_chip():
     done = kernelproof("sim", "--arch", "gfx950", "--", program(), "freed")
     assert done.returncode == 2

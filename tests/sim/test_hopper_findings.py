@@ -13,6 +13,11 @@ MISTAKES = {
     "no_proxy_fence": ("shared-race", "a fence.proxy.async between them is missing"),
     "sums_used_in_flight": ("wgmma-not-awaited", "before wgmma.wait_group"),
     "operand_changed_in_flight": ("async-copy-not-awaited", "its asynchronous read"),
+    "sums_written_in_flight": ("wgmma-not-awaited", "is written before wgmma.wait_group"),
+    "factors_written_in_flight": ("wgmma-not-awaited", "is written before wgmma.wait_group"),
+    "exit_during_a_load": ("async-copy-not-awaited", "may still write its shared memory"),
+    "exit_during_a_store": ("async-copy-not-awaited", "may still read its shared memory"),
+    "bulk_source_changed_in_flight": ("async-copy-not-awaited", "which reads them"),
     "too_many_bytes_expected": ("barrier-divergence", "512 more bytes than were copied"),
     "too_few_bytes_expected": ("async-copy-not-awaited", "its asynchronous copy"),
     "stage_refilled_too_soon": ("shared-race", "thread (32, 0, 0)"),
@@ -25,6 +30,7 @@ MISTAKES = {
     "arrival_at_a_block_that_may_exit": ("shared-race", "exited"),
     "flag_in_the_cluster_without_a_fence": ("shared-race", "is not synchronised"),
     "grid_dependency_not_awaited": ("stream-race", "griddepcontrol.wait"),
+    "third_launch_overtakes_the_first": ("stream-race", "kernel produce(int*) writes"),
     "map_on_the_stack": ("invalid-tensor-map", "__grid_constant__"),
 }
 

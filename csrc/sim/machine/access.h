@@ -15,15 +15,16 @@ constexpr uint32_t kMaxAccessBytes = 16;
 using Traits = uint16_t;
 enum : Traits {
   kPlain = 0,
-  kStrong = 1,       // atomic, volatile or relaxed: meant to meet them
-  kBlockScoped = 2,  // but only those of its own block
-  kObserves = 4,     // strong, and the thread uses the value that it reads
-  kUncached = 8,     // a plain load that passes the first-level cache by
-  kCollective = 16,  // made by the warp as a whole, like a matrix load
-  kAsync = 32,       // it is over only when it is waited for
-  kConstant = 64,    // served by the constant cache, so not counted as global traffic
-  kBulk = 128,       // all its lanes are the parts of one copy by `first_thread`
-  kFirstFreeTrait = 256,
+  kStrong = 1,          // atomic, volatile or relaxed: meant to meet them
+  kBlockScoped = 2,     // but only those of its own block
+  kObserves = 4,        // strong, and the thread uses the value that it reads
+  kUncached = 8,        // a plain load that passes the first-level cache by
+  kCollective = 16,     // made by the warp as a whole, like a matrix load
+  kAsync = 32,          // it is over only when it is waited for
+  kConstant = 64,       // served by the constant cache, so not counted as global traffic
+  kBulk = 128,          // all its lanes are the parts of one copy by `first_thread`
+  kDeviceScoped = 256,  // strong, but only among the threads of its own device
+  kFirstFreeTrait = 512,
 };
 
 struct Access {

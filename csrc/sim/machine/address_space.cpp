@@ -65,7 +65,8 @@ void AddressSpace::release(const Allocation& allocation) {
   }
   freed_[range.begin] = range.end;
   managed_.erase(range.begin);
-  live_.erase(range.begin);
+  auto entry = live_.extract(range.begin);
+  if (released) released->push_back(std::move(entry.mapped()));
 }
 
 void AddressSpace::retire(Allocation& allocation, uint64_t last_user) {
@@ -98,6 +99,15 @@ Allocation* AddressSpace::find(uint64_t address) const {
   return address < before->range.end && now <= before->freed_at ? before : nullptr;
 }
 
+std::vector<const Allocation*> AddressSpace::on_host(size_t most) const {
+  std::vector<const Allocation*> found;
+  for (const auto& [address, allocation] : live_) {
+    if (is_device_address(address) || found.size() == most) break;
+    found.push_back(allocation.get());
+  }
+  return found;
+}
+
 Allocation* AddressSpace::resolve(uint64_t address, uint64_t bytes) const {
   require(address != 0, Status::InvalidValue, "the pointer is null");
   Allocation* allocation = find(address);
@@ -112,7 +122,9 @@ Allocation* AddressSpace::resolve(uint64_t address, uint64_t bytes) const {
 void AddressSpace::note_store(const Allocation& target, uint64_t to, const uint8_t* data,
                               uint64_t bytes) const {
   const bool same = target.is_initialised(to, bytes) && !std::memcmp(target.at(to), data, bytes);
-  footprint->add(same ? Use::Rewrite : Use::Write, to, bytes);
+  const auto is_set = [](uint8_t byte) { return byte != 0; };  // zeros clear a flag, not raise it
+  footprint->add(same ? Use::Rewrite : Use::Write, to, bytes,
+                 std::any_of(data, data + bytes, is_set));
 }
 
 void AddressSpace::copy(uint64_t to, uint64_t from, uint64_t bytes) {

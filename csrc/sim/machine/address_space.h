@@ -39,6 +39,8 @@ class AddressSpace {
   }
 
   const std::set<uint64_t>& managed() const { return managed_; }
+  // Pinned, registered and managed memory; at most so many.
+  std::vector<const Allocation*> on_host(size_t most) const;
 
   Allocation* find(uint64_t address) const;
   // Throws unless the range lies in one allocation, or is plain host memory (then null).
@@ -62,6 +64,9 @@ class AddressSpace {
   // Of the task that is running: its number, and where to note what it touches, if anywhere.
   uint64_t now = UINT64_MAX;
   Footprint* footprint = nullptr;
+  // While a launch waits for other tasks, what those release stays here, as it may still point
+  // there.
+  std::optional<std::vector<std::unique_ptr<Allocation>>> released;
 
  private:
   void note_store(const Allocation& target, uint64_t to, const uint8_t* data, uint64_t bytes) const;

@@ -51,10 +51,13 @@ void Agenda::complete(const TaskRef& goal) {
   }
 }
 
-TaskRef Agenda::oldest() const {
+TaskRef Agenda::oldest(const std::vector<Moment>& beside) const {
   TaskRef found;
-  for (const auto& [timeline, tasks] : pending_) {
-    if (!found || tasks.front()->serial < found->serial) found = tasks.front();
+  for (const auto& line : pending_) {
+    const TaskRef& first = line.second.front();
+    const auto holds_it_back = [&](const Moment& other) { return first->follows(other); };
+    if (std::any_of(beside.begin(), beside.end(), holds_it_back)) continue;
+    if (!found || first->serial < found->serial) found = first;
   }
   return found;
 }

@@ -72,6 +72,9 @@ class Agenda {
   // Performs the oldest task that is pending. False if there is none.
   bool complete_oldest();
 
+  // The oldest task that is pending and comes after none of these, or null.
+  TaskRef oldest(const std::vector<Moment>& beside = {}) const;
+
   uint64_t issued() const { return serial_; }
   size_t pending() const { return pending_count_; }
   // Every task before this number has run.
@@ -86,8 +89,6 @@ class Agenda {
   }
 
  private:
-  TaskRef oldest() const;
-
   const Perform perform_;
   std::map<Timeline, std::deque<TaskRef>> pending_;  // the tasks with work; no entry is empty
   uint64_t serial_ = 0, timelines_ = 0;

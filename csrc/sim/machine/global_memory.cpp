@@ -115,7 +115,7 @@ inline LaneMask GlobalMemory::for_each_allocation(const Access& access, Traits t
       for (int lane : EachLane(rest)) own.lanes |= LaneMask{owners[lane] == owner} << lane;
       shape = &block_.shapes.of(own, false);
     }
-    Placed placed{own, *shape, own.base(), zone_of(*owner), traits};
+    Placed placed{own, *shape, own.base(), zone_of(*owner), with_width(traits, own.size)};
     visit(placed, *owner);
     note_footprints(placed);
   }
@@ -130,26 +130,48 @@ inline void GlobalMemory::note_footprints(const Placed& placed) {
 }
 
 KP_RARE void GlobalMemory::note_footprint(const Placed& placed, Footprint& footprint) {
-  const Traits traits = placed.traits;
-  const Use use = traits & kUpdates  ? Use::Atomic
-                  : traits & kStrong ? (traits & kWrites ? Use::Signal : Use::Poll)
-                                     : (traits & kWrites ? Use::Write : Use::Read);
-  const uint32_t size = placed.access.size;
-  for (const Run& run : placed.shape.runs()) {
-    const auto note = [&](uint64_t address, uint64_t bytes, bool silent) {
-      const Use unchanged = traits & kUpdates ? Use::Poll : Use::Rewrite;
-      const Use own = silent && (use == Use::Write || traits & kObserves) ? unchanged : use;
-      footprint.add(own, address, bytes, placed.access.site);
-    };
-    const LaneMask silent = placed.silent >> run.lane & low_bits(run.count);
-    if (!silent || silent == low_bits(run.count)) {
-      note(placed.base + run.offset, run.bytes(size), silent);
-      continue;
+  if (placed.repeats || (footprint.is_for_the_host && is_device_address(placed.base))) return;
+  const uint32_t size = placed.access.size, site = placed.access.site;
+  const Traits traits = placed.traits & ~(kConstant | kBulk);
+  // An atomic that is only there to change memory might have done so in another order.
+  Traits unchanged = is_plain_write(traits) ? traits | kSilent : traits;
+  if (traits & kUpdates && traits & kObserves) unchanged &= ~kWrites;
+  for (Run rest : placed.shape.runs()) {
+    while (rest.count) {
+      const bool is_silent = placed.silent >> rest.lane & 1;
+      const LaneMask others = (is_silent ? ~placed.silent : placed.silent) >> rest.lane;
+      Run run = rest;
+      if (others) run.count = std::min<uint32_t>(rest.count, first_lane(others));
+      const bool signals = traits & kStrong && traits & kWrites && !is_silent;
+      const Footprint::Part part{is_silent ? unchanged : traits, signals, site};
+      footprint.add(part, placed.base + run.offset, run.bytes(size));
+      if (footprint.detail == Footprint::Detail::Stamped) stamp(placed, run, part, footprint);
+      rest.offset += run.spread * run.count * size, rest.lane += run.count, rest.count -= run.count;
     }
-    for_each_part(run, placed.base, size, placed.silent, false, [&](const Part& part) {
-      note(start_of(part), lane_count(part.bytes), part.silent);
-    });
   }
+}
+
+// One stamp for each stretch of the run's lanes that know the same.
+void GlobalMemory::stamp(const Placed& placed, Run run, Footprint::Part part,
+                         Footprint& footprint) {
+  const Access& access = placed.access;
+  const uint8_t warp = ordering_.warp_of(access.first_thread);
+  const uint8_t issuer = access.first_thread % block_.launch.model.warp_size;
+  ordering_.for_each_hearsay(warp, access.site, [&](LaneMask alike, const Hearsay& knows) {
+    const auto add = [&](uint64_t begin, uint16_t bytes, uint8_t lane, uint8_t lanes) {
+      footprint.stamp(part, {begin, uint32_t(block_.index), ordering_.now(), bytes, warp, lane,
+                             lanes, bool(run.spread), knows});
+    };
+    const uint64_t begin = placed.base + run.offset;
+    if (access.traits & kBulk) {
+      return alike >> issuer & 1 ? add(begin, run.bytes(access.size), issuer, 1) : void();
+    }
+    for (LaneMask rest = alike >> run.lane & low_bits(run.count); rest;) {
+      const int first = first_lane(rest), lanes = lane_count(rest & ~(rest + lane_bit(first)));
+      add(begin + run.spread * first * access.size, access.size, run.lane + first, lanes);
+      rest &= ~low_bits(first + lanes);
+    }
+  });
 }
 
 inline SiteCounters& GlobalMemory::count(const Placed& placed, bool reads, bool writes) {
@@ -208,7 +230,7 @@ inline void GlobalMemory::read(const Placed& placed, const Allocation& allocatio
 }
 
 // Under the lock, a value that another block is publishing is seen whole or not at all.
-KP_RARE void GlobalMemory::read_strongly(const Placed& placed, const Allocation& allocation,
+KP_RARE void GlobalMemory::read_strongly(Placed& placed, const Allocation& allocation,
                                          Payload& payload) {
   const Access& access = placed.access;
   Access one = access;
@@ -222,14 +244,16 @@ KP_RARE void GlobalMemory::read_strongly(const Placed& placed, const Allocation&
     mark_undefined(one, allocation, payload);
     pass.unlock(cell, state, state);
   }
-  if (!ordering_.repeats_poll(access, payload)) remember_reads(placed, allocation, false);
+  placed.repeats = ordering_.repeats_poll(access, payload);
+  if (!placed.repeats) remember_reads(placed, allocation, false);
   ordering_.read_flags(access, false);
 }
 
 void GlobalMemory::load(const Access& access, Payload& payload) {
-  const Traits traits = block_.launch.traits_of_read(access);
+  const Traits traits = block_.launch.traits_of_read(access) & ~kAsync;
   const LaneMask rejected =
-      for_each_allocation(access, traits, [&](const Placed& placed, const Allocation& allocation) {
+      for_each_allocation(access, traits, [&](Placed& placed, const Allocation& allocation) {
+        if (access.traits & kAsync) sources_.add(placed);
         access.traits& kStrong ? read_strongly(placed, allocation, payload)
                                : read(placed, allocation, payload);
         if (!(traits & kConstant)) count(placed, true, false);
@@ -249,12 +273,25 @@ void GlobalMemory::load_prefix(const Access& access, uint32_t bytes, Payload& pa
   prefix.size = bytes;
   Shape shape;
   shape.take(prefix);
-  const Placed placed{prefix, shape, address, zone_of(*allocation), access.traits};
+  const Placed placed{prefix, shape, address, zone_of(*allocation),
+                      Traits(access.traits & ~kAsync)};
+  if (access.traits & kAsync) sources_.add(placed);
   std::memcpy(payload.bytes + lane * access.size, allocation->at(address), bytes);
   mark_undefined(prefix, *allocation, payload);
   remember_reads(placed, *allocation, false);
   note_footprints(placed);
   count(placed, true, false).width = access.size;
+}
+
+// To other blocks, and other tasks, it reads once more as it lands.
+void GlobalMemory::land_copy(uint64_t copy, LaneMask lanes, Agent copier) {
+  sources_.land(copy, lanes, copier, [&](const Access& access) {
+    if (copier || access.size & (access.size - 1)) return;
+    for_each_allocation(access, access.traits,
+                        [&](const Placed& placed, const Allocation& allocation) {
+                          remember_reads(placed, allocation, false);
+                        });
+  });
 }
 
 inline void GlobalMemory::write(Placed& placed, const Allocation& allocation,
@@ -288,6 +325,7 @@ inline void GlobalMemory::write(Placed& placed, const Allocation& allocation,
     });
   }
   placed.silent = all_silent;
+  sources_.check(placed);
   within_block_.add(placed);
 }
 
@@ -298,14 +336,14 @@ void GlobalMemory::store(const Access& access, const Payload& payload) {
                         write(placed, allocation, payload);
                         count(placed, false, true);
                         if (access.traits & kStrong) {
-                          ordering_.set_flags(placed.access, placed.access.lanes, true, false);
+                          ordering_.set_flags(placed.access, placed.setting_lanes(), true, false);
                         }
                       });
   block_.progressed = true;
 }
 
 void GlobalMemory::apply(Placed& placed, const Allocation& allocation, const AtomicUpdate& update,
-                         Payload& previous) {
+                         Payload& previous, NarrowSwaps& narrow) {
   const Access& access = placed.access;
   const uint32_t size = access.size;
   GridHistory::Pass pass(across_blocks_, placed);
@@ -322,7 +360,7 @@ void GlobalMemory::apply(Placed& placed, const Allocation& allocation, const Ato
     if (missing) allocation.note_stored(sector, known | bytes);
     uint64_t after = before | GridHistory::kRead | GridHistory::kWritten;
     if (missing || std::memcmp(old, memory, size)) {
-      after = pass.extended(after, {sector, bytes, uint8_t(lane), 1});
+      after = pass.extended(after, {sector, narrow.note(lane, old, memory), uint8_t(lane), 1});
     } else {
       placed.silent |= lane_bit(lane);
     }
@@ -340,15 +378,17 @@ void GlobalMemory::update(const Access& access, const AtomicUpdate& update, Payl
   const LaneMask rejected = for_each_allocation(
       access, traits_of(access, update), [&](Placed& placed, const Allocation& allocation) {
         const Access& own = placed.access;
-        apply(placed, allocation, update, previous);
-        const LaneMask changed = own.lanes & ~placed.silent;
+        NarrowSwaps narrow(own, update);
+        apply(placed, allocation, update, previous, narrow);
+        const LaneMask changed = own.lanes & ~placed.silent, setting = placed.setting_lanes(update);
         block_.progressed |= changed != 0;
-        if (changed || !ordering_.repeats_poll(own, previous)) {
-          remember_reads(placed, allocation, true);
-        }
-        ordering_.set_flags(own, update.kind == AtomicUpdate::Compare ? changed : own.lanes, false,
-                            false);
+        sources_.check(placed);
+        narrow.split(placed, [&](const Placed& part) { within_block_.add(part); });
+        placed.repeats = !changed && ordering_.repeats_poll(own, previous);
+        if (!placed.repeats) remember_reads(placed, allocation, true);
+        ordering_.set_flags(own, setting, false, false);
         ordering_.read_flags(own, false);
+        narrow.split(placed, [&](const Placed& part) { note_footprints(part); });
         count(placed, true, true);
       });
   zero_lanes(previous, rejected, access.size);

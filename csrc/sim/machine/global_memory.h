@@ -4,7 +4,9 @@
 #include <array>
 
 #include "sim/machine/races/block_history.h"
+#include "sim/machine/races/copy_sources.h"
 #include "sim/machine/races/grid_history.h"
+#include "sim/machine/races/narrow_swaps.h"
 
 namespace kernelproof::sim {
 
@@ -16,7 +18,8 @@ class GlobalMemory {
         ordering_(ordering),
         idle_reads_(block, ordering),
         within_block_(block, ordering, FindingKind::GlobalRace, &idle_reads_),
-        across_blocks_(block, ordering, FindingKind::GlobalRace) {}
+        across_blocks_(block, ordering, FindingKind::GlobalRace),
+        sources_(block, ordering) {}
 
   void load(const Access& access, Payload& payload);
   // Reads only the first `bytes` of the element of the access's one lane.
@@ -24,7 +27,11 @@ class GlobalMemory {
   void store(const Access& access, const Payload& payload);
   void update(const Access& access, const AtomicUpdate& update, Payload& previous);
 
-  void end_block() { idle_reads_.end_block(); }
+  // The loads with kAsync from now on are this copy's, and go on until it lands.
+  uint64_t open_copy() { return sources_.open(); }
+  void land_copy(uint64_t copy, LaneMask lanes, Agent copier);
+
+  void end_block() { idle_reads_.end_block(), sources_.end_block(); }
 
  private:
   // A stretch of one allocation that is known to be accessible.
@@ -42,14 +49,15 @@ class GlobalMemory {
   void reject(const Access& access, int lane, uint32_t bytes, Traits traits);
 
   void read(const Placed& placed, const Allocation& allocation, Payload& payload);
-  void read_strongly(const Placed& placed, const Allocation& allocation, Payload& payload);
+  void read_strongly(Placed& placed, const Allocation& allocation, Payload& payload);
   void mark_undefined(const Access& access, const Allocation& allocation, Payload& payload);
   void remember_reads(const Placed& placed, const Allocation& allocation, bool only_silent);
   void write(Placed& placed, const Allocation& allocation, const Payload& payload);
   void apply(Placed& placed, const Allocation& allocation, const AtomicUpdate& update,
-             Payload& previous);
+             Payload& previous, NarrowSwaps& narrow);
   void note_footprints(const Placed& placed);
   void note_footprint(const Placed& placed, Footprint& footprint);
+  void stamp(const Placed& placed, Run run, Footprint::Part part, Footprint& footprint);
   SiteCounters& count(const Placed& placed, bool reads, bool writes);
 
   BlockContext& block_;
@@ -57,6 +65,7 @@ class GlobalMemory {
   IdleReads idle_reads_;
   BlockHistory within_block_;
   GridHistory across_blocks_;
+  CopySources sources_;
   std::array<Window, 128> windows_;  // by site: an instruction tends to stay in one allocation
 };
 

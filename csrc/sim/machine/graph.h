@@ -49,6 +49,7 @@ struct Graph {
 
   std::map<NodeHandle, Node> nodes;  // handles rise, so these are in the order of their making
   std::vector<std::shared_ptr<void>> possessions;  // what lives as long as it, or a copy, does
+  std::weak_ptr<Task> last_launch;                 // which the next waits for, on any stream
 };
 
 }  // namespace kernelproof::sim

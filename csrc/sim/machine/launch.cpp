@@ -20,6 +20,11 @@ Launch::Launch(uint32_t id, int device, const DeviceModel& model, const AddressS
   if (shape.cluster.volume() > 1) habits.observes = habits.has_device_fence = true;
 }
 
+void Launch::join(Board& shared, Company& with) {
+  board = &shared, company = &with;
+  habits.observes = habits.has_device_fence = true;
+}
+
 // One mistake is one finding, however often its line runs or was unrolled.
 Launch::Key Launch::key_of(FindingKind kind, uint32_t site,
                            std::optional<uint32_t> unless_retried) const {
@@ -51,6 +56,12 @@ void Launch::report(FindingKind kind, uint32_t site, uint64_t block, uint32_t th
                         listing.describe(where.source), listing.describe(where.caller)}};
   }
   earliest.finding.count = count;
+}
+
+bool Launch::has_found(FindingKind kind) {
+  const std::lock_guard lock(mutex_);
+  const auto first = findings_.lower_bound({kind, 0, 0, {}});
+  return first != findings_.end() && std::get<FindingKind>(first->first) == kind;
 }
 
 std::vector<Finding> Launch::findings() const {

@@ -28,6 +28,7 @@ class Launch {
   // If a report would only add to a finding's count, does that and returns true.
   bool count_again(FindingKind kind, uint32_t site, uint64_t block,
                    std::optional<uint32_t> unless_retried);
+  bool has_found(FindingKind kind);
   std::vector<Finding> findings() const;
 
   // A plain read that its thread follows with an atomic that checks it counts as a strong one.
@@ -35,6 +36,13 @@ class Launch {
   bool is_retried(uint32_t site) const { return retried_[site].load(std::memory_order_relaxed); }
   Traits traits_of_read(const Access& access) const {
     return access.traits | (is_retried(access.site) ? kStrong : kPlain);
+  }
+
+  // Lets its flags order it with other tasks.
+  void join(Board& shared, Company& with);
+  uint64_t first_block() const { return uint64_t{id} << 32; }
+  bool heeds_flags(uint32_t site) const {
+    return listing.sites[site].heeds_flags || shape.cluster.volume() > 1;  // its barriers are flags
   }
 
   // Ends the launch early. The first status given is the one that the runtime returns.
@@ -51,11 +59,15 @@ class Launch {
   Habits habits;  // those of its code, and of its clusters
   // Where to note what blocks touch before they wait for the grid before theirs, if they must.
   Footprint* early_footprint = nullptr;
+  std::atomic<bool> awaits_before_its_dependents{false};  // some block does, so they start later
 
   bool is_threaded = false;  // until it is, no access needs a locked instruction
   TouchStore& touches;
-  Signals signals;
-  Flags flags[2];  // what they tell after a fence, and without one
+  Board* board = &own_board_;
+  Company* company = nullptr;
+  // Lets other tasks run while all its blocks poll. It is told whether they did more since the last
+  // time, and says whether it has started a task.
+  std::function<bool(bool)> give_way;
 
  private:
   struct Earliest {
@@ -67,6 +79,7 @@ class Launch {
 
   Key key_of(FindingKind kind, uint32_t site, std::optional<uint32_t> unless_retried) const;
 
+  Board own_board_;
   std::vector<std::atomic<bool>> retried_;  // by site
   std::atomic<Status> status_{Status::Success};
   std::mutex mutex_;
@@ -78,7 +91,7 @@ struct BlockContext {
   Counters& counters;  // this and the next are of the host thread that runs the block
   Shapes& shapes;
   uint64_t index = 0;
-  bool has_awaited_grid = false;
+  bool has_awaited_grid = false, has_launched_dependents = false;
 
   bool polled = false;      // in this time slice, it read memory that others may change
   bool progressed = false;  // in this time slice, it did work that a waiting loop would not

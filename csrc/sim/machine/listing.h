@@ -29,6 +29,8 @@ struct Site {
   SourceLine source;      // the innermost line that is not in a vendor's header
   SourceLine caller;      // the line of the kernel into which that was inlined
 
+  bool heeds_flags = true;  // unless it runs alike whatever a flag that was read says
+
   // Of a global store under a guard, a bit that stands for it. Of a load whose value can reach
   // nothing but such stores, their bits. Otherwise 0.
   uint64_t stores = 0;
@@ -38,8 +40,10 @@ struct Site {
 
 // The ways in which a kernel's code can synchronise. The race check skips the others.
 struct Habits {
-  bool observes = false;  // a thread uses what a strong read gives it
-  bool has_device_fence = false;
+  bool observes = false;            // a thread uses what a strong read gives it
+  bool reads_global_flags = false;  // such a read may be of global memory
+  bool waits = false;               // a loop may go on for what such a read gives
+  bool has_device_fence = false;    // or a wider one
   bool has_block_fence = false;
   bool has_block_atomic = false;      // a strong access of block scope
   bool reads_asynchronously = false;  // from shared memory

@@ -20,6 +20,9 @@ constexpr const char* kChipVariable = "KERNELPROOF_SIM_ARCH";
 constexpr size_t kMostPendingTasks = 1 << 15;
 constexpr uint64_t kMostRetiredBytes = 1 << 30;
 
+// How often a launch polls in vain before another starts beside it, and how many may wait at once.
+constexpr uint32_t kPatience = 16, kMostStrands = 64;
+
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value ? value : "";
@@ -68,6 +71,7 @@ Machine::Machine(const char* chip_name)
               setting("KERNELPROOF_SIM_MAX_INSTRUCTIONS", 250'000'000, 1, INT64_MAX)},
       races_(agenda),
       host_guard_(memory),
+      callback_watch_(memory),
       progress_(mutex, [this](const TaskRef& task) { complete_unasked(task); }),
       failures_(devices) {}
 
@@ -87,46 +91,111 @@ void Machine::note_issued(const TaskRef& task) {
   host_guard_.claim(*task);
 }
 
+StreamRaces::HostAccesses Machine::host_accesses(uint64_t task, bool omits_polls) {
+  return [=](Footprint& footprint, const std::function<bool(uint64_t)>& is_known) {
+    return host_guard_.add_accesses(task, omits_polls, footprint, is_known);
+  };
+}
+
+// The host's next call, or the next task, ends the time in which only a flag has ordered it.
+void Machine::check_poller() {
+  if (!polled_task_) return;
+  host_guard_.lift();
+  if (const auto race = races_.check_host()) journal.add(*race);
+  host_guard_.end_claim(std::exchange(polled_task_, 0));
+}
+
+void Machine::return_to_host() {
+  if (is_performing()) return;
+  if (!is_unasked_) check_poller();
+  host_guard_.restore();
+}
+
 // A callback may call the runtime, and so run other tasks inside its own.
 void Machine::perform(const Task& task, const Job& job) {
-  host_guard_.lift();
+  const bool is_outermost = !is_performing();
+  running_.push_back({task.timeline, task.serial, agenda.issued()});
+  std::exception_ptr failure;
+  try {
+    perform_checked(task, job);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  running_.erase(std::find_if(running_.begin(), running_.end(),
+                              [&](const Moment& it) { return it.serial == task.serial; }));
+  if (is_outermost) finish_strands();
+  races_.forget_settled();
+  if (failure) std::rethrow_exception(failure);
+  if (is_outermost) strands_.rethrow(), memory.release_retired(agenda.first_pending());
+}
+
+void Machine::perform_checked(const Task& task, const Job& job) {
+  check_poller();
+  host_guard_.lift(), callback_watch_.lift();
   const bool meets_host = host_guard_.has_touched(task);
-  const bool is_overlapped = job.kind == JobKind::Kernel && agenda.next_starts_early(task.timeline);
-  std::shared_ptr<StreamRaces::Trace> trace = races_.begin(task, job, meets_host || is_overlapped);
-  const auto before = overlapped_.extract(task.timeline);
-  const auto early = before ? races_.begin(task, job, true) : nullptr;
+  const bool is_host_job = job.kind == JobKind::Callback || job.kind == JobKind::HostOp;
+  if (is_host_job) host_guard_.release_poller();  // which may have the interpreter's lock
+  const auto running =
+      races_.begin(task, job, meets_host ? host_accesses(task.serial, is_unasked_) : nullptr);
   {
-    const Setting traced_early(early_, early.get());
     const Setting now(memory.now, task.serial);
-    const Setting footprint(memory.footprint, trace ? &trace->footprint : nullptr);
+    const Setting footprint(memory.footprint, running ? &running->trace->footprint : nullptr);
     const Setting origin(journal.origin, job.origin);
-    const Setting traced(trace_, trace.get());
-    job.run();
+    const Setting traced(traced_, running.get());
+    const Setting inside(host_jobs_, host_jobs_ + is_host_job);
+    const bool is_watched = running && job.kind == JobKind::Callback;
+    is_watched ? callback_watch_.run(job.run, *memory.footprint) : job.run();
   }
-  if (const auto race = meets_host ? host_guard_.check(*trace, is_unasked_) : std::nullopt) {
-    journal.add(*race);
-  }
-  host_guard_.end_claim(task);
-  if (const auto race =
-          early ? StreamRaces::check_early_start(*before.mapped(), *early) : std::nullopt) {
-    journal.add(*race);
-  }
-  if (is_overlapped) overlapped_[task.timeline] = trace;
-  if (trace) {
-    for (const Finding& race : races_.end(task, std::move(trace))) journal.add(race);
+  const std::vector<Finding> races = running ? races_.end(*running) : std::vector<Finding>();
+  for (const Finding& race : races) journal.add(race);
+  check_poller();
+  if (meets_host && is_polled_ && races.empty() &&
+      races_.awaits_host(*running, host_accesses(task.serial, false))) {
+    polled_task_ = task.serial;
+  } else {
+    host_guard_.end_claim(task.serial);
   }
   if (job.kind == JobKind::Kernel) journal.add_ran(job.name);
-  if (!is_performing()) memory.release_retired(agenda.first_pending());
+}
+
+// The launches that wait take turns. Once all of them are idle, one more task starts.
+bool Machine::give_way(bool has_progressed) {
+  idle_turns_ = has_progressed ? 0 : idle_turns_ + 1;
+  const bool is_stuck = idle_turns_ > kPatience + strands_.others();
+  if (is_stuck) host_guard_.release_poller();
+  if (host_jobs_) return false;
+  const TaskRef next =
+      is_stuck && strands_.others() < kMostStrands ? agenda.oldest(running_) : nullptr;
+  if (!next && !strands_.others()) return false;
+
+  const Setting now(memory.now, memory.now);
+  const Setting footprint(memory.footprint, memory.footprint);
+  const Setting origin(journal.origin, journal.origin);
+  const Setting traced(traced_, traced_);
+  if (!next) return strands_.pass(), false;
+  if (!memory.released) memory.released.emplace();
+  idle_turns_ = kPatience;
+  strands_.start([this, next] { agenda.complete(next); });
+  return true;
+}
+
+void Machine::finish_strands() {
+  const Setting performing(memory.now, agenda.issued());
+  while (strands_.others()) give_way(false);
+  memory.released.reset(), idle_turns_ = 0;
 }
 
 void Machine::complete_unasked(const TaskRef& task) {
+  if (task->done) return;
   const Setting unasked(is_unasked_, true);
+  const Setting polled(is_polled_, host_guard_.hold_poller());
   try {
     agenda.complete(task);
   } catch (const Error& error) {
     journal.add_refusal(error.what());
   }
   return_to_host();
+  host_guard_.release_poller();
 }
 
 void Machine::limit_backlog() {
@@ -160,13 +229,14 @@ void check_shape(const DeviceModel& model, Dim3 grid, Dim3 block) {
 void Machine::execute(const Execution& what, const RunnerFactory& make_runner) {
   const int device = what.device;
   if (failures_[device] && is_lasting(*failures_[device])) return;
-  if (trace_) trace_->listing = what.listing;
-  Launch launch(++launches_, device, what.model, memory, *what.listing, what.shape, touches_);
-  if (early_ && what.listing->habits.can_await_grid) {
-    early_->listing = what.listing, launch.early_footprint = &early_->footprint;
-  }
+  const auto own_touches = running_.size() > 1 ? std::make_unique<TouchStore>() : nullptr;
+  Launch launch(++launches_, device, what.model, memory, *what.listing, what.shape,
+                own_touches ? *own_touches : touches_);
+  if (traced_) races_.join(*traced_, launch, what.listing);
+  if (launch.company)
+    launch.give_way = [this](bool has_progressed) { return give_way(has_progressed); };
   Counters counters = run_blocks(launch, make_runner, limits_);
-  if (trace_) trace_->footprint.drop_reads([&](uint32_t site) { return launch.is_retried(site); });
+  if (traced_) races_.leave(*traced_, launch);
   std::string cause = "the simulator stopped " + what.listing->name;
   for (const Finding& finding : launch.findings()) {
     journal.add(finding);

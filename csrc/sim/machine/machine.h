@@ -7,8 +7,11 @@
 #include "sim/machine/chips.h"
 #include "sim/machine/journal.h"
 #include "sim/machine/progress.h"
+#include "sim/machine/races/callback_watch.h"
 #include "sim/machine/races/host_guard.h"
+#include "sim/machine/races/stream_races.h"
 #include "sim/machine/scheduler.h"
+#include "sim/machine/strands.h"
 #include "sim/machine/streams.h"
 
 namespace kernelproof::sim {
@@ -48,9 +51,7 @@ class Machine {
   void revive(int device) { failures_[device].reset(); }
 
   // Before the host goes on with its own code.
-  void return_to_host() {
-    if (!is_performing()) host_guard_.restore();
-  }
+  void return_to_host();
   void after_fork();
 
   const int devices;
@@ -63,6 +64,11 @@ class Machine {
  private:
   void note_issued(const TaskRef& task);
   void perform(const Task& task, const Job& job);
+  void perform_checked(const Task& task, const Job& job);
+  bool give_way(bool has_progressed);
+  void finish_strands();
+  StreamRaces::HostAccesses host_accesses(uint64_t task, bool omits_polls);
+  void check_poller();
   void complete_unasked(const TaskRef& task);
   void excuse_outputs(const std::vector<uint8_t>& arguments);
 
@@ -70,11 +76,14 @@ class Machine {
   const SchedulerLimits limits_;
   TouchStore touches_;
   StreamRaces races_;
-  StreamRaces::Trace* trace_ = nullptr;  // of the task that is running
+  StreamRaces::Running* traced_ = nullptr;  // the task that is running
   HostGuard host_guard_;
-  bool is_unasked_ = false;
-  std::map<Timeline, std::shared_ptr<StreamRaces::Trace>> overlapped_;  // by the next kernel there
-  StreamRaces::Trace* early_ = nullptr;
+  CallbackWatch callback_watch_;
+  bool is_unasked_ = false, is_polled_ = false;
+  uint64_t polled_task_ = 0;  // it has run, and its memory is still guarded
+  Strands strands_;
+  std::vector<Moment> running_;
+  uint32_t idle_turns_ = 0, host_jobs_ = 0;
   Progress progress_;
   std::vector<std::optional<Error>> failures_;
   uint32_t launches_ = 0;

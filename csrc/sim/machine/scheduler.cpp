@@ -6,6 +6,7 @@
 #include <list>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "sim/machine/text.h"
 
@@ -162,6 +163,7 @@ class Worker {
       }
     }
     set_productive(productive);
+    has_progressed_ |= productive;
     if (!productive) wait_for_others(polling);
   }
 
@@ -173,6 +175,8 @@ class Worker {
     // Doubling keeps the rounds few when a whole grid must be resident.
     bool admitted = false;
     for (size_t more = active_.size(); more && admit(); --more) admitted = true;
+    const auto& give_way = grid_.launch.give_way;
+    if (!admitted && give_way) admitted = give_way(std::exchange(has_progressed_, false));
     if (admitted) return grid_.deadlock.note_change();
     if (grid_.deadlock.is_certain(witness_, polling, grid_.limits.instructions_per_block)) {
       give_up(active_.front(), "every resident block is still polling memory");
@@ -199,7 +203,7 @@ class Worker {
   std::list<Slot> active_, idle_;
   uint64_t executed_ = 0;
   Deadlock::Witness witness_;
-  bool productive_ = false;
+  bool productive_ = false, has_progressed_ = true;
 };
 
 }  // namespace

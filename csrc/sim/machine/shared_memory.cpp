@@ -5,6 +5,7 @@
 #include "sim/machine/bank_conflicts.h"
 #include "sim/machine/bit_cast.h"
 #include "sim/machine/bounds.h"
+#include "sim/machine/races/narrow_swaps.h"
 #include "sim/machine/races/race_report.h"
 
 namespace kernelproof::sim {
@@ -111,7 +112,8 @@ inline Shape* SharedMemory::admit(Access& access, const char* what) {
 inline Placed SharedMemory::place(const Access& access, Shape& shape, Traits traits) const {
   const uint64_t base = access.base(), lowest = base + shape.lowest;
   const uint64_t last = uint64_t{2} << ((lowest + shape.span - 1) >> zone_shift_);
-  return {access, shape, base, last - (uint64_t{1} << (lowest >> zone_shift_)), traits};
+  return {access, shape, base, last - (uint64_t{1} << (lowest >> zone_shift_)),
+          with_width(traits, access.size)};
 }
 
 inline void SharedMemory::remember(Placed placed, SharedMemory& owner, Agent copier) {
@@ -241,7 +243,7 @@ LaneMask SharedMemory::store(const Access& access, const Payload& payload, Share
   remember(placed, owner);
   if (access.traits & kStrong) {
     use_as_flag(valid, owner, [&](const Access& flag, bool is_own) {
-      ordering_.set_flags(flag, flag.lanes, true, is_own);
+      ordering_.set_flags(flag, placed.setting_lanes(), true, is_own);
     });
   }
   return valid.lanes;
@@ -280,6 +282,7 @@ void SharedMemory::update(const Access& access, const AtomicUpdate& update, Payl
 
   const uint32_t size = valid.size;
   Placed placed = place(valid, *shape, traits_of(access, update));
+  NarrowSwaps narrow(valid, update);
   for (int lane : EachLane(valid.lanes)) {
     const uint64_t address = valid.address[lane];
     uint8_t *const old = previous.bytes + lane * size, *const memory = &owner.bytes_[address];
@@ -289,12 +292,13 @@ void SharedMemory::update(const Access& access, const AtomicUpdate& update, Payl
     previous.mark_undefined(lane, flaws.undefined);
     update.apply(update.operands, lane, memory);
     if (update.kind == AtomicUpdate::Swap) owner.set_undefined(address, size, 0);
-    placed.silent |= LaneMask{!flaws.undefined && !std::memcmp(old, memory, size)} << lane;
+    const bool is_silent = !flaws.undefined && !std::memcmp(old, memory, size);
+    is_silent ? void(placed.silent |= lane_bit(lane)) : void(narrow.note(lane, old, memory));
   }
-  const LaneMask changed = valid.lanes & ~placed.silent;
+  const LaneMask changed = valid.lanes & ~placed.silent, setting = placed.setting_lanes(update);
   if (async_readers_) owner.async_readers_->note_store(block_, valid, changed);
+  narrow.split(placed, [&](const Placed& part) { remember(part, owner); });
   if (changed || !ordering_.repeats_poll(valid, previous)) remember(placed, owner);
-  const LaneMask setting = update.kind == AtomicUpdate::Compare ? changed : valid.lanes;
   use_as_flag(valid, owner, [&](const Access& flag, bool is_own) {
     ordering_.set_flags(flag, setting, false, is_own);
     ordering_.read_flags(flag, is_own);

@@ -82,7 +82,8 @@ TaskRef Streams::issue(Node node, Timeline timeline, std::vector<TaskRef> after)
 }
 
 // A node goes on with the timeline of one that it follows, unless a sibling has done so.
-TaskRef Streams::issue(const Graph& graph, Timeline timeline, std::vector<TaskRef> after) {
+TaskRef Streams::issue(Graph& graph, Timeline timeline, std::vector<TaskRef> after) {
+  after.push_back(graph.last_launch.lock());
   const TaskRef start = agenda_.add({}, timeline, std::move(after));
   std::map<Timeline, TaskRef> tails{{timeline, start}};
   std::map<NodeHandle, TaskRef> tasks;
@@ -100,8 +101,10 @@ TaskRef Streams::issue(const Graph& graph, Timeline timeline, std::vector<TaskRe
   for (const auto& tail : tails) ends.push_back(tail.second);
   // The graph may be destroyed before it has run.
   const Work hold = [possessions = graph.possessions] {};
-  return agenda_.add({JobKind::Upkeep, "", graph.possessions.empty() ? nullptr : hold}, timeline,
-                     std::move(ends));
+  const TaskRef end = agenda_.add({JobKind::Upkeep, "", graph.possessions.empty() ? nullptr : hold},
+                                  timeline, std::move(ends));
+  graph.last_launch = end;
+  return end;
 }
 
 void Streams::enqueue(Stream& stream, Node node) {

@@ -83,7 +83,7 @@ class Streams {
   std::vector<TaskRef> predecessors(Stream& stream);
   void join(Stream& stream, TaskRef other);
   TaskRef issue(Node node, Timeline timeline, std::vector<TaskRef> after);
-  TaskRef issue(const Graph& graph, Timeline timeline, std::vector<TaskRef> after);
+  TaskRef issue(Graph& graph, Timeline timeline, std::vector<TaskRef> after);
   void abandon(Capture& capture);
   TaskRef goal_of(Stream& stream);
   TaskRef goal_of(const Event& event);

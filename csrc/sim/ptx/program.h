@@ -150,6 +150,7 @@ struct Program {
   std::vector<RegKind> kinds;  // by register
   std::vector<Preset> presets;
   std::vector<Reg> read_before_written;
+  std::multimap<Reg, uint32_t> held_registers;  // while compiling: by the wgmma at each site
 
   std::vector<Parameter> parameters;
   uint32_t parameter_bytes = 0, local_bytes = 0, static_shared_bytes = 0;

@@ -89,6 +89,54 @@ SCENARIO(no_proxy_fence) { EXPECT(run(square_ones, 1, Slip::Fence)[77] == 16); }
 SCENARIO(sums_used_in_flight) { EXPECT(run(square_ones, 1, Slip::Sums)[77] == 32); }
 SCENARIO(operand_changed_in_flight) { EXPECT(run(square_ones, 1, Slip::Operand)[77] == 16); }
 
+// It names its registers, as a compiler does those that a loop keeps from turn to turn.
+__global__ void multiply_in_place(int* out, bool faulty, int changes_sums) {
+  __shared__ alignas(128) uint16_t tile[8 * 16 * 2];
+  tile[threadIdx.x] = tile[kThreads + threadIdx.x] = 0x3C00;
+  ptx::fence_proxy_async();
+  __syncthreads();
+  const uint64_t described = __cvta_generic_to_shared(tile) >> 4 | 8ull << 16 | 16ull << 32;
+  asm volatile(".reg .b32 a<4>, d<4>; .reg .pred waits, sums;");
+  asm volatile("setp.eq.u32 waits, %0, 0; setp.ne.u32 sums, %1, 0;" ::"r"(+faulty),
+               "r"(changes_sums));
+  asm volatile("mov.b32 a0, 0x3C003C00; mov.b32 a1, a0; mov.b32 a2, a0; mov.b32 a3, a0;");
+  asm volatile(
+      "wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16"
+      " {d0, d1, d2, d3}, {a0, a1, a2, a3}, %0, 0, 1, 1, 0;"
+      "wgmma.commit_group.sync.aligned; @waits wgmma.wait_group.sync.aligned 0;" ::"l"(described));
+  asm volatile("@sums mov.b32 d3, 0;");   // sums_written_in_flight
+  asm volatile("@!sums mov.b32 a2, 0;");  // factors_written_in_flight
+  asm volatile("wgmma.wait_group.sync.aligned 0; cvt.rni.s32.f32 %0, d0;" : "=r"(out[threadIdx.x]));
+}
+
+SCENARIO(sums_written_in_flight) { EXPECT(run(multiply_in_place, 1, 1)[77] == 16); }
+SCENARIO(factors_written_in_flight) { EXPECT(run(multiply_in_place, 1, 0)[77] == 16); }
+
+enum class Left { Load, Store, Source };
+
+__global__ void move_a_tile(int* values, bool faulty, Left left) {
+  __shared__ alignas(16) int tile[kThreads], spare[kThreads];
+  __shared__ uint64_t full;
+  set_up(&full);
+  if (threadIdx.x) return;
+  expect_bytes(&full, kTileBytes), fetch(tile, values + kThreads, &full);
+  if (faulty && left == Left::Source) values[kThreads] = 0;  // bulk_source_changed_in_flight
+  AWAIT(&full, 0);
+  values[kThreads] = 1;
+  ptx::cp_async_bulk(  // exit_during_a_store
+      ptx::space_global, ptx::space_shared, values, tile, +kTileBytes);
+  ptx::cp_async_bulk_commit_group();
+  if (!faulty || left != Left::Store) ptx::cp_async_bulk_wait_group_read(ptx::n32_t<0>());
+  expect_bytes(&full, kTileBytes);
+  ptx::cp_async_bulk(  // exit_during_a_load
+      ptx::space_cluster, ptx::space_global, spare, values + 2 * kThreads, +kTileBytes, &full);
+  if (!faulty || left != Left::Load) AWAIT(&full, 1);
+}
+
+SCENARIO(exit_during_a_load) { EXPECT(run(move_a_tile, 1, Left::Load)[5] == 133); }
+SCENARIO(exit_during_a_store) { EXPECT(run(move_a_tile, 1, Left::Store)[5] == 133); }
+SCENARIO(bulk_source_changed_in_flight) { EXPECT(run(move_a_tile, 1, Left::Source)[0] == 128); }
+
 __global__ void add_two_tiles(int* values, bool faulty, int miscount) {
   __shared__ alignas(16) int tiles[2][kThreads];
   __shared__ uint64_t full;
@@ -250,15 +298,34 @@ __global__ void consume(int* values, bool faulty) {
   cudaGridDependencySynchronize();
 }
 
-SCENARIO(grid_dependency_not_awaited) {
+template <class... Kernels>
+int* produce_for(Kernels... kernels) {
   int* const values = counting();
   cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{1, kThreads, 0, nullptr, &early, 1};
   produce<<<1, kThreads>>>(values);
-  OK(cudaLaunchKernelEx(&config, consume, values, faulty));
+  for (const auto kernel : {kernels...}) OK(cudaLaunchKernelEx(&config, kernel, values, faulty));
   OK(cudaDeviceSynchronize());
-  EXPECT(values[kThreads] == 1256);
+  return values;
+}
+
+SCENARIO(grid_dependency_not_awaited) { EXPECT(produce_for(consume)[kThreads] == 1256); }
+
+// If it lets the next start before it waits, the one before it may still run then.
+__global__ void stand_between(int*, bool faulty) {
+  if (faulty) cudaTriggerProgrammaticLaunchCompletion();
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+}
+
+__global__ void prefetch(int* values, bool) {
+  values[kThreads + threadIdx.x] = values[threadIdx.x];  // third_launch_overtakes_the_first
+  cudaGridDependencySynchronize();
+}
+
+SCENARIO(third_launch_overtakes_the_first) {
+  EXPECT(produce_for(stand_between, prefetch)[kThreads] == 1000);
 }
 
 // The values are 32 rows of 16, and the tile of 8 rows hangs over the last corner.

@@ -97,12 +97,14 @@ std::set<const Allocation*> pointed_to(const AddressSpace& memory, const KeptArg
   return owners;
 }
 
-// Managed memory often holds pointers to more of it, so all of that counts while there is little.
+// A table may lead a kernel to any memory of the host, so all of it counts while there is little.
 std::vector<HostUse> host_uses_of(const AddressSpace& memory, const KeptArguments& arguments) {
-  constexpr size_t kMostManaged = 64;
+  constexpr size_t kMostUnnamed = 64;
   if (!memory.has_host_memory()) return {};
   std::set<const Allocation*> owners = pointed_to(memory, arguments);
-  if (memory.managed().size() <= kMostManaged) {
+  if (const auto all = memory.on_host(kMostUnnamed + 1); all.size() <= kMostUnnamed) {
+    owners.insert(all.begin(), all.end());
+  } else if (memory.managed().size() <= kMostUnnamed) {
     for (const uint64_t address : memory.managed()) owners.insert(memory.find(address));
   }
   std::vector<HostUse> uses;

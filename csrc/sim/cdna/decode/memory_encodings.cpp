@@ -14,7 +14,8 @@ constexpr std::pair<const char*, uint8_t> kSizeNames[] = {
 
 // Atomic and volatile accesses name a scope. sc0 with nt is only a hint for the caches.
 Traits access_kind(bool sc0, bool sc1, bool nt) {
-  return sc1 ? kStrong : sc0 && !nt ? kStrong | kBlockScoped : nt ? kUncached : kPlain;
+  if (sc1) return sc0 ? kStrong : kStrong | kDeviceScoped;
+  return sc0 && !nt ? kStrong | kBlockScoped : nt ? kUncached : kPlain;
 }
 
 }  // namespace
@@ -38,7 +39,9 @@ void Decoder::atomic(std::string_view operation) {
   }
   if (!(in.atomic = find_atomic(stem, in.size))) lacks("");
   in.run = run_atomic;
-  in.access = kStrong;
+  // An atomic's sc0 asks for its result, and its sc1 for the system's scope.
+  const bool has_sc1 = (in.access & (kStrong | kBlockScoped)) == kStrong;
+  in.access = has_sc1 ? kStrong : kStrong | kDeviceScoped;
   in.update = named("cmp")                     ? AtomicUpdate::Compare
               : named("swap") || named("xchg") ? AtomicUpdate::Swap
               : named("min") || named("max")   ? AtomicUpdate::Extreme
@@ -95,7 +98,7 @@ void Decoder::buffer() {
   in.queue = Queue::Vector;
   if (all_ops().find(name)) {
     take_op();
-    in.mode = bits(15, 1);  // of a fence: sc1, for a scope beyond the block
+    in.mode = bits(14, 2);  // of a fence: sc0 and sc1
     return;
   }
   in.access = access_kind(bits(14, 1), bits(15, 1), bits(17, 1));

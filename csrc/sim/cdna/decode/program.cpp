@@ -72,6 +72,8 @@ class Sweep {
     Instruction& in = decoder.in;
     Habits& habits = program_.listing->habits;
     if (in.access & kStrong && in.dst.dwords) in.access |= kObserves, habits.observes = true;
+    habits.reads_global_flags |= in.access & kObserves && in.space != Space::Shared;
+    habits.waits = habits.observes;
     habits.has_device_fence |= decoder.name == "buffer_wbl2";
     habits.has_block_fence |= in.access & kStrong;  // see with_block_fences
     habits.has_block_atomic |= (in.access & kBlockScoped) != 0;

@@ -44,10 +44,11 @@ void run_wait(Wave& wave, const Instruction& in) {
   wave.waits.wait(field(in.mode, 0, 4) | field(in.mode, 14, 2) << 4, field(in.mode, 8, 4));
 }
 
-// Writing the cache back releases, and invalidating it acquires. `mode` is sc1.
+// Writing the cache back releases, and invalidating it acquires. `mode` is sc0 and sc1.
 template <Fence fence>
 void run_fence(Wave& wave, const Instruction& in) {
-  wave.block.ordering.fence(wave.index, kAllLanes, in.mode ? kDeviceScope : kBlockScope, fence);
+  constexpr FenceScope kOfMode[] = {kBlockScope, kBlockScope, kDeviceScope, kSystemScope};
+  wave.block.ordering.fence(wave.index, kAllLanes, kOfMode[in.mode], fence);
 }
 
 void run_sleep(Wave& wave, const Instruction&) { wave.state = Wave::State::Yielding; }

@@ -1,77 +1,100 @@
 // The bytes that one task touched, and how.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <cstdint>
-#include <map>
 #include <mutex>
-#include <optional>
-#include <string>
+
+#include "sim/machine/races/byte_set.h"
+#include "sim/machine/races/signals.h"
+#include "sim/machine/races/touch.h"
 
 namespace kernelproof::sim {
 
-enum class Use {
-  Read,
-  Write,
-  Rewrite,  // a store of what was there already
-  Atomic,
-  Poll,    // a strong read
-  Signal,  // a strong store
-};
-
-inline const char* verb_for(Use use) {
-  return use == Use::Atomic ? "updates" : use == Use::Read || use == Use::Poll ? "reads" : "writes";
-}
-
-class ByteSet {
- public:
-  void add(uint64_t begin, uint64_t end);
-  std::optional<uint64_t> first_shared_with(const ByteSet& other) const;
-
- private:
-  static constexpr uint64_t kLeastRange = 128, kPageBytes = 1024;
-  using Page = std::array<uint64_t, kPageBytes / 64>;
-
-  std::optional<uint64_t> first_in(uint64_t begin, uint64_t end) const;
-
-  std::map<uint64_t, uint64_t> ranges_;  // begin to end; none touches another
-  std::map<uint64_t, Page> pages_;       // by their addresses: a bit for each byte of short ranges
-};
+// What work that is no kernel does to memory. A rewrite stores what was there already.
+enum class Use { Read, Write, Rewrite, Atomic };
 
 class Footprint {
  public:
   struct Part {
-    Use use;
-    uint32_t site;  // of a kernel's instruction
+    Traits traits;
+    bool signals = false;  // it can raise a flag
+    uint32_t site = 0;     // of a kernel's instruction
+
     bool operator<(const Part& other) const {
-      return std::pair(site, use) < std::pair(other.site, other.use);
+      return std::tie(site, traits, signals) < std::tie(other.site, other.traits, other.signals);
+    }
+    bool writes() const { return traits & kWrites; }
+    bool polls() const { return traits & kStrong && !writes(); }
+    const char* verb() const {
+      return !writes() ? "reads" : traits & kUpdates ? "updates" : "writes";
     }
   };
 
-  // Any thread of a launch may call it.
-  void add(Use use, uint64_t address, uint64_t bytes, uint32_t site = 0) {
-    const std::lock_guard lock(mutex_);
-    parts[{use, site}].add(address, address + bytes);
-  }
+  // Which neighbouring lanes made an access, when, and what they had heard by then.
+  struct Stamp {
+    static constexpr uint32_t kMostBytes = kMaxLanes * kMaxAccessBytes;
 
-  // Plain reads that have turned out to be the first guesses of atomics.
+    uint64_t begin;
+    uint32_t block;
+    Time time;
+    uint16_t bytes;  // of each lane
+    uint8_t warp, lane, lanes;
+    bool spread;
+    Hearsay knows;
+
+    uint64_t begin_of(int index) const { return begin + spread * index * bytes; }
+    uint64_t end() const { return begin_of(lanes - 1) + bytes; }
+  };
+
+  struct Touched {
+    ByteSet bytes;
+    std::vector<Stamp> stamps;
+    Mark seen;  // of flags: a thread that has read one of them has heard of this
+  };
+
+  // Only a launch that uses fences or flags needs stamps. If they grow too many it keeps none, and
+  // whatever one of its threads says or hears then counts for all.
+  enum class Detail { Whole, Stamped, Blurred };
+
+  // Any thread of a launch may call it.
+  void add(Part part, uint64_t address, uint64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    parts[part].bytes.add(address, address + bytes);
+  }
+  void add(Use use, uint64_t address, uint64_t bytes, bool signals = false) {
+    add(part_for(use, signals), address, bytes);
+  }
+  void add(Use use, const ByteSet& bytes, bool signals = false) {
+    if (!bytes.empty()) parts[part_for(use, signals)].bytes.add(bytes);
+  }
+  void stamp(Part part, const Stamp& stamp);
+
+  // Once its launch has ended. Drops the plain reads that were only the first guesses of atomics.
   template <class IsRetried>
-  void drop_reads(IsRetried is_retried) {
-    for (auto part = parts.begin(); part != parts.end();) {
-      const bool drops = part->first.use == Use::Read && is_retried(part->first.site);
-      part = drops ? parts.erase(part) : std::next(part);
+  void finish(IsRetried is_retried) {
+    for (auto next = parts.begin(); next != parts.end();) {
+      auto& [part, touched] = *next;
+      std::stable_sort(touched.stamps.begin(), touched.stamps.end(),
+                       [](const Stamp& a, const Stamp& b) { return a.begin < b.begin; });
+      const bool drops = !(part.traits & (kWrites | kStrong)) && is_retried(part.site);
+      next = drops ? parts.erase(next) : std::next(next);
     }
   }
-  bool has_use_of(const ByteSet& bytes, Use use) const {
+
+  template <class Test>
+  bool has_part_in(uint64_t begin, uint64_t end, Test test) const {
     return std::any_of(parts.begin(), parts.end(), [&](const auto& entry) {
-      return entry.first.use == use && entry.second.first_shared_with(bytes);
+      return test(entry.first) && entry.second.bytes.first_in(begin, end);
     });
   }
 
-  std::map<Part, ByteSet> parts;
+  std::map<Part, Touched> parts;
+  Detail detail = Detail::Whole;
+  size_t stamps = 0, most_stamps = 0;
+  bool is_for_the_host = false;  // then a kernel need not add the device's own memory
 
  private:
+  static Part part_for(Use use, bool signals);
+
   std::mutex mutex_;
 };
 

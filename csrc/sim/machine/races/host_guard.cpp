@@ -1,24 +1,27 @@
 #include "sim/machine/races/host_guard.h"
 
-#include <unistd.h>
-
+#include <chrono>
+#include <thread>
 #include <utility>
-
-#include "sim/machine/text.h"
 
 namespace kernelproof::sim {
 namespace {
 
-// After each claim, this many reads are seen one by one, and then only the first of each page.
-constexpr uint32_t kMostSteps = 256;
 constexpr uint32_t kReadsOfAPoll = 2;
 constexpr size_t kMostClaims = 1024;  // that differ; each fault and each new one looks at them all
-constexpr int kOpen = PROT_READ | PROT_WRITE;
+constexpr auto kMostToWaitForAPoller = std::chrono::milliseconds(50);
+constexpr auto kLongestHold = std::chrono::seconds(2);
 
-const uint64_t kPage = sysconf(_SC_PAGESIZE);
+constexpr int kOpen = PageTraps::kOpen;
+constexpr const uint64_t& kPage = PageTraps::kPage;
+constexpr auto protect = PageTraps::protect;
 
-bool protect(AddressRange pages, int protection) {
-  return !mprotect(reinterpret_cast<void*>(pages.begin), pages.end - pages.begin, protection);
+template <class Condition>
+void sleep_until(Condition holds, std::chrono::milliseconds most) {
+  const auto end = std::chrono::steady_clock::now() + most;
+  while (!holds() && std::chrono::steady_clock::now() < end) {
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
 }
 
 bool overlap(AddressRange one, AddressRange other) {
@@ -36,15 +39,11 @@ void HostGuard::claim(const Task& task) {
   if (task.job.host_uses.empty() || !PageTraps::listen(*this)) return;
   const std::lock_guard lock(mutex_);
   collect_writes();
-  last_claim_ = task.serial, steps_left_ = kMostSteps;
+  last_claim_ = task.serial, steps_left_ = PageTraps::kMostSteps;
   for (const auto& [begin, end, writes] : task.job.host_uses) {
     const Allocation* allocation = memory_.find(begin);
     if (!allocation) continue;
-    AddressRange pages{begin & -kPage, (end + kPage - 1) & -kPage};
-    if (allocation->kind == MemoryKind::Registered) {  // the program may keep anything beside it
-      pages = {std::max(pages.begin, (allocation->range.begin + kPage - 1) & -kPage),
-               std::min(pages.end, allocation->range.end & -kPage)};
-    }
+    const AddressRange pages = PageTraps::pages_of(*allocation, {begin, end});
     if (pages.begin >= pages.end) continue;
     const Claim claim{{begin, end}, pages, writes, allocation->serial};
     if (guarded_.size() >= kMostClaims && !guarded_.count(claim)) continue;
@@ -58,10 +57,10 @@ void HostGuard::claim(const Task& task) {
   PageTraps::set_armed(!is_lifted_ && !guarded_.empty());
 }
 
-void HostGuard::end_claim(const Task& task) {
+void HostGuard::end_claim(uint64_t task) {
   if (claims_.empty()) return;
   const std::lock_guard lock(mutex_);
-  if (const auto own = claims_.extract(task.serial)) {
+  if (const auto own = claims_.extract(task)) {
     for (const Claim& claim : own.mapped()) {
       if (!--guarded_[claim]) guarded_.erase(claim);
     }
@@ -96,6 +95,7 @@ void HostGuard::lower() {
 
 void HostGuard::after_fork() {
   new (&mutex_) std::recursive_mutex;
+  release_poller();
   lift();
   claims_.clear(), guarded_.clear(), touches_.clear();
 }
@@ -148,6 +148,12 @@ void HostGuard::collect_writes() {
 
 // A store to a closed page faults twice, first as if it read.
 bool HostGuard::on_fault(uint64_t address, bool& steps) {
+  if (is_holding_) {
+    has_held_ = true;
+    sleep_until([&] { return !is_holding_; }, kLongestHold);
+    is_holding_ = false;
+    return true;
+  }
   const std::lock_guard lock(mutex_);
   const uint64_t page = address & -kPage;
   const int protection = is_lifted_ ? kOpen : protection_of(page);
@@ -188,38 +194,34 @@ bool HostGuard::on_system_call(AddressRange range, bool writes) {
   return was_guarded;
 }
 
-std::optional<Finding> HostGuard::check(const StreamRaces::Trace& trace, bool is_unasked) const {
-  const auto found = [&](const char* verb, Footprint::Part part, uint64_t address) {
-    Finding finding = trace.finding_at(part, FindingKind::HostRace, address);
-    finding.detail =
-        text({"the host ", verb, " memory that ", trace.subject(), " ", verb_for(part.use),
-              ", after it has issued that and before it has waited for it: a "
-              "synchronisation of its stream, or of an event after it, is missing"});
-    return finding;
-  };
-  for (const Touches& touches : touches_) {
-    if (touches.after < trace.moment.serial) continue;
-    // The host has handed the kernel something through a flag.
-    if (trace.footprint.has_use_of(touches.written, Use::Poll)) return {};
+bool HostGuard::hold_poller() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (is_lifted_ || touches_.empty()) return false;
+    const auto& reads = touches_.back().reads;
+    const auto is_polled = [](const auto& read) { return read.second >= kReadsOfAPoll; };
+    if (std::none_of(reads.begin(), reads.end(), is_polled)) return false;
+    has_held_ = false, is_holding_ = true, steps_left_ = PageTraps::kMostSteps;
+    collect_writes();
   }
+  sleep_until([&] { return has_held_.load(); }, kMostToWaitForAPoller);
+  return true;
+}
+
+uint64_t HostGuard::add_accesses(uint64_t task, bool omits_polls, Footprint& footprint,
+                                 const std::function<bool(uint64_t)>& is_known) {
+  const std::lock_guard lock(mutex_);
+  uint64_t last = 0;
   for (const Touches& touches : touches_) {
-    if (touches.after < trace.moment.serial) continue;
-    for (const auto& [part, bytes] : trace.footprint.parts) {
-      const auto address = bytes.first_shared_with(touches.written);
-      if (address && part.use != Use::Rewrite) return found("writes", part, *address);
-    }
-    for (const auto& [part, bytes] : trace.footprint.parts) {
-      const bool is_flag =
-          part.use == Use::Atomic && trace.listing && trace.listing->habits.has_device_fence;
-      if (is_flag || (part.use != Use::Write && part.use != Use::Atomic)) continue;
-      ByteSet read = touches.read_in_bulk;
-      for (const auto& [address, times] : touches.reads) {
-        if (times < kReadsOfAPoll || !is_unasked) read.add(address, address + 1);
-      }
-      if (const auto address = bytes.first_shared_with(read)) return found("reads", part, *address);
+    if (touches.after < task || is_known(touches.after)) continue;
+    last = touches.after;
+    footprint.add(Use::Write, touches.written, true);
+    footprint.add(Use::Read, touches.read_in_bulk);
+    for (const auto& [address, times] : touches.reads) {
+      if (times < kReadsOfAPoll || !omits_polls) footprint.add(Use::Read, address, 1);
     }
   }
-  return {};
+  return last;
 }
 
 }  // namespace kernelproof::sim

@@ -6,8 +6,8 @@
 #include <mutex>
 
 #include "sim/machine/address_space.h"
+#include "sim/machine/agenda.h"
 #include "sim/machine/races/page_traps.h"
-#include "sim/machine/races/stream_races.h"
 
 namespace kernelproof::sim {
 
@@ -25,9 +25,16 @@ class HostGuard final : PageTraps::Listener {
   bool has_touched(const Task& task) const {
     return !touches_.empty() && touches_.back().after >= task.serial && claims_.count(task.serial);
   }
-  // `is_unasked` if the task ran without the host's waiting for it in the runtime.
-  std::optional<Finding> check(const StreamRaces::Trace& trace, bool is_unasked) const;
-  void end_claim(const Task& task);
+  // Those since the task was issued, as StreamRaces::HostAccesses.
+  uint64_t add_accesses(uint64_t task, bool omits_polls, Footprint& footprint,
+                        const std::function<bool(uint64_t)>& is_known);
+  void end_claim(uint64_t task);
+
+  // Returns whether the host seems to poll. That thread then stands still until it is released, so
+  // that what it does after it has seen a flag does not happen while the guard is lifted.
+  bool hold_poller();
+  void release_poller() { is_holding_ = false; }
+
   void after_fork();
 
  private:
@@ -64,6 +71,7 @@ class HostGuard final : PageTraps::Listener {
   std::map<uint64_t, std::vector<Claim>> claims_;  // by task
   std::map<Claim, uint32_t> guarded_;              // and how many tasks have each
   bool is_lifted_ = false;
+  std::atomic<bool> is_holding_{false}, has_held_{false};
   uint64_t last_claim_ = 0;
   uint32_t steps_left_ = 0;
   // Each with its bytes from before, once it is open for writing.

@@ -18,7 +18,7 @@ Ordering::Ordering(BlockContext& block)
     : block_(block),
       habits_(block.launch.habits),
       warp_shift_(first_lane(block.launch.model.warp_size)),
-      signals_(habits_.signals_between_blocks() ? block.launch.signals : own_signals_),
+      signals_(habits_.signals_between_blocks() ? block.launch.board->signals : own_signals_),
       views_(warp_of(block.launch.shape.block.volume() - 1) + 1, {View{kWholeWarp}}) {}
 
 // Time runs on from the block before, whose history thereby ends.
@@ -31,7 +31,9 @@ void Ordering::begin_block() {
   proxy_barrier_ = 0, proxied_ = {};
   busy_warps_ = ~0u;
   if (!std::exchange(changed_warps_, 0) && !habits_.observes) return;
-  for (std::vector<View>& views : views_) views.assign(1, View{kWholeWarp});
+  View first{kWholeWarp};
+  if (block_.launch.company) first.knows = {block_.launch.company->start};
+  for (std::vector<View>& views : views_) views.assign(1, first);
   own_signals_.clear();
   own_flags_.clear();
 }
@@ -56,7 +58,7 @@ void Ordering::gather(const Knowledge& from, LaneMask lanes, Knowledge& into) {
     to = signals_.join(to, signals_.gather(link, lanes));
   };
   add(into.acquired, from.acquired);
-  for (const FenceScope scope : {kBlockScope, kDeviceScope, kLoadsOnly}) {
+  for (const FenceScope scope : kEveryScope) {
     add(into.fenced[scope], from.fenced[scope]);
     add(into.observed[scope], from.observed[scope]);
   }
@@ -124,8 +126,7 @@ void Ordering::acquire(uint32_t warp, LaneMask lanes, const Knowledge& from) {
 void Ordering::release_afar(uint32_t warp, LaneMask lanes, Knowledge& into) {
   for (const View& view : views_[warp]) {
     if (!(view.lanes & lanes)) continue;
-    const Signals::Release release{uint32_t(block_.index), warp, now_++, last_barrier_};
-    const Link link = signals_.release(release, view.knows.seen, view.knows.acquired);
+    const Link link = signals_.release(release_by(warp), view.knows.seen, view.knows.acquired);
     into.acquired = signals_.join(into.acquired, signals_.gather(link, view.lanes & lanes));
   }
   era_ = now_;
@@ -153,19 +154,35 @@ void Ordering::fence(uint32_t warp, LaneMask lanes, FenceScope scope, Fence fenc
       if (std::exchange(knows.acquired, more) != more) view.fenced_up_to = -1;
     }
     if (fence == Fence::Acquire || view.fenced_up_to >= scope) return;
-    const Signals::Release release{uint32_t(block_.index), warp, now_++, last_barrier_};
-    std::fill_n(knows.fenced, scope + 1, signals_.release(release, knows.seen, knows.acquired));
+    const Link released = signals_.release(release_by(warp), knows.seen, knows.acquired);
+    std::fill_n(knows.fenced, scope + 1, released);
     view.fenced_up_to = scope;
     era_ = now_;
   });
 }
 
-// A flag tells the threads of the writer's block one thing, and other threads another.
+// A flag tells the writer's block one thing, its device another, and the system a third.
 bool Ordering::uses_flags(const Access& access, FenceScope scope, bool is_shared) const {
   if (scope == kBlockScope)
     return habits_.observes && (is_shared || habits_.has_block_fence || habits_.has_block_atomic);
   if (scope == kLoadsOnly && !habits_.has_relaxed_flags) return false;
-  return habits_.signals_between_blocks() && !is_shared && !(access.traits & kBlockScoped);
+  if (scope == kSystemScope && !block_.launch.company) return false;
+  return habits_.signals_between_blocks() && !is_shared && reaches(access.traits, scope);
+}
+
+Flags& Ordering::flags_of(FenceScope scope) {
+  if (scope == kBlockScope) return own_flags_;
+  return block_.launch.board->flags[{scope, scope == kDeviceScope ? block_.launch.device : 0}];
+}
+
+Link Ordering::read_flag(uint64_t address, FenceScope scope) {
+  Link link = flags_of(scope).at(address);
+  Company* const company = block_.launch.company;
+  if (!company || scope == kBlockScope) return link;
+  if (scope != kLoadsOnly) link = signals_.join(link, company->told_by_writers(address, scope));
+  Link& heard = scope == kLoadsOnly ? company->heard.observed[scope] : company->heard.acquired;
+  heard = signals_.join(heard, link);
+  return link;
 }
 
 void Ordering::share_finished_loads(uint32_t warp, LaneMask lanes) {
@@ -185,15 +202,14 @@ void Ordering::share_finished_loads(uint32_t warp, LaneMask lanes) {
 Link Ordering::own_finished_loads() {
   auto& [barrier, own] = loads_before_barrier_;
   if (std::exchange(barrier, last_barrier_) != last_barrier_) {
-    const Signals::Release release{uint32_t(block_.index), kFirstCopier, now_++, last_barrier_};
-    own = signals_.gather(signals_.release(release, {}, {}), kWholeWarp);
+    own = signals_.release(release_by(kFirstCopier), {}, {}).for_every_lane();
   }
   return own;
 }
 
 void Ordering::set_flags(const Access& access, LaneMask lanes, bool replaces, bool is_shared) {
   replaces &= access.size >= Flags::kWordBytes;
-  for (const FenceScope scope : {kBlockScope, kDeviceScope, kLoadsOnly}) {
+  for (const FenceScope scope : kEveryScope) {
     if (!uses_flags(access, scope, is_shared)) continue;
     Flags& flags = flags_of(scope);
     for (const View& view : views_[warp_of(access.first_thread)]) {
@@ -210,6 +226,9 @@ void Ordering::set_flags(const Access& access, LaneMask lanes, bool replaces, bo
               lane && lanes >> (lane - 1) & 1 && access.address[lane - 1] == access.address[lane];
           const Link before = replaces && !shares ? Link{} : flags.at(address).seen_from(lane);
           flags.set(address, signals_.join(before, told).for_lane(lane));
+          if (scope != kSystemScope || is_device_address(address)) continue;
+          Link& to_host = block_.launch.company->told_to_host;
+          to_host = signals_.join(to_host, told.for_lane(lane));
         }
       }
     }
@@ -218,13 +237,13 @@ void Ordering::set_flags(const Access& access, LaneMask lanes, bool replaces, bo
 
 void Ordering::read_flags(const Access& access, bool is_shared) {
   if (!(access.traits & kObserves)) return;
-  for (const FenceScope scope : {kBlockScope, kDeviceScope, kLoadsOnly}) {
+  for (const FenceScope scope : kEveryScope) {
     if (!uses_flags(access, scope, is_shared)) continue;
     const bool together = access.traits & kCollective;
     for (uint32_t at = 0; at < access.size; at += Flags::kWordBytes) {
       Link links[kMaxLanes];
       for (int lane : EachLane(access.lanes)) {
-        links[lane] = flags_of(scope).at(access.address[lane] + at);
+        links[lane] = read_flag(access.address[lane] + at, scope);
         if (!together) links[lane] = links[lane].seen_from(lane);
       }
       for (LaneMask rest = access.lanes; rest;) {
@@ -259,11 +278,25 @@ Ordering::Origin Ordering::origin_of(const Touch& earlier, uint32_t bytes) const
           earlier.threads_on(bytes) << lane_of(earlier.thread)};
 }
 
+bool Ordering::is_guess(const Touch& touch, const Touch& beside) const {
+  return lies_beside(touch.traits, beside.traits) &&
+         (touch.traits & kStrong || block_.launch.is_retried(touch.site));
+}
+
 bool Ordering::precedes(const Touch& earlier, uint32_t bytes, const Touch& later, bool any) {
   if (earlier.list() == Touch::kReadList && later.traits & kStrong &&
       block_.launch.is_retried(earlier.site)) {
     return true;
   }
+  if ((earlier.traits ^ later.traits) & kNarrow && !any &&
+      (is_guess(earlier, later) || is_guess(later, earlier))) {
+    return true;
+  }
+  return is_known_before(earlier, bytes, later, any, block_.launch.heeds_flags(later.site));
+}
+
+bool Ordering::is_known_before(const Touch& earlier, uint32_t bytes, const Touch& later, bool any,
+                               bool heeds_flags) {
   auto [block, agent, lanes] = origin_of(earlier, bytes);
   const bool is_near = block == uint32_t(block_.index), as_warp = earlier.traits & kCollective;
   const bool is_coarse = earlier.traits & kCoarse, is_alone = !later.further_threads;
@@ -287,17 +320,12 @@ bool Ordering::precedes(const Touch& earlier, uint32_t bytes, const Touch& later
     const auto is_enough = [&, lanes = lanes] {
       return as_warp ? past : any ? past & lanes : !(lanes & ~past);
     };
-    // A load that passes the first-level cache by needs no fence after the flag.
-    const Link* const observed = view.knows.observed;
-    const bool is_uncached = later.traits & (kStrong | kUncached);
-    const Link links[] = {view.knows.acquired, is_uncached ? observed[kBlockScope] : Link{},
-                          is_uncached ? observed[kDeviceScope] : Link{},
-                          earlier.traits & kWrites ? Link{} : observed[kLoadsOnly]};
-    for (int index = 0; index < 4 && !is_enough(); ++index) {
-      if (!links[index].node || (links[index].varies() && !is_alone)) continue;
-      const Signals::Coverage coverage =
-          signals_.cover(links[index].for_lane(first_lane(own)), block, agent, earlier.time,
-                         is_coarse ? 0 : lanes);
+    if (is_enough()) continue;
+    for (const Link link : view.knows.links_between(earlier.traits, later.traits)) {
+      if (!heeds_flags || is_enough()) break;
+      if (!link.node || (link.varies() && !is_alone)) continue;
+      const Signals::Coverage coverage = cover(link.for_lane(first_lane(own)),
+                                               {block, agent, is_coarse ? 0 : lanes}, earlier.time);
       past |= is_coarse && coverage.has_later_release ? kWholeWarp : coverage.lanes;
     }
     if (!is_enough()) return false;
@@ -311,8 +339,11 @@ const char* Ordering::what_is_missing(const Touch& earlier, uint32_t bytes, cons
   }
   Touch fenced = later;
   fenced.traits |= kUncached;
-  if (precedes(earlier, bytes, fenced, false)) {
-    return "the fence after the flag is read, or its acquire, is missing or too narrow";
+  if (is_known_before(earlier, bytes, fenced, false, true)) {
+    return block_.launch.heeds_flags(later.site)
+               ? kMissingAcquire
+               : "the flag is read once, and need not be set by then: a loop that waits for it is "
+                 "missing";
   }
   if (earlier.traits & kAsync) return "a wait at the mbarrier of that copy is missing";
   if (earlier.site == later.site && earlier.changes() && later.changes()) {
@@ -327,7 +358,7 @@ const char* Ordering::what_is_missing(const Touch& earlier, uint32_t bytes, cons
                            })->knows;
   Signals::Coverage heard;
   for (const Link link : {knows.acquired, knows.observed[0], knows.observed[1]}) {
-    const auto more = signals_.cover(link.for_lane(lane), block, agent, earlier.time, lanes);
+    const auto more = cover(link.for_lane(lane), {block, agent, lanes}, earlier.time);
     heard = {heard.lanes | more.lanes, heard.has_later_release || more.has_later_release};
   }
   const bool is_near = block == uint32_t(block_.index);
@@ -347,7 +378,7 @@ const char* Ordering::what_is_missing(const Touch& earlier, uint32_t bytes, cons
                : "a __syncthreads() between them is missing, or a barrier that both are in";
   }
   for (const Link link : {knows.acquired, knows.observed[kDeviceScope]}) {
-    if (signals_.cover(link.for_lane(lane), block, agent, 1, 0).has_later_release) {
+    if (cover(link.for_lane(lane), {block, agent, 0}, 1).has_later_release) {
       return "that block has signalled, but its release came before this access of its own";
     }
   }

@@ -6,18 +6,13 @@
 
 namespace kernelproof::sim {
 
-// No fence has the last. With no fence at all, a strong store still tells that its block's loads
-// from before a barrier are over. CUB's algorithms count on that to work in place.
-enum FenceScope { kBlockScope, kDeviceScope, kLoadsOnly, kScopes };
 enum class Fence { Acquire = 1, Release = 2, Both = 3 };
 
 // What a thread knows, or what has arrived at a barrier.
-struct Knowledge {
-  Clock seen;     // through barriers, since the last one of the whole block
-  Link acquired;  // through flags
-  // Barriers pass these on too, so one thread may fence and another use the flag.
-  Link fenced[kScopes];    // a strong store tells its readers this
-  Link observed[kScopes];  // strong reads have told it this, and a fence acquires it
+// Barriers pass on all of it, so one thread may fence and another use the flag.
+struct Knowledge : Hearsay {
+  Clock seen;            // through barriers, since the last one of the whole block
+  Link fenced[kScopes];  // a strong store tells its readers this
 };
 
 class Ordering {
@@ -62,6 +57,13 @@ class Ordering {
   void set_flags(const Access& access, LaneMask lanes, bool replaces, bool is_shared);
   void read_flags(const Access& access, bool is_shared);
 
+  // Calls visit(lanes, hearsay) for the lanes of the warp, as an access at this site knows it.
+  template <class Visit>
+  void for_each_hearsay(uint32_t warp, uint32_t site, Visit visit) const {
+    if (!block_.launch.heeds_flags(site)) return visit(kWholeWarp, block_.launch.company->start);
+    for (const View& view : views_[warp]) visit(view.lanes, view.knows);
+  }
+
   // A loop that waits repeats one read, which is worth remembering only once.
   bool repeats_poll(const Access& access, const Payload& seen);
   void note_access(uint32_t first_thread) { busy_warps_ |= 1u << warp_of(first_thread); }
@@ -89,9 +91,18 @@ class Ordering {
   void meet_in_part(uint32_t warp, LaneMask lanes);
   LaneMask lanes_met_since(Time time, uint32_t thread, bool is_alone) const;
   Origin origin_of(const Touch& earlier, uint32_t bytes) const;
-  Flags& flags_of(FenceScope scope) {
-    return scope == kBlockScope ? own_flags_ : block_.launch.flags[scope == kLoadsOnly];
+  Flags& flags_of(FenceScope scope);
+  Link read_flag(uint64_t address, FenceScope scope);
+  Signals::Release release_by(Agent agent) {
+    return {block_.launch.first_block() + uint32_t(block_.index), agent, now_++, last_barrier_};
   }
+  Signals::Coverage cover(Link link, Origin origin, Time time) {
+    return signals_.cover(link, block_.launch.first_block() + origin.block, origin.agent, time,
+                          origin.lanes);
+  }
+  bool is_guess(const Touch& touch, const Touch& beside) const;
+  bool is_known_before(const Touch& earlier, uint32_t bytes, const Touch& later, bool any,
+                       bool heeds_flags);
   void share_finished_loads(uint32_t warp, LaneMask lanes);
   Link own_finished_loads();
   int lane_of(uint32_t thread) const { return thread - (warp_of(thread) << warp_shift_); }

@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <utility>
@@ -67,6 +68,20 @@ void take(int number, void (*handler)(int, siginfo_t*, void*), struct sigaction&
 }
 
 }  // namespace
+
+const uint64_t PageTraps::kPage = sysconf(_SC_PAGESIZE);
+
+AddressRange PageTraps::pages_of(const Allocation& allocation, AddressRange range) {
+  const AddressRange pages{range.begin & -kPage, (range.end + kPage - 1) & -kPage};
+  if (allocation.kind != MemoryKind::Registered) return pages;
+  // The program may keep anything beside it.
+  return {std::max(pages.begin, (allocation.range.begin + kPage - 1) & -kPage),
+          std::min(pages.end, allocation.range.end & -kPage)};
+}
+
+bool PageTraps::protect(AddressRange pages, int protection) {
+  return !mprotect(reinterpret_cast<void*>(pages.begin), pages.end - pages.begin, protection);
+}
 
 bool PageTraps::listen(Listener& listener) {
   static const bool is_allowed = !std::getenv("KERNELPROOF_SIM_NO_HOST_GUARD");

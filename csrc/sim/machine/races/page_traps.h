@@ -12,6 +12,14 @@ class PageTraps {
 #else
   static constexpr bool kCanStep = false;
 #endif
+  // So many accesses at a time are seen one by one, and then only the first of each page.
+  static constexpr uint32_t kMostSteps = 256;
+  static constexpr int kOpen = PROT_READ | PROT_WRITE;
+  static const uint64_t kPage;
+
+  // Those that may be protected for this part of the allocation. They may be none.
+  static AddressRange pages_of(const Allocation& allocation, AddressRange range);
+  static bool protect(AddressRange pages, int protection);
 
   // It is called from a signal's handler, in code that was using the program's own data. So it may
   // allocate and lock.

@@ -38,8 +38,10 @@ void report_race(const BlockContext& block, const Race& race) {
   Launch& launch = block.launch;
   const auto& [kind, earlier, later, bytes, size, address, what_is_missing] = race;
   std::optional<uint32_t> read;
-  if (earlier.list() == Touch::kReadList && later.traits & kRetries) read = earlier.site;
-  if (later.list() == Touch::kReadList && earlier.traits & kRetries) read = later.site;
+  for (const auto& [own, other] : {std::tie(earlier, later), std::tie(later, earlier)}) {
+    const bool meets_retry = own.list() == Touch::kReadList && other.traits & kRetries;
+    if (meets_retry || lies_beside(own.traits, other.traits)) read = own.site;
+  }
   if (launch.count_again(kind, later.site, block.index, read)) return;
 
   std::string who;

@@ -47,6 +47,19 @@ Link Signals::join(Link first, Link second) {
   return add({{first, second}}, varies);
 }
 
+Hearsay Signals::join(Hearsay first, const Hearsay& second) {
+  first.acquired = join(first.acquired, second.acquired);
+  for (const FenceScope scope : kEveryScope) {
+    first.observed[scope] = join(first.observed[scope], second.observed[scope]);
+  }
+  return first;
+}
+
+Mark Signals::mark(Link with) {
+  const uint64_t block = uint64_t{1} << 62 | nodes_.size();
+  return {block, release({block, 0, 1, 0}, {}, with).for_every_lane()};
+}
+
 Link Signals::gather(Link link, LaneMask lanes) {
   if (!link.varies()) return link;
   if (lanes == ~LaneMask{0}) return {link.node, Link::kEveryLane};
@@ -79,7 +92,7 @@ void Signals::advance(Search& search) {
   for (uint32_t at = node.first_seen; at < node.last_seen; ++at) block.clock.add(seen_[at]);
 }
 
-Signals::Coverage Signals::cover(Link link, uint32_t block, Agent agent, Time time,
+Signals::Coverage Signals::cover(Link link, uint64_t block, Agent agent, Time time,
                                  LaneMask wanted) {
   const auto own = releases_.find(block);
   if (!link.node || own == releases_.end() || own->second.back().first < time) return {};

@@ -5,11 +5,12 @@
 
 #include <array>
 #include <deque>
+#include <functional>
 #include <queue>
 #include <unordered_map>
 
 #include "sim/machine/allocation.h"
-#include "sim/machine/races/clock.h"
+#include "sim/machine/races/touch.h"
 
 namespace kernelproof::sim {
 
@@ -24,7 +25,43 @@ struct Link {
   bool operator!=(Link other) const { return !(*this == other); }
   bool varies() const { return lane == kOwnLane; }
   Link for_lane(int own) const { return {node, varies() ? int8_t(own) : lane}; }
+  Link for_every_lane() const { return for_lane(kEveryLane); }
   Link seen_from(int own) const { return {node, lane == own ? kOwnLane : lane}; }
+};
+
+// A node that stands for no access, but can be asked for.
+struct Mark {
+  uint64_t block = 0;
+  Link link;
+};
+
+// No fence has the last. With no fence at all, a strong store still tells that its block's loads
+// from before a barrier are over. CUB's algorithms count on that to work in place.
+enum FenceScope { kBlockScope, kDeviceScope, kSystemScope, kLoadsOnly, kScopes };
+constexpr FenceScope kEveryScope[] = {kBlockScope, kDeviceScope, kSystemScope, kLoadsOnly};
+
+// Whether a strong access's own scope is at least so wide.
+inline bool reaches(Traits traits, FenceScope scope) {
+  if (scope == kBlockScope) return true;
+  return !(traits & kBlockScoped) && !(scope == kSystemScope && traits & kDeviceScoped);
+}
+
+constexpr const char* kMissingAcquire =
+    "the fence after the flag is read, or its acquire, is missing or too narrow";
+
+// What a thread has heard through flags.
+struct Hearsay {
+  Link acquired;
+  Link observed[kScopes];  // strong reads have told it this, and a fence acquires it
+
+  // Those that count between two such accesses. A load that passes the first-level cache by needs
+  // no fence after the flag.
+  std::array<Link, kScopes + 1> links_between(Traits earlier, Traits later) const {
+    std::array<Link, kScopes + 1> links{acquired};
+    if (later & (kStrong | kUncached)) std::copy_n(observed, kLoadsOnly, &links[1]);
+    if (!(earlier & kWrites)) links.back() = observed[kLoadsOnly];
+    return links;
+  }
 };
 
 // What a strong read of each word of memory tells a thread.
@@ -50,7 +87,7 @@ class Flags {
 class Signals {
  public:
   struct Release {
-    uint32_t block;
+    uint64_t block;  // among those of all launches
     Agent warp;
     Time time, barrier;  // all of the block's accesses before `barrier` are complete
   };
@@ -60,15 +97,21 @@ class Signals {
   };
 
   void clear();
+  size_t size() const { return nodes_.size(); }
 
   Link release(Release release, const Clock& seen, Link acquired);
   Link join(Link first, Link second);
+  Hearsay join(Hearsay first, const Hearsay& second);
+  Mark mark(Link with);
   // What the link is in any of these lanes.
   Link gather(Link link, LaneMask lanes);
 
   // The lanes of the agent whose accesses at `time` the link leads to. The search ends once it has
   // `wanted`. The link must not vary.
-  Coverage cover(Link link, uint32_t block, Agent agent, Time time, LaneMask wanted);
+  Coverage cover(Link link, uint64_t block, Agent agent, Time time, LaneMask wanted);
+  bool leads_to(Link link, Mark mark) {
+    return mark.link.node && cover(link, mark.block, 0, 1, 0).has_later_release;
+  }
 
  private:
   struct Node {
@@ -87,7 +130,7 @@ class Signals {
 
     Link root;
     std::priority_queue<std::pair<uint32_t, LaneMask>> frontier;
-    std::unordered_map<uint32_t, Block> blocks;
+    std::unordered_map<uint64_t, Block> blocks;
   };
 
   Link add(const Node& node, bool varies);
@@ -98,8 +141,22 @@ class Signals {
 
   std::deque<Node> nodes_;
   std::deque<Clock::Entry> seen_;
-  std::unordered_map<uint32_t, std::vector<std::pair<Time, uint32_t>>> releases_;  // by block
+  std::unordered_map<uint64_t, std::vector<std::pair<Time, uint32_t>>> releases_;  // by block
   std::vector<Search> searches_;
+};
+
+// All that some launches signal: one alone, or those that streams leave unordered.
+struct Board {
+  Signals signals;
+  std::map<std::pair<FenceScope, int>, Flags> flags;  // by scope, and device if that is the scope
+};
+
+// A launch's dealings with other tasks through flags.
+struct Company {
+  Hearsay start;      // what each of its threads starts with
+  Hearsay heard;      // what any of them has read, which the launch's end acquires
+  Link told_to_host;  // by any flag in the host's memory
+  std::function<Link(uint64_t address, FenceScope)> told_by_writers;
 };
 
 }  // namespace kernelproof::sim

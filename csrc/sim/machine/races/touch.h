@@ -16,6 +16,7 @@ enum : Traits {
   kRetries = kWrites << 3,  // an atomic that makes a stale read before it harmless
   kSpread = kWrites << 4,   // its threads share out its bytes, rather than each touch them all
   kCoarse = kWrites << 5,   // only its block is known, not its threads
+  kNarrow = kWrites << 6,   // of less than a word
 };
 
 // An access whose lanes have passed the checks of their addresses.
@@ -26,8 +27,24 @@ struct Placed {
   uint64_t zones;  // a set that it shares with every access to the same bytes
   Traits traits;
   LaneMask silent = 0;
+  bool repeats = false;  // it is a poll, and like the last
   // An asynchronous access is checked as it starts, and remembered as it ends.
   enum { Whole, Start, End } phase = Whole;
+
+  // The lanes that set a flag: those that change it, and their neighbours that store the same. A
+  // store of what it holds already tells nothing, as a reader may have seen the earlier one.
+  LaneMask setting_lanes() const {
+    LaneMask lanes = access.lanes & ~silent;
+    for (int lane : EachLane(access.lanes & silent & ~LaneMask{1})) {
+      const bool shares = access.address[lane - 1] == access.address[lane];
+      lanes |= (lanes >> (lane - 1) & shares) << lane;
+    }
+    return lanes;
+  }
+  LaneMask setting_lanes(const AtomicUpdate& update) const {
+    if (update.kind == AtomicUpdate::Compare) return access.lanes & ~silent;
+    return update.kind == AtomicUpdate::Swap ? setting_lanes() : access.lanes;
+  }
 };
 
 inline Traits traits_of(const Access& access, const AtomicUpdate& update) {
@@ -36,6 +53,14 @@ inline Traits traits_of(const Access& access, const AtomicUpdate& update) {
 }
 
 inline bool is_plain_write(Traits traits) { return (traits & (kWrites | kStrong)) == kWrites; }
+
+inline Traits with_width(Traits traits, uint32_t size) { return traits | (size < 4 ? kNarrow : 0); }
+
+// Whether the one only reads a whole word, and the other is a plain access to a part. If the read
+// is strong, or a guess that a swap will check, as in NarrowSwaps, they do not race.
+inline bool lies_beside(Traits whole, Traits part) {
+  return !(whole & (kWrites | kNarrow)) && (part & (kNarrow | kStrong)) == kNarrow;
+}
 
 // Neighbouring threads' use of one sector. It leads to the older ones, by their numbers, in one
 // list for each kind, so that a check passes over the kinds that cannot conflict.

@@ -3,11 +3,13 @@
 #include "sim/machine/text.h"
 #include "sim/ptx/compile/block_order.h"
 #include "sim/ptx/compile/copy_removal.h"
+#include "sim/ptx/compile/flag_uses.h"
 #include "sim/ptx/compile/function_builder.h"
 #include "sim/ptx/compile/load_uses.h"
 #include "sim/ptx/compile/register_allocation.h"
 #include "sim/ptx/compile/replicas.h"
 #include "sim/ptx/compile/strong_accesses.h"
+#include "sim/ptx/hopper/held_registers.h"
 
 namespace kernelproof::sim::ptx {
 namespace {
@@ -71,6 +73,8 @@ Program Linker::link(const Function& kernel) {
   order_blocks(program);
   program.listing->habits.can_await_grid = program.target >= 90;
   settle_strong_accesses(program);
+  trace_flag_uses(program);
+  guard_held_registers(program);
   remove_copies(program);
   find_replicas(program);
   trace_load_uses(program);

@@ -104,6 +104,7 @@ void settle_strong_accesses(Program& program) {
     if (in->space != Space::Shared) loads |= (in->access & kObserves) != 0, stores |= in->is_store;
     if (gives_any(*in, is_read)) in->access |= kObserves;
     habits.observes |= (in->access & kObserves) != 0;
+    habits.reads_global_flags |= in->access & kObserves && in->space != Space::Shared;
   }
   habits.has_relaxed_flags = loads && stores;
   // A wait may end with an acquire whose value it knows already.

@@ -57,6 +57,10 @@ void BulkTransfer::load(const std::vector<Chunk>& chunks, Space from, Elements e
         block ? find_barrier(warp_, in_.site, lane_, *block, barrier) : nullptr;
     if (found) targets.emplace_back(block, found);
   }
+  Traits reading = kUncached;
+  for (const auto& [block, target] : targets) {
+    if (block == &own) target->sources.push_back(own.global.open_copy()), reading |= kAsync;
+  }
   for_each_batch(chunks, [&](const Chunk* batch, Mask lanes, Mask whole, const uint64_t* in_shared,
                              const uint64_t* others) {
     Payload payload;
@@ -65,13 +69,13 @@ void BulkTransfer::load(const std::vector<Chunk>& chunks, Space from, Elements e
         std::memcpy(payload.bytes + lane * kChunkBytes + at, &elements.filler, elements.bytes);
       }
       if (!batch[lane].bytes) continue;
-      own.global.load_prefix(access_at(others, lane_bit(lane), kChunkBytes, kUncached),
+      own.global.load_prefix(access_at(others, lane_bit(lane), kChunkBytes, reading),
                              batch[lane].bytes, payload);
     }
     if (from == Space::Shared) {
       read_shared(others, whole, payload, false);
     } else if (whole) {
-      own.global.load(access_at(others, whole, kChunkBytes, kUncached), payload);
+      own.global.load(access_at(others, whole, kChunkBytes, reading), payload);
     }
     for (int at = 0; elements.rounds_to_tf32 && at < 4 * lane_count(lanes); ++at) {
       uint32_t& bits = reinterpret_cast<uint32_t*>(payload.bytes)[at];

@@ -79,12 +79,19 @@ void send_words(Warp& warp, const Instruction& in, Mask lanes) {
 }
 
 void await_grid(Warp& warp, const Instruction&, Mask) {
-  warp.block.context.has_awaited_grid = true;
+  BlockContext& block = warp.block.context;
+  block.has_awaited_grid = true;
+  if (!block.has_launched_dependents) block.launch.awaits_before_its_dependents = true;
+}
+
+void launch_dependents(Warp& warp, const Instruction&, Mask) {
+  warp.block.context.has_launched_dependents = true;
 }
 
 void lower_griddepcontrol(Lowering& to) {
   if (to.need_one({"wait", "launch_dependents"}) == 0) return to.emit(to.step(await_grid));
   to.builder.linker.program.listing->habits.launches_dependents = true;
+  to.emit(to.step(launch_dependents));
 }
 
 // PTX has as many registers as it likes.

@@ -154,9 +154,13 @@ void lower_multiplication(Lowering& to) {
   const uint32_t how_a = may_transpose && !has_a && to.integer(next++) ? kTransposed : kPlainA;
   const uint32_t how_b = kOfB | (may_transpose && to.integer(next++) ? kTransposed : kPlainA);
 
+  const auto held = [&](Reg reg) {
+    if (reg) to.builder.linker.program.held_registers.emplace(reg, multiply.site);
+    return reg;
+  };
   Registers a;
   if (has_a) {
-    for (const Operand& element : to.elements(1, 4)) a.push_back(to.read(element, Type::B32));
+    for (const Operand& element : to.elements(1, 4)) a.push_back(held(to.read(element, Type::B32)));
   } else {
     const Reg first = to.apply(lanewise<first_tile_of>(), {read_special_register(to, "%warpid")});
     a = load_operand(to, to.read(1, Type::B64), first, 2, how_a);
@@ -176,7 +180,7 @@ void lower_multiplication(Lowering& to) {
                                      product.columns / kTileRows, how_b);
     Registers targets, c;
     for (uint32_t index = 0; index < product.sum_registers(product.d); ++index) {
-      targets.push_back(to.target(sums[first * per_tile + index], RegKind::Narrow));
+      targets.push_back(held(to.target(sums[first * per_tile + index], RegKind::Narrow)));
       c.push_back(pass_sum(to, vectorised<take_sum>(), targets.back(),
                            to.temporary(RegKind::Narrow), keeps));
     }

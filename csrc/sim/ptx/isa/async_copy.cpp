@@ -22,6 +22,8 @@ void start_copy(Warp& warp, const Instruction& in, Mask lanes) {
 
   const Addresses from(warp, in, Space::Global, in.src[1], warp.value(in.src[3], 0), lanes & some);
   Access read = warp.access(in, from.lanes & whole, from.of, size);
+  read.traits |= kAsync;
+  const uint64_t source = warp.block.global.open_copy();
   Payload payload;
   if (read.lanes != lanes) std::memset(payload.bytes, 0, size * kWarpSize);
   if (read.lanes) warp.block.global.load(read, payload);
@@ -40,7 +42,7 @@ void start_copy(Warp& warp, const Instruction& in, Mask lanes) {
   write.traits = kAsync;
   AsyncCopy& copy = warp.async_copies.emplace_back();
   copy.lanes = warp.block.shared.store(write, payload);
-  copy.site = in.site, copy.size = size;
+  copy.site = in.site, copy.size = size, copy.source = source;
   copy.number = warp.async_copies_started++;
   std::copy_n(into.of, kWarpSize, copy.address);
   std::copy_n(warp.async_groups, kWarpSize, copy.group);
@@ -64,6 +66,7 @@ void land(Warp& warp, Mask lanes, int32_t groups_left, uint64_t count, Agent cop
     const Traits traits = copier ? kAsync | kCollective : kPlain;
     warp.block.shared.land({copy.site, warp.first_thread, due, copy.address, copy.size, traits},
                            copier);
+    warp.block.global.land_copy(copy.source, due, copier);
     copy.lanes &= ~due;
   }
   std::vector<AsyncCopy>& copies = warp.async_copies;

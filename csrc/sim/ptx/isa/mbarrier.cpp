@@ -22,10 +22,13 @@ void complete_phase(BlockState& block, MemoryBarrier& barrier) {
   for (const Transfer& copy : barrier.copies) {
     block.shared.land(copy.access(kAsync | kCollective | kBulk), barrier.copier);
   }
+  for (const uint64_t source : barrier.sources) {
+    block.global.land_copy(source, kAllLanes, barrier.copier);
+  }
   if (!barrier.watches.empty() || !barrier.copies.empty()) {
     block.ordering.release_copies(barrier.copier, barrier.arriving);
   }
-  barrier.watches.clear(), barrier.copies.clear();
+  barrier.watches.clear(), barrier.copies.clear(), barrier.sources.clear();
   barrier.completed = barrier.arriving;
   barrier.pending = barrier.expected;
   ++barrier.phase;
@@ -208,6 +211,9 @@ void count_bytes(BlockState& owner, MemoryBarrier& barrier, int64_t bytes) {
 }
 
 void note_bulk_copy(BlockState& owner, MemoryBarrier& barrier, uint32_t site, uint32_t thread) {
+  if (owner.has_exited) {
+    owner.context.report(FindingKind::AsyncCopyNotAwaited, site, thread, {}, kExitBeforeLoad);
+  }
   barrier.unawaited = {barrier.phase, site, thread};
   uint32_t stages = 0;
   for (const auto& [address, each] : owner.memory_barriers) stages += each.unawaited.has_value();

@@ -204,9 +204,9 @@ void lower_fence(Lowering& to) {
   if (to.take("mbarrier_init"))
     return to.need("release"), to.need("cluster");  // see arrive_in_cluster
   const int order = to.choose({"acquire", "release", "acq_rel", "sc"});
-  const FenceScope scope =
-      to.need_one({"cta", "cluster", "gl", "gpu", "sys"}) ? kDeviceScope : kBlockScope;
-  emit_fence(to, scope, order == 0 ? Fence::Acquire : order == 1 ? Fence::Release : Fence::Both);
+  const std::optional<FenceScope> scope = take_scope(to);
+  if (!scope) to.unsupported();
+  emit_fence(to, *scope, order == 0 ? Fence::Acquire : order == 1 ? Fence::Release : Fence::Both);
 }
 
 // There are no caches to warm, and a prefetch cannot fault.

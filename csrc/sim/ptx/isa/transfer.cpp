@@ -209,8 +209,14 @@ Reg read_address(Lowering& to, const Operand& operand, Space space) {
                   {base, to.constant(place.immediate + window, RegKind::Wide)});
 }
 
+std::optional<FenceScope> take_scope(Lowering& to) {
+  const int index = to.choose({"cta", "sys", "cluster", "gpu", "gl"});
+  if (index < 0) return {};
+  return index == 0 ? kBlockScope : index == 1 ? kSystemScope : kDeviceScope;
+}
+
 MemoryOrder::MemoryOrder(Lowering& to)
-    : scope_(to.choose({"cta", "cluster", "gpu", "sys"}) == 0 ? kBlockScope : kDeviceScope),
+    : scope_(take_scope(to).value_or(kDeviceScope)),
       order_(to.choose({"relaxed", "acquire", "release", "acq_rel"})) {}
 
 // The hardware too makes a release a fence before the access, and an acquire one after it.
@@ -218,6 +224,10 @@ void MemoryOrder::emit(Lowering& to, Instruction access) const {
   if (scope_ == kBlockScope) {
     access.access |= kBlockScoped;
     to.builder.linker.program.listing->habits.has_block_atomic = true;
+  }
+  // A volatile access names no scope, and has the system's.
+  if (scope_ == kDeviceScope && access.access & kStrong && !access.is_volatile) {
+    access.access |= kDeviceScoped;
   }
   access.acquires = is_given() && order_ & int(Fence::Acquire);
   if (is_given() && order_ & int(Fence::Release)) emit_fence(to, scope_, Fence::Release);

@@ -56,6 +56,7 @@ bool take_cache_hints(Lowering& to);
 void emit_wait(Lowering& to, Instruction test);
 // As one wide register.
 Reg read_address(Lowering& to, const Operand& operand, Space space);
+std::optional<FenceScope> take_scope(Lowering& to);
 void emit_fence(Lowering& to, FenceScope scope, Fence kind);
 
 // Takes `.relaxed`, `.release` and the like, and the scope.

@@ -34,6 +34,7 @@ class PtxBlockRunner final : public BlockRunner {
     state_.local.begin_block();
     state_.memory_barriers.clear();
     state_.has_exited = state_.context.has_awaited_grid = false;
+    state_.context.has_launched_dependents = false;
     if (state_.cluster.is_addressed) {
       std::fill_n(state_.at_cluster_barrier, 2, Knowledge{});
       std::fill(std::begin(state_.finished_products), std::end(state_.finished_products),
@@ -60,8 +61,10 @@ class PtxBlockRunner final : public BlockRunner {
       if (state_.context.launch.stopped()) break;
     }
     for (WarpRunner& runner : warps_) runner.warp.can_run = runner.can_run();
-    if ((state_.has_exited = !barriers_.running()))
+    if ((state_.has_exited = !barriers_.running())) {
       state_.global.end_block(), state_.shared.end_block();
+      if (!state_.context.launch.stopped()) check_copies_ended();
+    }
     return {state_.executed - before, !barriers_.running()};
   }
 
@@ -85,6 +88,25 @@ class PtxBlockRunner final : public BlockRunner {
   }
 
  private:
+  // The next block may have its shared memory.
+  void check_copies_ended() {
+    for (const auto& [address, barrier] : state_.memory_barriers) {
+      if (!barrier.unawaited) continue;
+      // More bytes than it expected, and so an early read, have most likely been reported.
+      if (barrier.bytes < 0 && state_.context.launch.has_found(FindingKind::AsyncCopyNotAwaited))
+        continue;
+      state_.context.report(FindingKind::AsyncCopyNotAwaited, barrier.unawaited->site,
+                            barrier.unawaited->thread, {}, kExitBeforeLoad);
+    }
+    for (const WarpRunner& runner : warps_) {
+      if (runner.warp.bulk_reads.empty()) continue;
+      const Transfer& read = runner.warp.bulk_reads.front();
+      state_.context.report(FindingKind::AsyncCopyNotAwaited, read.site, read.thread, {},
+                            "the block exits while this copy may still read its shared memory: a "
+                            "cp.async.bulk.wait_group before that is missing");
+    }
+  }
+
   void arrive(WarpRunner& runner) {
     Warp& warp = runner.warp;
     const Instruction& in = runner.ending_of(runner.paths[0]);

@@ -34,6 +34,10 @@ struct Transfer {
   uint64_t address[kWarpSize];
 };
 
+constexpr const char* kExitBeforeLoad =
+    "a block exits while this copy may still write its shared memory: a wait at the copy's "
+    "mbarrier before that is missing";
+
 // An mbarrier.
 struct MemoryBarrier {
   // The asynchronous copies that land when the phase completes.
@@ -48,6 +52,7 @@ struct MemoryBarrier {
   std::vector<Watch> watches;
   int64_t bytes = 0;  // that it expects, less those that have come
   std::vector<Transfer> copies;
+  std::vector<uint64_t> sources;  // of those that its own block has issued; see GlobalMemory
   // Its last bulk copy, until a thread has seen that phase end.
   struct Unawaited {
     uint32_t phase, site, thread;
@@ -93,7 +98,7 @@ struct BlockState {
 struct AsyncCopy {
   Mask lanes;
   uint32_t site, size;
-  uint64_t number;
+  uint64_t number, source;
   uint64_t address[kWarpSize];
   uint32_t group[kWarpSize];
 };
