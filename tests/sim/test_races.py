@@ -30,7 +30,7 @@ RACES = {
     "no_barrier_before_the_fence": ("global", "signalled without it"),
     "sum_read_after_another_counter": ("global", NO_FENCE),
     "one_reader_is_not_counted": ("global", "of block (3, 0, 0)"),
-    "wait_for_one_block_too_few": ("global", "of block (7, 0, 0)"),
+    "wait_for_one_block_too_few": ("global", "of block (6, 0, 0)"),
     "unlocked_before_the_store": ("global", "its release came before"),
     "flag_between_warps": ("shared", "a fence before the flag"),
     "equal_store_overtakes_a_read": ("shared", "a __syncthreads() between"),

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "sim/machine/setting.h"
+
 namespace kernelproof::sim {
 
 bool Task::follows(const Moment& earlier) const {
@@ -32,6 +34,7 @@ TaskRef Agenda::add(Job job, Timeline timeline, std::vector<TaskRef> after) {
 // A stream can be very long, so this keeps its own stack. Dependencies are dropped only once they
 // are done, so that an exception from a job loses none.
 void Agenda::complete(const TaskRef& goal) {
+  const Setting outermost(goal_, goal_ ? goal_ : goal.get());
   std::vector<TaskRef> stack;
   if (goal) stack.push_back(goal);
   while (!stack.empty()) {
@@ -51,12 +54,14 @@ void Agenda::complete(const TaskRef& goal) {
   }
 }
 
-TaskRef Agenda::oldest(const std::vector<Moment>& beside) const {
+TaskRef Agenda::oldest(const std::vector<Moment>& beside, bool only_waiters) const {
   TaskRef found;
   for (const auto& line : pending_) {
     const TaskRef& first = line.second.front();
     const auto holds_it_back = [&](const Moment& other) { return first->follows(other); };
     if (std::any_of(beside.begin(), beside.end(), holds_it_back)) continue;
+    const Moment not_yet_run{first->timeline, first->serial, UINT64_MAX};
+    if (only_waiters && !(first->job.may_wait && goal_->follows(not_yet_run))) continue;
     if (!found || first->serial < found->serial) found = first;
   }
   return found;

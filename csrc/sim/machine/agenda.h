@@ -29,6 +29,7 @@ struct Job {
   bool shows_on_host = false;  // the host may wait for its effects without calling the runtime
   std::vector<HostUse> host_uses;
   bool starts_early = false;  // a kernel that may overlap the one before it
+  bool may_wait = false;      // a kernel that may wait for a flag in global memory
 };
 
 // A timeline is a series of tasks of which each comes after the one before, as on a stream.
@@ -72,8 +73,9 @@ class Agenda {
   // Performs the oldest task that is pending. False if there is none.
   bool complete_oldest();
 
-  // The oldest task that is pending and comes after none of these, or null.
-  TaskRef oldest(const std::vector<Moment>& beside = {}) const;
+  // The oldest task that is pending and comes after none of these, or null. With `only_waiters`, it
+  // is one that may wait, and that the host is waiting for anyway.
+  TaskRef oldest(const std::vector<Moment>& beside = {}, bool only_waiters = false) const;
 
   uint64_t issued() const { return serial_; }
   size_t pending() const { return pending_count_; }
@@ -91,6 +93,7 @@ class Agenda {
  private:
   const Perform perform_;
   std::map<Timeline, std::deque<TaskRef>> pending_;  // the tasks with work; no entry is empty
+  const Task* goal_ = nullptr;                       // the outermost
   uint64_t serial_ = 0, timelines_ = 0;
   size_t pending_count_ = 0;
 };

@@ -16,6 +16,13 @@
 
 namespace kernelproof::sim {
 
+// Why a launch lets other tasks run.
+enum class Lull {
+  Begins,        // all its blocks poll
+  GoesOn,        // and have done nothing else since the last time
+  BeforeSignal,  // see Ordering::pauses_before_signal
+};
+
 class Launch {
  public:
   Launch(uint32_t id, int device, const DeviceModel& model, const AddressSpace& memory,
@@ -65,9 +72,8 @@ class Launch {
   TouchStore& touches;
   Board* board = &own_board_;
   Company* company = nullptr;
-  // Lets other tasks run while all its blocks poll. It is told whether they did more since the last
-  // time, and says whether it has started a task.
-  std::function<bool(bool)> give_way;
+  // Lets other tasks run, and says whether it has started one.
+  std::function<bool(Lull)> give_way;
 
  private:
   struct Earliest {
@@ -95,6 +101,7 @@ struct BlockContext {
 
   bool polled = false;      // in this time slice, it read memory that others may change
   bool progressed = false;  // in this time slice, it did work that a waiting loop would not
+  bool paused = false;      // this time slice has ended before a signal
   uint64_t accesses = 0;    // in this time slice, one for each lane
 
   void report(FindingKind kind, uint32_t site, uint32_t thread, std::optional<uint64_t> address,

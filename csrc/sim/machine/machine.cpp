@@ -159,13 +159,14 @@ void Machine::perform_checked(const Task& task, const Job& job) {
 }
 
 // The launches that wait take turns. Once all of them are idle, one more task starts.
-bool Machine::give_way(bool has_progressed) {
-  idle_turns_ = has_progressed ? 0 : idle_turns_ + 1;
+bool Machine::give_way(Lull lull) {
+  idle_turns_ = lull == Lull::GoesOn ? idle_turns_ + 1 : 0;
   const bool is_stuck = idle_turns_ > kPatience + strands_.others();
   if (is_stuck) host_guard_.release_poller();
   if (host_jobs_) return false;
-  const TaskRef next =
-      is_stuck && strands_.others() < kMostStrands ? agenda.oldest(running_) : nullptr;
+  const bool may_start =
+      (is_stuck || lull == Lull::BeforeSignal) && strands_.others() < kMostStrands;
+  const TaskRef next = may_start ? agenda.oldest(running_, !is_stuck) : nullptr;
   if (!next && !strands_.others()) return false;
 
   const Setting now(memory.now, memory.now);
@@ -181,7 +182,7 @@ bool Machine::give_way(bool has_progressed) {
 
 void Machine::finish_strands() {
   const Setting performing(memory.now, agenda.issued());
-  while (strands_.others()) give_way(false);
+  while (strands_.others()) give_way(Lull::GoesOn);
   memory.released.reset(), idle_turns_ = 0;
 }
 
@@ -233,8 +234,7 @@ void Machine::execute(const Execution& what, const RunnerFactory& make_runner) {
   Launch launch(++launches_, device, what.model, memory, *what.listing, what.shape,
                 own_touches ? *own_touches : touches_);
   if (traced_) races_.join(*traced_, launch, what.listing);
-  if (launch.company)
-    launch.give_way = [this](bool has_progressed) { return give_way(has_progressed); };
+  if (launch.company) launch.give_way = [this](Lull lull) { return give_way(lull); };
   Counters counters = run_blocks(launch, make_runner, limits_);
   if (traced_) races_.leave(*traced_, launch);
   std::string cause = "the simulator stopped " + what.listing->name;

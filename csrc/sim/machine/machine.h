@@ -65,7 +65,7 @@ class Machine {
   void note_issued(const TaskRef& task);
   void perform(const Task& task, const Job& job);
   void perform_checked(const Task& task, const Job& job);
-  bool give_way(bool has_progressed);
+  bool give_way(Lull lull);
   void finish_strands();
   StreamRaces::HostAccesses host_accesses(uint64_t task, bool omits_polls);
   void check_poller();

@@ -16,6 +16,11 @@ namespace {
 // A launch that is over sooner than this is not worth starting threads for.
 constexpr uint64_t kInstructionsBeforeThreads = 30'000;
 
+// In a grid so small, the first signals are followed by a turn of each block that may wait for
+// them.
+constexpr uint64_t kMostBlocksInStep = 32;
+constexpr uint32_t kMostPauses = 256;
+
 // The program may have changed the rounding mode, or turned subnormals off.
 class DefaultFloatEnvironment {
  public:
@@ -132,7 +137,7 @@ class Worker {
       return false;
     }
     slot.context.index = grid_.block_at(slot.context.index);
-    slot.executed = 0;
+    slot.executed = 0, slot.context.paused = false;
     slot.runner->begin();
     active_.splice(active_.end(), idle_, idle_.begin());
     return true;
@@ -145,6 +150,7 @@ class Worker {
       const auto slot = next++;
       slot->context.polled = slot->context.progressed = false;
       slot->context.accesses = 0;
+      const bool signals = std::exchange(slot->context.paused, false);
       const BlockRunner::Slice slice = slot->runner->run_slice();
       // Counting accesses too makes the limit take about as long to reach in any loop.
       const uint64_t work = slice.instructions + slot->context.accesses;
@@ -161,10 +167,26 @@ class Worker {
           give_up(*slot, "the block is still running");
         }
       }
+      if ((signals || slot->context.paused) && let_others_go_first(slot, slice.finished)) {
+        productive = true;
+        break;
+      }
     }
     set_productive(productive);
     has_progressed_ |= productive;
     if (!productive) wait_for_others(polling);
+  }
+
+  // Returns whether the round must start again.
+  bool let_others_go_first(std::list<Slot>::iterator slot, bool has_finished) {
+    const Launch& launch = grid_.launch;
+    if (!launch.habits.signals_between_blocks() || ++pauses_ > kMostPauses) return false;
+    if (launch.give_way) launch.give_way(Lull::BeforeSignal);
+    if (grid_.blocks > kMostBlocksInStep || !launch.habits.waits) return false;
+    if (!has_finished) active_.splice(active_.end(), active_, slot);
+    while (admit()) continue;
+    active_.sort([](const Slot& a, const Slot& b) { return a.context.paused < b.context.paused; });
+    return true;
   }
 
   void wait_for_others(uint64_t polling) {
@@ -176,7 +198,8 @@ class Worker {
     bool admitted = false;
     for (size_t more = active_.size(); more && admit(); --more) admitted = true;
     const auto& give_way = grid_.launch.give_way;
-    if (!admitted && give_way) admitted = give_way(std::exchange(has_progressed_, false));
+    if (!admitted && give_way)
+      admitted = give_way(std::exchange(has_progressed_, false) ? Lull::Begins : Lull::GoesOn);
     if (admitted) return grid_.deadlock.note_change();
     if (grid_.deadlock.is_certain(witness_, polling, grid_.limits.instructions_per_block)) {
       give_up(active_.front(), "every resident block is still polling memory");
@@ -202,6 +225,7 @@ class Worker {
   Shapes shapes_;
   std::list<Slot> active_, idle_;
   uint64_t executed_ = 0;
+  uint32_t pauses_ = 0;
   Deadlock::Witness witness_;
   bool productive_ = false, has_progressed_ = true;
 };

@@ -90,6 +90,7 @@ struct BasicBlock {
   Instruction last;
   Ending ending = Ending::Jump;
   bool polls = false;  // it reads memory that other threads may be changing
+  enum class Signal : uint8_t { None, Flag, Arrival } then = Signal::None;  // what comes next
   uint32_t next = 0;
   uint32_t function = 0;
   std::vector<uint32_t> targets;

@@ -104,6 +104,24 @@ SCENARIO(flag_never_lowered) {
   expect_result(box + kResult, 64 + 2 * 64);
 }
 
+__global__ void produce(int* box) {
+  cuda::atomic_ref<int> written(box[kFlag]), read(box[kFlag + 2]);
+  for (int round = 1; round <= 64 && threadIdx.x == 0; ++round) {
+    while (!faulty && read.load() < round - 1) continue;
+    *box = round, written.store(round);
+  }
+}
+
+__global__ void consume(int* box) {
+  cuda::atomic_ref<int> written(box[kFlag]), read(box[kFlag + 2]);
+  for (int round = 1; round <= 64 && threadIdx.x == 0; ++round) {
+    while (written.load() < round) continue;
+    box[kResult] += *box, read.store(round);
+  }
+}
+
+SCENARIO(producer_runs_ahead) { hand_over({produce}, {consume}); }
+
 // So many accesses that their threads are not kept.
 constexpr int kLarge = 1 << 18;
 

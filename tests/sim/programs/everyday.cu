@@ -10,6 +10,8 @@
 
 #include "mistakes.h"
 
+#pragma nv_diag_suppress static_var_with_dynamic_init
+
 namespace cg = cooperative_groups;
 using Flag = cuda::atomic_ref<int, cuda::thread_scope_device>;
 
@@ -54,6 +56,63 @@ KERNEL(flag_left_set_by_the_last_launch, 2, 1, 5) {
   if (blockIdx.x == 0) return in[0] = 5, flag.store(faulty ? 201 : 202, cuda::memory_order_release);
   while (flag.load(cuda::memory_order_acquire) != (faulty ? 201 : 202)) continue;
   *out = in[0];
+}
+
+template <cuda::thread_scope scope>
+__device__ void pass_values(int* out, int* box, bool produces) {
+  cuda::atomic_ref<int, scope> written(box[1]), read(box[2]);
+  for (int round = 1; round <= 3; ++round) {
+    if (produces) {
+      while (!faulty && read.load() < round - 1) continue;
+      *box = round, written.store(round);
+    } else {
+      while (written.load() < round) continue;
+      *out += *box, read.store(round);
+    }
+  }
+}
+
+KERNEL(producing_block_runs_ahead, 2, 1, 6) {
+  pass_values<cuda::thread_scope_device>(out, out + 8, blockIdx.x == 0);
+}
+
+KERNEL(producing_warp_runs_ahead, 1, 64, 6) {
+  __shared__ int box[3];
+  if (threadIdx.x < 3) box[threadIdx.x] = 0;
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) pass_values<cuda::thread_scope_block>(out, box, threadIdx.x == 0);
+}
+
+KERNEL(wait_for_an_earlier_round, 2, 1, 3) {
+  for (int round = 1; round <= 2; ++round) {
+    if (blockIdx.x == 0) out[8 + round] = round, Flag(out[1]).store(round);
+    while (blockIdx.x == 1 && Flag(out[1]).load() < (faulty ? 1 : round)) continue;
+    if (blockIdx.x == 1) *out += out[8 + round];
+  }
+}
+
+KERNEL(last_block_to_start_counts_too_few, 4, 1, 3) {
+  if (blockIdx.x != 2) return out[8 + blockIdx.x] = 1, void(Flag(out[1]).fetch_add(1));
+  while (Flag(out[1]).load() < 3 - faulty) continue;
+  *out = out[8] + out[9] + out[11];
+}
+
+KERNEL(stage_refilled_without_a_wait, 1, 64, 1 + 33 + 65) {
+  __shared__ int stage[32];
+  __shared__ cuda::barrier<cuda::thread_scope_block> full, empty;
+  if (threadIdx.x == 0) init(&full, 32), init(&empty, 32);
+  __syncthreads();
+  for (int round = 0; round < 3; ++round) {
+    if (threadIdx.x < 32) {
+      if (!faulty && round) empty.wait_parity((round - 1) % 2);
+      stage[threadIdx.x] = in[32 * round + threadIdx.x];
+      (void)full.arrive();
+    } else {
+      full.wait_parity(round % 2);
+      out[threadIdx.x - 32] += stage[threadIdx.x - 32];
+      (void)empty.arrive();
+    }
+  }
 }
 
 KERNEL(loser_of_an_election_goes_on, 4, 1, 4 * 9) {
@@ -150,7 +209,6 @@ KERNEL(tile_too_small_for_its_sync, 1, 32, 17) {
 
 KERNEL(store_between_arrival_and_wait, 1, 64, 64) {
   __shared__ int values[64];
-#pragma nv_diag_suppress static_var_with_dynamic_init
   __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
   if (threadIdx.x == 0) init(&barrier, 64);
   __syncthreads();

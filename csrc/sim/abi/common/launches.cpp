@@ -175,11 +175,11 @@ Node node_for(Runtime& cuda, const KernelParameters& launch, Manner manner) {
   for (std::string& value : kept->values) kept->pointers.push_back(value.data());
   KernelParameters own = launch;
   own.arguments = kept->pointers.data(), own.extra = nullptr;
-  return {
-      NodeKind::Kernel,
-      {JobKind::Kernel, demangled(kernel.symbol), [run = std::move(run), kept] { run(); }, origin,
-       machine.memory.has_host_memory(), host_uses_of(machine.memory, *kept), manner.starts_early},
-      own};
+  return {NodeKind::Kernel,
+          {JobKind::Kernel, demangled(kernel.symbol), [run = std::move(run), kept] { run(); },
+           origin, machine.memory.has_host_memory(), host_uses_of(machine.memory, *kept),
+           manner.starts_early, kernel.may_wait(machine, device)},
+          own};
 }
 
 KP_EXPORT unsigned __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t shared, void* stream) {

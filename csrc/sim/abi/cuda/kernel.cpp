@@ -61,6 +61,11 @@ std::vector<Kernel::Parameter> PtxKernel::parameters(Machine& machine, int devic
   return places;
 }
 
+bool PtxKernel::may_wait(Machine& machine, int device) const {
+  const Habits& habits = program(machine, device)->listing->habits;
+  return habits.waits && habits.reads_global_flags;
+}
+
 uint32_t PtxKernel::occupancy(Machine& machine, int device, uint32_t threads,
                               uint64_t dynamic_shared) const {
   if (threads > max_threads(machine, device)) return 0;

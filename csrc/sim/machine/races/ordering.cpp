@@ -6,6 +6,7 @@ namespace kernelproof::sim {
 namespace {
 
 constexpr size_t kRememberedPolls = 127;
+constexpr uint32_t kPausesOfABlock = 64;
 
 uint64_t mixed(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9E3779B97F4A7C15;
@@ -27,7 +28,8 @@ void Ordering::begin_block() {
     now_ = 0, polls_.clear(), last_meetings_.clear();
     std::fill_n(whole_meetings_, kMaxBlockWarps, 0);
   }
-  era_ = last_barrier_ = ++now_;
+  paused_era_ = era_ = last_barrier_ = ++now_;
+  pauses_left_ = kPausesOfABlock;
   proxy_barrier_ = 0, proxied_ = {};
   busy_warps_ = ~0u;
   if (!std::exchange(changed_warps_, 0) && !habits_.observes) return;
@@ -258,6 +260,16 @@ void Ordering::read_flags(const Access& access, bool is_shared) {
       }
     }
   }
+}
+
+bool Ordering::pauses_before_signal(bool is_at_barrier) {
+  if (!pauses_left_) return false;
+  if (!is_at_barrier) {
+    if (!habits_.waits && !block_.launch.company) return false;
+    if (std::exchange(paused_era_, era_) == era_) return false;
+    block_.paused = true;
+  }
+  return --pauses_left_, true;
 }
 
 bool Ordering::repeats_poll(const Access& access, const Payload& seen) {

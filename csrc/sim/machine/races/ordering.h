@@ -64,6 +64,10 @@ class Ordering {
     for (const View& view : views_[warp]) visit(view.lanes, view.knows);
   }
 
+  // A wait that asks for too little is safe if the signals have gone further by then. So a block's
+  // first few signals, after a release or at an mbarrier, let all who wait go first.
+  bool pauses_before_signal(bool is_at_barrier);
+
   // A loop that waits repeats one read, which is worth remembering only once.
   bool repeats_poll(const Access& access, const Payload& seen);
   void note_access(uint32_t first_thread) { busy_warps_ |= 1u << warp_of(first_thread); }
@@ -119,6 +123,8 @@ class Ordering {
   uint32_t changed_warps_ = 0;            // since the last barrier of the whole block
   uint32_t busy_warps_ = 0;               // since their last fence
   std::pair<Time, Link> loads_before_barrier_;
+  uint32_t pauses_left_ = 0;
+  Time paused_era_ = 0;
   Time proxy_barrier_ = 0;
   Knowledge proxied_;
   Time meetings_ = 0;

@@ -185,6 +185,7 @@ void lower_mbarrier(Lowering& to) {
   step.src[1] =
       has_operand || tests ? to.read(2, action == kTest ? Type::B64 : Type::U32) : to.constant(1);
   if (tests && to.operand_count() > 3) to.read(3, Type::U32);  // how long it may sleep
+  if (!tests && step.src[2] == kZero) emit_pause(to, BasicBlock::Signal::Arrival);
   const Type result = tests ? Type::Pred : Type::B64;
   step.dst[0] = to.temporary(kind_of(result));
   to.emit(step);

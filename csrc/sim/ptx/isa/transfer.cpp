@@ -189,6 +189,11 @@ void emit_fence(Lowering& to, FenceScope scope, Fence kind) {
   to.emit(step);
 }
 
+void emit_pause(Lowering& to, BasicBlock::Signal signal) {
+  to.builder.block().then = signal;
+  to.builder.end_block(Ending::Jump, to.step(nullptr));
+}
+
 void emit_wait(Lowering& to, Instruction test) {
   const uint32_t loop = to.builder.new_block();
   to.builder.end_block(Ending::Jump, to.step(nullptr), {}, loop);
@@ -231,6 +236,8 @@ void MemoryOrder::emit(Lowering& to, Instruction access) const {
   }
   access.acquires = is_given() && order_ & int(Fence::Acquire);
   if (is_given() && order_ & int(Fence::Release)) emit_fence(to, scope_, Fence::Release);
+  if (access.access & kStrong && !(access.access & kObserves))
+    emit_pause(to, BasicBlock::Signal::Flag);
   to.emit(access);
   if (access.acquires) emit_fence(to, scope_, Fence::Acquire);
 }

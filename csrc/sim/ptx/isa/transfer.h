@@ -57,6 +57,8 @@ void emit_wait(Lowering& to, Instruction test);
 // As one wide register.
 Reg read_address(Lowering& to, const Operand& operand, Space space);
 std::optional<FenceScope> take_scope(Lowering& to);
+// Gives the warp a place to pause at, just before a signal.
+void emit_pause(Lowering& to, BasicBlock::Signal signal);
 void emit_fence(Lowering& to, FenceScope scope, Fence kind);
 
 // Takes `.relaxed`, `.release` and the like, and the scope.

@@ -101,6 +101,11 @@ void WarpRunner::follow(Path path, int64_t& budget) {
     polled |= block.polls;
     warp.block.executed += block.sites.size();
     budget -= block.sites.size() + 1 + (block.polls ? kCostOfPolling : 0);
+    if (block.then != BasicBlock::Signal::None &&
+        warp.block.ordering.pauses_before_signal(block.then == BasicBlock::Signal::Arrival)) {
+      budget = std::min<int64_t>(budget, 0);
+      return finish_block(path.block, path.lanes);  // its other lanes still wait to meet it
+    }
 
     // A polling path that has used up the time may be waiting for another path of this warp.
     if (budget <= 0 && !alone && (polled || warp.block.context.polled)) {
