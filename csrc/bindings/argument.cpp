@@ -83,6 +83,18 @@ int Argument::choice(std::initializer_list<std::string_view> choices) const {
   value_error(is_value(object), expected);
 }
 
+ElementType Argument::dtype(std::initializer_list<ElementType> choices) const {
+  // A numpy dtype has a name, a scalar type has a __name__, and torch's prints as torch.<name>.
+  const py::object named = py::getattr(object, "name", py::getattr(object, "__name__", object));
+  const std::string name = py::str(named);
+  std::string expected;
+  for (const ElementType choice : choices) {
+    if (name == choice.name() || name == "torch." + choice.name()) return choice;
+    expected += (expected.empty() ? "the dtype " : " or ") + choice.name();
+  }
+  type_error(is_value(object), expected);
+}
+
 int64_t Argument::dtype_bytes() const {
   py::object size = py::getattr(object, "itemsize", py::none());
   if (!PyLong_Check(size.ptr()) && !object.is_none()) {

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "bindings/element_type.h"
+
 namespace kp {
 
 namespace py = pybind11;
@@ -32,6 +34,8 @@ struct Argument {
 
   // The element size of this torch or numpy dtype.
   int64_t dtype_bytes() const;
+  // Which of `choices` this torch or numpy dtype is.
+  ElementType dtype(std::initializer_list<ElementType> choices) const;
 };
 
 }  // namespace kp

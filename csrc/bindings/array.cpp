@@ -140,6 +140,24 @@ void Array::expect_on_device_of(const Array& other) const {
   }
 }
 
+void Array::expect_on_its_device(std::initializer_list<const Array*> others) const {
+  for (const Array* other : others) {
+    if (other) other->expect_on_device_of(*this);
+  }
+}
+
+AnyRow Array::vector_of(int64_t length) const {
+  const AnyRow row{float_type(), data};
+  expect_shape({length});
+  return row;
+}
+
+float* Array::one_float() const {
+  expect_type(kFloat32);
+  if (count() != 1) wrong_shape("one element");
+  return as<float>();
+}
+
 Rows Array::rows(int leading_axes) const {
   Rows merged{data, 0, {1}, {0}};
   for (int axis = leading_axes - 1; axis >= 0 && count(leading_axes) > 1; --axis) {
@@ -162,6 +180,15 @@ Rows Array::rows(int leading_axes) const {
 Indices Array::indices() const {
   if (type != kInt32 && type != kInt64) type_error("has dtype " + type.name(), "int32 or int64");
   return {rows(ndim), type == kInt64};
+}
+
+int64_t check_halving(const Array& out, const Array& input) {
+  input.float_type();
+  out.expect_type_of(input);
+  if (input.ndim == 0 || input.size(-1) % 2 != 0) input.wrong_shape("[..., 2 * d]");
+  out.expect_rows_of(input, input.size(-1) / 2);
+  out.expect_output({&input});
+  return out.size(-1);
 }
 
 Elementwise check_elementwise(const Array& out, const Array& input) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "bindings/framework.h"
+#include "core/any_row.h"
 #include "core/backend.h"
 #include "core/elementwise.h"
 
@@ -25,6 +26,7 @@ class Array : public Argument, public View {
   bool has_contiguous_axis(int axis) const;
 
   Float float_type() const;
+  Float stored_type() const { return type == kFloat8 ? Float::fp8 : float_type(); }
   void expect_type(ElementType expected) const;
   void expect_type_of(const Array& other) const;
 
@@ -40,11 +42,16 @@ class Array : public Argument, public View {
   // Checks that it can be written, without changing any of `others` (null ones are ignored).
   void expect_output(std::initializer_list<const Array*> others) const;
   void expect_on_device_of(const Array& other) const;
+  void expect_on_its_device(std::initializer_list<const Array*> others) const;
 
   Rows rows(int leading_axes) const;
   Rows rows() const { return rows(ndim - 1); }
   Heads heads() const { return {rows(ndim - 2), size(-2), stride(-2)}; }
   Indices indices() const;
+  AnyRows any_rows() const { return {stored_type(), rows()}; }
+  AnyHeads any_heads() const { return {stored_type(), heads()}; }
+  AnyRow vector_of(int64_t length) const;  // checks that it is that many floats
+  float* one_float() const;                // checks that it is one fp32
 
   template <typename T>
   T* as() const {
@@ -61,6 +68,13 @@ class OptionalArray {
   operator const Array*() const { return array_ ? &*array_ : nullptr; }
   const Array* operator->() const { return &*array_; }
 
+  // These check as Array's do, and give a view of null for None.
+  AnyRow vector_of(int64_t length) const { return array_ ? array_->vector_of(length) : AnyRow{}; }
+  Indices indices_of(std::initializer_list<int64_t> shape) const {
+    if (array_) array_->expect_shape(shape);
+    return array_ ? array_->indices() : Indices{};
+  }
+
  private:
   std::optional<Array> array_;
 };
@@ -68,6 +82,9 @@ class OptionalArray {
 // Checks that both are [..., width] of one float type, and that they are the same or do not
 // overlap.
 Elementwise check_elementwise(const Array& out, const Array& input);
+
+// Checks that `input` is [..., 2 · width] and `out` [..., width], and returns that width.
+int64_t check_halving(const Array& out, const Array& input);
 
 std::string describe(const Shape& shape);
 

@@ -25,6 +25,6 @@ struct ElementType {
 
 constexpr ElementType kFloat32{dlpack::kFloat, 32}, kFloat16{dlpack::kFloat, 16},
     kBfloat16{dlpack::kBfloat, 16}, kInt32{dlpack::kInt, 32}, kInt64{dlpack::kInt, 64},
-    kUInt8{dlpack::kUInt, 8};
+    kUInt8{dlpack::kUInt, 8}, kBool{dlpack::kBool, 8}, kFloat8{dlpack::kFirstFloat8 + 3, 8};
 
 }  // namespace kp

@@ -77,6 +77,7 @@ ElementType numpy_type(const Argument& array, const py::dtype& dtype) {
     if (dtype.kind() == 'f') return {dlpack::kFloat, bits};
     if (dtype.kind() == 'i') return {dlpack::kInt, bits};
     if (dtype.kind() == 'u') return {dlpack::kUInt, bits};
+    if (dtype.kind() == 'b') return kBool;
   }
   array.type_error("has dtype " + std::string(py::str(dtype)), "little-endian floats or integers");
 }

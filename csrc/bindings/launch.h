@@ -13,6 +13,15 @@ class Result {
  public:
   Result(const Array& like, const char* name, const Shape& shape, ElementType type)
       : object(new_array(like, like, shape, type)), array({like.op, name, object}) {}
+  // The caller's own array, unless that is None.
+  Result(const Array& like, const char* name, const Shape& shape, ElementType type,
+         py::handle given)
+      : object(given.is_none() ? new_array(like, like, shape, type)
+                               : py::reinterpret_borrow<py::object>(given)),
+        array({like.op, name, object}) {
+    array.expect_type(type);
+    array.expect_shape(shape);
+  }
 
   const py::object object;
   const Array array;

@@ -30,6 +30,12 @@ py::tuple as_tuple(const Shape& shape) {
   return sizes;
 }
 
+py::object numpy_dtype(ElementType type) {
+  const char* library = type == kBfloat16 || type == kFloat8 ? "ml_dtypes" : "numpy";
+  const py::object scalar = py::module_::import(library).attr(type.name().c_str());
+  return py::module_::import("numpy").attr("dtype")(scalar);
+}
+
 // like.new_empty(*shape, dtype=...), which takes torch a third as long to parse as one tuple would.
 // A tensor from its exchange API would be quicker, but can be neither resized nor recorded on a
 // stream.
@@ -53,10 +59,7 @@ py::object new_array(const Argument& like, const View& view, const Shape& shape,
   const auto [kind, api, _] = origin_of(object);
   if (kind == Library::torch) return new_by_torch(object, shape, type);
   if (kind == Library::cupy) {
-    // CuPy has no name for bfloat16, but a result of that type always comes from one.
-    const py::object dtype = type == view.type
-                                 ? py::getattr(object, "dtype")
-                                 : py::module_::import("numpy").attr("dtype")(type.name());
+    const py::object dtype = type == view.type ? py::getattr(object, "dtype") : numpy_dtype(type);
     return on_cupy_device(object, [&](py::handle cupy) {
       return cupy.attr("empty")(as_tuple(shape), "dtype"_a = dtype);
     });
@@ -73,9 +76,7 @@ py::object new_array(const Argument& like, const View& view, const Shape& shape,
     like.wrong_type(
         "an array whose library can allocate, by DLPack's exchange API or the array API");
   }
-  const py::object library = py::module_::import(type == kBfloat16 ? "ml_dtypes" : "numpy");
-  return py::module_::import("numpy").attr("empty")(as_tuple(shape),
-                                                    library.attr(type.name().c_str()));
+  return py::module_::import("numpy").attr("empty")(as_tuple(shape), numpy_dtype(type));
 }
 
 }  // namespace kp

@@ -41,6 +41,7 @@ struct Indices {
   Rows elements;
   bool is_64_bit;
 
+  KP_INLINE explicit operator bool() const { return elements.data; }
   KP_INLINE int64_t operator[](int64_t i) const {
     return is_64_bit ? *elements.at<const int64_t>(i) : *elements.at<const int32_t>(i);
   }

@@ -35,14 +35,9 @@ KP_DEVICE float read_element(Float dtype, const void* array, int64_t index = 0) 
 // Calls body(T{}) with the type that `dtype` names.
 template <typename Body>
 void with_type(Float dtype, const Body& body) {
-  switch (dtype) {
-    case Float::fp32:
-      return body(float{});
-    case Float::fp16:
-      return body(Half{});
-    case Float::bf16:
-      return body(BFloat{});
-  }
+  if (dtype == Float::fp16) return body(Half{});
+  if (dtype == Float::bf16) return body(BFloat{});
+  body(float{});
 }
 
 }  // namespace kp::gpu

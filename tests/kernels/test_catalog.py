@@ -32,10 +32,12 @@ def test_a_signature_is_that_of_the_module(ops, op):
 @pytest.mark.parametrize("op", signatures())
 def test_a_signature_marks_what_the_op_writes(op):
     spec, kinds = all_specs()[op], signatures()[op].__annotations__
+    is_written = {}  # by some case
     for case in Combinations(spec).cases("quick")[:12]:
         for name, value in spec.arguments(case, 0).items():
             if isinstance(value, Operand) and name in kinds:
-                assert (kinds[name] in (Out, Out | None)) == (value.role is not Role.READ), name
+                is_written[name] = is_written.get(name) or value.role is not Role.READ
+    assert is_written == {name: kinds[name] in (Out, Out | None) for name in is_written}
 
 
 def test_every_gpu_target_has_every_op():
@@ -57,7 +59,7 @@ def test_peers_and_benchmark_rows_are_found_in_the_folders():
         assert without_annotations(peer) == without_annotations(signatures()[op])
     assert set(signatures()) - set(peers_in("torch")) == {"block_copy"}
     timed = {workload.case.op for workload in all_workloads([BF16], 0.01)}
-    assert set(signatures()) - timed == {"act_and_mul"}  # which is three of the others
+    assert set(signatures()) - timed == {"act_and_mul", "cutlass_fused_moe"}  # forms of others
 
 
 def test_the_stubs_and_the_manual_are_current():

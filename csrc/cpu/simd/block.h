@@ -167,6 +167,13 @@ KP_INLINE Block merge_even_odd(Block x) {
   return {shuffle<Alternating<0>>(x.a, x.b), shuffle<Alternating<kLanes / 2>>(x.a, x.b)};
 }
 
+KP_INLINE Block load_in_order(const Bf16* from) {
+  const auto widened = [](const Bf16* half) KP_INLINE_LAMBDA {
+    return bit_cast<Floats>(widen_shorts(load_vector<Shorts>(half)) << 16);
+  };
+  return {widened(from), widened(from + kLanes)};
+}
+
 // Converts `count` elements to floats, in order, and fills the last block with zeros.
 template <typename T>
 KP_INLINE void widen(float* to, const T* from, int64_t count) {

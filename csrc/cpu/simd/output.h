@@ -30,6 +30,8 @@ class Output {
     streams(row, row_bytes) ? write(std::true_type{}) : write(std::false_type{});
   }
 
+  KP_INLINE void copy(char* to, const char* from, int64_t bytes) const;
+
  private:
   static constexpr int64_t kLargeBytes = 16 << 20;
   const bool is_large_;
@@ -66,6 +68,17 @@ KP_INLINE void prefetch(const void* address, int64_t bytes_ahead = 0) {
   const uintptr_t ahead = reinterpret_cast<uintptr_t>(address) + bytes_ahead;
   __builtin_prefetch(reinterpret_cast<const void*>(ahead), /*write=*/0, kCache);
   asm volatile("");  // or GCC deletes a call to a function that only prefetches
+}
+
+KP_INLINE void Output::copy(char* to, const char* from, int64_t bytes) const {
+  int64_t done = 0;
+  if (streams(to, bytes)) {
+    for (; done + int64_t{sizeof(Words)} <= bytes; done += sizeof(Words)) {
+      prefetch(from + done, 1024);
+      stream_vector(to + done, load_vector<Words>(from + done));
+    }
+  }
+  if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
 }
 
 // The row to prefetch while working on one: the next, or one further on where rows are short.

@@ -195,6 +195,77 @@ constexpr bool kHasDotPairs = false;
 Floats dot_pairs(Words a, Words b, Floats sums);  // only named, in code that is discarded
 #endif
 
+// Each of 2 · kLanes bytes with its sign, and each of kLanes bytes or halves without.
+// store_low_bytes keeps a byte of each lane.
+#if defined(__AVX512F__)
+KP_INLINE Halves extend_bytes(const void* from) {
+  return Halves(_mm512_cvtepi8_epi16(load_vector<__m256i>(from)));
+}
+KP_INLINE Words widen_bytes(const void* from) {
+  return Words(_mm512_maskz_cvtepu8_epi32(0xffff, load_vector<__m128i>(from)));
+}
+KP_INLINE Words widen_shorts(Shorts x) {
+  return Words(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(x)));
+}
+KP_INLINE void store_low_bytes(void* to, Words a, Words b) {
+  store_vector(to, _mm512_maskz_cvtepi32_epi8(0xffff, __m512i(a)));
+  store_vector(static_cast<char*>(to) + 16, _mm512_maskz_cvtepi32_epi8(0xffff, __m512i(b)));
+}
+
+// The entries of a vector that the low bits of `indices` name.
+KP_INLINE Floats pick(Floats table, Words indices) {
+  return _mm512_maskz_permutexvar_ps(0xffff, __m512i(indices), table);
+}
+KP_INLINE Halves pick(Halves table, Halves indices) {
+  return Halves(_mm512_permutexvar_epi16(__m512i(indices), __m512i(table)));
+}
+KP_INLINE Halves pick_below(short limit, Halves table, Halves indices, Halves otherwise) {
+  const __mmask32 is_below = _mm512_cmplt_epu16_mask(__m512i(indices), _mm512_set1_epi16(limit));
+  return Halves(_mm512_mask_permutexvar_epi16(__m512i(otherwise), is_below, __m512i(indices),
+                                              __m512i(table)));
+}
+#elif defined(__AVX2__) && KP_LANES == 8
+KP_INLINE Halves extend_bytes(const void* from) {
+  return Halves(_mm256_cvtepi8_epi16(load_vector<__m128i>(from)));
+}
+KP_INLINE Words widen_bytes(const void* from) {
+  return Words(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load_vector<int64_t>(from))));
+}
+KP_INLINE Words widen_shorts(Shorts x) { return Words(_mm256_cvtepu16_epi32(__m128i(x))); }
+KP_INLINE void store_low_bytes(void* to, Words a, Words b) {
+  const __m256i halves = _mm256_packus_epi32(__m256i(a & 0xff), __m256i(b & 0xff));
+  const __m256i bytes =
+      _mm256_permutevar8x32_epi32(_mm256_packus_epi16(halves, halves), __m256i(Ints{0, 4, 1, 5}));
+  store_vector(to, _mm256_castsi256_si128(bytes));
+}
+KP_INLINE Floats pick(Floats table, Words indices) {
+  return _mm256_permutevar8x32_ps(table, __m256i(indices));
+}
+#else
+using Bytes = uint8_t __attribute__((vector_size(kLanes)));
+KP_INLINE Halves extend_bytes(const void* from) {
+  using Signed = int8_t __attribute__((vector_size(2 * kLanes)));
+  return __builtin_convertvector(load_vector<Signed>(from), Halves);
+}
+KP_INLINE Words widen_bytes(const void* from) {
+  return __builtin_convertvector(load_vector<Bytes>(from), Words);
+}
+KP_INLINE Words widen_shorts(Shorts x) { return __builtin_convertvector(x, Words); }
+KP_INLINE void store_low_bytes(void* to, Words a, Words b) {
+  store_vector(to, __builtin_convertvector(a, Bytes));
+  store_vector(static_cast<char*>(to) + kLanes, __builtin_convertvector(b, Bytes));
+}
+#endif
+
+KP_INLINE Ints lane_numbers() {
+  Ints numbers;
+  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+KP_INLINE Ints higher(Ints a, Ints b) { return a > b ? a : b; }
+KP_INLINE Ints lower(Ints a, Ints b) { return a < b ? a : b; }
+
 // Bit i says whether a comparison held in lane i.
 KP_INLINE uint32_t lanes_set(Ints held) {
 #if defined(__AVX512F__)

@@ -18,6 +18,7 @@ struct GemmParams {
   const int* group_ends;  // the row after each group's last, or null for one group of all
   // For FP8, with a factor for each 128 elements of k: [k / 128, m] and [groups, n / 128, k / 128].
   const float *a_scales, *b_scales;
+  bool a_scales_by_row = false;  // they are [m, k / 128] instead
 };
 
 struct MappedGemm : GemmParams {
@@ -117,7 +118,8 @@ class GemmSums {
         float scales[2], part[2][S::kColumns / 4];
         for (int i = 0; i < 2; ++i) {
           const int row = least(tile.row + own_row(i), tile.end_row - 1);
-          scales[i] = p.a_scales[int64_t{at} * p.m + row];
+          scales[i] =
+              p.a_scales[p.a_scales_by_row ? int64_t{row} * steps + at : int64_t{at} * p.m + row];
         }
         const float of_b = p.b_scales[block * steps + at];
         start(part), await_products(), pin(part), release(step_);

@@ -6,17 +6,13 @@ namespace kp::bindings::activation {
 
 void gated(const char* op, Activation activation, py::handle out_, py::handle input_) {
   const Array out({op, "out", out_}), input({op, "input", input_});
-  const Float dtype = input.float_type();
-  out.expect_type_of(input);
-  if (input.ndim == 0 || input.size(-1) % 2 != 0) input.wrong_shape("[..., 2 * d]");
-  const int64_t width = input.size(-1) / 2;
-  out.expect_rows_of(input, width);
-  out.expect_output({&input});
+  const int64_t width = check_halving(out, input);
   const Writes writes({&out}, {&input});
   if (out.count() == 0) return;
 
   launch(kp::act_and_mul,
-         {dtype, activation, out.count(out.ndim - 1), width, out.rows(), input.rows()}, input);
+         {input.float_type(), activation, out.count(out.ndim - 1), width, out.rows(), input.rows()},
+         input);
 }
 
 void silu_and_mul(py::handle out, py::handle input) {

@@ -1,20 +1,9 @@
+#include "gpu/activate.h"
 #include "gpu/alignment.h"
-#include "gpu/math.h"
 #include "gpu/sweep.h"
 #include "ops/activation/params.h"
 
 namespace kp::gpu {
-
-template <Activation kActivation>
-KP_DEVICE float activate(float x) {
-  if constexpr (kActivation == Activation::silu) {
-    return x * fast_reciprocal(1 + fast_exp2(x * -kLog2E));
-  } else if constexpr (kActivation == Activation::gelu) {
-    return x * normal_cdf(x);
-  } else {
-    return x * fast_reciprocal(1 + fast_exp2(x * fmaf(x * x, kGeluCubic, kGeluLinear)));
-  }
-}
 
 template <typename T, Activation kActivation, bool kAligned>
 __global__ __launch_bounds__(kSweepThreads) void gate_rows(const ActAndMulParams p) {

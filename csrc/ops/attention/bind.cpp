@@ -9,7 +9,8 @@ namespace kp::bindings::attention {
 
 // The arguments that both ops end with.
 struct Options {
-  py::handle scale, mask, window, prefix, sink, lse;
+  py::handle scale, mask, window, prefix, sink, lse, softcap;
+  float k_scale = 1, v_scale = 1;
 };
 
 // Kernels test strides for alignment, so an axis that is never stepped along gets 0.
@@ -37,7 +38,10 @@ int32_t head_size_of(const Array& array, bool may_be_zero) {
 void describe_heads(AttentionParams& p, const Array& out, const Array& q, const Array& k,
                     const Array& v, bool writes_nothing) {
   p.dtype = q.float_type();
-  for (const Array* other : {&k, &v, &out}) other->expect_type_of(q);
+  out.expect_type_of(q);
+  if (!p.is_paged() || k.type != kFloat8) k.expect_type_of(q);
+  v.expect_type_of(k);
+  p.has_fp8_cache = k.type == kFloat8;
   p.head_size = head_size_of(q, writes_nothing);
   p.value_size = head_size_of(v, writes_nothing);
   p.q_heads = q.size(-2);
@@ -87,6 +91,17 @@ void attend(AttentionParams p, const Array& out, const Array& q, const Array& k,
   describe_heads(p, out, q, k, v, writes_nothing);
   p.scale = options.scale.is_none() ? static_cast<float>(1 / std::sqrt(std::max(p.head_size, 1)))
                                     : Argument{op, "scale", options.scale}.finite_float();
+  p.scale *= options.k_scale, p.value_scale = options.v_scale;
+  if (!std::isfinite(p.scale)) {
+    Argument{op, "k_scale", {}}.value_error("is too large", "a finite product with scale");
+  }
+  if (const Argument cap{op, "softcap", options.softcap}; !cap.object.is_none()) {
+    p.softcap = cap.positive_float();
+    if (p.softcap < 0x1p-20f || p.softcap > 0x1p20f || std::abs(p.scale) > 0x1p60f) {
+      cap.value_error("is " + std::string(py::repr(cap.object)),
+                      "2^-20 to 2^20, with a scale of at most 2^60");
+    }
+  }
   p.mask = Mask{Argument{op, "mask", options.mask}.choice({"none", "causal", "causal_top_left"})};
   p.window = Argument{op, "window", options.window}.integer(0);
   p.prefix = Argument{op, "prefix", options.prefix}.integer(0);
@@ -110,7 +125,7 @@ void attend(AttentionParams p, const Array& out, const Array& q, const Array& k,
 
 void attention(py::handle out_, py::handle q_, py::handle k_, py::handle v_, py::handle scale,
                py::handle mask, py::handle window, py::handle prefix, py::handle sink,
-               py::handle lse, py::handle kv_lens_) {
+               py::handle lse, py::handle kv_lens_, py::handle softcap) {
   constexpr const char* op = "attention";
   const Array out({op, "out", out_}), q({op, "q", q_}), k({op, "k", k_}),
       v({op, "v", v_}, Inner::any_stride);
@@ -123,13 +138,14 @@ void attention(py::handle out_, py::handle q_, py::handle k_, py::handle v_, py:
   p.batch = q.size(0);
   p.q_tokens = q.size(1);
   p.max_keys = k.size(1);
-  attend(p, out, q, k, v, {scale, mask, window, prefix, sink, lse}, kv_lens);
+  attend(p, out, q, k, v, {scale, mask, window, prefix, sink, lse, softcap}, kv_lens);
 }
 
 void paged_attention(py::handle out_, py::handle q_, py::handle key_cache, py::handle value_cache,
                      py::handle block_table, py::handle kv_lens_, py::handle q_starts_,
                      py::handle scale, py::handle mask, py::handle window, py::handle prefix,
-                     py::handle sink, py::handle lse) {
+                     py::handle sink, py::handle lse, py::handle softcap, py::handle k_scale,
+                     py::handle v_scale) {
   constexpr const char* op = "paged_attention";
   const Array out({op, "out", out_}), q({op, "q", q_}), k({op, "key_cache", key_cache}),
       v({op, "value_cache", value_cache}), table({op, "block_table", block_table}),
@@ -157,7 +173,11 @@ void paged_attention(py::handle out_, py::handle q_, py::handle key_cache, py::h
     q.wrong_shape("one token for each of the " + std::to_string(p.batch) +
                   " rows of block_table, as q_starts is None");
   }
-  attend(p, out, q, k, v, {scale, mask, window, prefix, sink, lse}, &kv_lens, &table, q_starts);
+  attend(p, out, q, k, v,
+         {scale, mask, window, prefix, sink, lse, softcap,
+          Argument{op, "k_scale", k_scale}.positive_float(),
+          Argument{op, "v_scale", v_scale}.positive_float()},
+         &kv_lens, &table, q_starts);
 }
 
 void add_to_xllm_attention(py::module_& module) {
@@ -167,13 +187,13 @@ void add_to_xllm_attention(py::module_& module) {
          "Writes softmax(scale * q k^T) v to out. Arrays are [batch, tokens, heads, size]; "
          "mask is 'none', 'causal' or 'causal_top_left'.",
          "out"_a, "q"_a, "k"_a, "v"_a, "scale"_a = none, "mask"_a = "none", "window"_a = 0,
-         "prefix"_a = 0, "sink"_a = none, "lse"_a = none, "kv_lens"_a = none);
+         "prefix"_a = 0, "sink"_a = none, "lse"_a = none, "kv_lens"_a = none, "softcap"_a = none);
   define(module, "paged_attention", paged_attention,
          "Attention of packed queries, [tokens, heads, size], over the caches that "
          "reshape_paged_cache writes.",
          "out"_a, "q"_a, "key_cache"_a, "value_cache"_a, "block_table"_a, "kv_lens"_a,
          "q_starts"_a = none, "scale"_a = none, "mask"_a = "causal", "window"_a = 0, "prefix"_a = 0,
-         "sink"_a = none, "lse"_a = none);
+         "sink"_a = none, "lse"_a = none, "softcap"_a = none, "k_scale"_a = 1.0, "v_scale"_a = 1.0);
 }
 
 }  // namespace kp::bindings::attention

@@ -68,11 +68,20 @@ struct ScaleFactors {
   }
 };
 
+// A logit x becomes cap · tanh(x / cap), and so a score s becomes limit · tanh(s · slope).
+struct ScoreCap {
+  float limit, slope;
+
+  KP_INLINE ScoreCap(float cap, float unit) : limit(cap / unit), slope(cap > 0 ? unit / cap : 0) {}
+  KP_INLINE explicit operator bool() const { return limit > 0; }
+};
+
 // A CPU refuses index values out of range. A GPU clamps kv_lens and q_starts to what exists, and
 // takes the keys of a block that does not exist as invisible. Tokens of no sequence are not
 // written.
 struct AttentionParams {
   Float dtype;
+  bool has_fp8_cache;
   Mask mask;
   int32_t head_size, value_size;  // multiples of 8, at most kMaxHeadSize
   int64_t batch, q_heads, kv_heads;
@@ -81,7 +90,8 @@ struct AttentionParams {
   int64_t block_size;  // 0 unless paged
   int64_t blocks;
   int64_t window, prefix;
-  float scale;
+  float scale, value_scale = 1;  // with those of FP8 caches
+  float softcap;                 // 0 for none
 
   HeadArray q, k, v, out;
   HeadArray lse;            // fp32; its data may be null
@@ -89,6 +99,7 @@ struct AttentionParams {
   int64_t v_column_stride;  // in bytes; if it is not the element's size, v.token is
   IndexTable kv_lens, q_starts, block_table;
 
+  KP_INLINE Float kv_type() const { return has_fp8_cache ? Float::fp8 : dtype; }
   KP_INLINE bool is_paged() const { return block_size > 0; }
   KP_INLINE int64_t group() const { return q_heads / kv_heads; }
 

@@ -8,17 +8,6 @@
 namespace kp::cpu::KP_ISA {
 namespace {
 
-KP_INLINE void copy(char* to, const char* from, int64_t bytes, const Output& output) {
-  int64_t done = 0;
-  if (output.streams(to, bytes)) {
-    for (; done + int64_t{sizeof(Words)} <= bytes; done += sizeof(Words)) {
-      prefetch(from + done, 1024);
-      stream_vector(to + done, load_vector<Words>(from + done));
-    }
-  }
-  if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
-}
-
 int64_t token_bytes(const CacheWrite& write) { return write.source.count * write.head_bytes; }
 
 KP_INLINE void write_token(const CacheWrite& write, int64_t token, int64_t slot,
@@ -27,16 +16,15 @@ KP_INLINE void write_token(const CacheWrite& write, int64_t token, int64_t slot,
   const char* from = write.source.tokens.at<char>(token);
   char* to = write.cache.tokens.at<char>(slot);
   for (int64_t head = 0; head < write.source.count; ++head) {
-    copy(to + head * write.cache.stride, from + head * write.source.stride, write.head_bytes,
-         output);
+    output.copy(to + head * write.cache.stride, from + head * write.source.stride,
+                write.head_bytes);
   }
 }
 
 }  // namespace
 
 void reshape_paged_cache(const ReshapePagedCacheParams& p, const Context&) {
-  check_indices("reshape_paged_cache", "slot_ids", p.slots, p.tokens, p.capacity,
-                Negatives::padding);
+  check_indices(p.op, p.slots_name, p.slots, p.tokens, p.capacity, Negatives::padding);
   const int64_t bytes = token_bytes(p.key) + token_bytes(p.value);
   parallel_ranges(p.tokens, 2 * bytes, [&](int64_t begin, int64_t end) {
     const Output output(p.tokens * bytes);

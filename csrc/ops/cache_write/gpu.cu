@@ -58,7 +58,7 @@ __global__ __launch_bounds__(kSweepThreads) void write_slots(const ReshapePagedC
 
 void kp::reshape_paged_cache(const ReshapePagedCacheParams& p, const Context& context) {
   using namespace gpu;
-  const Launcher launch("reshape_paged_cache", context);
+  const Launcher launch(p.op, context);
   const bool aligned = are_aligned(p.key.source, p.key.cache, p.key.head_bytes, p.value.source,
                                    p.value.cache, p.value.head_bytes);
   launch(aligned ? write_slots<true> : write_slots<false>,

@@ -18,6 +18,7 @@ struct ReshapePagedCacheParams {
   int64_t tokens, capacity;
   Indices slots;
   CacheWrite key, value;
+  const char *op = "reshape_paged_cache", *slots_name = "slot_ids";
 };
 KP_KERNEL void reshape_paged_cache(const ReshapePagedCacheParams&, const Context&);
 

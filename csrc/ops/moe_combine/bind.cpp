@@ -20,11 +20,8 @@ py::object moe_combine_result(py::handle gemm2_, py::handle reduce_weight, py::h
   }
 
   const int64_t width = gemm2.size(-1);
-  const py::object result = out_.is_none() ? new_array(gemm2, gemm2, {tokens, width}, gemm2.type)
-                                           : py::reinterpret_borrow<py::object>(out_);
-  const Array out({op, "out", result});
-  out.expect_type_of(gemm2);
-  out.expect_shape({tokens, width});
+  const Result result(gemm2, "out", {tokens, width}, gemm2.type, out_);
+  const Array& out = result.array;
   out.expect_output({&gemm2, &weights});
   const Writes writes({&out}, {&gemm2, &weights});
   if (out.count() > 0) {
@@ -33,7 +30,7 @@ py::object moe_combine_result(py::handle gemm2_, py::handle reduce_weight, py::h
             weights.rows(weights.ndim)},
            gemm2);
   }
-  return result;
+  return result.object;
 }
 
 void add_to_xllm_moe(py::module_& module) {

@@ -18,7 +18,7 @@ void sort_entries(const MoeComputeIndexParams p, const Ids ids) {
   std::fill_n(cursors, p.experts, 0);
   for (int32_t entry = 0; entry < p.entries; ++entry) {
     const int64_t id = ids[entry];
-    if (id >= p.experts) index_error("moe_compute_index", "expert_id", entry, id, 0, p.experts - 1);
+    if (id >= p.experts) index_error(p.op, p.ids_name, entry, id, 0, p.experts - 1);
     if (id >= 0) ++cursors[id];
   }
 

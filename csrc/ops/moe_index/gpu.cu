@@ -130,7 +130,7 @@ int64_t kp::moe_compute_index_scratch_bytes(const MoeComputeIndexParams& p) {
 
 void kp::moe_compute_index(const MoeComputeIndexParams& p, const Context& context) {
   using namespace gpu;
-  const Launcher launch("moe_compute_index", context);
+  const Launcher launch(p.op, context);
   const Sort sort(p, context.scratch);
   if (sort.chunks == 1) return launch(sort_in_one_block, {1, kSortThreads}, sort);
   launch(count_chunks, {dim3(sort.chunks), kSortThreads}, sort);

@@ -12,6 +12,7 @@ struct MoeComputeIndexParams {
   Indices ids;
   int32_t *src_dst, *dst_src;  // [entries]
   int32_t* expert_sizes;       // [experts]
+  const char *op = "moe_compute_index", *ids_name = "expert_id";
 };
 KP_KERNEL void moe_compute_index(const MoeComputeIndexParams&, const Context&);
 KP_KERNEL int64_t moe_compute_index_scratch_bytes(const MoeComputeIndexParams&);

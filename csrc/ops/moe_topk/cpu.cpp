@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "cpu/dispatch.h"
-#include "cpu/simd/math.h"
+#include "cpu/simd/activate.h"
 #include "cpu/simd/output.h"
 #include "cpu/threads.h"
 #include "ops/moe_topk/cpu/select.h"
@@ -13,7 +13,6 @@ namespace {
 constexpr float kInfinity = __builtin_inff();
 
 KP_INLINE Floats exp(Floats x) { return exp2(x * kLog2E); }
-KP_INLINE Floats sigmoid(Floats x) { return 1.0f / (1.0f + exp(-x)); }
 
 // One token's scratch. Each array is padded to whole blocks.
 struct Router {

@@ -1,6 +1,7 @@
 // A token has a few lanes of one team. Each lane keeps the best of its own experts, and looks
 // through them again only when that one is taken.
 #include "gpu/elements.h"
+#include "gpu/ranks.h"
 #include "gpu/sweep.h"
 #include "gpu/team.h"
 #include "ops/moe_topk/params.h"
@@ -8,14 +9,6 @@
 namespace kp::gpu {
 
 constexpr int kRouterThreads = 128, kExpertsPerLane = 4;
-
-// Ranks are integers that order as the scores do. These two lie below every number's.
-constexpr int kTaken = INT32_MIN, kNanRank = INT32_MIN + 1;
-
-KP_DEVICE int rank_of(float score) {
-  const int bits = __float_as_int(score), magnitude = bits & INT32_MAX;  // so -0 equals +0
-  return score == score ? (bits < 0 ? -magnitude : magnitude) : kNanRank;
-}
 
 KP_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 

@@ -158,7 +158,8 @@ class Contest:
             return Entry(Status.FAULT.value, faults[0])
         (counters, _), (call, returned) = self.timer.device.take_counters(), attempt.returned
         try:
-            results = attempt.outputs | fetched(self._spec.returns, returned, self._fetch)
+            names = self._spec.returns_of(self._arguments)
+            results = attempt.outputs | fetched(names, returned, self._fetch)
             anew = call.outputs(returned) if isinstance(call, Returning) else {}
             for key, tensor in anew.items():
                 results[key] = Operand(*self._fetch(tensor.reshape(self._arguments[key].shape)))

@@ -174,6 +174,7 @@ def _result(row: dict[str, Any]) -> Result:
         entries,
         bool(row["cold"]),
         _positive(row, "limit_rate"),
-        *(_positive(row, key, is_optional=True) for key in ("share", "pace")),
-        above_limit=[str(name) for name in row.get("above_limit", ())],
+        _positive(row, "share", is_optional=True),
+        _positive(row, "pace", is_optional=True),
+        [str(name) for name in row.get("above_limit", ())],
     )

@@ -4,7 +4,7 @@ import ctypes
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from kernelproof.device import dlpack
@@ -45,6 +45,10 @@ class GpuArray:
     @property
     def dtype(self) -> ElementType:
         return ElementType.of(self.element)
+
+    @property
+    def T(self) -> "GpuArray":
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
 
     def lend(self, versioned: bool) -> int:
         where = self.address, self.device.dlpack_device

@@ -17,6 +17,7 @@ class Exact:
     dtype: DType
     bits: Array
     axes: tuple[str, ...] = ()  # what an index along each of the last axes is, as in "head"
+    complaint: str = ""  # what to say of a difference, where the bits stand for many right answers
 
 
 @dataclass

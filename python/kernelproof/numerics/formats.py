@@ -53,7 +53,7 @@ class DType:
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        if hasattr(np, self.library_name):
+        if self == BOOL or hasattr(np, self.library_name):
             return np.dtype(self.library_name)
         import ml_dtypes  # a device host may lack it, so no conversion here uses it
 
@@ -117,6 +117,7 @@ FORMATS = (
     FP8_E5M2 := DType("fp8-e5m2", "float8_e5m2", 1, 12, precision=3, exponent_bits=5),
     FP4 := DType("fp4", "float4_e2m1fn", 1, precision=2, exponent_bits=2, beyond="largest"),
     UINT8 := DType("uint8", "uint8", 1, 1),
+    BOOL := DType("bool", "bool", 1, 6),
     INT8 := DType("int8", "int8", 1, 0),
     INT32 := DType("int32", "int32", 4, 0),
     INT64 := DType("int64", "int64", 8, 0),

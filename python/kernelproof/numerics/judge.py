@@ -70,7 +70,7 @@ def _judge_exact(name: str, bits: Array, expected: Exact) -> Judgement:
 
     # Bits may differ where values do not, as for -0. A failure's margin is still above 0.
     worst = max(_finite(error.max()), sys.float_info.min)
-    complaint = (
+    complaint = expected.complaint or (
         f"{_place(name, int(wrong.argmax()), wrong.shape)} is {got[0]:.10g}, expected exactly "
         f"{value[0]:.10g}; {wrong.sum()} of {wrong.size} elements differ"
     )

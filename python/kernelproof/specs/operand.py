@@ -94,6 +94,11 @@ def written(dtype: DType, shape: tuple[int, ...]) -> Operand:
     return Operand(dtype, np.broadcast_to(np.zeros((), dtype.raw), shape), Role.WRITTEN)
 
 
+def given(arguments: dict[str, Any], name: str, default: Any = None) -> Any:
+    value = arguments.get(name, OMITTED)
+    return default if value is OMITTED or value is None else value
+
+
 def operands_of(arguments: dict[str, Any]) -> dict[str, Operand]:
     """Every array of a call, under the first name that it has."""
     named: dict[str, Operand] = {}

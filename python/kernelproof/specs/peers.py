@@ -10,7 +10,7 @@ from typing import Any
 from kernelproof.specs.signature import Kernel
 from kernelproof.specs.workload import Call, Peer, returning
 
-NAMES = ("torch", "torch.compile", "vllm", "llama.cpp", "flashinfer")
+NAMES = ("torch", "torch.compile", "vllm", "llama.cpp", "transformers", "flashinfer")
 
 
 def load_library(name: str) -> tuple[str, str]:

@@ -101,6 +101,10 @@ class Spec(ABC):
         """What a pass does not cover. Raises Inconclusive if wrong results would pass too."""
         return ""
 
+    def is_random(self, case: Case) -> bool:
+        """Whether a second call must give other results."""
+        return False
+
     def returns_of(self, arguments: Arguments) -> Sequence[str]:
         return self.returns
 

@@ -1,14 +1,15 @@
 """A workload: one call of an op at a real model's size, and what to hold it against."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
+from kernelproof.numerics.formats import DType
 from kernelproof.specs.case import Case
-from kernelproof.specs.spec import Arguments
+from kernelproof.specs.spec import Arguments, Spec
 
 Limit = Literal["copy", "read", "matmul"]
 Call = Callable[[], Any]
@@ -102,6 +103,24 @@ def phases(scale: float, prefill_tokens: int = PREFILL_TOKENS) -> list[Phase]:
     tokens = scaled(prefill_tokens, scale)
     tile = min(tokens, TILE_TOKENS)
     return [Phase("decode", 1, 1), Phase("prefill", tile, tokens // tile)]
+
+
+def on_rows(
+    spec: Spec,
+    dtype: DType,
+    scale: float,
+    row: tuple[int, ...],
+    row_bytes: int,
+    repeated: str,
+    of_copy: float = 0.6,
+    label: str = "",
+    **params: Any,
+) -> Iterator[Workload]:
+    """Decode and prefill of an op with no peer. `repeated` names the arrays with a row a token."""
+    for phase in phases(scale):
+        case = spec.case(phase.name + label, dtype, (phase.tokens, *row), **params)
+        enlarge = repeating(*repeated.split())
+        yield phase.workload(case, phase.tokens * row_bytes, Goal(of_copy), {}, enlarge)
 
 
 def scaled(size: int, scale: float) -> int:

@@ -87,9 +87,9 @@ def kernel_for(operator: Any, choosing: Sequence[str]) -> Callable[..., Any]:
             NoGradient.apply(tensor, op, *sources)
         with torch.no_grad():
             results = run(args)
-        result = results[0] if isinstance(results, tuple) else results
-        if result is not None:
-            NoGradient.apply(result, op, *sources)
+        for result in results if isinstance(results, tuple) else (results,):
+            if result is not None and result.is_floating_point():
+                NoGradient.apply(result, op, *sources)
         return results
 
     return kernel

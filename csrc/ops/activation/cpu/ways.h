@@ -2,25 +2,12 @@
 // it in two stages, begin and finish, a vector at a time.
 #pragma once
 
+#include "cpu/simd/activate.h"
 #include "cpu/simd/block.h"
-#include "cpu/simd/math.h"
 #include "cpu/simd/piecewise.h"
 #include "ops/activation/params.h"
 
 namespace kp::cpu::KP_ISA {
-
-// silu and the tanh GELU are both x / (1 + 2^exponent(x)).
-template <Activation kActivation>
-KP_INLINE Floats exponent(Floats x) {
-  if constexpr (kActivation == Activation::silu) return x * -kLog2E;
-  return x * polynomial(x * x, kGeluLinear, kGeluCubic);
-}
-
-template <Activation kActivation>
-KP_INLINE Floats activate(Floats x) {
-  if constexpr (kActivation == Activation::gelu) return x * normal_cdf(x);
-  return x / (1.0f + exp2(exponent<kActivation>(x)));
-}
 
 template <Activation kActivation>
 KP_INLINE Block activate(Block x) {

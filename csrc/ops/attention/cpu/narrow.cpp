@@ -87,9 +87,9 @@ struct Loops {
   }
 };
 
-Loops loops_for(Float dtype, int width) {
+Loops loops_for(const AttentionParams& p, int width) {
   Loops loops{};
-  with_type(dtype, [&](auto type) {
+  with_cache_type(p, [&](auto type) {
     with_cache_for_rows([&](auto cache) {
       using T = decltype(type);
       constexpr Cache kCache = decltype(cache)::value;
@@ -182,12 +182,14 @@ void start_band(const AttentionParams& p, const Task& task, const Workspace& w, 
   }
   const ScaleFactors scale = scale_factors(p);
   if constexpr (kMultipliesPairs<T>) {
-    if (w.width == 4) band.pair_scale = pair_rows(band.q, rows, count, p.head_size, scale);
+    if (w.width == 4 && !p.has_fp8_cache)
+      band.pair_scale = pair_rows(band.q, rows, count, p.head_size, scale);
   }
   for (int row = 0; band.pair_scale == 0 && row < count; ++row) {
     for_blocks(p.head_size, [&](int64_t column, auto span) {
-      store(band.q + column * w.width + row * kBlock,
-            load(rows[row] + column, span) * splat(scale.fold));
+      const Block x = load(rows[row] + column, span) * splat(scale.fold);
+      const bool reorders = kSplitsEvenOdd<T> && p.has_fp8_cache;
+      store(band.q + column * w.width + row * kBlock, reorders ? merge_even_odd(x) : x);
     });
   }
 }
@@ -211,7 +213,7 @@ void finish(const AttentionParams& p, const Task& task, const Workspace& w,
       const int lane = row % w.width;
       for (int column = 0; column < p.value_size; column += kBlock) {
         const Block x = load(band.sums + column * w.width + lane * kBlock);
-        store(sums + column, p.dtype == Float::bf16 ? merge_even_odd(x) : x);
+        store(sums + column, p.kv_type() == Float::bf16 ? merge_even_odd(x) : x);
       }
       const Floats total =
           across_keys(band.total, w.width, [](Floats a, Floats b) { return a + b; });
@@ -231,7 +233,7 @@ int64_t narrow_bytes(const AttentionParams& p, int64_t kv_heads, int64_t rows) {
 void attend_narrow(const AttentionParams& p, const Task& task, const Results& results,
                    Arena arena) {
   const Workspace w(p, task.kv_heads, task.rows, arena);
-  const Loops loops = loops_for(p.dtype, w.width);
+  const Loops loops = loops_for(p, w.width);
   const int heads = task.kv_heads, bands = heads * w.bands_per_head, runs = loops.runs;
   Visible visible[kNarrowRows];
   for (int row = 0; row < task.rows; ++row)
@@ -254,6 +256,10 @@ void attend_narrow(const AttentionParams& p, const Task& task, const Results& re
     const Walk walk{p, rows, heads, tile.count, padded, coming};
     if (opens_pages) open_pages(p, p.k, rows, padded, runs, heads);
     loops.score(w, walk);
+    for (int i = 0; p.softcap > 0 && i < bands; ++i) {
+      cap_scores(reinterpret_cast<Floats*>(w.bands[i].scores), padded * w.width / kLanes,
+                 {p.softcap, scale_factors(p).unit});
+    }
     if (opens_pages) open_pages(p, p.v, rows + padded, padded, runs, heads);
     const int unmasked = sees_all(visible[0], visible[task.rows - 1], tile)
                              ? tile.count / kPaddedKeys * kPaddedKeys

@@ -99,7 +99,7 @@ class Plan {
   // instructions than its products on vectors.
   bool is_narrow(int64_t rows) const {
     const int most = Bf16Unit::kRunsApart && p_.dtype == Float::bf16 ? 8 : kNarrowRows;
-    return rows <= most && p_.v_column_stride == size_of(p_.dtype);
+    return rows <= most && p_.v_column_stride == size_of(p_.kv_type());
   }
 
   // Faster products need more rows to repay the packing, as far as their q and sums stay in L2.

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "cpu/simd/block.h"
+#include "cpu/simd/any_row.h"
 #include "cpu/simd/math.h"
 #include "ops/attention/cpu/task.h"
 
@@ -12,6 +12,18 @@ namespace kp::cpu::KP_ISA {
 constexpr float kMinusInfinity = -__builtin_inff();
 
 KP_INLINE ScaleFactors scale_factors(const AttentionParams& p) { return {p.scale, 1}; }
+
+// Calls work(T{}) with the element type of K and V.
+template <typename Work>
+KP_INLINE void with_cache_type(const AttentionParams& p, const Work& work) {
+  p.has_fp8_cache ? work(Fp8{}) : with_type(p.kv_type(), work);
+}
+
+inline void cap_scores(Floats* scores, int vectors, ScoreCap cap) {
+  for (int i = 0; cap && i < vectors; ++i) {
+    scores[i] = clamp_size(scores[i] * tanhc(scores[i] * cap.slope), cap.limit);
+  }
+}
 
 // Makes pairs of bf16 of q, times the fold's sign and power of two, which is exact.
 class PairedQuery {
@@ -138,7 +150,7 @@ class Results {
       logit = top;
     }
     if (p_.lse.data) *at<float>(p_.lse, place) = static_cast<float>(logit + std::log(state.total));
-    const Floats factor = splat(state.total == 0 ? 0 : weight / state.total);
+    const Floats factor = splat(state.total == 0 ? 0 : weight / state.total * p_.value_scale);
     with_type(p_.dtype, [&](auto type) {
       using T = decltype(type);
       T* out = at<T>(p_.out, place);

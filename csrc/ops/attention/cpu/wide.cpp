@@ -107,12 +107,13 @@ class Wide {
 
   void absorb(Tile tile, Wanted wanted) {
     const int words = round_up(p_.head_size / Unit::kPerWord, Unit::kInnerStep);
+    const ScoreCap cap(p_.softcap, scale_factors(p_).unit * rest_of_fold_);
     if constexpr (!Unit::kRunsApart) {
       for (int index = 0; index < panel_count_; ++index) {
         Meeting<Unit> now = meeting(tile, panels_[index], 0);
         if (!now) continue;
         now.score(tile_.keys_from(now.first_key()), words, wanted);
-        now.begin_softening();
+        now.begin_softening(cap);
         now.end_softening();
         now.weigh(tile_.values_from(now.first_key()), p_.value_size, wanted);
       }
@@ -125,7 +126,7 @@ class Wide {
       for (int index = 0; index < panel_count_ + 2; ++index) {
         Meeting<Unit> next;
         if (index < panel_count_) next = meeting(tile, panels_[index], index);
-        if (now) now.begin_softening();
+        if (now) now.begin_softening(cap);
         if (next) next.score(tile_.keys_from(next.first_key()), words, meanwhile);
         if (last) last.weigh(tile_.values_from(last.first_key()), p_.value_size, meanwhile);
         if (now) now.end_softening();

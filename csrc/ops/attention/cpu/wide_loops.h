@@ -54,8 +54,9 @@ class Meeting {
   }
 
   // Finds the new tops. Keys up to a multiple of kKeyStep get no weight.
-  void begin_softening() {
+  void begin_softening(ScoreCap cap) {
     Panel<Unit>& panel = *panel_;
+    cap_scores(scores_, part_.count * panel.vectors, cap);
     if (!sees_all(panel.visible[0], panel.visible[panel.rows - 1], part_)) mask();
     padded_ = round_up(part_.count, kKeyStep);
     std::fill(scores_ + part_.count * panel.vectors, scores_ + padded_ * panel.vectors,

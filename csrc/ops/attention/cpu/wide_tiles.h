@@ -17,27 +17,26 @@ void pack_runs(Float dtype, float* to, int64_t step, const char* const* runs, in
   Wanted wanted{runs + std::min(count, 6), runs + count, size * static_cast<int>(size_of(dtype))};
   for (int i = 0; i < count; ++i, to += step) {
     wanted();
+    const AnyRow run{dtype, const_cast<char*>(runs[i])};
     if constexpr (Unit::kPerWord == 2) {
-      const auto* run = reinterpret_cast<const Bf16*>(runs[i]);
-      for_blocks(size, [&](int64_t at, auto span) {
+      for_blocks(size, [&](int64_t at, auto span) KP_INLINE_LAMBDA {
         store_vector(to + at / 2, load_pairs(run + at, span));
       });
     } else {
-      with_type(dtype, [&](auto type) KP_INLINE_LAMBDA {
-        widen(to, reinterpret_cast<const decltype(type)*>(runs[i]), size);
-      });
+      widen(to, run, size);
     }
   }
 }
 
-// From rows of bf16 values to [column][pair of keys], with zeros for keys up to a whole block.
-inline void pack_columns(float* to, int64_t step, const char* const* rows, int count, int size) {
+// From rows of values to [column][pair of keys], with zeros for keys up to a whole block.
+inline void pack_columns(Float dtype, float* to, int64_t step, const char* const* rows, int count,
+                         int size) {
   for (int first = 0; first < count; first += kBlock) {
     for_blocks(size, [&](int64_t column, auto span) {
       const auto row = [&](int key) KP_INLINE_LAMBDA {
         if (key >= count) return Words{};
-        if (key + kBlock < count) prefetch(rows[key + kBlock], column * sizeof(Bf16));
-        return load_pairs(reinterpret_cast<const Bf16*>(rows[key]) + column, span);
+        if (key + kBlock < count) prefetch(rows[key + kBlock], column * size_of(dtype));
+        return load_pairs(AnyRow{dtype, const_cast<char*>(rows[key])} + column, span);
       };
       Words even[kLanes], odd[kLanes];
       for (int pair = 0; pair < kLanes; ++pair) {
@@ -57,7 +56,7 @@ class PackedTile {
 
   PackedTile(const AttentionParams& p, Arena& arena)
       : p_(p),
-        is_transposed_(p.v_column_stride != size_of(p.dtype)),
+        is_transposed_(p.v_column_stride != size_of(p.kv_type())),
         is_by_column_(is_transposed_ || Unit::kPerWord == 2),
         key_step_(odd_lines(p.head_size / Unit::kPerWord)),
         value_step_(odd_lines(is_by_column_ ? kKeys / Unit::kPerWord : p.value_size)),
@@ -75,22 +74,22 @@ class PackedTile {
       values[i] = values[0] + i * p_.v_column_stride;
     }
     const int longest = std::max(p_.head_size, is_transposed_ ? keys : p_.value_size);
-    return {runs_, values + value_runs, longest * static_cast<int>(size_of(p_.dtype))};
+    return {runs_, values + value_runs, longest * static_cast<int>(size_of(p_.kv_type()))};
   }
 
   // Packs the tile that was last found. A product runs on past the last key and the last column.
   void pack() {
     first_ = found_.first;
     const int keys = found_.count, size = p_.value_size;
-    pack_runs<Unit>(p_.dtype, keys_, key_step_, runs_, keys, p_.head_size);
+    pack_runs<Unit>(p_.kv_type(), keys_, key_step_, runs_, keys, p_.head_size);
     std::fill_n(keys_ + keys * key_step_, Unit::kOuterStep * key_step_, 0.0f);
     if (is_transposed_) {
-      pack_runs<Unit>(p_.dtype, values_, value_step_, runs_ + keys, size, keys);
+      pack_runs<Unit>(p_.kv_type(), values_, value_step_, runs_ + keys, size, keys);
       std::fill(values_ + size * value_step_, values_ + round_up(size, 32) * value_step_, 0.0f);
     } else if constexpr (Unit::kPerWord == 2) {
-      pack_columns(values_, value_step_, runs_ + keys, keys, size);
+      pack_columns(p_.kv_type(), values_, value_step_, runs_ + keys, keys, size);
     } else {
-      pack_runs<Unit>(p_.dtype, values_, value_step_, runs_ + keys, keys, size);
+      pack_runs<Unit>(p_.kv_type(), values_, value_step_, runs_ + keys, keys, size);
     }
   }
 

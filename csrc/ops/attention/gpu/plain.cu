@@ -1,6 +1,7 @@
 // Attention without matrix instructions. For each tile of keys, a thread first scores one key
 // against all the rows, and then sums eight columns of a share of the values. Each element of K
 // and V is read once, by the thread that uses it, so neither passes through shared memory.
+#include "gpu/any_row.h"
 #include "gpu/team.h"
 #include "ops/attention/gpu/columns.h"
 #include "ops/attention/gpu/kernels.h"
@@ -27,12 +28,22 @@ struct PlainBlock {
   int own, packs, shares;
   float sums[kRows][8];
 
+  KP_DEVICE void load_cached(float (&to)[8], const char* row, int column, bool aligned,
+                             int64_t stride = 1) const {
+    if (!p.has_fp8_cache) {
+      return load_columns(to, reinterpret_cast<const T*>(row) + column * stride, aligned, stride);
+    }
+    const Eight x = load_fp8(row + column);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) to[i] = x[i];
+  }
+
   KP_DEVICE void load_queries() const {
     const int row = own % kRows;
     const T* query = row < shared.work.rows ? shared.work.row(row).template in<T>(p.q) : nullptr;
     for (int pack = own / kRows; pack < p.head_size / 8; pack += kPlainThreads / kRows) {
       float x[8] = {};
-      if (query) load_columns(x, query + pack * 8, p.qk_aligned);
+      if (query) load_columns(x, query + pack * 8, p.q_aligned);
       shared.queries[2 * pack][row] = Pack<float>::rounded([&](int i) { return x[i]; });
       shared.queries[2 * pack + 1][row] = Pack<float>::rounded([&](int i) { return x[4 + i]; });
     }
@@ -45,7 +56,7 @@ struct PlainBlock {
 #pragma unroll 2
     for (int pack = 0; key.k && pack < p.head_size / 8; ++pack) {
       float x[8];
-      load_columns(x, reinterpret_cast<const T*>(key.k) + pack * 8, p.qk_aligned);
+      load_cached(x, key.k, pack * 8, p.qk_aligned);
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
         const Pack<float> q[] = {shared.queries[2 * pack][row], shared.queries[2 * pack + 1][row]};
@@ -56,7 +67,10 @@ struct PlainBlock {
     shared.values[own] = key.v;
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      shared.weights[row][own] = key.seen_by.has(row) ? scores[row] * p.factors.fold : -kInfinity;
+      const float score = scores[row] * p.factors.fold;
+      shared.weights[row][own] = !key.seen_by.has(row) ? -kInfinity
+                                 : p.cap               ? capped(score, p.cap)
+                                                       : score;
     }
   }
 
@@ -87,13 +101,12 @@ struct PlainBlock {
     }
     if (own / packs >= shares) return;
     const int64_t stride = p.v_column_stride / static_cast<int>(sizeof(T));
-    const int64_t column = own % packs * 8 * stride;
 #pragma unroll 2
     for (int key = own / packs; key < keys; key += shares) {
-      const T* value = reinterpret_cast<const T*>(shared.values[key]);
+      const char* value = shared.values[key];
       if (!value) continue;
       float x[8];
-      load_columns(x, value + column, p.v_aligned, stride);
+      load_cached(x, value, own % packs * 8, p.v_aligned, stride);
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
         const float weight = shared.weights[row][key];

@@ -15,10 +15,11 @@ constexpr int kMostSplits = 128;
 
 struct Plan : AttentionParams {
   ScaleFactors factors;  // any usual scale is all unit, so its scores need no multiplication
+  ScoreCap cap;
   int tile_rows, splits;
   int64_t tiles;       // of each sequence; with q_starts, the places for those of all
   int64_t first_item;  // of this launch
-  bool qk_aligned, v_aligned, out_aligned;
+  bool q_aligned, qk_aligned, v_aligned, out_aligned;
 
   // With several splits, each leaves these for the merge: [rows, splits] and [rows, splits, Dv].
   Softmax* partial_states;
@@ -28,13 +29,15 @@ struct Plan : AttentionParams {
   Plan(const AttentionParams& p, int rows, int resident, void* scratch = nullptr)
       : AttentionParams(p),
         factors(p.scale, 1 / ScaleFactors::kMostUnit),
+        cap(p.softcap, factors.unit),
         tile_rows(rows),
         first_item(0) {
     const int64_t all_tiles = q_tokens * group() / tile_rows;
     tiles = q_starts.data ? all_tiles + batch : divide_up(most_rows(), tile_rows);
     splits = count_splits(q_starts.data ? most(all_tiles, batch) : tiles * batch, resident);
-    qk_aligned = are_aligned(bits_of(q), bits_of(k));
+    q_aligned = qk_aligned = are_aligned(bits_of(q), bits_of(k));
     v_aligned = are_aligned(bits_of(v)) && v_column_stride == size_of(dtype);
+    if (has_fp8_cache) q_aligned = are_aligned(bits_of(q)), qk_aligned = v_aligned = false;
     out_aligned = are_aligned(bits_of(out));
     partial_values = static_cast<float*>(scratch);
     partial_states = reinterpret_cast<Softmax*>(partial_values + partials() * value_size);

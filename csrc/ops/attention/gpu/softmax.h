@@ -2,8 +2,14 @@
 #pragma once
 
 #include "gpu/elements.h"
+#include "gpu/math.h"
+#include "ops/attention/params.h"
 
 namespace kp::gpu {
+
+KP_DEVICE float capped(float score, ScoreCap cap) {
+  return clamp_size(score * tanhc(score * cap.slope), cap.limit);
+}
 
 struct alignas(8) Softmax {
   float max, sum;  // sum is of their weights

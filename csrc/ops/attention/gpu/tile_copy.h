@@ -1,7 +1,7 @@
 // Brings rows of 16-bit elements into shared memory while the block computes on other rows.
 #pragma once
 
-#include "gpu/pack.h"
+#include "gpu/any_row.h"
 
 namespace kp::gpu {
 
@@ -20,9 +20,15 @@ class TileCopy {
   KP_DEVICE TileCopy(Tile& tile, bool aligned, int64_t stride = sizeof(Half))
       : tile_(tile), aligned_(aligned), stride_(stride) {}
 
+  // The rows are of FP8, and so count as not aligned.
+  template <typename T>
+  KP_DEVICE void widen_to() {
+    stride_ = std::is_same_v<T, Half> ? kFp8ToHalf : kFp8ToBFloat;
+  }
+
   // No thread may still be reading the tile. A null row becomes zeros.
   KP_DEVICE void start(const char* const* rows) {
-    if (!aligned_) return gather(rows);
+    if (!aligned_) return stride_ % 2 ? widen(rows) : gather(rows);
     each_pack([&](Transfer& transfer, int row, int pack) {
       transfer.start(tile_.at(row, pack), rows[row], pack * kPackBytes);
     });
@@ -38,6 +44,23 @@ class TileCopy {
   }
 
  private:
+  static constexpr int kFp8ToHalf = 1, kFp8ToBFloat = 3;  // no stride of 16-bit elements is odd
+
+  KP_DEVICE void widen(const char* const* rows) const {
+#pragma unroll 1
+    for (unsigned i = threadIdx.x; i < Tile::kRows * Tile::kPacks; i += kThreads) {
+      const int row = i / Tile::kPacks, pack = i % Tile::kPacks;
+      const Eight x = load_fp8(rows[row] + 8 * pack, rows[row] ? 8 : 0);
+      P widened;
+#pragma unroll
+      for (int j = 0; j < 8; j += 2) {
+        widened.word[j / 2] =
+            stride_ == kFp8ToHalf ? Half::pair(x[j], x[j + 1]) : BFloat::pair(x[j], x[j + 1]);
+      }
+      tile_.at(row, pack) = widened;
+    }
+  }
+
   template <typename Move>
   KP_DEVICE void each_pack(const Move& move) {
     if (kRowsAtOnce > Tile::kRows && threadIdx.x / kLine >= Tile::kRows) return;

@@ -58,9 +58,10 @@ __global__ __launch_bounds__(S::kThreads) void attend_in_tiles(const Plan p) {
   TileCopy<decltype(shared.tiles.k), Transfer, S::kThreads> k_copy(shared.tiles.k, p.qk_aligned);
   TileCopy<decltype(shared.tiles.v), Transfer, S::kThreads> v_copy(shared.tiles.v, p.v_aligned,
                                                                    p.v_column_stride);
+  if (p.has_fp8_cache) k_copy.template widen_to<T>(), v_copy.template widen_to<T>();
   if (tiles > 0) {
     k_copy.start(shared.keys[0].k);
-    warp.load_queries(shared.queries, p.qk_aligned);
+    warp.load_queries(shared.queries, p.q_aligned);
   }
   const bool has_rows = warp.first_row() < work.rows;
   WarpRows<T, S> rows;
@@ -73,7 +74,7 @@ __global__ __launch_bounds__(S::kThreads) void attend_in_tiles(const Plan p) {
     if (tile + 1 < tiles) locate_keys<S>(next_keys, p, work, tile + 1);
     if (has_rows) {
       warp.score(rows.scores);
-      rows.scale_and_mask(p.factors.fold, keys.seen_by, work.rows);
+      rows.scale_and_mask(p, keys.seen_by, work.rows);
     }
 
     v_copy.finish();

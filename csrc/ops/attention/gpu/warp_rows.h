@@ -22,8 +22,10 @@ struct WarpRows {
     for (int i = 0; i < W::kRows; ++i) states[i] = Softmax::of_nothing();
   }
 
-  KP_DEVICE void scale_and_mask(float fold, const RowRange* seen_by, int rows) {
+  KP_DEVICE void scale_and_mask(const Plan& p, const RowRange* seen_by, int rows) {
+    const float fold = p.factors.fold;
     if (fold != 1) each_score([&](int i, int j) { scores[i][j] *= fold; });
+    if (p.cap) each_score([&](int i, int j) { scores[i][j] = capped(scores[i][j], p.cap); });
     bool hides_any = false;
 #pragma unroll
     for (int first = 0; first < S::kKeys; first += W::kLanes) {

@@ -112,7 +112,7 @@ class Group {
   }
 
   KP_DEVICE void weigh(const Plan& p, int stage) {
-    rows_.scale_and_mask(p.factors.fold, shared_.stages.seen_by[stage], shared_.work.rows);
+    rows_.scale_and_mask(p, shared_.stages.seen_by[stage], shared_.work.rows);
     rows_.weigh(p.factors.gain);
 #pragma unroll
     for (int i = 0; i < S::kKeys / 4; ++i) {
@@ -194,7 +194,7 @@ AttentionKernel group_kernel_for(const AttentionParams& p) {
 }
 
 AttentionKernel warpgroup_attention(const AttentionParams& p) {
-  if (p.dtype == Float::fp32 || p.v_column_stride != sizeof(Half)) return {};
+  if (size_of(p.kv_type()) != sizeof(Half) || p.v_column_stride != sizeof(Half)) return {};
   return p.dtype == Float::fp16 ? group_kernel_for<Half>(p) : group_kernel_for<BFloat>(p);
 }
 

@@ -30,7 +30,7 @@ struct Row {
       state.sum = fmaf(state.sum, factor, lead > 0 ? 1 + (sink - top) : lesser);  // NaN for +inf
     }
     if (writes_lse && p.lse.data) *in<float>(p.lse) = fmaf(top, unit, log2f(state.sum) / kLog2E);
-    return state.sum == 0 ? 0 : factor / state.sum;
+    return state.sum == 0 ? 0 : factor / state.sum * p.value_scale;
   }
 };
 

@@ -15,15 +15,6 @@ KP_INLINE Ints rank_of(Floats score) {
   return score == score ? (bits < 0 ? -magnitude : magnitude) : Ints{} + kNanRank;
 }
 
-KP_INLINE Ints lane_numbers() {
-  Ints numbers;
-  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
-  return numbers;
-}
-
-KP_INLINE Ints higher(Ints a, Ints b) { return a > b ? a : b; }
-KP_INLINE Ints lower(Ints a, Ints b) { return a < b ? a : b; }
-
 // Finds the highest rank, the first of equals, and marks it taken.
 KP_INLINE int32_t take_best(int32_t* ranks, int padded) {
   Ints best = Ints{} + kTaken, where{};

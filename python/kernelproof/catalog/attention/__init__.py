@@ -15,6 +15,7 @@ def attention(
     sink: In | None = None,
     lse: Out | None = None,
     kv_lens: In | None = None,
+    softcap: float | None = None,
 ) -> None:
     """`softmax(scale · q kᵀ) v` on `[B, tokens, heads, size]`. See [attention](attention.md)."""
 
@@ -33,5 +34,10 @@ def paged_attention(
     prefix: int = 0,
     sink: In | None = None,
     lse: Out | None = None,
+    softcap: float | None = None,
+    k_scale: float = 1.0,
+    v_scale: float = 1.0,
 ) -> None:
-    """`attention` for packed queries, on the caches that `reshape_paged_cache` writes."""
+    """`attention` for packed queries, on the caches that `reshape_paged_cache` writes, or on FP8
+    caches with their scales.
+    """

@@ -4,7 +4,7 @@ import numpy as np
 
 from kernelproof.catalog.attention.data import KINDS, Draft
 from kernelproof.catalog.attention.problem import Problem
-from kernelproof.numerics.formats import FP32, INT32, INT64, Array, DType
+from kernelproof.numerics.formats import FP8, FP32, INT32, INT64, Array, DType
 from kernelproof.specs.kinds import normal
 from kernelproof.specs.operand import OMITTED, Operand, read, row_major, written
 from kernelproof.specs.spec import Arguments
@@ -120,7 +120,15 @@ def contiguous(p: Problem, dtype: DType, rng: np.random.Generator, is_strict: bo
         for operand in (q, out, *[options["lse"]] * p.lse):
             _in_order(operand, (0, 2, 1, 3)[: len(operand.shape)])
     kv_lens = _indices(p, "kv_lens", _kv_lens(p), (0,)) if p.kv_lens else OMITTED
-    return {"out": out, "q": q, "k": k, "v": v, **options, "kv_lens": kv_lens}
+    return {
+        "out": out,
+        "q": q,
+        "k": k,
+        "v": v,
+        **options,
+        "kv_lens": kv_lens,
+        "softcap": p.softcap or OMITTED,
+    }
 
 
 def paged(p: Problem, dtype: DType, rng: np.random.Generator) -> Arguments:
@@ -138,10 +146,13 @@ def paged(p: Problem, dtype: DType, rng: np.random.Generator) -> Arguments:
     sequences, keys = np.nonzero(np.arange(p.keys) < kv_lens[:, None])
     slots = table[sequences, keys // p.block_size], keys % p.block_size
     caches = []
-    for bits in (k, v):
-        cache = np.full((blocks, p.block_size, *bits.shape[2:]), dtype.encode(np.nan))
+    scales = {"k_scale": 0.047, "v_scale": 0.21} if p.fp8 else {}
+    stored = FP8 if p.fp8 else dtype
+    for bits, name in ((k, "k_scale"), (v, "k_scale" if p.storage == "v-in-k" else "v_scale")):
+        bits = FP8.encode(np.clip(dtype.decode(bits) / scales[name], -448, 448)) if p.fp8 else bits
+        cache = np.full((blocks, p.block_size, *bits.shape[2:]), stored.encode(np.nan))
         cache[slots] = bits[sequences, keys]
-        caches.append(Operand(dtype, cache, gap=p.gap))
+        caches.append(Operand(stored, cache, gap=p.gap))
     _store(p, *caches)
     if p.storage in ("fused", "fused-kv"):
         _interleave(caches, 1)
@@ -162,4 +173,6 @@ def paged(p: Problem, dtype: DType, rng: np.random.Generator) -> Arguments:
         "kv_lens": _indices(p, "kv_lens", kv_lens, (0,)),
         "q_starts": q_starts if p.q_lens or p.queries != 1 else OMITTED,
         **_options(p, rng, out),
+        "softcap": p.softcap or OMITTED,
+        **scales,
     }

@@ -3,15 +3,14 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from kernelproof.catalog.attention.masks import sight_of
 from kernelproof.catalog.attention.reference import Rows, Sequence, attend
 from kernelproof.numerics.expected import Bounded, Expected, after_rounding
-from kernelproof.numerics.formats import FP32, Array
-from kernelproof.specs.operand import OMITTED
+from kernelproof.numerics.formats import FP8, FP32, Array
+from kernelproof.specs.operand import given
 from kernelproof.specs.spec import Arguments, Results
 
 Place = tuple[int | slice, ...]  # of a sequence in out and lse
@@ -19,23 +18,19 @@ Place = tuple[int | slice, ...]  # of a sequence in out and lse
 _LEAST_ROWS_FOR_BIAS = 256
 
 
-def _given(arguments: Arguments, name: str, default: Any = None) -> Any:
-    value = arguments.get(name, OMITTED)
-    return default if value is OMITTED or value is None else value
-
-
 def _sequence(arguments: Arguments, mask: str, b: int, q: Array, k: Array, v: Array) -> Sequence:
-    limits = _given(arguments, "window", 0), _given(arguments, "prefix", 0)
-    sight = sight_of(len(q), len(k), _given(arguments, "mask", mask), *limits)
-    scale = _given(arguments, "scale", max(q.shape[-1], 1) ** -0.5)
-    sink = _given(arguments, "sink")
+    limits = given(arguments, "window", 0), given(arguments, "prefix", 0)
+    sight = sight_of(len(q), len(k), given(arguments, "mask", mask), *limits)
+    scale = given(arguments, "scale", max(q.shape[-1], 1) ** -0.5)
+    sink = given(arguments, "sink")
     logits = sink and FP32.decode(sink.bits[b] if len(sink.shape) == 2 else sink.bits)
-    return Sequence(arguments["q"].dtype, q, k, v, sight, scale, logits)
+    scale, cap = scale * given(arguments, "k_scale", 1), given(arguments, "softcap", 0)
+    return Sequence(arguments["q"].dtype, q, k, v, sight, scale, logits, cap=cap)
 
 
 def contiguous_sequences(arguments: Arguments) -> Iterator[tuple[Place, Sequence]]:
     q, k, v = (arguments[name].bits for name in "qkv")
-    kv_lens = _given(arguments, "kv_lens")
+    kv_lens = given(arguments, "kv_lens")
     for b in range(len(q)):
         keys = slice(kv_lens and max(int(kv_lens.bits[b]), 0))
         yield (b,), _sequence(arguments, "none", b, q[b], k[b, keys], v[b, keys])
@@ -45,9 +40,12 @@ def paged_sequences(arguments: Arguments) -> Iterator[tuple[Place, Sequence]]:
     """As on a GPU, lengths are clamped and the keys of a block that does not exist are skipped."""
     q, table = arguments["q"].bits, arguments["block_table"].bits
     caches = arguments["key_cache"].bits, arguments["value_cache"].bits
+    if arguments["key_cache"].dtype == FP8:  # whose values every dtype holds
+        widened = arguments["q"].dtype.encode(FP8.decode(np.arange(256, dtype=np.uint8)))
+        caches = widened[caches[0]], widened[caches[1]]
     blocks, block_size = caches[0].shape[:2]
     table = arguments["key_cache"].in_bits(table)
-    q_starts = _given(arguments, "q_starts")
+    q_starts = given(arguments, "q_starts")
     starts = np.clip(q_starts.bits, 0, len(q)) if q_starts else np.arange(len(q) + 1)
     for b, length in enumerate(np.clip(arguments["kv_lens"].bits, 0, table.shape[1] * block_size)):
         pages, slots = np.divmod(np.arange(length), block_size)
@@ -110,10 +108,12 @@ def expected(
         rows.put(place, part)
 
     with np.errstate(all="ignore"):
+        for each in (rows.out, rows.error, rows.bias_scale) if "v_scale" in arguments else ():
+            each *= given(arguments, "v_scale", 1)
         bound = after_rounding(rows.out, rows.error, dtype)
         axes = ("sequence", "query", "head", "column")[-len(shape) :]
         due: dict[str, Expected] = {"out": Bounded(dtype, rows.out, bound, rows.bias_scale, axes)}
-        if _given(arguments, "lse"):
+        if given(arguments, "lse"):
             bound = after_rounding(rows.lse, rows.lse_error, FP32)
             due["lse"] = Bounded(FP32, rows.lse, bound, axes=axes[:-1])
     return due

@@ -19,8 +19,9 @@ def torch_attention(
     sink: Tensor | None = None,
     lse: Tensor | None = None,
     kv_lens: Tensor | None = None,
+    softcap: float | None = None,
 ) -> None:
-    _decline(sink, lse)
+    _decline(sink, lse, softcap)
     lengths = [k.shape[1]] * len(q) if kv_lens is None else kv_lens.tolist()
     if not all(0 <= length <= k.shape[1] for length in lengths):
         raise IndexError("a length is out of range")
@@ -42,8 +43,13 @@ def torch_paged_attention(
     prefix: int = 0,
     sink: Tensor | None = None,
     lse: Tensor | None = None,
+    softcap: float | None = None,
+    k_scale: float = 1.0,
+    v_scale: float = 1.0,
 ) -> None:
-    _decline(sink, lse)
+    _decline(sink, lse, softcap)
+    if key_cache.dtype != q.dtype:
+        raise NotApplicableError("scaled_dot_product_attention takes no FP8")
     starts = list(range(len(kv_lens) + 1)) if q_starts is None else q_starts.tolist()
     block_size, results = key_cache.shape[1], []
     if starts != sorted(starts) or starts[0] < 0 or starts[-1] > len(q):
@@ -60,7 +66,9 @@ def torch_paged_attention(
         out[starts[b] : starts[b + 1]] = result
 
 
-def _decline(sink: Tensor | None, lse: Tensor | None) -> None:
+def _decline(sink: Tensor | None, lse: Tensor | None, softcap: float | None) -> None:
+    if softcap is not None:
+        raise NotApplicableError("scaled_dot_product_attention has no soft-capping")
     if sink is not None or lse is not None:
         raise NotApplicableError("scaled_dot_product_attention has no sink and returns no lse")
 

@@ -24,6 +24,7 @@ class Problem:
     prefix: int = 0
     sink: str = ""  # "heads", or "sequences" for [batch, heads]
     lse: bool = False
+    softcap: float | None = None
     data: str = "probing"  # a name in data.KINDS
     kv_lens: tuple[int, ...] = ()  # repeated to fill the batch
     int64: bool | str = False  # the type of all the indices, or of the one that it names
@@ -33,6 +34,7 @@ class Problem:
 
     # For paged attention only.
     block_size: int = 16
+    fp8: bool = False  # the caches
     q_lens: tuple[int, ...] = ()  # repeated to fill the batch
     gap: int = 0  # unused blocks at the start of the pool
     shared_blocks: int = 0  # every sequence starts with the same ones

@@ -50,6 +50,7 @@ class Sequence:
     sink: Array | None = None  # [heads], in float64
     exists: Array | None = None  # [keys], false in a block that the cache lacks
     score: Callable[[Array, Array, float], Array] | None = None  # of q and k, in place of the exact
+    cap: float = 0
 
     def seen_keys(self, sight: Sight) -> Array:
         return sight.keys if self.exists is None else sight.keys[self.exists[sight.keys]]
@@ -73,6 +74,9 @@ def _scores(s: Sequence, q: Array, heads: slice, keys: Array) -> tuple[Array, Ar
         columns = k.swapaxes(1, 2)
         scores[..., run] = s.score(q, columns, s.scale) if s.score else scaled @ columns
         sizes[..., run] = magnitudes @ np.abs(k, out=k).swapaxes(1, 2)
+    if s.cap:  # tanh passes an error on no larger, and adds 20 roundings of the cap
+        sizes = np.where(np.isinf(scores), 0, sizes) + 20 * s.cap / (q.shape[-1] + 8)
+        scores = s.cap * np.tanh(scores / s.cap)
     return scores, sizes
 
 

@@ -15,9 +15,11 @@ from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import Case
 from kernelproof.specs.models import Model
 from kernelproof.specs.operand import Operand
-from kernelproof.specs.spec import Arguments, Fit, Mutants, Results, Spec
+from kernelproof.specs.signature import takes
+from kernelproof.specs.spec import Arguments, Fit, Kernel, Mutants, Results, Spec
 
-_OPTIONS = ("window", "prefix", "scale", "sink", "lse")
+_OPTIONS = ("window", "prefix", "scale", "sink", "lse", "softcap", "fp8")
+_LATER_ARGUMENTS = {"softcap": "softcap", "fp8": "k_scale"}  # that a kernel need not take
 
 
 class _AnyAttention(Spec):
@@ -35,6 +37,10 @@ class _AnyAttention(Spec):
 
     def case_at(self, point: Point) -> Case:
         return axes.case_at(self, point)
+
+    def as_taken_by(self, kernel: Kernel, case: Case) -> Case | None:
+        needed = [name for option, name in _LATER_ARGUMENTS.items() if case.params.get(option)]
+        return case if takes(kernel, *needed) else None
 
     def cases_for(self, model: Model) -> Iterator[Case]:
         return of_model(self, model)

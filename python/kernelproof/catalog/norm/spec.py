@@ -22,7 +22,7 @@ def _make_even_handed(rows: Array) -> None:
     rows *= 2 / reference.EVEN_HANDED_FACTOR / np.sqrt(np.square(rows).mean(-1, keepdims=True))
 
 
-def _rows(case: Case, rng: np.random.Generator) -> Array:
+def rows_for(case: Case, rng: np.random.Generator) -> Array:
     """Rows of six kinds in turn, each of which shows a fault that the others hide."""
     x = kinds.scaled_rows(rng, case.shape)
     data = case.params.get("data")
@@ -114,7 +114,7 @@ class RmsNorm(common_axes.RowWise):
             yield self.case(label, model.dtype, shape, "model", eps=model.eps, strides=strides)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
-        x = read(case.dtype, _rows(case, rng))
+        x = read(case.dtype, rows_for(case, rng))
         x.strides = case.params.get("strides")
         if case.params.get("in_place"):
             x.role = Role.UPDATED
@@ -149,7 +149,7 @@ class FusedAddRmsNorm(common_axes.RowWise):
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         # The two add up to the rows that are wanted, and often differ in sign.
-        total, share = _rows(case, rng), rng.uniform(-0.5, 1.5, case.shape).astype(np.float32)
+        total, share = rows_for(case, rng), rng.uniform(-0.5, 1.5, case.shape).astype(np.float32)
         share = share.round() if case.params.get("data") == "level" else share
         part = np.nan_to_num(total * share, nan=1, posinf=1, neginf=1)
         rest = total - part

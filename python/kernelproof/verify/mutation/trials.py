@@ -112,7 +112,8 @@ def _outputs(spec: Spec, case: Case, arguments: Arguments, impl: Impl) -> list[t
         if attempt.error:
             return []
         try:
-            results = attempt.outputs | fetched(spec.returns, attempt.returned, impl.device.fetch)
+            names = spec.returns_of(arguments)
+            results = attempt.outputs | fetched(names, attempt.returned, impl.device.fetch)
         except TypeError:
             return []
     pairs = [

@@ -110,6 +110,10 @@ class _Trial:
         if verdict.status is not Status.GREEN:
             return verdict
         again = self._call(FINITE_POISON)
+        if self.spec.is_random(self.case):
+            if _first_difference(results, again):
+                return self._judged(again)
+            return replace(verdict, status=Status.DRIFT, detail="a second call drew the same again")
         if not (difference := _first_difference(results, again)):
             return verdict
         cause = f"a second call gave {difference}: a race, or a use of memory that holds no input"

@@ -255,8 +255,10 @@ class Rig:
 def fetched(
     names: Sequence[str], returned: Any, fetch: Callable[[Any], tuple[DType, Array]]
 ) -> dict[str, Operand]:
-    """What a call returned, by these names. TypeError if that is not so many arrays."""
+    """What a call returned, by these names, but for an empty one. TypeError if that is not so
+    many arrays."""
     arrays = returned if isinstance(returned, tuple | list) else (returned,)
     if names and len(arrays) != len(names):
         raise TypeError(f"{len(arrays)} values, expected {', '.join(names)}")
-    return {name: Operand(*fetch(array)) for name, array in zip(names, arrays, strict=False)}
+    named = zip(names, arrays, strict=False)
+    return {name: Operand(*fetch(array)) for name, array in named if name}

@@ -3,7 +3,7 @@
 import dis
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -167,6 +167,12 @@ class OneCase(Spec):
 
     def promise_of(self, case: Case) -> Promise | None:
         return self._spec.promise_of(case)
+
+    def returns_of(self, arguments: Arguments) -> Sequence[str]:
+        return self._spec.returns_of(arguments)
+
+    def is_random(self, case: Case) -> bool:
+        return self._spec.is_random(case)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         return self._spec.inputs(case, rng)

@@ -1,6 +1,7 @@
 // Attention's two products on mma.sync m16n8k16, fed by cp.async and ldmatrix.
 #pragma once
 
+#include "gpu/cuda/mma.h"
 #include "ops/attention/gpu/tile_copy.h"
 
 namespace kp::gpu {
@@ -57,20 +58,8 @@ KP_DEVICE Pack<Half> load_matrices(const Pack<Half>& own_row) {
 // Adds a 16 × 16 times 16 × 16 product to four elements each of a lane's two rows.
 template <typename T>
 KP_DEVICE void multiply_add(float* upper, float* lower, const Pack<Half>& a, const Pack<Half>& b) {
-#define KP_MMA(type, j)                                                                 \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                            \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
-      : "+f"(upper[j]), "+f"(upper[j + 1]), "+f"(lower[j]), "+f"(lower[j + 1])          \
-      : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b.word[j]), \
-        "r"(b.word[j + 1]))
-  if constexpr (std::is_same_v<T, Half>) {
-    KP_MMA("f16", 0);
-    KP_MMA("f16", 2);
-  } else {
-    KP_MMA("bf16", 0);
-    KP_MMA("bf16", 2);
-  }
-#undef KP_MMA
+  multiply_eight<T>(upper, lower, a, b.word);
+  multiply_eight<T>(upper + 2, lower + 2, a, b.word + 2);
 }
 
 template <typename T, typename S>

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from kernelproof.catalog.attention.cases import (
     code_object,
+    forms,
     layouts,
     masks,
     models,
@@ -38,6 +39,7 @@ def of_attention(spec: Spec) -> Iterator[Case]:
     )
     yield from sizes.head_sizes(spec, sizes.TUNED_SIZES, every_dtype=True)
     yield from layouts.bad_lengths(spec)
+    yield from forms.capped(spec)
     yield from code_object.cases(spec)
     yield from models.well_known(spec)
 
@@ -46,6 +48,8 @@ def of_paged_attention(spec: Spec) -> Iterator[Case]:
     yield from masks.all_options(spec, q_lens=(21, 1, 2))
     yield from _alternating(pages.blocks(spec), pages.batches(spec), layouts.paged(spec))
     yield from pages.indices(spec)
+    yield from forms.capped(spec)
+    yield from forms.fp8_caches(spec)
     yield from masks.combinations(spec, ((23, 5),))
     yield from masks.nothing_visible(spec)
     yield from masks.windows(spec)

@@ -108,6 +108,9 @@ def of_attention() -> Mutants:
         "wrong for head sizes 129 to 191": faults.in_band(right, wrong, -1, 129, 191),
         "stops at the grid limit": faults.leaving(right, 0, lambda out: out[:, :, 65_535:]),
         "ignores the strides of k": faults.reading_contiguously(2)(right),
+        "ignores the cap": Flash(capped=lambda scores, cap: scores).contiguous,
+        "clamps for the cap": Flash(capped=lambda scores, cap: scores.clip(-cap, cap)).contiguous,
+        "caps after it masks": Flash(caps_after_masking=True).contiguous,
         "overwrites q": faults.clobbering(right, 1),
         "keeps the last call's k": faults.caching(right, 2),
     }
@@ -122,6 +125,9 @@ def of_paged_attention() -> Mutants:
     flashes = {name: BUGS[name] for name in _IN_BOTH} | _LENGTH_BUGS | _STALE_BUGS | _PAGE_BUGS
     bugs: dict[str, Kernel] = {
         **{name: flash.paged for name, flash in flashes.items()},
+        "ignores the cap": Flash(capped=lambda scores, cap: scores).paged,
+        "ignores k_scale": Flash(cache_scales=lambda of_k, of_v: (1, of_v)).paged,
+        "takes k_scale for the values": Flash(cache_scales=lambda of_k, of_v: (of_k, of_k)).paged,
         "no mask by default": _unmasked_by_default,
         "ignores q_starts if tokens equal sequences": _inferring_decode,
         "ignores the strides of the table": faults.reading_contiguously(4)(_RIGHT.paged),

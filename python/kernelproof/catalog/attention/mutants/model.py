@@ -28,6 +28,7 @@ class Call:
     lse: Array | None
     most_keys: int  # that any sequence has room for
     exists: Array | None = None
+    softcap: float | None = None
 
 
 def place_of(c: Call, query: Array) -> Array:
@@ -65,6 +66,9 @@ class Flash:
     round_scaled_q: Rounding | None = None  # with None, the scale is applied to the scores
     round_operands: Rounding = unrounded
     round_scores: Rounding = unrounded
+    capped: Callable[[Array, float], Array] = lambda scores, cap: cap * np.tanh(scores / cap)
+    caps_after_masking: bool = False
+    cache_scales: Callable[[float, float], tuple[float, float]] = lambda of_k, of_v: (of_k, of_v)
     hide: Callable[[Array], Any] = lambda scores: np.float32(-np.inf)
     sink_logit: Callable[[Array, float], Array] = lambda sink, scale: sink
     top_with_sink: Callable[[Array, Array], Array] = np.maximum
@@ -89,6 +93,9 @@ class Flash:
         else:
             scores = q @ k.swapaxes(1, 2) * np.float32(scale)
         visible = np.repeat(visible, c.q.shape[1] // c.k.shape[1], 0)
+        if c.softcap and self.caps_after_masking:
+            return self.capped(np.where(visible, scores, self.hide(scores)), c.softcap)
+        scores = self.capped(scores, c.softcap) if c.softcap else scores
         return np.where(visible, self.round_scores(scores, c.q.dtype), self.hide(scores))
 
     def _sequence(self, call: Call) -> None:
@@ -150,13 +157,16 @@ class Flash:
         sink: Array | None = None,
         lse: Array | None = None,
         kv_lens: Array | None = None,
+        softcap: float | None = None,
     ) -> None:
         most = k.shape[1]
         for b in range(len(q)):
             keys, values = (most, most) if kv_lens is None else self._lengths(kv_lens, b, most)
             arrays = out[b], q[b], k[b, :keys], v[b, :values]
             logs = None if lse is None else lse[b]
-            self._sequence(Call(b, *arrays, scale, mask, window, prefix, sink, logs, most))
+            self._sequence(
+                Call(b, *arrays, scale, mask, window, prefix, sink, logs, most, None, softcap)
+            )
 
     def paged(
         self,
@@ -173,6 +183,9 @@ class Flash:
         prefix: int = 0,
         sink: Array | None = None,
         lse: Array | None = None,
+        softcap: float | None = None,
+        k_scale: float = 1.0,
+        v_scale: float = 1.0,
     ) -> None:
         blocks, block_size = key_cache.shape[:2]
         most = block_table.shape[1] * block_size
@@ -184,9 +197,16 @@ class Flash:
             at = block * exists, self.slot_of(np.arange(values), block_size)
             k, v = key_cache[at][:keys], value_cache[at]
             v[~exists] = 0
+            if k.dtype != q.dtype:
+                k, v = (
+                    fp32(x) * s
+                    for x, s in zip((k, v), self.cache_scales(k_scale, v_scale), strict=True)
+                )
             tokens = slice(starts[b], starts[b + 1])
             options = scale, mask, window, prefix, sink, None if lse is None else lse[tokens]
-            self._sequence(Call(b, out[tokens], q[tokens], k, v, *options, most, exists[:keys]))
+            self._sequence(
+                Call(b, out[tokens], q[tokens], k, v, *options, most, exists[:keys], softcap)
+            )
 
 
 def log_total(state: State) -> Array:

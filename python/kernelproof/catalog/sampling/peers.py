@@ -1,0 +1,37 @@
+"""Sampling in torch, by a sort."""
+
+import torch
+from torch import Tensor
+
+
+def torch_apply_top_k_top_p(
+    logits: Tensor, temperatures: Tensor | None, top_k: Tensor | None, top_p: Tensor | None
+) -> None:
+    x = logits.float() if temperatures is None else logits / temperatures[:, None]
+    ordered, order = x.sort(descending=True)
+    if top_k is not None:
+        is_past = torch.arange(x.shape[1], device=x.device) >= top_k[:, None]
+        ordered = ordered.masked_fill(is_past & (top_k[:, None] > 0), -torch.inf)
+    if top_p is not None:
+        shares = ordered.softmax(-1)
+        ordered = ordered.masked_fill(shares.cumsum(-1) - shares >= top_p[:, None], -torch.inf)
+    logits.copy_(torch.empty_like(ordered).scatter_(-1, order, ordered))
+
+
+def torch_random_sample(probs: Tensor, uniforms: Tensor | None = None) -> Tensor:
+    if uniforms is None:
+        return probs.float().multinomial(1)[:, 0]
+    sums = probs.double().cumsum(-1)
+    return (sums > uniforms[:, None] * sums[:, -1:]).int().argmax(-1)
+
+
+def torch_top_k_top_p_sample(
+    logits: Tensor,
+    temperatures: Tensor | None = None,
+    top_k: Tensor | None = None,
+    top_p: Tensor | None = None,
+    uniforms: Tensor | None = None,
+) -> Tensor:
+    kept = logits.to(torch.float32, copy=True)
+    torch_apply_top_k_top_p(kept, temperatures, top_k, top_p)
+    return torch_random_sample(kept.softmax(-1), uniforms)

@@ -1,0 +1,304 @@
+"""The samplers, and their mutants. A case's shape is [rows, vocabulary].
+
+Its parameters are `temperature`, `top_k` and `top_p`, each of which the rows vary around, and
+`is_random`, for a call without uniforms, which is judged by its distribution.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from kernelproof.catalog.sampling import reference
+from kernelproof.catalog.sampling.reference import Kept
+from kernelproof.numerics.approx import Approx
+from kernelproof.numerics.expected import Exact, Expected, accumulated
+from kernelproof.numerics.formats import BF16, FLOATS, FP16, FP32, INT32, INT64, Array
+from kernelproof.specs import common_axes, kinds, promises
+from kernelproof.specs.axes import Axis
+from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
+from kernelproof.specs.faults import fp32
+from kernelproof.specs.operand import OMITTED, given, read, updated
+from kernelproof.specs.signature import takes
+from kernelproof.specs.spec import Arguments, Kernel, Results
+from kernelproof.specs.tabled import Tabled, fixing
+
+_OF_FILTERS = (
+    *("multiplies by the temperature", "keeps k + 1", "drops the token that crosses p"),
+    *("does not renormalise after top-k", "takes the temperature last"),
+)
+_OF_DRAWS = ("takes the likeliest", "one uniform for all rows", "the same uniforms again")
+_OFF = {"temperatures": 1.0, "top_k": 0, "top_p": 1.0}
+
+
+def _options(arguments: Mapping[str, Any], rows: int) -> list[Array]:
+    found = (getattr(it := given(dict(arguments), n, off), "values", it) for n, off in _OFF.items())
+    return [np.broadcast_to(np.reshape(each, (-1, 1)), (rows, 1)) for each in found]
+
+
+def _filter(logits: Array, temperatures: Any, top_k: Any, top_p: Any, way: str) -> Array:
+    x = kinds.as_rows(np.where(np.isnan(fp32(logits)), -np.inf, fp32(logits)))
+    t, k, p = _options(dict(zip(_OFF, (temperatures, top_k, top_p), strict=True)), len(x))
+    k = np.where((t <= 0) | (p <= 0), 1, np.where(k > 0, k + (way == "keeps k + 1"), x.shape[1]))
+    t, p = fp32(np.where(t > 0, t, 1)), np.where((p > 0) & (p < 1), p, 2)
+    t = 1 / t if way == "multiplies by the temperature" else t
+    ordered = -np.sort(-x, 1)
+    is_kept = ordered >= np.take_along_axis(ordered, np.minimum(k, x.shape[1]) - 1, 1)
+    gaps = np.where(ordered == ordered[:, :1], 0, ordered - ordered[:, :1])
+    weights = np.exp(gaps / (1 if way == "takes the temperature last" else t))
+    weights = weights.astype(float) if way == "in float64" else weights
+    total = (weights * (is_kept | (way == "does not renormalise after top-k"))).sum(
+        1, keepdims=True
+    )
+    ahead = np.cumsum(weights, 1) - weights * (way != "drops the token that crosses p")
+    count = np.maximum((is_kept & (ahead < p * total)).sum(1, keepdims=True), 1)
+    return np.where(x >= np.take_along_axis(ordered, count - 1, 1), x / t, -np.inf).reshape(
+        logits.shape
+    )
+
+
+def _draw(weights: Array, uniforms: Array | None, way: str) -> Array:
+    rows = kinds.as_rows(np.where(weights > 0, weights, 0))
+    if uniforms is None:
+        rng = np.random.default_rng(1 if way == "the same uniforms again" else None)
+        uniforms = rng.random(1 if way == "one uniform for all rows" else len(rows), np.float32)
+    rows = rows + (way == "gives each token a chance") * np.float32(0.02)
+    rows = np.sqrt(rows) if way == "flattens the distribution" else rows
+    sums = np.cumsum(rows, 1, float if way == "in float64" else np.float32)
+    ids = np.argmax(
+        rows
+        if way == "takes the likeliest"
+        else sums > uniforms.reshape(-1, 1) * sums[:, -1:].astype(float),
+        1,
+    )
+    return np.asarray(ids.reshape(weights.shape[:-1]))
+
+
+class _Sampler(Tabled):
+    variants = ("in fp32", "in float64")
+    first: str
+
+    def axes(self) -> list[Axis]:
+        widths = {
+            "": range(40, 257, 8),
+            "thousands": range(2056, 5121, 8),
+            "widest": range(33_000, 34_000, 8),
+        }
+        rows = {"": range(6, 13), "one-row": range(1, 2), "tens-of-rows": range(33, 70)}
+        return [
+            common_axes.dtypes(self.first, matters=lambda rows: rows.start > 1),
+            Axis(
+                "width",
+                widths,
+                lambda width, rows: width[-1] * rows[-1] < 420_000,
+                costly=("widest",),
+            ),
+            Axis("tail", {"": 0, "tail": range(1, 8)}),
+            common_axes.sizes("rows", rows, self.first, 0, matters=lambda rows: rows.start > 1),
+            common_axes.layout(self.first, lambda rows: rows.start > 1),
+        ]
+
+    def filters(self) -> list[Axis]:
+        def several(rows: range) -> bool:
+            return rows.start > 1
+
+        def alone(rows: range, top_p: float) -> bool:
+            return several(rows) and not top_p
+
+        return [
+            Axis(
+                "temperature",
+                {"": 0, "temperature": 1.7},
+                None,
+                several,
+                fixing("temperatures", None),
+            ),
+            Axis("top_k", {"": 0, "top-k": range(3, 9)}, None, alone, fixing("top_k", None)),
+            Axis("top_p", {"": 0, "top-p": 0.6}, None, several, fixing("top_p", None)),
+        ]
+
+    def cases(self) -> Iterator[Case]:
+        every: dict[str, Any] = {"temperature": 0.8, "top_k": 20, "top_p": 0.8}
+        for dtype in FLOATS:
+            yield self.case("plain", dtype, (40, 300), *[SETTINGS] * (dtype == BF16), **every)
+            yield self.case("ties", dtype, (9, 72), "ties", HARDENING, data="ties", **every)
+            yield self.case(
+                "non-finite", dtype, (21, 72), "nan", HARDENING, data="non-finite", top_k=9
+            )
+        yield self.case("masked", FP32, (40, 90), "range", data="masked", **every)
+        yield self.case(
+            "extreme-options", FP32, (12, 90), "range", HARDENING, data="extreme", **every
+        )
+        yield self.case("one-token", BF16, (3, 1), "edges", **every)
+        yield self.case("no-rows", BF16, (0, 64), "empty")
+        yield self.case("vocabulary", BF16, (2, 262_144), "large", suites=FULL, top_p=0.9)
+        yield self.case("many-rows", FP16, (kinds.GRID_LIMIT + 1, 2), "grid", suites=FULL)
+
+    def logits(self, case: Case, rng: np.random.Generator) -> Array:
+        x, data = 2 * kinds.normal(rng, case.shape), case.params.get("data")
+        x[::4, -1] = x[::4].max(-1)  # the last token is among the best
+        x = x + (7 if case.dtype == BF16 else 40) * rng.choice([-1, 0, 1], (len(x), 1))
+        if data == "ties":
+            x = np.round(x / 3)
+        elif data == "masked":
+            x[:, 1::2], x[::2, 5:] = -np.inf, -np.inf
+        elif data == "non-finite":
+            kinds.plant_non_finite(rng, x)
+            x[2], x[4] = np.nan, -np.inf
+        elif data == "alike":
+            x[...] = x[:1]
+        return np.asarray(x)
+
+    def settings(self, case: Case, rng: np.random.Generator) -> Arguments:
+        o, rows = self.options(case), case.shape[0]
+        spread = rng.uniform(0.8, 1.2, (3, rows)) if o.data != "alike" else np.ones((3, rows))
+        t, k, p = spread * [[o.temperature], [o.top_k], [o.top_p]]
+        if o.data == "extreme":
+            t[:2], k[2:6], p[6:10] = (0, 1e-3), (0, -1, 1, 10**6), (0, 1, 1e-9, 2)
+        return {
+            "temperatures": read(FP32, t) if o.temperature else None,
+            "top_k": read(INT32, k) if o.top_k else None,
+            "top_p": read(FP32, p) if o.top_p else None,
+        }
+
+    def kept(self, case: Case, arguments: Arguments) -> Kept:
+        x = kinds.as_rows(arguments["logits"].values)
+        t, k, p = _options(arguments, len(x))
+        return reference.filtered(x, t, k, p, case.is_strict)
+
+    def promise_of(self, case: Case) -> promises.Promise | None:
+        return super().promise_of(case) or promises.TIES
+
+
+class ApplyTopKTopP(_Sampler):
+    op, first, bugs = "apply_top_k_top_p", "logits", _OF_FILTERS
+
+    def axes(self) -> list[Axis]:
+        return [*super().axes(), *self.filters()]
+
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        return {"logits": updated(case.dtype, self.logits(case, rng)), **self.settings(case, rng)}
+
+    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        logits, kept = arguments["logits"], self.kept(case, arguments)
+        x, got = kinds.as_rows(logits.values), kinds.as_rows(results["logits"].values)
+        stays = (kept.surely | (kept.perhaps & (got > -np.inf))) & ~np.isnan(x)
+        best = np.argmax(np.nan_to_num(x, nan=-np.inf), 1)
+        stays[np.arange(len(x)), best] |= ~stays.any(1) & ~np.isnan(x).all(1)
+        t = _options(arguments, len(x))[0]
+        scaled: Any = Approx(np.where(stays, x, -np.inf)) / Approx(np.where(t > 0, t, 1))
+        return {"logits": scaled.reshape(logits.shape).stored(logits.dtype)}
+
+    def kernel(self, way: str) -> Kernel:
+        def call(logits: Array, temperatures: Any, top_k: Any, top_p: Any) -> None:
+            logits[...] = _filter(logits, temperatures, top_k, top_p, way)
+
+        return call
+
+
+class _Drawing(_Sampler):
+    returns = ("ids",)
+    other_defaults = {"is_random": False}  # noqa: RUF012
+    draws: int  # of a case that is judged by its distribution
+
+    def cases(self) -> Iterator[Case]:
+        yield from super().cases()
+        options: dict[str, Any] = {"is_random": True, "temperature": 1.7, "top_p": 0.9}
+        for data in ("alike", "masked"):
+            yield self.case(
+                f"random-{data}", BF16, (self.draws, 24), "random", data=data, **options
+            )
+            shape = (1 << 17, 24)
+            yield self.case(
+                f"many-random-{data}",
+                FP32,
+                shape,
+                "random",
+                suites=FULL,
+                data=data,
+                top_k=9,
+                **options,
+            )
+
+    def is_random(self, case: Case) -> bool:
+        return bool(self.options(case).is_random and case.shape[0] > 999 and case.shape[1] > 9)
+
+    def as_taken_by(self, kernel: Kernel, case: Case) -> Case | None:
+        return case if self.options(case).is_random or takes(kernel, "uniforms") else None
+
+    def uniforms(self, case: Case, rng: np.random.Generator) -> Any:
+        uniforms = rng.random(case.shape[0], np.float32)
+        uniforms[1::8], uniforms[2::8] = 0, 1 - 2**-24
+        return OMITTED if self.options(case).is_random else read(FP32, uniforms)
+
+    def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
+        kept, shape = self.kept(case, arguments), arguments[self.first].shape[:-1]
+        ids, complaint = np.zeros(len(kept.weights), int), ""
+        if (results["ids"].dtype, results["ids"].shape) == (INT64, shape) and len(ids):
+            ids = results["ids"].values.reshape(-1)
+            if uniforms := given(arguments, "uniforms"):
+                each = np.broadcast_to(uniforms.values.reshape(-1, 1), (len(ids), 1))
+                ids = reference.at_uniforms(kept, each, ids)
+            elif complaint := reference.misfit(kept, ids):
+                ids = ids ^ 1
+        return {"ids": Exact(INT64, ids.reshape(shape), complaint=complaint)}
+
+
+class RandomSample(_Drawing):
+    op, first, draws = "random_sample", "probs", 8192
+    bugs = (*_OF_DRAWS, "gives each token a chance", "flattens the distribution")
+
+    def axes(self) -> list[Axis]:
+        return [
+            *super().axes(),
+            Axis("is_normalised", {"": True, "any-total": False}, hardening=("any-total",)),
+        ]
+
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        x = np.minimum(self.logits(case, rng), 50)
+        x = np.exp(x - np.nan_to_num(x, nan=-99, neginf=-99).max(-1, keepdims=True))
+        total = (
+            np.maximum(np.nansum(x, -1, keepdims=True), 1)
+            if self.options(case).is_normalised
+            else 0.3
+        )
+        return {"probs": read(case.dtype, x / total), "uniforms": self.uniforms(case, rng)}
+
+    def kept(self, case: Case, arguments: Arguments) -> Kept:
+        p = kinds.as_rows(arguments["probs"].values)
+        error = np.full((len(p), 1), accumulated(p.shape[1] + 16))
+        if case.params.get("is_normalised", True) and not case.is_strict:  # it need not divide
+            error += np.abs(np.nansum(p, 1, keepdims=True) - 1)
+        return Kept(np.where(p > 0, p, 0), p > 0, p > 0, error)
+
+    def kernel(self, way: str) -> Kernel:
+        def call(probs: Array, uniforms: Array | None = None) -> Array:
+            return _draw(fp32(probs), uniforms, way)
+
+        return call
+
+
+class TopKTopPSample(_Drawing):
+    op, first, draws = "top_k_top_p_sample", "logits", 2048
+    bugs = (*_OF_FILTERS, *_OF_DRAWS)
+
+    def axes(self) -> list[Axis]:
+        return [*super().axes(), *self.filters()]
+
+    def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
+        logits = read(case.dtype, self.logits(case, rng))
+        return {"logits": logits, **self.settings(case, rng), "uniforms": self.uniforms(case, rng)}
+
+    def kernel(self, way: str) -> Kernel:
+        def call(
+            logits: Array,
+            temperatures: Any = None,
+            top_k: Any = None,
+            top_p: Any = None,
+            uniforms: Array | None = None,
+        ) -> Array:
+            x = _filter(logits, temperatures, top_k, top_p, way)
+            top = x.max(-1, keepdims=True)
+            return _draw(np.exp(np.where(x == top, 0, x - top)) * (x > -np.inf), uniforms, way)
+
+        return call
