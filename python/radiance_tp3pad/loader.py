@@ -1,15 +1,18 @@
 """The two hooks that an engine's loader calls: one for the config, one for the weights."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from kernelproof.pad import rules
 from kernelproof.pad.families import QWEN3_5
-from kernelproof.pad.inventory import MTP_LAYER
-from kernelproof.pad.model import FULL_ATTENTION, LINEAR_ATTENTION, MARKER
+from kernelproof.pad.forms import MARKER
+from kernelproof.pad.model import FULL_ATTENTION, LINEAR_ATTENTION
 from radiance_tp3pad.preset import PROJECTIONS, STOCK, enabled, geometries
 from radiance_tp3pad.tensors import ShapePlan, pad_tensor, plan_shape
+
+_MTP_LAYER = re.compile(r"mtp\.layers\.\d+\.")
 
 
 def maybe_pad_config(hf_config: Any, hf_text_config: Any) -> str | None:
@@ -71,7 +74,7 @@ class Tally:
         self._mtp_layers: set[str] = set()
 
     def plan(self, name: str, shape: Sequence[int]) -> ShapePlan | None:
-        if layer := MTP_LAYER.match(name):
+        if layer := _MTP_LAYER.match(name):
             self._mtp_layers.add(layer[0])
         if plan := plan_shape(name, shape, self._spec, self._config.intermediate_size):
             self._padded[plan.label] += 1

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kernelproof.pad import rules
 from kernelproof.pad.families import DFLASH2, QWEN3_5
-from kernelproof.pad.formats import MXFP4, fp8_blocks
+from kernelproof.pad.formats import MXFP4, scaled_bytes
 from kernelproof.pad.geometry import Geometry
 from kernelproof.pad.search import Request, cheapest_pair
 
@@ -43,7 +43,7 @@ _MLP_MULTIPLE = MXFP4.shard_multiple[rules.COLUMNS]
 def _request(spec: str) -> Request:
     target = spec == "target"
     sizes = {key: size for key, size in STOCK[spec].items() if key != "vocab_size"}
-    stored = MXFP4 if target else fp8_blocks((128, 128))
+    stored = MXFP4 if target else scaled_bytes("FP8", (128, 128))
     return Request(
         QWEN3_5 if target else DFLASH2,
         Geometry(**sizes, attn_output_gate=target),

@@ -48,7 +48,10 @@ def plan_shape(
 
 def fill_value(name: str, dtype_name: str, kind: str = "rows") -> float:
     """`dtype_name` may be torch's, numpy's or safetensors'."""
-    return formats.fill_value(name, str(dtype_name).endswith(("uint8", "U8")), _dim(kind))
+    if not name.endswith(("weight_scale", "weight_scale_inv")):
+        return 0
+    holds_exponents = str(dtype_name).endswith(("uint8", "U8"))
+    return formats.EXPONENTS.fill_along(_dim(kind)) if holds_exponents else 1.0
 
 
 def pad_tensor(name: str, t: Any, plan: Sequence[Any]) -> Any:

@@ -3,7 +3,13 @@
 import json
 
 from kernelproof.pad.header import byte_size, encode_header
-from kernelproof.pad.proof.samples import sample_config, save_tensors, weight_shapes, write_sample
+from kernelproof.pad.proof.samples import (
+    is_quantised,
+    sample_config,
+    save_tensors,
+    weight_shapes,
+    write_sample,
+)
 from kernelproof.pad.proof.shards import load_tensors
 
 INDEX = "model.safetensors.index.json"
@@ -30,6 +36,22 @@ DRAFTER_27B = sample_config(
     num_attention_heads=32,
     num_key_value_heads=8,
 )
+DEEPSEEK_V3 = sample_config(
+    "deepseek-v3",
+    "fp8-blocks",
+    hidden_size=7168,
+    vocab_size=129280,
+    num_hidden_layers=61,
+    first_k_dense_replace=3,
+    num_attention_heads=128,
+    num_key_value_heads=128,
+    q_lora_rank=1536,
+    kv_lora_rank=512,
+    intermediate_size=18432,
+    moe_intermediate_size=2048,
+    n_routed_experts=256,
+    n_shared_experts=1,
+)
 
 
 def sample(folder, family="qwen2", storage="bf16", **overrides):
@@ -39,13 +61,24 @@ def sample(folder, family="qwen2", storage="bf16", **overrides):
 def stored_shapes(config, storage):
     """(name, dtype, shape) of each tensor. Beside MXFP4 layers, MTP layers are FP8 per row."""
     for name, shape in weight_shapes(config):
-        if storage == "bf16" or len(shape) != 2 or "layers." not in name:
+        if not is_quantised(config, name, shape, storage):
             yield name, "BF16", shape
             continue
-        rows, columns = shape
+        *stack, rows, columns = shape
+        module = name.removesuffix(".weight")
         if storage == "fp8-blocks":
             yield name, "F8_E4M3", shape
-            yield f"{name}_scale_inv", "BF16", (rows // 128, columns // 128)
+            yield f"{name}_scale_inv", "BF16", (*stack, -(-rows // 128), -(-columns // 128))
+        elif storage in ("awq", "gptq"):
+            groups = columns // config["quantization_config"]["group_size"]
+            words = (columns, rows // 8) if storage == "awq" else (columns // 8, rows)
+            yield f"{module}.qweight", "I32", words
+            yield f"{module}.qzeros", "I32", (groups, rows // 8)
+            yield f"{module}.scales", "F16", (groups, rows)
+            yield from [(f"{module}.g_idx", "I32", (columns,))] * (storage == "gptq")
+        elif stack:
+            yield f"{name}_blocks", "U8", (*stack, rows, columns // 32, 16)
+            yield f"{name}_scales", "U8", (*stack, rows, columns // 32)
         elif name.startswith("mtp."):
             yield name, "F8_E4M3", shape
             yield f"{name}_scale", "F32", (rows,)
@@ -54,14 +87,20 @@ def stored_shapes(config, storage):
             yield f"{name}_scale", "U8", (rows, columns // 32)
 
 
-def hollow(folder, config, storage="bf16"):
-    """A checkpoint of any size whose data is a hole in the file."""
+def hollow(folder, config, storage="bf16", shards=1):
+    """A checkpoint of any size whose data is a hole in each file."""
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(config))
-    tensors = list(stored_shapes(config, storage))
-    with (folder / "model.safetensors").open("wb") as file:
-        start = file.write(encode_header(tensors, {}))
-        file.truncate(start + sum(byte_size(dtype, shape) for _, dtype, shape in tensors))
+    tensors, homes = list(stored_shapes(config, storage)), {}
+    for i in range(shards):
+        own = tensors[i * len(tensors) // shards : (i + 1) * len(tensors) // shards]
+        name = f"model-{i + 1:05}-of-{shards:05}.safetensors" if shards > 1 else "model.safetensors"
+        homes |= {tensor[0]: name for tensor in own}
+        with (folder / name).open("wb") as file:
+            start = file.write(encode_header(own, {}))
+            file.truncate(start + sum(byte_size(dtype, shape) for _, dtype, shape in own))
+    if shards > 1:
+        (folder / INDEX).write_text(json.dumps({"weight_map": homes}))
     return folder
 
 

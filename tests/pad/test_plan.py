@@ -1,11 +1,12 @@
 """Which geometry the planner picks, and what it tells the user."""
 
+import json
 import subprocess
 import sys
 
 import pytest
 
-from pad.checkpoints import DRAFTER_27B, HYBRID_27B, edit_json, hollow, sample, sample_config
+from pad.checkpoints import DRAFTER_27B, HYBRID_27B, hollow, sample, sample_config
 
 QWEN2_7B = sample_config(
     "qwen2",
@@ -34,21 +35,16 @@ def heads(plan):
         (SMALL_LLAMA, 2, [], (12, 4)),
         (SMALL_LLAMA, 8, [], (16, 4)),
         (SMALL_LLAMA, 8, ["--keep-group-size"], (24, 8)),
-        (
-            SMALL_LLAMA | {"model_type": "mistral", "attention_bias": False, "mlp_bias": False},
-            5,
-            [],
-            (15, 5),
-        ),
+        (SMALL_LLAMA, 5, [], (15, 5)),
     ],
 )
 def test_head_counts(tmp_path, planned, config, tp, flags, expected):
     assert heads(planned(hollow(tmp_path / "m", config), tp, *flags)["model"]) == expected
 
 
-def test_llama_loader_rules_out_five_ranks(tmp_path, refusal):
-    message = refusal(hollow(tmp_path / "m", SMALL_LLAMA), tp=5)
-    assert "no multiple of 5 divides 576" in message
+def test_no_form_of_a_llama_with_biases_loads_on_five_ranks(tmp_path, refusal):
+    message = refusal(hollow(tmp_path / "m", SMALL_LLAMA | {"attention_bias": True}), tp=5)
+    assert "no multiple of 5 divides 576; and Mistral, which has no such limit, has no" in message
     assert "allows: 2, 3, 4, 6, 8, 9, 12, 16" in message
 
 
@@ -110,27 +106,59 @@ def test_a_model_that_divides_needs_nothing(tmp_path, pad, tp):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("family", "warns"), [("qwen2", True), ("qwen3", False), ("llama", False)])
-def test_warns_where_an_engine_ignores_head_dim(tmp_path, pad, family, warns):
-    assert ("ignores head_dim" in pad(sample(tmp_path / "m", family), "--tp", 4).out) == warns
-
-
 @pytest.mark.parametrize(
-    ("vocab", "tp", "expected"),
-    [(128, 3, "a multiple of 192, 192"), (127, 2, "rounds it to 128, which splits")],
+    ("heads", "width", "tp", "expected"),
+    [
+        (32, 14336, 3, 14400),  # 4800 each, where 4779 would divide
+        (32, 17408, 3, 17472),
+        (32, 11008, 8, 11008),  # 1376 each: engines serve that, and nothing else needs a copy
+        (28, 11008, 8, 11264),  # the heads need one
+        (32, 14337, 1, 14337),
+        (24, 14337, 3, 14400),
+    ],
 )
-def test_the_vocabulary_is_left_to_the_engine(tmp_path, planned, vocab, tp, expected):
-    plan = planned(sample(tmp_path / "m", "qwen3", vocab_size=vocab), tp)["model"]
+def test_each_rank_gets_whole_tiles_of_the_mlp(tmp_path, planned, heads, width, tp, expected):
+    sizes = {"num_attention_heads": heads, "intermediate_size": width, "head_dim": 8}
+    config = sample_config(
+        "qwen3", "bf16", num_key_value_heads=heads // (7 if heads == 28 else 1), **sizes
+    )
+    assert (
+        planned(hollow(tmp_path / "m", config), tp)["model"]["after"]["intermediate_size"]
+        == expected
+    )
+
+
+def test_intermediate_sets_the_experts_width_where_no_layer_is_dense(tmp_path, planned):
+    after = planned(sample(tmp_path / "m", "qwen3-moe"), 3, "--intermediate", 120)["model"]["after"]
+    assert after["moe_intermediate_size"] == 120
+    assert "intermediate_size" not in after
+
+
+def test_the_vocabulary_is_left_to_the_engine(tmp_path, planned):
+    plan = planned(sample(tmp_path / "m", "qwen3", vocab_size=128), 3)["model"]
     [warning] = plan["warnings"]
-    assert expected in warning
+    assert "The vocabulary (128) does not split" in warning
     assert all(tensor["name"].startswith(("mlp.", "self_attn.")) for tensor in plan["tensors"])
+    assert planned(sample(tmp_path / "even", "qwen3", vocab_size=127), 2)["model"]["warnings"] == []
 
 
-def test_warns_of_a_vision_tower_that_does_not_split(tmp_path, pad):
-    folder = sample(tmp_path / "m", "qwen3.5")
-    edit_json(folder / "config.json", vision_config={"num_heads": 16})
-    assert "(num_heads 16)" in pad(folder, "--tp", 3).out
-    assert "vision" not in pad(folder, "--tp", 4).out.partition("\n")[2]
+def test_the_choices(tmp_path, pad, planned):
+    folder = hollow(tmp_path / "m", QWEN2_7B)
+    printed = pad(folder, "--json", tmp_path / "choices.json").out
+    rows = {line.split()[0]: " ".join(line.split()) for line in printed.splitlines()[3:19]}
+    assert list(rows) == [str(ranks) for ranks in range(1, 17)]
+    assert rows["4"] == "4 28/4 18944 none 512 bytes none yes yes"
+    assert rows["5"] == "5 35/5 19200 20.2 MB (0.8%) 512 bytes 25% --pad-vocab yes"
+    assert rows["8"] == "8 32/4 18944 7.3 MB (0.3%) 512 bytes 100% yes yes"
+    choices = json.loads((tmp_path / "choices.json").read_text())["choices"]
+    assert choices[3] == planned(folder, 5)
+
+
+def test_a_choice_with_no_plan_says_why(tmp_path, pad):
+    printed = pad(sample(tmp_path / "m", "gemma3"), "--json", tmp_path / "choices.json").out
+    assert ["5", "no", "plan"] in [line.split() for line in printed.splitlines()]
+    five = json.loads((tmp_path / "choices.json").read_text())["choices"][3]
+    assert "no multiple of 5 divides 192" in five["refused"]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +166,10 @@ def test_warns_of_a_vision_tower_that_does_not_split(tmp_path, pad):
     [
         (["--tp", 0], "from 1 to 1024"),
         (["--tp", 10**12], "from 1 to 1024"),
-        ([], "give MODEL_DIR and --tp"),
+        (["--out", "anywhere"], "--out needs --tp"),
+        (["--intermediate", 384], "--intermediate needs --tp"),
+        (["--tp", 3, "--text-only"], "--text-only is for Gemma-3"),
+        (["--tp", 3, "--pad-vocab", "--drafter", "any"], "does not go with --drafter"),
         (["--self-check"], "takes only --tp"),
     ],
 )

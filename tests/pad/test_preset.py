@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import radiance_tp3pad as tp
-from kernelproof.pad.plan import make_job
+from kernelproof.pad.plan import Options, make_job
 from pad.checkpoints import DRAFTER_27B, HYBRID_27B, hollow, stored_shapes
 
 LAYER = "model.language_model.layers.0"
@@ -31,7 +31,7 @@ def model_config(config):
 def test_the_preset_is_the_planners_answer(tmp_path):
     target = hollow(tmp_path / "target", HYBRID_27B, "mxfp4")
     drafter = hollow(tmp_path / "drafter", DRAFTER_27B, "fp8-blocks")
-    job = make_job(target, tp.PAD, drafter, keep_group_size=True)
+    job = make_job(target, tp.PAD, drafter, Options(keep_group_size=True))
     assert job.model.after.counts() == tp.target_padded()
     assert job.drafter.after.counts() == tp.drafter_padded()
     for spec, plan in zip(("target", "drafter"), job.plans, strict=True):

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from kernelproof.errors import UsageError
 from kernelproof.pad.families import QWEN3
 from kernelproof.pad.geometry import Geometry
-from kernelproof.pad.plan import make_job
+from kernelproof.pad.plan import Options, make_job
 from kernelproof.pad.proof.check import TOLERANCE, compare
+from kernelproof.pad.proof.quantised import FLOATS
 from kernelproof.pad.proof.samples import FAMILIES, FORMATS
 from kernelproof.pad.search import Request, cheapest, cheapest_pair
 from kernelproof.pad.writer import write_job
@@ -56,23 +57,30 @@ def test_a_pair_keeps_its_kv_ratio(model_kv, drafter_kv, group, ranks):
     kv=st.integers(1, 4),
     group=st.integers(1, 4),
     head_dim=st.sampled_from([32, 64, 128]),
-    mlp=st.integers(1, 9),
+    mlp=st.integers(2, 9),
     ranks=up_to_8,
+    pad_vocab=st.booleans(),
 )
-def test_padding_changes_no_output(family, storage, kv, group, head_dim, mlp, ranks):
-    assume(family != "llama" or 96 % (kv * group) == 0)
+def test_padding_changes_no_output(family, storage, kv, group, head_dim, mlp, ranks, pad_vocab):
+    limited = family in ("llama-biased", "gemma3")
+    assume(not (limited or family == "llama") or 96 % (kv * group) == 0)
+    group = 1 if family == "deepseek-v3" else group
     sizes = {"num_attention_heads": kv * group, "num_key_value_heads": kv, "head_dim": head_dim}
     with tempfile.TemporaryDirectory() as scratch:
         original, padded = Path(scratch, "original"), Path(scratch, "padded")
         sample(original, family, storage, hidden_size=96, intermediate_size=32 * mlp, **sizes)
         try:
-            job = make_job(original, ranks)
+            job = make_job(
+                original, ranks, options=Options(pad_vocab=pad_vocab and family != "drafter")
+            )
         except UsageError:
-            assert family == "llama" or storage in ("fp8-blocks", "mxfp4")
+            assert limited or storage not in (*FLOATS, "fp8-tensor", "fp8-rows", "ct-int8")
             reject()
         write_job(job, padded)
         assert compare(original, padded, ranks) < TOLERANCE
         assert not make_job(padded, ranks).needs_padding
+        if job.model.after.counts() != job.model.before.counts():
+            assert all(width % (64 * ranks) == 0 for width in job.model.after.widths().values())
 
 
 @seeded

@@ -113,9 +113,13 @@ def test_tensor_in_two_shards(model, refusal):
         ({"hidden_size": "192"}, "hidden_size must be a whole number"),
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"model_type": "mistral"}, f"no rule accounts for tensor '{Q_PROJ}.bias'"),
-        ({"model_type": "qwen3_next"}, "unknown architecture (model_type 'qwen3_next')"),
+        ({"model_type": "mamba"}, "unknown architecture (model_type 'mamba')"),
         ({"architectures": ["EagleQwen2"]}, "EagleQwen2"),
-        ({"quantization_config": {"quant_method": "awq"}}, "unknown quantisation 'awq'"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "unknown quantisation 'hqq'"),
+        ({"quantization_config": {"quant_method": "awq", "version": "gemv"}}, "'gemv' layout"),
+        ({"quantization_config": {"quant_method": "awq", "group_size": 0}}, "above 0, or -1"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 3}}, "one of 2, 4, 8, not 3"),
+        ({"quantization_config": {"quant_method": "gptq", "format": "marlin"}}, "'marlin' layout"),
         ({"quantization_config": {"quant_method": "fp8", "weight_block_size": [0]}}, "block size"),
     ],
 )
@@ -130,11 +134,11 @@ def test_config(model, refusal, changes, expected):
         ({"model.layers.0.self_attn.sinks": np.ones(6, "f4")}, "'model.layers.0.self_attn.sinks'"),
         ({"model.layers.0.self_attn.k_scale": np.ones(2, "f4")}, "no rule accounts"),
         ({f"{Q_PROJ}.bias": None}, f"'{Q_PROJ}.bias', which is missing"),
-        ({f"{Q_PROJ}.bias": np.ones(6, "f4")}, "implies 192 floats"),
+        ({f"{Q_PROJ}.bias": np.ones(6, "f4")}, "implies [192] for"),
         ({f"{Q_PROJ}.weight_scale": np.ones(192, "f4")}, "unknown quantisation"),
         ({f"{Q_PROJ}.weight": np.ones((192, 192), ml_dtypes.float8_e4m3fn)}, "with no scale"),
         (
-            {  # NVFP4
+            {  # NVFP4 without its global scale
                 f"{Q_PROJ}.weight": np.ones((192, 96), "u1"),
                 f"{Q_PROJ}.weight_scale": np.ones((192, 12), ml_dtypes.float8_e4m3fn),
             },

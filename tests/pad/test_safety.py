@@ -95,10 +95,10 @@ def test_a_list_that_admits_one_user_does_not_admit_the_group(model, out, pad):
 def test_nothing_can_be_read_while_it_is_written(model, out, pad, tmp_path, monkeypatch):
     original, seen = stream.Stream.pad, {}
 
-    def look(self, growth):
+    def look(self, *tensor):
         for path in tmp_path.glob(".out*/**/*.*"):
             seen[path.name] = is_open_to_others(path, tmp_path)
-        original(self, growth)
+        original(self, *tensor)
 
     monkeypatch.setattr(stream.Stream, "pad", look)
     model.chmod(0o700)
@@ -161,11 +161,11 @@ from kernelproof.cli import main
 from kernelproof.pad.stream import Stream
 
 original = Stream.pad
-def pause(self, growth):
+def pause(self, *tensor):
     Stream.pad = original
     print("paused", flush=True)
     input()
-    original(self, growth)
+    original(self, *tensor)
 Stream.pad = pause
 sys.exit(main(sys.argv[1:]))
 """

@@ -70,7 +70,7 @@ def test_the_config_states_the_head_size_and_its_origin(model, out, pad):
     assert json.loads((out / "config.json").read_text()) == sample_config("qwen2", "bf16") | {
         "num_attention_heads": 9,
         "num_key_value_heads": 3,
-        "intermediate_size": 213,
+        "intermediate_size": 384,
         "head_dim": 32,
         "kernelproof_pad": {"schema": 1, "tp": 3, "before": before},
     }
@@ -120,7 +120,7 @@ def test_dummy_rows_get_a_scale_of_one(tmp_path, out, pad, dtype):
     )
     edit_tensors(folder, {name: np.full(211, 2, NUMPY_DTYPES[dtype])})
     pad(folder, "--tp", 3, "--out", out)
-    assert load_tensors(out)[name].astype(float).tolist() == [2] * 211 + [1] * 2
+    assert load_tensors(out)[name].astype(float).tolist() == [2] * 211 + [1] * 173
 
 
 @pytest.mark.parametrize("chunk", [64, 4096])
@@ -236,10 +236,10 @@ def test_a_write_that_stops_leaves_nothing(
 ):
     original = stream.Stream.pad
 
-    def pad_after_accident(self, growth):
+    def pad_after_accident(self, *tensor):
         assert not out.exists()
         accident(model)
-        original(self, growth)
+        original(self, *tensor)
 
     monkeypatch.setattr(stream.Stream, "pad", pad_after_accident)
     assert expected in pad(model, "--tp", 3, "--out", out, status=status).err

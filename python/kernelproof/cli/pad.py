@@ -1,22 +1,30 @@
 """Pad a checkpoint so that it splits over any number of GPUs.
 
 Plans from config.json and the safetensors headers; with --out, writes the padded checkpoint.
+Without --tp, compares 2 to 16 ranks.
 """
 
 import argparse
 
 from kernelproof.cli import interrupted_once
-from kernelproof.cli._arguments import path
+from kernelproof.cli._arguments import path, record
 from kernelproof.errors import UsageError
+from kernelproof.pad import hub
 from kernelproof.pad.destination import check_outputs, save_plan
-from kernelproof.pad.plan import make_job
-from kernelproof.pad.record import job_record
+from kernelproof.pad.plan import Options, make_job, read_sources
+from kernelproof.pad.record import choices_record, job_record
 from kernelproof.report.text import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", nargs="?", type=path, metavar="MODEL_DIR", help="the folder with config.json")
+    add(
+        "model",
+        nargs="?",
+        type=path,
+        metavar="MODEL_DIR",
+        help="the folder with config.json, or for planning a Hub name, OWNER/NAME[@REVISION]",
+    )
     add("--tp", type=int, metavar="N", help="the number of ranks")
     add("--out", type=path, metavar="DIR", help="write the padded checkpoint to this new folder")
     add(
@@ -40,6 +48,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep-group-size", action="store_true", help="keep the query heads per KV head")
     add("--intermediate", type=int, metavar="N", help="the model's MLP width after padding")
     add(
+        "--pad-vocab",
+        action="store_true",
+        help="add tokens with the mean logit, where vLLM cannot split the vocabulary",
+    )
+    add(
+        "--text-only",
+        action="store_true",
+        help="leave out Gemma-3's vision tower, which engines split and padding cannot widen",
+    )
+    add(
         "--self-check",
         action="store_true",
         help="prove the padding on small random models, on --tp ranks if given, and check the "
@@ -48,22 +66,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    options = record(Options, args)
     if args.self_check:
-        values = (args.model, args.out, args.sync, args.json, args.drafter, args.intermediate)
-        if args.allow_own_code or args.keep_group_size or set(values) != {None}:
+        values = (args.model, args.out, args.sync, args.json, args.drafter)
+        if args.allow_own_code or options != Options() or set(values) != {None}:
             raise UsageError("--self-check takes only --tp: name checkpoints in SNAP and DRAFTER")
         return _self_check(args.tp)
-    if args.model is None or args.tp is None:
-        raise UsageError("give MODEL_DIR and --tp N, or --self-check")
+    if args.model is None:
+        raise UsageError("give MODEL_DIR, or --self-check")
+    if args.tp is None and (args.out or args.intermediate is not None):
+        raise UsageError(f"{'--out' if args.out else '--intermediate'} needs --tp N")
     if args.sync is not None and not args.out:
         flag = "--sync" if args.sync else "--no-sync"
         raise UsageError(f"{flag} concerns what --out writes: give both")
 
     # Imported here, as a host that only verifies may lack rich, and planning needs no numpy.
-    from kernelproof.cli._pad_display import print_job, progress
+    from kernelproof.cli._pad_display import print_choices, print_job, progress
 
-    check_outputs(args.out, args.json, filter(None, [args.model, args.drafter]))
-    job = make_job(args.model, args.tp, args.drafter, args.keep_group_size, args.intermediate)
+    sources = [place for place in (args.model, args.drafter) if place]
+    if args.out and (remote := next(filter(hub.is_name, sources), None)):
+        raise UsageError(
+            f"{remote} is not a folder, and a Hub name serves only for planning. "
+            "For --out, fetch the weights with `hf download`, and give their folder"
+        )
+    check_outputs(args.out, args.json, sources)
+    if args.tp is None:
+        choices = choices_record(*read_sources(args.model, args.drafter, options), options)
+        print_choices(choices)
+        if args.json:
+            save_plan(choices, args.json, None)
+        return 0
+
+    job = make_job(args.model, args.tp, args.drafter, options)
     print_job(plan := job_record(job))
     if args.out and job.needs_padding:
         from kernelproof.pad.writer import write_job

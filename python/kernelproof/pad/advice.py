@@ -1,19 +1,17 @@
-"""What padding leaves to the engine, and where an engine will stumble over the result."""
+"""What padding leaves to the engine, and what a user should know before serving the result."""
 
-import math
 from collections.abc import Iterator
 from fractions import Fraction
 
 from kernelproof.errors import UsageError
+from kernelproof.pad.formats import MXFP4_BLOCKS
+from kernelproof.pad.forms import MARKER
 from kernelproof.pad.geometry import Axis, round_up
-from kernelproof.pad.model import MARKER
-from kernelproof.pad.plan import Job, Plan
-
-_VLLM_VOCAB_MULTIPLE = 64
+from kernelproof.pad.plan import VOCAB_MULTIPLE, Job, Plan
 
 
 def warnings(job: Job, plan: Plan) -> list[str]:
-    found = [*_head_dim(plan), *_vocabulary(plan), *_vision_tower(plan), *_padded_twice(plan)]
+    found = [*_vocabulary(plan), *_wider_experts(plan), *_mtp(plan), *_padded_twice(plan)]
     found += [*_own_code(plan), *_absent_head(plan)]
     if plan is job.drafter:
         found += _shared_kv_heads(job.model, plan)
@@ -27,47 +25,42 @@ def refuse_unproven(job: Job, allow_own_code: bool) -> None:
             raise UsageError(f"{plan.checkpoint.folder}: {cause}")
 
 
-def _head_dim(plan: Plan) -> Iterator[str]:
-    family, after = plan.model.family, plan.after
-    derived = after.hidden_size // after.num_attention_heads
-    if family.ignores_head_dim and derived != after.head_dim:
+def _vocabulary(plan: Plan) -> Iterator[str]:
+    before, after = plan.before.vocab_size, plan.after.vocab_size
+    if after != before:
         yield (
-            f"{family.ignores_head_dim}'s {family.name} code ignores head_dim and derives the head "
-            f"size from hidden_size: it would take {derived} for {after.head_dim}, and fail to "
-            "load these weights. transformers reads head_dim."
+            f"The vocabulary gains {after - before} tokens that the tokenizer does not know, from "
+            f"{before} on. Each has the mean logit, so greedy decoding picks none, and sampling "
+            f"picks each with a chance of at most 1 in {before}."
+        )
+    elif plan.model.family.has_vocabulary and round_up(before, VOCAB_MULTIPLE) % plan.ranks:
+        yield (
+            f"The vocabulary ({before}) does not split over {plan.ranks} ranks. It is left to the "
+            "engine, as dummy tokens in the checkpoint could be sampled."
         )
 
 
-def _vocabulary(plan: Plan) -> Iterator[str]:
-    vocab, ranks = plan.model.vocab_size, plan.ranks
-    in_vllm = round_up(vocab, _VLLM_VOCAB_MULTIPLE)
-    if not plan.model.family.has_vocabulary or not (vocab % ranks or in_vllm % ranks):
-        return
-    multiple = math.lcm(_VLLM_VOCAB_MULTIPLE, ranks)
-    vllm = f"vLLM rounds it to {in_vllm}, which " + (
-        f"does not split: it must round to a multiple of {multiple}, {round_up(vocab, multiple)}"
-        if in_vllm % ranks
-        else "splits"
-    )
-    yield (
-        f"The engine will need to pad the vocabulary ({vocab}) for {ranks} ranks; dummy rows in "
-        f"the checkpoint would give logits of 0 that can be sampled. {vllm}."
-    )
-
-
-def _vision_tower(plan: Plan) -> Iterator[str]:
-    vision = plan.checkpoint.config.get("vision_config")
-    if not isinstance(vision, dict):
-        return
-    uneven = [
-        f"{key} {size}"
-        for key in ("num_heads", "intermediate_size")
-        if isinstance(size := vision.get(key), int) and size % plan.ranks
-    ]
-    if uneven:
+def _wider_experts(plan: Plan) -> Iterator[str]:
+    """Experts are most of the weights, and engines have ways to split them as they are."""
+    formats = {growth.split.format for growth in plan.growths if growth.split.rule.is_routed}
+    if MXFP4_BLOCKS in formats and plan.before.intermediate_size % plan.ranks == 0:
         yield (
-            f"The vision tower is not padded, and does not split over {plan.ranks} ranks "
-            f"({', '.join(uneven)}). Keep it whole on each: in vLLM, --mm-encoder-tp-mode data."
+            "vLLM and SGLang widen gpt-oss's MXFP4 experts themselves as they load. If only "
+            "the experts grow here, try the original first."
+        )
+    elif formats and all(g.split.rule.is_routed for g in plan.growths):
+        yield (
+            "Only the experts grow. The original may load with whole experts on each rank: "
+            "--enable-expert-parallel in vLLM, --ep-size in SGLang."
+        )
+
+
+def _mtp(plan: Plan) -> Iterator[str]:
+    hidden = plan.after.hidden_size
+    if plan.source.inventory.has_mtp and plan.model.family.mtp_prefix and hidden % plan.ranks:
+        yield (
+            f"vLLM cannot speculate with the MTP layers on {plan.ranks} ranks: it splits mtp.fc by "
+            f"hidden_size ({hidden}), which cannot be padded."
         )
 
 
@@ -91,7 +84,7 @@ def _absent_head(plan: Plan) -> Iterator[str]:
     generates = any(name.endswith(("ForCausalLM", "ForConditionalGeneration")) for name in names)
     untied = config.get("tie_word_embeddings") is False
     expected = generates and untied and plan.model.family.has_vocabulary  # a drafter borrows one
-    if expected and "lm_head.weight" not in plan.checkpoint.tensors:
+    if expected and not plan.source.inventory.has_head:
         yield (
             "tie_word_embeddings is false, and there is no lm_head.weight. An engine will refuse "
             "this checkpoint, or run it with a random head, so --out does not write it. Get the "

@@ -38,7 +38,17 @@ def read_checkpoint(folder: Path, config: dict[str, Any]) -> Checkpoint:
     homes = {} if index is None else _weight_map(folder / INDEX, index)
     names = sorted(set(homes.values())) or _shards_without_index(folder)
     shards = {name: read_header(folder / name) for name in names}
+    return gather(folder, config, index, shards, homes)
 
+
+def gather(
+    folder: Path,
+    config: dict[str, Any],
+    index: dict[str, Any] | None,
+    shards: dict[str, Header],
+    homes: dict[str, str],
+) -> Checkpoint:
+    """`homes` is where the index says that each tensor lies."""
     tensors: dict[str, Tensor] = {}
     found_in: dict[str, str] = {}
     for shard, header in shards.items():

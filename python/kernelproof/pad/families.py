@@ -1,13 +1,13 @@
-"""The architectures that can be padded, and what sets each apart."""
+"""The architectures that can be padded. Each lists the modules of its layers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelproof.errors import UsageError
-
-_QKV = ("q_proj", "k_proj", "v_proj")
-_ATTENTION_BIAS = {"attention_bias": (*_QKV, "o_proj")}
+from kernelproof.pad import rules
+from kernelproof.pad.geometry import Axis
+from kernelproof.pad.rules import EACH_EXPERT, Block
 
 
 @dataclass(frozen=True)
@@ -15,57 +15,164 @@ class Family:
     name: str
     model_types: tuple[str, ...]
     architectures: tuple[str, ...]
-    biases: tuple[str, ...] = ()
-    biases_by_flag: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    default_head_dim: int | None = None  # None: hidden_size / heads
-    qk_norm: bool = False
-    hybrid: bool = False  # linear-attention layers, gated attention and MTP layers
+    attention: Block = rules.ATTENTION
+    linear_attention: Block = ()
+    mlp: Block = rules.MLP
+    experts: tuple[Block, ...] = ()  # the ways in which a layer may store them, with their router
+    norms: Block = rules.NORMS
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # transformers', for absent keys
     has_vocabulary: bool = True
+    mtp_prefix: str | None = None  # of the MTP layers; "" if they follow the others
     unsplit: str | None = None  # matches the tensors whose shapes depend on no padded count
-    heads_divide_hidden: bool = False  # transformers' config class insists on it
-    ignores_head_dim: str | None = None  # the engine that derives it from hidden_size instead
+    # What transformers' config class, which the engines use too, insists on:
+    heads_divide_hidden: bool = False
+    fixed_heads_with: str | None = None  # a rotary setting whose length it checks by the heads
+    # Other forms that the same weights can take:
+    stand_in: "Family | None" = None  # the same layers, with no limit on the heads
+    tower: str | None = None  # matches what the last model type and architecture do without
 
 
+def _with_experts(*beside: rules.Rule) -> tuple[Block, ...]:
+    layouts = (rules.SINGLE_EXPERTS, rules.STACKED_EXPERTS)
+    return tuple((*layout, rules.router(), *beside) for layout in layouts)
+
+
+_BIASED = rules.attention("attention_bias", "attention_bias")
+_NORMED = (*_BIASED, *rules.qk_norms())
+_QWEN_MTP = r"mtp\.(fc|norm|pre_fc_norm_hidden|pre_fc_norm_embedding)\."
+_DEEPSEEK_MTP = r"(model\.)?layers\.\d+\.(enorm|hnorm|eh_proj|shared_head\.norm)\."
+_DEEPSEEK_EXPERTS = _with_experts(rules.ROUTER_CORRECTION, *rules.SHARED_EXPERTS)
+
+MISTRAL = Family("Mistral", ("mistral",), ("MistralForCausalLM", "MistralModel"))
 LLAMA = Family(
     "Llama",
     ("llama",),
     ("LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel"),
-    biases_by_flag={**_ATTENTION_BIAS, "mlp_bias": ("gate_proj", "up_proj", "down_proj")},
+    _BIASED,
+    mlp=rules.mlp(bias="mlp_bias"),
+    defaults={"max_position_embeddings": 2048},
     heads_divide_hidden=True,
+    stand_in=MISTRAL,
 )
-MISTRAL = Family("Mistral", ("mistral",), ("MistralForCausalLM", "MistralModel"))
-QWEN2 = Family(
-    "Qwen2", ("qwen2",), ("Qwen2ForCausalLM", "Qwen2Model"), biases=_QKV, ignores_head_dim="vLLM"
+MIXTRAL = Family(
+    "Mixtral",
+    ("mixtral",),
+    ("MixtralForCausalLM", "MixtralModel"),
+    experts=(
+        (
+            *rules.mlp(f"block_sparse_moe.experts.{EACH_EXPERT}", names=("w1", "w3", "w2")),
+            rules.router("block_sparse_moe.gate"),
+        ),
+        (*rules.stacked_experts(Axis.MLP_FUSED, Axis.MLP), rules.router()),
+    ),
 )
+PHI3 = Family(
+    "Phi-3/4",
+    ("phi3",),
+    ("Phi3ForCausalLM", "Phi3Model"),
+    rules.FUSED_ATTENTION,
+    mlp=rules.FUSED_MLP,
+    fixed_heads_with="long_factor",
+)
+GEMMA3 = Family(
+    "Gemma-3",
+    ("gemma3", "gemma3_text"),
+    ("Gemma3ForConditionalGeneration", "Gemma3Model", "Gemma3TextModel", "Gemma3ForCausalLM"),
+    _NORMED,
+    norms=(*rules.NORMS, *rules.norms("pre_feedforward_layernorm", "post_feedforward_layernorm")),
+    defaults={
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "vocab_size": 262_208,
+    },
+    heads_divide_hidden=True,
+    tower=r"(model\.)?(vision_tower|multi_modal_projector)\.",
+)
+GPT_OSS = Family(
+    "gpt-oss",
+    ("gpt_oss",),
+    ("GptOssForCausalLM", "GptOssModel"),
+    (*_BIASED, rules.SINKS),
+    experts=(
+        (
+            *rules.biased_and_transposed(rules.stacked_experts(Axis.MLP_INTERLEAVED, Axis.MLP)),
+            rules.router("mlp.router", bias=True),
+        ),
+    ),
+    defaults={"head_dim": 64, "attention_bias": True},
+)
+QWEN2 = Family("Qwen2", ("qwen2",), ("Qwen2ForCausalLM", "Qwen2Model"), rules.attention(True))
 QWEN3 = Family(
-    "Qwen3",
-    ("qwen3",),
-    ("Qwen3ForCausalLM", "Qwen3Model"),
-    biases_by_flag=_ATTENTION_BIAS,
-    default_head_dim=128,
-    qk_norm=True,
+    "Qwen3", ("qwen3",), ("Qwen3ForCausalLM", "Qwen3Model"), _NORMED, defaults={"head_dim": 128}
+)
+QWEN3_MOE = Family(
+    "Qwen3-MoE",
+    ("qwen3_moe",),
+    ("Qwen3MoeForCausalLM", "Qwen3MoeModel"),
+    _NORMED,
+    experts=_with_experts(),
 )
 QWEN3_5 = Family(
     "Qwen3.5",
     ("qwen3_5", "qwen3_5_text"),
     ("Qwen3_5ForConditionalGeneration", "Qwen3_5ForCausalLM", "Qwen3_5Model", "Qwen3_5TextModel"),
-    biases_by_flag=_ATTENTION_BIAS,
-    default_head_dim=256,
-    qk_norm=True,
-    hybrid=True,
-    unsplit=r"(model\.)?visual\.|mtp\.(fc|norm|pre_fc_norm_hidden|pre_fc_norm_embedding)\.",
+    _NORMED,
+    linear_attention=(*rules.LINEAR_PROJECTIONS, *rules.DELTA_RULE),
+    defaults={
+        "head_dim": 256,
+        "attn_output_gate": True,
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+        "linear_conv_kernel_dim": 4,
+    },
+    mtp_prefix="mtp.",
+    unsplit=rf"(model\.)?visual\.|{_QWEN_MTP}",
 )
-DFLASH2 = Family(
-    "DFlash2 drafter",
-    ("qwen3",),
-    ("DFlash2DraftModel",),
-    biases_by_flag=_ATTENTION_BIAS,
-    default_head_dim=128,
-    qk_norm=True,
+QWEN3_5_MOE = replace(
+    QWEN3_5,
+    name="Qwen3.5-MoE",
+    model_types=("qwen3_5_moe", "qwen3_5_moe_text"),
+    architectures=tuple(name.replace("3_5", "3_5Moe") for name in QWEN3_5.architectures),
+    experts=_with_experts(*rules.GATED_SHARED_EXPERT),
+)
+QWEN3_NEXT = replace(
+    QWEN3_5_MOE,
+    name="Qwen3-Next",
+    model_types=("qwen3_next",),
+    architectures=("Qwen3NextForCausalLM", "Qwen3NextModel"),
+    linear_attention=(*rules.FUSED_LINEAR_PROJECTIONS, *rules.DELTA_RULE),
+    unsplit=_QWEN_MTP,
+)
+DEEPSEEK_V3 = Family(
+    "DeepSeek-V3",
+    ("deepseek_v3",),
+    ("DeepseekV3ForCausalLM", "DeepseekV3Model"),
+    rules.LATENT_ATTENTION,
+    experts=_DEEPSEEK_EXPERTS,
+    defaults={"q_lora_rank": 1536, "first_k_dense_replace": 3, "n_shared_experts": 1},
+    mtp_prefix="",
+    unsplit=_DEEPSEEK_MTP,
+)
+GLM4_5 = replace(
+    DEEPSEEK_V3,
+    name="GLM-4.5",
+    model_types=("glm4_moe",),
+    architectures=("Glm4MoeForCausalLM", "Glm4MoeModel"),
+    attention=(*rules.attention("attention_bias"), *rules.qk_norms("use_qk_norm")),
+    defaults={"first_k_dense_replace": 1, "n_shared_experts": 1},
+)
+DFLASH2 = replace(
+    QWEN3,
+    name="DFlash2 drafter",
+    architectures=("DFlash2DraftModel",),
     has_vocabulary=False,
     unsplit=r"(model\.)?(fc|hidden_norm|candidate_selector|layers\.\d+\.(attention|mlp)_conv)\.",
 )
-FAMILIES = (LLAMA, MISTRAL, QWEN2, QWEN3, QWEN3_5, DFLASH2)
+FAMILIES = (
+    *(LLAMA, MISTRAL, MIXTRAL, PHI3, GEMMA3, GPT_OSS, DEEPSEEK_V3, GLM4_5),
+    *(QWEN2, QWEN3, QWEN3_MOE, QWEN3_5, QWEN3_5_MOE, QWEN3_NEXT, DFLASH2),
+)
 
 
 def family_of(config: Mapping[str, Any]) -> Family:

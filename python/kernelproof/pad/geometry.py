@@ -9,14 +9,33 @@ class Axis(Enum):
     """What the split axis of a tensor runs over."""
 
     QUERY = auto()  # query heads, each followed by its gate where there is one
+    KV = auto()  # in latent attention, each head's key and then its value
+    QKV = auto()  # all queries, then all keys, then all values
     ATTENDED = auto()  # the query heads' outputs
-    KV = auto()
-    MLP = auto()
+    HEADS = auto()  # one number for each query head
     LINEAR_QKV = auto()
     LINEAR_VALUE = auto()
     LINEAR_HEADS = auto()  # one number for each value head
+    LINEAR_QKVZ = auto()  # for each key head: its query, its key, its values and their gates
+    LINEAR_BA = auto()  # for each key head: two numbers for each of its value heads
+    MLP = auto()
+    MLP_FUSED = auto()  # all of the gate, then all of the up projection
+    MLP_INTERLEAVED = auto()  # gate, up, gate, up
+    EXPERT = auto()
+    EXPERT_FUSED = auto()
+    SHARED_EXPERTS = auto()  # n_shared_experts experts, side by side
+    SHARED_EXPERT = auto()  # one with a width of its own
+    VOCABULARY = auto()
 
 
+ATTENTION_AXES = (Axis.QUERY, Axis.KV, Axis.QKV, Axis.ATTENDED, Axis.HEADS)
+LINEAR_AXES = tuple(axis for axis in Axis if axis.name.startswith("LINEAR_"))
+# Each MLP width, with the axes that follow it.
+WIDTHS = {
+    "intermediate_size": (Axis.MLP, Axis.MLP_FUSED, Axis.MLP_INTERLEAVED),
+    "moe_intermediate_size": (Axis.EXPERT, Axis.EXPERT_FUSED, Axis.SHARED_EXPERTS),
+    "shared_expert_intermediate_size": (Axis.SHARED_EXPERT,),
+}
 # The fields that padding may change, each with its title and an axis that runs over it.
 COUNTS = {
     "num_attention_heads": ("query heads", Axis.ATTENDED),
@@ -24,6 +43,8 @@ COUNTS = {
     "linear_num_key_heads": ("linear key heads", Axis.LINEAR_VALUE),  # real if its values are
     "linear_num_value_heads": ("linear value heads", Axis.LINEAR_VALUE),
     "intermediate_size": ("MLP width", Axis.MLP),
+    "moe_intermediate_size": ("expert width", Axis.EXPERT),
+    "shared_expert_intermediate_size": ("shared expert width", Axis.SHARED_EXPERT),
 }
 
 
@@ -33,10 +54,14 @@ class Section(NamedTuple):
     groups: int
     members: int
     width: int
+    shareable: bool = False  # with more ranks than groups, several ranks hold the same one
 
     @property
     def size(self) -> int:
         return self.groups * self.members * self.width
+
+    def pieces(self, ranks: int) -> int:
+        return min(ranks, self.groups) if self.shareable else ranks
 
 
 class Move(NamedTuple):
@@ -49,18 +74,25 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True)
 class Geometry:
-    """The fields are named as in config.json."""
+    """The fields are named as in config.json. Those that no tensor depends on are 0."""
 
     hidden_size: int
-    head_dim: int
+    head_dim: int  # in latent attention, of the values
     num_attention_heads: int
     num_key_value_heads: int
-    intermediate_size: int
+    intermediate_size: int = 0
+    moe_intermediate_size: int = 0
+    shared_expert_intermediate_size: int = 0
+    n_shared_experts: int = 0
     linear_num_key_heads: int = 0
     linear_num_value_heads: int = 0
     linear_key_head_dim: int = 0
     linear_value_head_dim: int = 0
     attn_output_gate: bool = False
+    qk_nope_head_dim: int = 0
+    qk_rope_head_dim: int = 0
+    kv_lora_rank: int = 0
+    vocab_size: int = 0
 
     @property
     def group_size(self) -> int:
@@ -69,34 +101,58 @@ class Geometry:
     def counts(self) -> dict[str, int]:
         return {key: count for key in COUNTS if (count := getattr(self, key))}
 
+    def widths(self) -> dict[str, int]:
+        return {key: width for key, width in self.counts().items() if key in WIDTHS}
+
     def sections(self, axis: Axis) -> tuple[Section, ...]:
-        kv_heads, key_heads = self.num_key_value_heads, self.linear_num_key_heads
-        values_per_key = self.linear_num_value_heads // max(key_heads, 1)
-        key = Section(key_heads, 1, self.linear_key_head_dim)
-        value = Section(key_heads, values_per_key, self.linear_value_head_dim)
-        match axis:
-            case Axis.QUERY:
-                width = self.head_dim * (2 if self.attn_output_gate else 1)
-                return (Section(kv_heads, self.group_size, width),)
-            case Axis.ATTENDED:
-                return (Section(kv_heads, self.group_size, self.head_dim),)
-            case Axis.KV:
-                return (Section(kv_heads, 1, self.head_dim),)
-            case Axis.MLP:
-                return (Section(1, self.intermediate_size, 1),)
-            case Axis.LINEAR_QKV:
-                return (key, key, value)
-            case Axis.LINEAR_VALUE:
-                return (value,)
-            case Axis.LINEAR_HEADS:
-                return (Section(key_heads, values_per_key, 1),)
+        if axis in ATTENTION_AXES:
+            return self._attention_sections()[axis]
+        if axis in LINEAR_AXES:
+            return self._linear_sections()[axis]
+        mlp, expert = self.intermediate_size, self.moe_intermediate_size
+        sizes = {
+            Axis.MLP: (mlp,),
+            Axis.MLP_FUSED: (mlp, mlp),
+            Axis.MLP_INTERLEAVED: (2 * mlp,),
+            Axis.EXPERT: (expert,),
+            Axis.EXPERT_FUSED: (expert, expert),
+            Axis.SHARED_EXPERTS: (expert * self.n_shared_experts,),
+            Axis.SHARED_EXPERT: (self.shared_expert_intermediate_size,),
+            Axis.VOCABULARY: (self.vocab_size,),
+        }
+        return tuple(Section(1, size, 1) for size in sizes[axis])
 
     def size(self, axis: Axis) -> int:
         return sum(section.size for section in self.sections(axis))
 
     def pieces(self, axis: Axis, ranks: int) -> int:
-        """How many ways engines cut an axis: with more ranks than KV heads, ranks share a head."""
-        return min(ranks, self.num_key_value_heads) if axis is Axis.KV else ranks
+        """How many ways engines cut an axis of one section."""
+        return self.sections(axis)[0].pieces(ranks)
+
+    def _attention_sections(self) -> dict[Axis, tuple[Section, ...]]:
+        heads = Section(self.num_key_value_heads, self.group_size, 1)
+        query_dim = self.qk_nope_head_dim + self.qk_rope_head_dim or self.head_dim
+        query = heads._replace(width=query_dim * (2 if self.attn_output_gate else 1))
+        kv = Section(heads.groups, 1, self.qk_nope_head_dim + self.head_dim, shareable=True)
+        return {
+            Axis.QUERY: (query,),
+            Axis.KV: (kv,),
+            Axis.QKV: (query, kv, kv),
+            Axis.ATTENDED: (heads._replace(width=self.head_dim),),
+            Axis.HEADS: (heads,),
+        }
+
+    def _linear_sections(self) -> dict[Axis, tuple[Section, ...]]:
+        key = Section(self.linear_num_key_heads, 1, self.linear_key_head_dim)
+        per_key = self.linear_num_value_heads // max(key.groups, 1)
+        value = Section(key.groups, per_key, self.linear_value_head_dim)
+        return {
+            Axis.LINEAR_QKV: (key, key, value),
+            Axis.LINEAR_VALUE: (value,),
+            Axis.LINEAR_HEADS: (value._replace(width=1),),
+            Axis.LINEAR_QKVZ: (key._replace(width=2 * (key.width + per_key * value.width)),),
+            Axis.LINEAR_BA: (key._replace(width=2 * per_key),),
+        }
 
 
 def moves(before: Geometry, after: Geometry, axis: Axis) -> list[Move]:

@@ -26,7 +26,7 @@ _MAX_AXES = 64
 _METADATA = "__metadata__"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Tensor:
     name: str
     dtype: str
@@ -71,7 +71,7 @@ def read_header(path: Path) -> Header:
     metadata = entries.pop(_METADATA, None) or {}
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
         raise UsageError(f"the header of {path} has metadata that is not a table of strings")
-    tensors = [_tensor(path, name, entry, start) for name, entry in entries.items()]
+    tensors = [checked_tensor(path, name, entry, start) for name, entry in entries.items()]
     tensors.sort(key=lambda tensor: (tensor.offset, tensor.nbytes))
     _check_coverage(path, tensors, start, size)
     return Header(tuple(tensors), metadata)
@@ -91,7 +91,7 @@ def encode_header(
     return len(text).to_bytes(_LENGTH_BYTES, "little") + text
 
 
-def _tensor(path: Path, name: str, entry: Any, data_start: int) -> Tensor:
+def checked_tensor(path: Path, name: str, entry: Any, data_start: int) -> Tensor:
     match entry:
         case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if len(
             shape

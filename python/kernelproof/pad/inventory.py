@@ -1,131 +1,187 @@
 """Account for every tensor: hold it to the config, and find the rule that pads it."""
 
+import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from kernelproof.errors import UsageError
 from kernelproof.pad import rules
-from kernelproof.pad.formats import DISAGREES, FLOATS, SCALES, WHOLE, Format, format_of, is_scalar
+from kernelproof.pad.formats import WHOLE, Content, Format, Part
+from kernelproof.pad.geometry import Axis
 from kernelproof.pad.header import Tensor
-from kernelproof.pad.model import FULL_ATTENTION, Model
-from kernelproof.pad.rules import ROWS, Rule
+from kernelproof.pad.model import FULL_ATTENTION, Layer, Model
+from kernelproof.pad.quantisation import DISAGREES, format_of
+from kernelproof.pad.rules import EACH_EXPERT, HIDDEN, Block, Rule
 
 _PREFIXES = ("model.", "model.language_model.", "language_model.model.", "language_model.", "")
+_HEADS = ("lm_head", "language_model.lm_head")
+_MTP_TABLES = ("embed_tokens", "shared_head.head")
 _ROTARY_TABLE = re.compile(r"(.*\.)?rotary_emb\.inv_freq")
-_ACTIVATION_SCALE = re.compile(r".*\.(input|output|q|k|v|kv|prob|prob_output)_scale")
-MTP_LAYER = re.compile(r"mtp\.layers\.\d+\.")
+_ACTIVATION_SCALE = re.compile(
+    r".*\.((input|input_global|activation|output|q|k|v|kv|prob|prob_output)_scale|input_zero_point)"
+)
+_EXPERTS_ACTIVATION_SCALE = re.compile(r".*\.experts\.\w+_(input|activation)_scale")
+# How the tensors of a bare parameter end, and the parts that they are.
+_BARE_ENDINGS = {
+    "": "weight",
+    **{f"_{name}": name for name in ("bias", "blocks", "scales", "weight_scale", "weight_scale_2")},
+    **{f"_{name}": f"weight_{name}" for name in ("scale", "scale_inv")},
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The tensors, of any layer or expert, that engines split over the ranks in the same way."""
+
+    rule: Rule
+    format: Format
+    ending: str  # of their names, after the module's
+    part: Part
+    dim: int  # the stored axis that runs over the rule's
+    matrix: tuple[int, ...]  # the shape of the weight that they are part of
+    tensors: list[Tensor] = field(default_factory=list)
+
+    @property
+    def grain(self) -> int:
+        """Entries of the rule's axis for each stored one."""
+        return self.part.grain[self.rule.dim]
 
 
 @dataclass(frozen=True)
-class SplitTensor:
-    """A tensor that engines split over the ranks."""
-
-    tensor: Tensor
-    rule: Rule
-    format: Format
-    grain: int  # entries of the rule's axis for each stored one
+class Inventory:
+    splits: list[Split]
+    attention_layers: int  # that have a KV cache, MTP layers included
+    has_mtp: bool
+    has_head: bool
 
 
-class _Module(NamedTuple):
-    shape: tuple[int, ...]
-    rule: Rule | None = None
-    bias: bool = False
-    required: bool = True
-
-
-def take_inventory(model: Model, tensors: Mapping[str, Tensor]) -> list[SplitTensor]:
-    modules = dict(_modules(model, tensors))
-    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    strays = []
-    for name, tensor in tensors.items():
-        owner, _, part = name.rpartition(".")
-        if name in modules and modules[name].rule in rules.DECAY:
-            parts[name]["weight"] = tensor
-        elif owner in modules and (
-            part in ("weight", *SCALES) or (part == "bias" and modules[owner].bias)
-        ):
-            parts[owner][part] = tensor
-        elif not _is_unsplit(model, tensor):
-            strays.append(tensor)
-    if strays:
-        others = f" or {len(strays) - 1} more" if len(strays) > 1 else ""
-        raise UsageError(
-            f"no rule accounts for tensor {strays[0]}{others} in the model that config.json "
-            f"describes ({model.family.name}, {len(model.layer_types)} layers)"
-        )
-    return [
-        split
-        for name, module in modules.items()
-        if module.required or name in parts
-        for split in _check_module(model, name, module, parts[name])
-    ]
-
-
-def _is_unsplit(model: Model, tensor: Tensor) -> bool:
-    return bool(
-        (model.family.unsplit and re.match(model.family.unsplit, tensor.name))
-        or _ROTARY_TABLE.fullmatch(tensor.name)
-        or (_ACTIVATION_SCALE.fullmatch(tensor.name) and is_scalar(tensor))
-    )
-
-
-def _check_module(
-    model: Model, name: str, module: _Module, parts: Mapping[str, Tensor]
-) -> Iterator[SplitTensor]:
-    for part in ("weight", "bias") if module.bias else ("weight",):
-        if part not in parts:
-            missing = name if module.rule in rules.DECAY else f"{name}.{part}"
-            raise UsageError(f"{DISAGREES}: it calls for {missing!r}, which is missing")
-    stored = format_of(parts, module.shape, model.fp8_block)
-    if (bias := parts.get("bias")) and (bias.dtype not in FLOATS or bias.shape != module.shape[:1]):
-        raise UsageError(f"{DISAGREES}: it implies {module.shape[0]} floats for {bias}")
-
-    if rule := module.rule:
-        grains = {"weight": stored.weight, "bias": (1, WHOLE)}
-        if stored.scale:
-            grains |= dict.fromkeys(SCALES, stored.scale)
-        for part, tensor in parts.items():
-            if (grain := grains[part][rule.dim]) != WHOLE:
-                yield SplitTensor(tensor, rule, stored, grain)
-
-
-def _modules(model: Model, tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, _Module]]:
-    hidden = model.geometry.hidden_size
+def take_inventory(model: Model, tensors: Mapping[str, Tensor]) -> Inventory:
     prefix = next(
         (p for p in _PREFIXES if any(name.startswith(f"{p}layers.") for name in tensors)), "model."
     )
-    table = (model.vocab_size, hidden)
-    yield f"{prefix}embed_tokens", _Module(table, required=model.family.has_vocabulary)
-    yield f"{prefix}norm", _Module((hidden,))
-    yield "lm_head", _Module(table, required=False)  # absent when it is tied to the embedding
+    stock = _Stock(model, tensors)
+    stock.take(prefix, rules.table("embed_tokens"), required=model.family.has_vocabulary)
+    stock.take(prefix, Rule("norm", (HIDDEN,)))
+    # There is no head when it is tied to the embedding.
+    heads = [stock.take("", rules.table(name), required=False) for name in _HEADS]
 
-    layers = {f"{prefix}layers.{i}.": kind for i, kind in enumerate(model.layer_types)}
-    if model.family.hybrid:
-        # The tensors say how many MTP layers there are: transformers drops them, and not the count.
-        layers |= {m[0]: FULL_ATTENTION for name in tensors if (m := MTP_LAYER.match(name))}
-    by_kind = {kind: _layer(model, kind) for kind in set(layers.values())}
-    for layer, kind in layers.items():
-        for name, module in by_kind[kind].items():
-            yield layer + name, module
+    layers = {f"{prefix}layers.{i}.": layer for i, layer in enumerate(model.layers)}
+    mtp = dict(_mtp_layers(model, prefix, tensors))
+    for name, layer in (layers | mtp).items():
+        for rule in (*layer.mixer, *stock.layout(name, layer.mlps)):
+            stock.take(name, rule)
+    for name in mtp:
+        for module in _MTP_TABLES:
+            stock.take(name, rules.table(module), required=False)
+
+    if strays := [tensor for tensor in stock.left.values() if not _is_unsplit(model, tensor)]:
+        others = f" or {len(strays) - 1} more" if len(strays) > 1 else ""
+        raise UsageError(
+            f"no rule accounts for tensor {strays[0]}{others} in the model that config.json "
+            f"describes ({model.family.name}, {len(model.layers)} layers)"
+        )
+    cached = model.layer_types.count(FULL_ATTENTION) + len(mtp)
+    return Inventory(stock.splits(), cached, bool(mtp), any(heads))
 
 
-def _layer(model: Model, kind: str) -> dict[str, _Module]:
-    geometry, hidden = model.geometry, model.geometry.hidden_size
-    modules = dict.fromkeys(["input_layernorm", "post_attention_layernorm"], _Module((hidden,)))
-    mixer = rules.ATTENTION if kind == FULL_ATTENTION else rules.LINEAR_PROJECTIONS
-    for rule in (*mixer, *rules.MLP):
-        size = geometry.size(rule.axis)
-        shape = (size, hidden) if rule.dim == ROWS else (hidden, size)
-        modules[rule.module] = _Module(shape, rule, bias=rule.label in model.biases)
+def _mtp_layers(
+    model: Model, prefix: str, tensors: Mapping[str, Tensor]
+) -> Iterator[tuple[str, Layer]]:
+    """The tensors say how many there are: transformers drops them, and not their count."""
+    if model.mtp_layer:
+        own = model.family.mtp_prefix
+        number = 0 if own else len(model.layers)
+        while f"{(name := f'{own or prefix}layers.{number}.')}input_layernorm.weight" in tensors:
+            yield name, model.mtp_layer
+            number += 1
 
-    if kind != FULL_ATTENTION:
-        conv = rules.CONVOLUTION
-        modules[conv.module] = _Module((geometry.size(conv.axis), 1, model.conv_kernel), conv)
-        modules |= {r.module: _Module((geometry.size(r.axis),), r) for r in rules.DECAY}
-        modules["linear_attn.norm"] = _Module((geometry.linear_value_head_dim,))
-    elif model.family.qk_norm:
-        modules["self_attn.q_norm"] = modules["self_attn.k_norm"] = _Module((geometry.head_dim,))
-    return modules
+
+def _is_unsplit(model: Model, tensor: Tensor) -> bool:
+    name, family, entries = tensor.name, model.family, math.prod(tensor.shape)
+    return bool(
+        (entries == 1 and _ACTIVATION_SCALE.fullmatch(name))
+        or any(re.match(pattern, name) for pattern in (family.unsplit, family.tower) if pattern)
+        or _ROTARY_TABLE.fullmatch(name)
+        or (entries in (1, model.experts) and _EXPERTS_ACTIVATION_SCALE.fullmatch(name))
+    )
+
+
+class _Stock:
+    """Hands out the tensors, module by module. Modules that look alike are checked once."""
+
+    def __init__(self, model: Model, tensors: Mapping[str, Tensor]) -> None:
+        self.left, self._model = dict(tensors), model
+        names = dict.fromkeys(name for stored in model.formats for name in stored.parts)
+        self._endings = {f".{name}": name for name in (*names, "bias")}
+        self._weights = {next(iter(stored.parts)) for stored in model.formats}
+        self._checked: dict[tuple[object, ...], list[Split]] = {}
+
+    def splits(self) -> list[Split]:
+        return [split for splits in self._checked.values() for split in splits]
+
+    def layout(self, layer: str, layouts: tuple[Block, ...]) -> Block:
+        """The one whose first module the layer has."""
+        for block in layouts:
+            module = layer + block[0].module.replace(EACH_EXPERT, "0")
+            if any(module + ending in self.left for ending in self._endings_of(block[0])):
+                return block
+        return layouts[0]
+
+    def take(self, layer: str, rule: Rule, required: bool = True) -> bool:
+        """Whether the module is there."""
+        endings, left = self._endings_of(rule), self.left
+        for expert in range(self._model.experts if EACH_EXPERT in rule.module else 1):
+            module = layer + rule.module.replace(EACH_EXPERT, str(expert))
+            found = {end: tensor for end in endings if (tensor := left.pop(module + end, None))}
+            if not found and not required:
+                return False
+            looks = (rule.module, *((end, t.dtype, t.shape) for end, t in found.items()))
+            if looks not in self._checked:
+                self._checked[looks] = list(self._check(module, rule, found))
+            for split in self._checked[looks]:
+                split.tensors.append(found[split.ending])
+        return True
+
+    def _endings_of(self, rule: Rule) -> Mapping[str, str]:
+        return _BARE_ENDINGS if rule.bare else self._endings
+
+    def _check(self, module: str, rule: Rule, found: Mapping[str, Tensor]) -> Iterator[Split]:
+        model, endings = self._model, self._endings_of(rule)
+        weight, bias = ("", "_bias") if rule.bare else (".weight", ".bias")
+        has_weights = any(endings[ending] in self._weights for ending in found)
+        if not has_weights or (rule.bias and bias not in found):
+            missing = bias if has_weights else weight
+            hint = next((t for name, t in self.left.items() if name.startswith(f"{module}.")), None)
+            raise UsageError(
+                f"{DISAGREES}: it calls for {module + missing!r}, which is missing"
+                + (
+                    f". Does it declare the quantisation of {hint}?"
+                    if hint and not has_weights
+                    else ""
+                )
+            )
+        if bias in found and not rule.bias and ".qweight" not in found:
+            raise UsageError(f"no rule accounts for tensor {found[bias]}: config.json has no bias")
+
+        geometry = model.geometry
+        matrix = tuple(
+            geometry.size(n)
+            if isinstance(n, Axis)
+            else geometry.hidden_size
+            if n == HIDDEN
+            else int(n)
+            for n in rule.shape
+        )
+        stack = (model.experts,) if rule.stacked else ()
+        named = {endings[ending]: tensor for ending, tensor in found.items()}
+        if len(named) < len(found):
+            raise UsageError(f"{module!r} has its scales twice, under two names")
+        stored, parts = format_of(named, rule, matrix, stack, model.formats)
+        for ending in found if rule.is_split else ():
+            part, layout = parts[endings[ending]]
+            if part.content is Content.SHAPE:
+                yield Split(rule, stored, ending, part, 0, matrix)
+            elif part.grain[rule.dim] != WHOLE:
+                dim = len(stack) + layout.index(rule.dim)
+                yield Split(rule, stored, ending, part, dim, matrix)

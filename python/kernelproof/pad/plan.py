@@ -1,67 +1,113 @@
-"""From a checkpoint folder to a plan: the new geometry, and how each tensor grows."""
+"""From a checkpoint to a plan: the new geometry, and how each tensor grows."""
 
+import math
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from kernelproof.errors import UsageError
-from kernelproof.pad import search
+from kernelproof.pad import forms, hub, search
 from kernelproof.pad.checkpoint import CONFIG, Checkpoint, read_checkpoint, read_config
-from kernelproof.pad.formats import fill_value
-from kernelproof.pad.geometry import Geometry, Move, ceil_div, moves
+from kernelproof.pad.formats import PLAIN, Content
+from kernelproof.pad.geometry import Axis, Geometry, Move, ceil_div, moves, round_up
 from kernelproof.pad.header import Tensor, byte_size
-from kernelproof.pad.inventory import SplitTensor, take_inventory
-from kernelproof.pad.model import MAX_SIZE, Model, describe
-from kernelproof.pad.rules import ATTENTION, Rule
+from kernelproof.pad.inventory import Inventory, Split, take_inventory
+from kernelproof.pad.model import MAX_SIZE, Model, describe, text_config
+
+VOCAB_MULTIPLE = 64  # vLLM and SGLang round a vocabulary up to this before they split it
 
 
 @dataclass(frozen=True)
 class Growth:
-    """How one tensor grows along `rule.dim`, in its own stored entries."""
+    """How the tensors of a split grow along its `dim`, in their own stored entries."""
 
-    tensor: Tensor
-    rule: Rule
+    split: Split
     shape: tuple[int, ...]
     moves: tuple[Move, ...]
     fill: float
+    matrix: tuple[int, ...]  # the new shape of the weight that they are part of
 
     @property
     def added_bytes(self) -> int:
-        return byte_size(self.tensor.dtype, self.shape) - self.tensor.nbytes
+        """To each of them."""
+        tensor = self.split.tensors[0]
+        return byte_size(tensor.dtype, self.shape) - tensor.nbytes
+
+
+@dataclass(frozen=True)
+class Source:
+    """A checkpoint whose every tensor is accounted for."""
+
+    checkpoint: Checkpoint
+    model: Model
+    inventory: Inventory
+
+    @cached_property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.checkpoint.tensors.values())
+
+
+@dataclass(frozen=True)
+class Options:
+    keep_group_size: bool = False
+    intermediate: int | None = None
+    pad_vocab: bool = False
+    text_only: bool = False
 
 
 @dataclass(frozen=True)
 class Plan:
-    checkpoint: Checkpoint
-    model: Model
-    splits: list[SplitTensor]
+    source: Source
     ranks: int
     after: Geometry
+    text_only: bool = False
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.source.checkpoint
+
+    @property
+    def model(self) -> Model:
+        return self.source.model
 
     @property
     def before(self) -> Geometry:
         return self.model.geometry
 
     @cached_property
-    def growths(self) -> dict[str, Growth]:
-        """By tensor name. The other tensors stay as they are."""
-        return {
-            split.tensor.name: _growth(split, self.before, self.after)
-            for split in self.splits
+    def growths(self) -> list[Growth]:
+        """The other tensors stay as they are."""
+        return [
+            _growth(split, self.before, self.after)
+            for split in self.source.inventory.splits
             if self.before.size(split.rule.axis) != self.after.size(split.rule.axis)
-        }
+        ]
 
-    @property
-    def source_bytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.checkpoint.tensors.values())
+    @cached_property
+    def growth_by_name(self) -> dict[str, Growth]:
+        return {tensor.name: growth for growth in self.growths for tensor in growth.split.tensors}
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        config = self.checkpoint.config
+        return forms.padded_config(config, self.model, self.after, self.ranks, self.text_only)
 
     @property
     def added_bytes(self) -> int:
-        return sum(growth.added_bytes for growth in self.growths.values())
+        return sum(growth.added_bytes * len(growth.split.tensors) for growth in self.growths)
 
     def shape_of(self, tensor: Tensor) -> tuple[int, ...]:
-        growth = self.growths.get(tensor.name)
+        growth = self.growth_by_name.get(tensor.name)
         return growth.shape if growth else tensor.shape
+
+    def name_of(self, tensor: Tensor) -> str | None:
+        """None if it is left out."""
+        if not (self.text_only and self.model.family.tower):
+            return tensor.name
+        is_tower = re.match(self.model.family.tower, tensor.name)
+        return None if is_tower else forms.text_only_name(tensor.name)
 
 
 @dataclass(frozen=True)
@@ -77,63 +123,92 @@ class Job:
 
     @property
     def needs_padding(self) -> bool:
-        return any(plan.growths for plan in self.plans)
+        return any(plan.growths or plan.text_only for plan in self.plans)
 
 
 def make_job(
-    folder: Path,
-    ranks: int,
-    drafter: Path | None = None,
-    keep_group_size: bool = False,
-    intermediate: int | None = None,
+    folder: Path, ranks: int, drafter: Path | None = None, options: Options | None = None
 ) -> Job:
+    options = options or Options()
     if not 1 <= ranks <= search.MAX_RANKS:
         raise UsageError(f"--tp must be from 1 to {search.MAX_RANKS}, not {ranks}")
-    if intermediate is not None and intermediate > MAX_SIZE:
+    if options.intermediate is not None and options.intermediate > MAX_SIZE:
         raise UsageError(f"--intermediate must be at most {MAX_SIZE:,}")
-    stock = _unpadded(folder, ranks)
-    request = _request(stock, keep_group_size, intermediate)
+    return plan_job(*read_sources(folder, drafter, options), ranks, options)
+
+
+def read_sources(
+    folder: Path, drafter: Path | None, options: Options
+) -> tuple[Source, Source | None]:
+    """The model and its drafter, once the options are shown to suit them."""
+    if options.pad_vocab and drafter:
+        raise UsageError("--pad-vocab does not go with --drafter, whose tokens must be the model's")
+    source = _read_source(folder)
+    config, family = source.checkpoint.config, source.model.family
+    if options.text_only and not (family.tower and text_config(config) is not config):
+        raise UsageError(f"--text-only is for Gemma-3 with a vision tower, which {folder} is not")
+    if options.pad_vocab:
+        if not family.has_vocabulary:
+            raise UsageError("--pad-vocab is not for a drafter, whose tokens must be the model's")
+        for split in source.inventory.splits:
+            if split.rule.axis is Axis.VOCABULARY and split.format not in PLAIN:
+                raise UsageError(
+                    f"--pad-vocab needs a table of floats, and {split.rule.module} is in "
+                    f"{split.format.name}"
+                )
+    return source, _read_source(drafter) if drafter else None
+
+
+def plan_job(source: Source, drafter: Source | None, ranks: int, options: Options) -> Job:
+    request, draft = _request(source, options), None
     if drafter is None:
-        return Job(replace(stock, after=search.cheapest(request, ranks)))
-    draft = _unpadded(drafter, ranks)
-    ours, theirs = search.cheapest_pair(request, _request(draft, keep_group_size, None), ranks)
-    return Job(replace(stock, after=ours), replace(draft, after=theirs))
+        after = search.cheapest(request, ranks)
+    else:
+        theirs = _request(drafter, Options(options.keep_group_size))
+        after, drafters = search.cheapest_pair(request, theirs, ranks)
+        draft = Plan(drafter, ranks, drafters)
+    if options.pad_vocab and round_up(after.vocab_size, VOCAB_MULTIPLE) % ranks:
+        tokens = round_up(after.vocab_size, math.lcm(VOCAB_MULTIPLE, ranks))
+        after = replace(after, vocab_size=tokens)
+    return Job(Plan(source, ranks, after, options.text_only), draft)
 
 
-def _unpadded(folder: Path, ranks: int) -> Plan:
-    config = read_config(folder)
+def _read_source(place: Path) -> Source:
+    is_remote = hub.is_name(place)
+    config = hub.read_config(place) if is_remote else read_config(place)
     try:
         model = describe(config)
     except UsageError as error:
-        raise UsageError(f"{folder / CONFIG}: {error}") from error
-    checkpoint = read_checkpoint(folder, config)
+        raise UsageError(f"{place / CONFIG}: {error}") from error
+    checkpoint = (hub.read_checkpoint if is_remote else read_checkpoint)(place, config)
     try:
-        splits = take_inventory(model, checkpoint.tensors)
+        return Source(checkpoint, model, take_inventory(model, checkpoint.tensors))
     except UsageError as error:
-        raise UsageError(f"{folder}: {error}") from error
-    return Plan(checkpoint, model, splits, ranks, model.geometry)
+        raise UsageError(f"{place}: {error}") from error
 
 
-def _request(source: Plan, keep_group_size: bool, intermediate: int | None) -> search.Request:
-    queries = (s for s in source.splits if s.rule == ATTENTION[0])
+def _request(source: Source, options: Options) -> search.Request:
+    model, inventory = source.model, source.inventory
     return search.Request(
-        source.model.family,
-        source.model.geometry,
-        frozenset((split.rule, split.format) for split in source.splits),
-        sum(split.tensor.name.endswith(".weight") for split in queries),
-        keep_group_size,
-        intermediate,
+        model.family,
+        model.geometry,
+        frozenset((split.rule, split.format) for split in inventory.splits),
+        inventory.attention_layers,
+        model.head_limit,
+        options.keep_group_size,
+        options.intermediate,
     )
 
 
-def _growth(split: SplitTensor, before: Geometry, after: Geometry) -> Growth:
-    tensor, rule, grain = split.tensor, split.rule, split.grain
-    shape = list(tensor.shape)
-    shape[rule.dim] = ceil_div(after.size(rule.axis), grain)
+def _growth(split: Split, before: Geometry, after: Geometry) -> Growth:
+    rule, grain = split.rule, split.grain
+    matrix, shape = list(split.matrix), list(split.tensors[0].shape)
+    matrix[rule.dim] = after.size(rule.axis)
+    if split.part.content is not Content.SHAPE:
+        shape[split.dim] = ceil_div(matrix[rule.dim], grain)
     # Only the last run can end inside a block. Zeros fill that block up, under its old scale.
     stored = tuple(
         Move(move.source // grain, move.target // grain, ceil_div(move.length, grain))
         for move in moves(before, after, rule.axis)
     )
-    fill = fill_value(tensor.name, tensor.dtype == "U8", rule.dim)
-    return Growth(tensor, rule, tuple(shape), stored, fill)
+    return Growth(split, tuple(shape), stored, split.part.fill_along(rule.dim), tuple(matrix))

@@ -3,11 +3,16 @@
 from collections import Counter
 from typing import Any
 
+from kernelproof.errors import UsageError
 from kernelproof.pad.advice import warnings
-from kernelproof.pad.geometry import COUNTS, Axis, moves
-from kernelproof.pad.plan import Growth, Job, Plan
+from kernelproof.pad.engines import ENGINES, Engine
+from kernelproof.pad.forms import declared_changes
+from kernelproof.pad.geometry import COUNTS, Axis, Geometry, moves
+from kernelproof.pad.plan import Growth, Job, Options, Plan, Source, plan_job
+from kernelproof.pad.search import CHOICES
 
 SCHEMA = 1
+_CACHE_ITEM_BYTES = 2
 
 Record = dict[str, Any]
 
@@ -22,8 +27,19 @@ def job_record(job: Job) -> Record:
     }
 
 
+def choices_record(model: Source, drafter: Source | None, options: Options) -> Record:
+    """The plan for each usual number of ranks, or why there is none."""
+    choices = []
+    for ranks in CHOICES:
+        try:
+            choices.append(job_record(plan_job(model, drafter, ranks, options)))
+        except UsageError as error:
+            choices.append({"tp": ranks, "refused": str(error)})
+    return {"schema": SCHEMA, "path": str(model.checkpoint.folder), "choices": choices}
+
+
 def _plan_record(job: Job, plan: Plan) -> Record:
-    per_rank, real = {}, {}
+    per_rank, real, splits = {}, {}, plan.source.inventory.splits
     for key, count in plan.after.counts().items():
         _, axis = COUNTS[key]
         per_rank[key] = count // plan.after.pieces(axis, plan.ranks)
@@ -31,16 +47,43 @@ def _plan_record(job: Job, plan: Plan) -> Record:
     return {
         "path": str(plan.checkpoint.folder),
         "family": plan.model.family.name,
-        "formats": sorted({split.format.name for split in plan.splits}),
+        "formats": sorted({s.format.name for s in splits if s.rule.axis is not Axis.VOCABULARY}),
         "head_dim": plan.after.head_dim,
         "before": plan.before.counts(),
         "after": plan.after.counts(),
         "per_rank": per_rank,
         "real_per_rank": real,
-        "tensors": _tensor_families(list(plan.growths.values())),
-        "source_bytes": plan.source_bytes,
+        "tensors": _tensor_families(plan.growths),
+        "source_bytes": plan.source.nbytes,
         "added_bytes": plan.added_bytes,
+        "kv_bytes_per_token": {
+            "before": _kv_bytes(plan, plan.before, 1),
+            "per_rank": _kv_bytes(plan, plan.after, plan.ranks),
+        },
+        "declared": declared_changes(plan.checkpoint.config, plan.config),
+        "engines": {engine.name: _verdict(engine, plan) for engine in ENGINES},
         "warnings": warnings(job, plan),
+    }
+
+
+def _kv_bytes(plan: Plan, geometry: Geometry, ranks: int) -> int:
+    """On one rank, in a 16-bit cache with no sliding window. Every rank holds a whole latent."""
+    latent = geometry.kv_lora_rank + geometry.qk_rope_head_dim
+    entries = latent or 2 * geometry.size(Axis.KV) // geometry.pieces(Axis.KV, ranks)
+    return entries * _CACHE_ITEM_BYTES * plan.source.inventory.attention_layers
+
+
+def _verdict(engine: Engine, plan: Plan) -> Record:
+    findings = engine.findings(plan)
+    return {
+        "version": engine.version,
+        "loads": all(finding.flag for finding in findings),
+        "flags": [finding.flag for finding in findings if finding.flag],
+        "obstacles": [
+            {"cause": finding.cause, "option": finding.option}
+            for finding in findings
+            if not finding.flag
+        ],
     }
 
 
@@ -57,17 +100,15 @@ def _real_per_rank(plan: Plan, axis: Axis, count: int) -> list[int]:
 
 
 def _tensor_families(growths: list[Growth]) -> list[Record]:
-    """The same tensor of every layer makes one entry."""
-    families = Counter(
-        (
-            growth.tensor.name[growth.tensor.name.rindex(growth.rule.module) :],
-            growth.tensor.dtype,
-            growth.tensor.shape,
-            growth.shape,
-            growth.added_bytes,
-        )
-        for growth in growths
-    )
+    """The same tensor of every layer and expert makes one entry."""
+    families: Counter[tuple[str, str, tuple[int, ...], tuple[int, ...], int]] = Counter()
+    for growth in growths:
+        split, first = growth.split, growth.split.tensors[0]
+        name = split.rule.module + split.ending
+        if growth.shape != first.shape:
+            families[name, first.dtype, first.shape, growth.shape, growth.added_bytes] += len(
+                split.tensors
+            )
     return [
         {
             "name": name,

@@ -3,16 +3,27 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from kernelproof.errors import UsageError
 from kernelproof.pad.families import Family
-from kernelproof.pad.formats import Format
-from kernelproof.pad.geometry import Axis, Geometry, moves, round_up
+from kernelproof.pad.formats import WHOLE, Format
+from kernelproof.pad.geometry import (
+    ATTENTION_AXES,
+    LINEAR_AXES,
+    WIDTHS,
+    Axis,
+    Geometry,
+    moves,
+    round_up,
+)
+from kernelproof.pad.model import HeadLimit
 from kernelproof.pad.rules import Rule
 
 MAX_RANKS = 1024
-_ATTENTION_AXES = (Axis.QUERY, Axis.ATTENDED, Axis.KV)
-_LINEAR_AXES = (Axis.LINEAR_QKV, Axis.LINEAR_VALUE, Axis.LINEAR_HEADS)
+CHOICES = range(2, 17)
+# Of each rank's MLP width: what activation kernels need, and what the matrix kernels run best on.
+VECTOR, TILE = 8, 64
 
 
 @dataclass(frozen=True)
@@ -23,8 +34,12 @@ class Request:
     stock: Geometry
     storage: frozenset[tuple[Rule, Format]]
     attention_layers: int = 1  # weighs a model's cost against its drafter's
+    head_limit: HeadLimit = HeadLimit.NONE
     keep_group_size: bool = False
     intermediate: int | None = None
+
+    def uses(self, axes: tuple[Axis, ...]) -> list[tuple[Rule, Format]]:
+        return [(rule, stored) for rule, stored in self.storage if rule.axis in axes]
 
 
 def cheapest(request: Request, ranks: int) -> Geometry:
@@ -52,7 +67,7 @@ def cheapest_pair(target: Request, drafter: Request, ranks: int) -> tuple[Geomet
 
 def _cost(request: Request, geometry: Geometry) -> int:
     """The number of attention weights."""
-    query, attended, kv = map(geometry.size, _ATTENTION_AXES)
+    query, attended, kv = map(geometry.size, (Axis.QUERY, Axis.ATTENDED, Axis.KV))
     return (query + attended + 2 * kv) * geometry.hidden_size * request.attention_layers
 
 
@@ -67,10 +82,10 @@ def _attention_options(request: Request, ranks: int) -> list[Geometry]:
     for heads, kv in splits:
         if kv not in best:
             option = replace(stock, num_attention_heads=heads, num_key_value_heads=kv)
-            if _keeps_blocks(request, option, ranks, _ATTENTION_AXES):
+            if _keeps_blocks(request, option, ranks, ATTENTION_AXES):
                 best[kv] = option
     if not best:
-        raise UsageError(_why_blocks_break(request, ranks, _ATTENTION_AXES, "attention"))
+        raise UsageError(_why_blocks_break(request, ranks, ATTENTION_AXES, "attention"))
     return sorted(best.values(), key=lambda option: _cost(request, option))
 
 
@@ -81,38 +96,66 @@ def _head_counts(request: Request, ranks: int) -> Iterator[tuple[int, int]]:
     first = round_up(stock.num_key_value_heads, ranks)
     for kv in (*shared, *range(first, stock.num_key_value_heads * ranks + 1, ranks)):
         fewest = kv * stock.group_size
-        most = fewest if request.keep_group_size else stock.num_attention_heads * ranks
+        most = (
+            fewest
+            if request.keep_group_size or stock.kv_lora_rank
+            else stock.num_attention_heads * ranks
+        )
         step = math.lcm(kv, ranks)
         yield from ((heads, kv) for heads in range(round_up(fewest, step), most + 1, step))
 
 
 def _loads(request: Request, heads: int) -> bool:
     return (
-        not request.family.heads_divide_hidden
+        request.head_limit is HeadLimit.NONE
         or heads == request.stock.num_attention_heads
-        or request.stock.hidden_size % heads == 0
+        or (request.head_limit is HeadLimit.DIVIDE_HIDDEN and not request.stock.hidden_size % heads)
     )
 
 
 def _keeps_blocks(request: Request, option: Geometry, ranks: int, axes: tuple[Axis, ...]) -> bool:
-    """Each rank gets whole blocks, and no block is torn apart, which would need requantising."""
-    for rule, stored in request.storage:
-        if rule.axis in axes and ranks > 1:
-            multiple = option.pieces(rule.axis, ranks) * stored.shard_multiple[rule.dim]
-            block = stored.block(rule.dim)
-            if any(section.size % multiple for section in option.sections(rule.axis)):
-                return False
-            if block > 1 and any(
-                move.source % block or move.target % block
-                for move in moves(request.stock, option, rule.axis)
-            ):
-                return False
-    return True
+    return not any(_breaks(request, option, ranks, *use) for use in request.uses(axes))
+
+
+def _breaks(request: Request, option: Geometry, ranks: int, rule: Rule, stored: Format) -> bool:
+    """Whether a rank would get part of a block, or padding would call for requantising."""
+    multiple, sections = stored.shard_multiple[rule.dim], option.sections(rule.axis)
+    if ranks > 1 and any(each.size % (each.pieces(ranks) * multiple) for each in sections):
+        return True
+    block, run = stored.block(rule.dim), stored.closed_runs[rule.dim]
+    if sections == request.stock.sections(rule.axis) or block == run == 1:
+        return False
+    return run == WHOLE or any(
+        move.source % block or move.target % block or move.length % run
+        for move in moves(request.stock, option, rule.axis)
+    )
 
 
 def _finish(request: Request, geometry: Geometry, ranks: int) -> Geometry:
-    """The MLP and the linear attention constrain nothing else, so each is settled alone."""
-    geometry = replace(geometry, intermediate_size=_mlp_width(request, ranks))
+    """The MLPs and the linear attention constrain nothing else, so each is settled alone."""
+    geometry, stock = _linear_heads(request, geometry, ranks), request.stock.widths()
+    first = next(iter(stock))
+    is_fine = geometry == request.stock and (
+        ranks == 1 or all(w % _step(request, key, ranks, VECTOR) == 0 for key, w in stock.items())
+    )
+    if is_fine and request.intermediate in (None, stock[first]):
+        return geometry  # served as it is, so tiles alone are no reason for a copy
+
+    widths: dict[str, Any] = {key: _mlp_width(request, key, ranks) for key in stock}
+    if request.intermediate is not None:
+        widths[first] = _asked_width(request, first, ranks, request.intermediate)
+    geometry = replace(geometry, **widths)
+    for key in stock:
+        if not _keeps_blocks(request, geometry, ranks, WIDTHS[key]):
+            raise UsageError(
+                f"{key} ({stock[key]}) cannot grow without requantising: dummies would share a "
+                f"block or a zero point with real weights of {_blocked(request, WIDTHS[key])}. "
+                "Pad the unquantised model, then quantise it"
+            )
+    return geometry
+
+
+def _linear_heads(request: Request, geometry: Geometry, ranks: int) -> Geometry:
     keys, values = geometry.linear_num_key_heads, geometry.linear_num_value_heads
     if not keys:
         return geometry
@@ -120,21 +163,28 @@ def _finish(request: Request, geometry: Geometry, ranks: int) -> Geometry:
         option = replace(
             geometry, linear_num_key_heads=padded, linear_num_value_heads=padded * values // keys
         )
-        if _keeps_blocks(request, option, ranks, _LINEAR_AXES):
+        if _keeps_blocks(request, option, ranks, LINEAR_AXES):
             return option
-    raise UsageError(_why_blocks_break(request, ranks, _LINEAR_AXES, "linear-attention"))
+    raise UsageError(_why_blocks_break(request, ranks, LINEAR_AXES, "linear-attention"))
 
 
-def _mlp_width(request: Request, ranks: int) -> int:
-    uses = [(rule.dim, stored) for rule, stored in request.storage if rule.axis is Axis.MLP]
-    per_rank = math.lcm(*(stored.shard_multiple[dim] for dim, stored in uses))
-    stock, asked, step = request.stock.intermediate_size, request.intermediate, ranks * per_rank
-    if ranks == 1 and asked in (None, stock):
-        return stock
-    if asked is None:
-        return round_up(stock, step)
+def _step(request: Request, key: str, ranks: int, multiple: int) -> int:
+    """What a width must be a multiple of, to give each rank whole blocks and such a `multiple`."""
+    if request.stock.widths()[key] < TILE:
+        multiple = 1  # narrower than one tile, it is no model for those kernels at any rank count
+    blocks = (stored.shard_multiple[rule.dim] for rule, stored in request.uses(WIDTHS[key]))
+    return ranks * math.lcm(multiple, *blocks)
+
+
+def _mlp_width(request: Request, key: str, ranks: int) -> int:
+    stock = request.stock.widths()[key]
+    return round_up(stock, _step(request, key, ranks, TILE)) if ranks > 1 else stock
+
+
+def _asked_width(request: Request, key: str, ranks: int, asked: int) -> int:
+    stock, step = request.stock.widths()[key], _step(request, key, ranks, 1)
     if asked < stock or asked % step:
-        blocks = f" ({ranks} ranks, each a multiple of {per_rank})" if per_rank > 1 else ""
+        blocks = f" ({ranks} ranks, each a multiple of {step // ranks})" if step > ranks else ""
         raise UsageError(
             f"--intermediate {asked} must be at least {stock} and a multiple of {step}{blocks}: "
             f"the next that fits is {round_up(max(asked, stock), step)}"
@@ -144,32 +194,40 @@ def _mlp_width(request: Request, ranks: int) -> int:
 
 def _why_nothing_loads(request: Request, ranks: int) -> str:
     stock, hidden = request.stock, request.stock.hidden_size
-    if hidden % ranks:
-        reason = f"no multiple of {ranks} divides {hidden}"
+    refused = f"one that does not divide hidden_size ({hidden}), even with head_dim set; "
+    if request.head_limit is HeadLimit.UNCHANGED:
+        refused = f"any but {stock.num_attention_heads}, by which it checks the rotary factors"
+    elif hidden % ranks:
+        refused += f"no multiple of {ranks} divides {hidden}"
     else:
         size = f"exactly {stock.group_size}" if request.keep_group_size else f"{stock.group_size}+"
-        reason = f"none that does forms KV groups of {size} heads that split {ranks} ways"
+        refused += f"none that does forms KV groups of {size} heads that split {ranks} ways"
+    if other := request.family.stand_in:
+        refused += f"; and {other.name}, which has no such limit, has no biases"
     possible = [
         str(count)
-        for count in range(2, 17)
+        for count in CHOICES
         if any(_loads(request, heads) for heads, _ in _head_counts(request, count))
     ]
     return (
-        f"no head count works on {ranks} ranks: it must be a multiple of {ranks}, and "
-        f"transformers' {request.family.name} config refuses one that does not divide hidden_size "
-        f"({hidden}), even with head_dim set; {reason}. "
-        f"Rank counts up to 16 that this loader allows: {', '.join(possible) or 'none'}"
+        f"no head count works on {ranks} ranks: the heads must split {ranks} ways, and "
+        f"transformers' {request.family.name} config refuses {refused}. "
+        f"Rank counts up to {CHOICES[-1]} that this loader allows: {', '.join(possible) or 'none'}"
     )
+
+
+def _blocked(request: Request, axes: tuple[Axis, ...]) -> str:
+    names = {
+        f"{rule.label} ({stored.name})"
+        for rule, stored in request.uses(axes)
+        if stored.shard_multiple[rule.dim] > 1 or stored.closed_runs[rule.dim] != 1
+    }
+    return ", ".join(sorted(names))
 
 
 def _why_blocks_break(request: Request, ranks: int, axes: tuple[Axis, ...], what: str) -> str:
-    blocked = sorted(
-        f"{rule.label} ({stored.name})"
-        for rule, stored in request.storage
-        if rule.axis in axes and stored.shard_multiple[rule.dim] > 1
-    )
     return (
         f"no {what} head count gives each of {ranks} ranks whole quantisation blocks of "
-        f"{', '.join(blocked)}, short of giving each rank more heads than the model has. "
-        "Pad the unquantised model, then quantise it"
+        f"{_blocked(request, axes)}, with no dummy under a real zero point, short of giving each "
+        "rank more heads than the model has. Pad the unquantised model, then quantise it"
     )

@@ -4,21 +4,28 @@ import itertools
 import math
 import struct
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from io import FileIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kernelproof.errors import UsageError
-from kernelproof.pad.header import ITEM_BYTES
+from kernelproof.pad.formats import Content
+from kernelproof.pad.geometry import Axis, ceil_div
+from kernelproof.pad.header import ITEM_BYTES, Tensor
 from kernelproof.pad.plan import Growth
+from kernelproof.pad.rules import COLUMNS
 
 # Padding shifts data off its pages. Plain reads and writes of this size then beat copy_file_range.
 # From 2 MiB on, Linux caches a write in huge pages, which can take three times as long to fill.
 CHUNK_BYTES = 1 << 20
 _BUFFERS = 8  # filled in turn, while all the others may be waiting to be written
+_NUMPY = {"F32": "<f4", "F16": "<f2", "I32": "<i4", "I64": "<i8"}
+
+Bytes = NDArray[np.uint8]
 
 
 class Stream:
@@ -29,7 +36,9 @@ class Stream:
 
     def __init__(self, source: FileIO, target: FileIO, advance: Callable[[int], None]) -> None:
         self._source, self._target, self._advance = source, target, advance
-        self._buffers = itertools.cycle(np.empty((_BUFFERS, CHUNK_BYTES), np.uint8))
+        self._scratch, *buffers = np.empty((_BUFFERS + 1, CHUNK_BYTES), np.uint8)
+        self._buffers = itertools.cycle(buffers)
+        self._buffer, self._used = next(self._buffers), 0
         self._writer = ThreadPoolExecutor(1)
         self._pending: deque[Future[int]] = deque()
 
@@ -39,52 +48,100 @@ class Stream:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         try:
             if not failure:
-                self._wait(0)
+                self._flush(most_pending=0)
         finally:
             self._writer.shutdown(cancel_futures=True)
 
-    def write(self, data: bytes | NDArray[np.uint8]) -> None:
-        """`data` must stay as it is until _BUFFERS - 1 more writes have been asked for."""
-        view = memoryview(data if isinstance(data, bytes) else data.data).cast("B")
-        self._pending.append(self._writer.submit(self._write_all, view))
-        self._wait(_BUFFERS - 1)
+    def write(self, data: bytes) -> None:
+        for start, room in self._rooms(len(data)):
+            room[:] = np.frombuffer(data, np.uint8, len(room), start)
 
     def copy(self, offset: int, size: int) -> None:
-        for start in range(0, size, CHUNK_BYTES):
-            self.write(self._read(offset + start, min(size - start, CHUNK_BYTES)))
+        for start, room in self._rooms(size):
+            self._read(offset + start, room)
 
-    def pad(self, growth: Growth) -> None:
+    def pad(self, tensor: Tensor, growth: Growth) -> None:
+        content = growth.split.part.content
+        if content is Content.SHAPE:
+            self.write(np.array(growth.matrix, _NUMPY[tensor.dtype]).tobytes())
+        elif content is Content.GROUP_INDEX:
+            self._pad_group_index(tensor, growth)
+        elif growth.split.rule.axis is Axis.VOCABULARY:
+            self._pad_table(tensor, growth)
+        else:
+            self._pad_lines(tensor, growth)
+
+    def _pad_lines(self, tensor: Tensor, growth: Growth) -> None:
         """Write a tensor as lines that each hold the growing axis once: its rows, or all of it."""
-        tensor, dim = growth.tensor, growth.rule.dim
-        item = _encode(growth.fill, tensor.dtype)
+        dim, item = growth.split.dim, _encode(growth.fill, tensor.dtype)
         lines = math.prod(tensor.shape[:dim])
         step = math.prod(tensor.shape[dim + 1 :]) * len(item)
         old, new = tensor.shape[dim] * step, growth.shape[dim] * step
         runs = [(m.source * step, m.target * step, m.length * step) for m in growth.moves]
+        ends = [0, *(target + length for _, target, length in runs)]
+        gaps = list(zip(ends, [*(target for _, target, _ in runs), new], strict=True))
 
-        if new > CHUNK_BYTES:
+        if lines == 1 or new > CHUNK_BYTES:
             for line in range(lines):
-                written = 0
-                for source, target, length in runs:
-                    self._fill(item, target - written)
-                    self.copy(tensor.offset + line * old + source, length)
-                    written = target + length
-                self._fill(item, new - written)
+                for (start, end), run in itertools.zip_longest(gaps, runs):
+                    self._fill(item, end - start)
+                    if run:
+                        self.copy(tensor.offset + line * old + run[0], run[2])
             return
 
-        # Short lines go many at a time, through buffers whose dummy entries are set once.
-        batch = min(lines, CHUNK_BYTES // new)
-        dummies = np.frombuffer(item * (batch * new // len(item)), np.uint8).reshape(batch, new)
-        buffers = itertools.cycle(dummies.copy() for _ in range(_BUFFERS))
-        for line in range(0, lines, batch):
-            count = min(batch, lines - line)
-            real = self._read(tensor.offset + line * old, count * old).reshape(count, old)
-            padded = next(buffers)[:count]
+        # Short lines go many at a time.
+        dummies = np.frombuffer(item * (new // len(item)), np.uint8)
+        for start, room in self._rooms(lines * new, unit=new):
+            padded = room.reshape(-1, new)
+            real = self._read(
+                tensor.offset + start // new * old, self._scratch[: len(padded) * old]
+            )
             for source, target, length in runs:
-                padded[:, target : target + length] = real[:, source : source + length]
-            self.write(padded)
+                padded[:, target : target + length] = real.reshape(-1, old)[:, source:][:, :length]
+            for first, end in gaps:
+                padded[:, first:end] = dummies[first:end]
 
-    def _wait(self, most_pending: int) -> None:
+    def _pad_group_index(self, tensor: Tensor, growth: Growth) -> None:
+        """Real columns follow their groups, in any order. Dummies fill the groups around them."""
+        group = growth.split.format.group or growth.matrix[COLUMNS]
+        real = self._read(tensor.offset, np.empty(tensor.nbytes, np.uint8)).view("<i4")
+        padded = (np.arange(growth.matrix[COLUMNS]) // group).astype("<i4")
+        moved = np.concatenate(
+            [m.target // group + np.arange(ceil_div(m.length, group)) for m in growth.moves]
+        )[: ceil_div(len(real), group)]
+        if not 0 <= real.min() <= real.max() < len(moved):
+            raise UsageError(f"{tensor} names groups outside the {len(moved)} that have scales")
+        for source, target, length in growth.moves:
+            padded[target : target + length] = moved[real[source : source + length]]
+        self.write(padded.tobytes())
+
+    def _pad_table(self, tensor: Tensor, growth: Growth) -> None:
+        """A dummy token's row is the mean of the real ones, so its logit is the mean of theirs."""
+        rows, width = tensor.shape
+        row_bytes = tensor.nbytes // rows
+        batch, total = max(CHUNK_BYTES // row_bytes, 1), np.zeros(width)
+        for row in range(0, rows, batch):
+            size = min(batch, rows - row) * row_bytes
+            data = self._read(tensor.offset + row * row_bytes, np.empty(size, np.uint8))
+            total += _decode(data, tensor.dtype).reshape(-1, width).sum(0, np.float64)
+            self.write(data.tobytes())
+        mean = b"".join(_encode(value, tensor.dtype) for value in total / rows)
+        for _ in range(growth.shape[0] - rows):
+            self.write(mean)
+
+    def _rooms(self, size: int, unit: int = 1) -> Iterator[tuple[int, Bytes]]:
+        """Places for the next `size` bytes, in whole units, each with how many bytes precede it."""
+        start = 0
+        while start < size:
+            if CHUNK_BYTES - self._used < unit:
+                self._flush(most_pending=_BUFFERS - 1)
+            count = min(size - start, (CHUNK_BYTES - self._used) // unit * unit)
+            yield start, self._buffer[self._used : self._used + count]
+            start, self._used = start + count, self._used + count
+
+    def _flush(self, most_pending: int) -> None:
+        self._pending.append(self._writer.submit(self._write_all, self._buffer[: self._used].data))
+        self._buffer, self._used = next(self._buffers), 0
         while len(self._pending) > most_pending:
             self._advance(self._pending.popleft().result())
 
@@ -95,26 +152,32 @@ class Stream:
         return len(data)
 
     def _fill(self, item: bytes, size: int) -> None:
-        chunk = item * (min(size, CHUNK_BYTES) // len(item))
-        for start in range(0, size, CHUNK_BYTES):
-            self.write(chunk[: size - start])
+        for _, room in self._rooms(size, unit=len(item)):
+            room.view(f"u{len(item)}")[:] = np.frombuffer(item, f"u{len(item)}")
 
-    def _read(self, offset: int, size: int) -> NDArray[np.uint8]:
-        """Into the next buffer. That one is free, as every read is followed by a write."""
-        data: NDArray[np.uint8] = next(self._buffers)[:size]
-        rest = data.data
+    def _read(self, offset: int, into: Bytes) -> Bytes:
+        rest = into.data
         self._source.seek(offset)
         while rest:
             if not (count := self._source.readinto(rest)):
                 raise UsageError(f"{self._source.name} became shorter while it was being read")
             rest = rest[count:]
-        return data
+        return into
 
 
-def _encode(fill: float, dtype: str) -> bytes:
-    """Without ml_dtypes, whose import can take as long as copying a gigabyte."""
-    if fill == 0:
-        return bytes(ITEM_BYTES[dtype])
+# Both do without ml_dtypes, whose import can take as long as copying a gigabyte.
+
+
+def _encode(value: float, dtype: str) -> bytes:
+    if dtype == "BF16":  # the upper half of an fp32, rounded
+        bits = int.from_bytes(struct.pack("<f", value), "little") + 0x8000
+        return bits.to_bytes(5, "little")[2:4]
+    if dtype in ("F16", "F32"):
+        return struct.pack("<e" if dtype == "F16" else "<f", value)
+    return int(value).to_bytes(ITEM_BYTES[dtype], "little")
+
+
+def _decode(data: Bytes, dtype: str) -> NDArray[Any]:
     if dtype == "BF16":
-        return struct.pack("<f", fill)[2:]  # the upper half of an fp32
-    return struct.pack({"U8": "B", "F16": "<e", "F32": "<f"}[dtype], fill)
+        return np.asarray(data.view("<u2").astype("<u4") << 16).view("<f4")
+    return data.view(_NUMPY[dtype])

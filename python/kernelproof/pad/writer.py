@@ -13,8 +13,7 @@ from kernelproof.pad.advice import refuse_unproven
 from kernelproof.pad.checkpoint import CONFIG, INDEX, SINGLE_FILE, Checkpoint
 from kernelproof.pad.destination import check_outputs, new_folder
 from kernelproof.pad.files import dump_json, open_source
-from kernelproof.pad.header import ITEM_BYTES, encode_header
-from kernelproof.pad.model import padded_config
+from kernelproof.pad.header import ITEM_BYTES, Tensor, encode_header
 from kernelproof.pad.plan import Growth, Job, Plan
 from kernelproof.pad.stream import Stream
 
@@ -38,12 +37,12 @@ class _File:
     name: Path
     source: Path
     head: bytes = b""
-    body: tuple[range | Growth, ...] = ()
+    body: tuple[range | tuple[Tensor, Growth], ...] = ()
 
     @property
     def size(self) -> int:
         return len(self.head) + sum(
-            len(part) if isinstance(part, range) else part.tensor.nbytes + part.added_bytes
+            len(part) if isinstance(part, range) else part[0].nbytes + part[1].added_bytes
             for part in self.body
         )
 
@@ -136,38 +135,45 @@ def _leaves(path: Path) -> Iterator[Path]:
 
 def _rewritten_files(plan: Plan, place: Path) -> Iterator[_File]:
     checkpoint = plan.checkpoint
-    documents = {CONFIG: padded_config(checkpoint.config, plan.before, plan.after, plan.ranks)}
+    homes: dict[str, str] = {}
+    for shard, header in checkpoint.shards.items():
+        # Widest entries first, so that every tensor stays aligned whatever precedes it.
+        in_order = sorted(header.tensors, key=lambda tensor: -ITEM_BYTES[tensor.dtype])
+        kept = {name: tensor for tensor in in_order if (name := plan.name_of(tensor))}
+        if not kept:
+            continue
+        head = encode_header(
+            ((name, tensor.dtype, plan.shape_of(tensor)) for name, tensor in kept.items()),
+            {"format": "pt", **header.metadata},  # transformers 4 insists on a format
+        )
+        body = (
+            (tensor, growth)
+            if (growth := plan.growth_by_name.get(tensor.name))
+            else range(tensor.offset, tensor.offset + tensor.nbytes)
+            for tensor in kept.values()
+        )
+        yield _File(place / shard, checkpoint.folder / shard, head, tuple(body))
+        homes |= dict.fromkeys(kept, shard)
+
+    documents = {CONFIG: plan.config}
     if checkpoint.index or list(checkpoint.shards) != [SINGLE_FILE]:
-        documents[INDEX] = _index(plan)
+        documents[INDEX] = _index(plan, homes)
     for name, document in documents.items():
         source = checkpoint.folder / (name if checkpoint.index else CONFIG)
         yield _File(place / name, source, dump_json(document).encode())
 
-    for name, header in checkpoint.shards.items():
-        # Widest entries first, so that every tensor stays aligned whatever precedes it.
-        tensors = sorted(header.tensors, key=lambda tensor: -ITEM_BYTES[tensor.dtype])
-        head = encode_header(
-            ((tensor.name, tensor.dtype, plan.shape_of(tensor)) for tensor in tensors),
-            {"format": "pt", **header.metadata},  # transformers 4 insists on a format
-        )
-        body = (plan.growths.get(t.name) or range(t.offset, t.offset + t.nbytes) for t in tensors)
-        yield _File(place / name, checkpoint.folder / name, head, tuple(body))
 
-
-def _index(plan: Plan) -> dict[str, object]:
+def _index(plan: Plan, homes: dict[str, str]) -> dict[str, object]:
     index = plan.checkpoint.index or {}
+    dropped = [tensor for tensor in plan.checkpoint.tensors.values() if not plan.name_of(tensor)]
     metadata = dict(index["metadata"]) if isinstance(index.get("metadata"), dict) else {}
-    metadata["total_size"] = plan.source_bytes + plan.added_bytes
+    metadata["total_size"] = plan.source.nbytes + plan.added_bytes - sum(t.nbytes for t in dropped)
     if isinstance(metadata.get("total_parameters"), int):
         metadata["total_parameters"] += sum(
-            math.prod(growth.shape) - math.prod(growth.tensor.shape)
-            for growth in plan.growths.values()
-        )
-    homes = {
-        tensor.name: name
-        for name, header in plan.checkpoint.shards.items()
-        for tensor in header.tensors
-    }
+            math.prod(growth.shape) - math.prod(tensor.shape)
+            for growth in plan.growths
+            for tensor in growth.split.tensors
+        ) - sum(math.prod(tensor.shape) for tensor in dropped)
     return {**index, "metadata": metadata, "weight_map": dict(sorted(homes.items()))}
 
 
@@ -184,4 +190,4 @@ def _write(file: _File, path: Path, advance: Advance) -> None:
             if isinstance(part, range):
                 stream.copy(part.start, len(part))
             else:
-                stream.pad(part)
+                stream.pad(*part)

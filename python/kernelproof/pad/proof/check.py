@@ -1,8 +1,9 @@
 """Pad samples with the real planner and writer, and compare what they compute."""
 
-import itertools
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ RANKS = (2, 3, 4, 8)
 MAX_RANKS = 16
 # Both sides use the same weights in float64, and differ only in the order of their sums.
 TOLERANCE = 1e-11
+_TABLES = ("embed_tokens.weight", "head.weight")
 
 
 class ProofError(Exception):
@@ -29,56 +31,74 @@ def compare(original: Path, padded: Path, ranks: int) -> float:
     """The largest difference, relative to the largest output."""
     try:
         with np.errstate(all="ignore"):  # a NaN is reported below
-            expected, actual = Engine(original, 1).run(), Engine(padded, ranks).run()
+            whole, split = Engine(original, 1), Engine(padded, ranks)
+            expected, actual = whole.run(), split.run()
     except LoadError as error:
         raise ProofError(f"it would not load: {error}") from error
+    if split.window != whole.window:
+        raise ProofError(f"it attends within a window of {split.window}, not {whole.window}")
     worst = 0.0
     for name, wanted in expected.items():
         if not np.isfinite(actual[name]).all():
             raise ProofError(f"the {name} hold NaN or infinity")
-        difference = float(np.abs(actual[name] - wanted).max() / np.abs(wanted).max())
+        real = actual[name][:, : wanted.shape[1]]  # dummy tokens may follow
+        difference = float(np.abs(real - wanted).max() / np.abs(wanted).max())
         if not difference <= TOLERANCE:
             raise ProofError(f"the {name} differ by {difference:.1e} of the largest")
         worst = max(worst, difference)
+
+    # The outputs cannot show a dummy weight that is not zero if it only ever meets a zero.
+    for name, (before, _) in whole.weights.decoded.items():
+        after = split.weights.whole(name)
+        if name.endswith(_TABLES):
+            after = after[: len(before)]
+        if np.count_nonzero(after) != np.count_nonzero(before):
+            raise ProofError(f"the dummy entries of {name} are not exactly zero")
     return worst
 
 
 def prove(original: Path, ranks: int) -> float:
     padded = original.with_name(f"{original.name}-tp{ranks}")
     try:
-        write_job(make_job(original, ranks), padded, sync=False)
+        if not (job := make_job(original, ranks)).needs_padding:
+            raise ProofError("nothing was padded, so nothing would be proved")
+        write_job(job, padded, sync=False)
         return compare(original, padded, ranks)
     finally:
         shutil.rmtree(padded, ignore_errors=True)
 
 
 def prove_all(ranks: int | None = None) -> list[str]:
-    """Print a line for each family and format, and return the failures."""
+    """Print a line for each family, and return the failures."""
     if ranks is not None and not 2 <= ranks <= MAX_RANKS:
         raise UsageError(f"the self-check runs on 2 to {MAX_RANKS} ranks, not {ranks}")
     counts = RANKS if ranks is None else (ranks,)
+    print(f"Formats: {', '.join(FORMATS)}")
     print(
         f"Padded, split over {', '.join(map(str, counts))} ranks and summed, against the original:"
     )
     failures: list[str] = []
-    for family, storage in itertools.product(FAMILIES, FORMATS):
+    for family in FAMILIES:
         differences = []
-        for count in counts:
-            try:
-                differences.append(_prove_sample(family, storage, count))
-            except (ProofError, UsageError) as error:
-                failures.append(f"{family} in {storage} on {count} ranks: {error}")
-        passed = len(differences) == len(counts)
+        for storage in FORMATS:
+            with _sample(family, storage, counts[0]) as sample:
+                for count in counts:
+                    try:
+                        differences.append(prove(sample, count))
+                    except (ProofError, UsageError) as error:
+                        failures.append(f"{family} in {storage} on {count} ranks: {error}")
+        passed = len(differences) == len(FORMATS) * len(counts)
         verdict = f"ok, differs by {max(differences):.0e}" if passed else "FAILED"
-        print(f"  {family:8} {storage:11} {verdict}")
+        print(f"  {family:13} {verdict}", flush=True)
     return failures
 
 
-def _prove_sample(family: str, storage: str, ranks: int) -> float:
+@contextmanager
+def _sample(family: str, storage: str, ranks: int) -> Iterator[Path]:
     config = sample_config(family, storage)
-    if family == "llama" and ranks not in RANKS:
-        # Its loader allows only head counts that divide the hidden size.
+    if family in ("llama-biased", "gemma3") and ranks not in RANKS:
+        # Their loaders allow only head counts that divide the hidden size.
         config["hidden_size"] *= ranks
         config.setdefault("head_dim", 32)
     with tempfile.TemporaryDirectory() as scratch:
-        return prove(write_sample(Path(scratch, "sample"), config, storage), ranks)
+        yield write_sample(Path(scratch, "sample"), config, storage)

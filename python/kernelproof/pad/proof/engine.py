@@ -6,69 +6,79 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelproof.pad.proof import maths
+from kernelproof.pad.proof.maths import rms_norm, rotate, sigmoid, silu
 from kernelproof.pad.proof.shards import Array, LoadError, Share, Weights
 
-_EPSILON = 1e-6
-_ROPE_THETA = 10_000.0
-
 TOKENS = (3, 41, 7, 7, 19, 30)
+_HYBRIDS = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next")
+_MISTRAL_WINDOW = 4096  # where the config names none
 
 
 class Engine:
     def __init__(self, folder: Path, ranks: int) -> None:
         self._config = config = json.loads((folder / "config.json").read_text())
-        self._weights, self._ranks = Weights(folder), ranks
-        self._hybrid = config["model_type"] == "qwen3_5_text"
-        self._drafter = "fc.weight" in self._weights
+        self.weights, self._ranks = Weights(folder, config), ranks
+        self._kind = kind = config["model_type"]
+        self._hybrid, self._gemma = kind in _HYBRIDS, kind == "gemma3_text"
+        self._drafter = "fc.weight" in self.weights
         self._heads, self._kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
         self._head_dim = config.get("head_dim") or config["hidden_size"] // self._heads
+        self.window = config.get("sliding_window", _MISTRAL_WINDOW if kind == "mistral" else None)
         self._check_counts()
 
     def run(self) -> dict[str, Array]:
         """Everything that the model computes from TOKENS: logits, or a drafter's hidden states."""
-        weights, config = self._weights, self._config
+        weights, config = self.weights, self._config
+        hidden, layers = config["hidden_size"], config["num_hidden_layers"]
         if self._drafter:
-            features = np.random.default_rng(0).standard_normal(
-                (len(TOKENS), 2 * config["hidden_size"])
-            )
+            features = np.random.default_rng(0).standard_normal((len(TOKENS), 2 * hidden))
             prefix, x = "", self._norm("hidden_norm", features @ weights.whole("fc.weight").T)
         else:
-            prefix, x = "model.", weights.whole("model.embed_tokens.weight")[list(TOKENS)]
-        inputs = x
-        for i in range(config["num_hidden_layers"]):
+            prefix, x = "model.", self._table("model.embed_tokens")[list(TOKENS)]
+        inputs = x = x * hidden**0.5 if self._gemma else x
+        for i in range(layers):
             x = self._layer(f"{prefix}layers.{i}", x)
         x = self._norm(f"{prefix}norm", x)
         if self._drafter:
             return {"hidden states": x}
 
-        head = weights.whole("lm_head.weight").T
-        outputs = {"logits": x @ head}
-        if "mtp.fc.weight" in weights:
-            x = self._layer(
-                "mtp.layers.0", np.hstack([inputs, x]) @ weights.whole("mtp.fc.weight").T
-            )
-            outputs["MTP logits"] = self._norm("mtp.norm", x) @ head
+        outputs, after = {"logits": x @ self._table("lm_head").T}, f"model.layers.{layers}"
+        for join, layer, norm, head in (
+            ("mtp.fc", "mtp.layers.0", "mtp.norm", "lm_head"),
+            (f"{after}.eh_proj", after, f"{after}.shared_head.norm", f"{after}.shared_head.head"),
+        ):
+            if f"{join}.weight" in weights:
+                y = self._layer(layer, np.hstack([inputs, x]) @ weights.whole(f"{join}.weight").T)
+                outputs["MTP logits"] = self._norm(norm, y) @ self._table(head).T
         return outputs
 
     def _check_counts(self) -> None:
         config, ranks, kv_heads = self._config, self._ranks, self._kv_heads
         linear = ["linear_num_key_heads", "linear_num_value_heads"] if self._hybrid else []
-        for key in ("num_attention_heads", "intermediate_size", *linear):
+        for key in ("num_attention_heads", *linear):
             if config[key] % ranks:
                 raise LoadError(f"{key} ({config[key]}) does not divide by {ranks}")
         if (kv_heads % ranks and ranks % kv_heads) or self._heads % kv_heads:
             raise LoadError(f"{self._heads}/{kv_heads} heads do not split over {ranks} ranks")
-        if config["model_type"] == "llama" and config["hidden_size"] % self._heads:
-            raise LoadError(f"{self._heads} heads do not divide Llama's hidden_size")
+        if self._kind in ("llama", "gemma3_text") and config["hidden_size"] % self._heads:
+            raise LoadError(f"{self._heads} heads do not divide {self._kind}'s hidden_size")
+        if self._kind == "mistral" and "model.layers.0.self_attn.q_proj.bias" in self.weights:
+            raise LoadError("Mistral has no biases")
 
     def _layer(self, layer: str, x: Array) -> Array:
         normed = self._norm(f"{layer}.input_layernorm", x)
-        if f"{layer}.self_attn.o_proj.weight" in self._weights:
-            x = x + self._all_reduce(self._attention, f"{layer}.self_attn", "o_proj", normed)
+        if f"{layer}.self_attn.o_proj.weight" in self.weights:
+            attention = self._latent if self._kind == "deepseek_v3" else self._attention
+            mixed = self._all_reduce(attention, f"{layer}.self_attn", "o_proj", normed)
         else:
-            x = x + self._all_reduce(self._linear, f"{layer}.linear_attn", "out_proj", normed)
-        normed = self._norm(f"{layer}.post_attention_layernorm", x)
-        return x + self._all_reduce(self._mlp, f"{layer}.mlp", "down_proj", normed)
+            mixed = self._all_reduce(self._linear, f"{layer}.linear_attn", "out_proj", normed)
+        if not self._gemma:
+            x = x + mixed
+            return x + self._feed_forward(layer, self._norm(f"{layer}.post_attention_layernorm", x))
+        x = x + self._norm(f"{layer}.post_attention_layernorm", mixed)
+        fed = self._feed_forward(layer, self._norm(f"{layer}.pre_feedforward_layernorm", x))
+        return x + self._norm(f"{layer}.post_feedforward_layernorm", fed)
 
     def _all_reduce(
         self, compute: Callable[[str, Array, int], Array], block: str, last: str, x: Array
@@ -78,124 +88,176 @@ class Engine:
         for rank in range(self._ranks):
             local = compute(block, x, rank).reshape(len(x), -1)
             columns = self._share(rank, local.shape[1] * self._ranks)
-            total += local @ self._weights.shard(f"{block}.{last}.weight", columns, axis=1).T
-        if (bias := f"{block}.{last}.bias") in self._weights:
-            total += self._weights.whole(bias)
+            total += local @ self.weights.shard(f"{block}.{last}.weight", columns, axis=1).T
+        if (bias := f"{block}.{last}.bias") in self.weights:
+            total += self.weights.whole(bias)
         return total
 
     def _attention(self, block: str, x: Array, rank: int) -> Array:
-        width, tokens = self._head_dim, len(x)
+        width, tokens, weights = self._head_dim, len(x), self.weights
         query_width = width * (2 if self._hybrid else 1)
-        query = self._project(f"{block}.q_proj", x, self._share(rank, self._heads * query_width))
-        query, gate = np.split(query.reshape(tokens, -1, query_width), [width], axis=-1)
-
         pieces = min(self._ranks, self._kv_heads)  # neighbouring ranks share a KV head
-        kv = Share([self._kv_heads * width], rank * pieces // self._ranks, pieces)
-        key = self._project(f"{block}.k_proj", x, kv).reshape(tokens, -1, width)
-        value = self._project(f"{block}.v_proj", x, kv).reshape(tokens, -1, width)
-        if f"{block}.q_norm.weight" in self._weights:
+        kv = Share(self._kv_heads * width, rank * pieces // self._ranks, pieces)
+        shares = [*self._share(rank, self._heads * query_width), kv, kv]
+        if f"{block}.qkv_proj.weight" in weights:
+            fused, local = self._project(f"{block}.qkv_proj", x, shares), kv.size // pieces
+            query, key, value = np.split(fused, [-2 * local, -local], axis=-1)
+        else:
+            query, key, value = (
+                self._project(f"{block}.{name}_proj", x, [share])
+                for name, share in zip("qkv", shares, strict=True)
+            )
+        query, gate = np.split(query.reshape(tokens, -1, query_width), [width], axis=-1)
+        key, value = key.reshape(tokens, -1, width), value.reshape(tokens, -1, width)
+        if f"{block}.q_norm.weight" in weights:
             query, key = self._norm(f"{block}.q_norm", query), self._norm(f"{block}.k_norm", key)
 
-        query, key = (rotate(y, width // 4 if self._hybrid else width) for y in (query, key))
-        out = attend(query, key, value, causal=not self._drafter)
+        rotary = width // (4 if self._hybrid else 2 if self._kind == "glm4_moe" else 1)
+        query = query * (width / self._config.get("query_pre_attn_scalar", width)) ** 0.5
+        sinks = None
+        if f"{block}.sinks" in weights:
+            sinks = weights.shard(f"{block}.sinks", self._share(rank, self._heads))
+        query, key = rotate(query, rotary), rotate(key, rotary)
+        out = maths.attend(query, key, value, not self._drafter, sinks)
         return out * sigmoid(gate) if self._hybrid else out
 
+    def _latent(self, block: str, x: Array, rank: int) -> Array:
+        config = self._config
+        plain, rotary = config["qk_nope_head_dim"], config["qk_rope_head_dim"]
+
+        def by_head(module: str, y: Array, width: int) -> list[Array]:
+            out = self._project(f"{block}.{module}", y, self._share(rank, self._heads * width))
+            return np.split(out.reshape(len(x), -1, width), [plain], axis=-1)
+
+        if config["q_lora_rank"]:
+            low = self._norm(f"{block}.q_a_layernorm", self._whole(f"{block}.q_a_proj", x))
+            query, turning = by_head("q_b_proj", low, plain + rotary)
+        else:
+            query, turning = by_head("q_proj", x, plain + rotary)
+        latent, shared = np.split(self._whole(f"{block}.kv_a_proj_with_mqa", x), [-rotary], axis=-1)
+        latent = self._norm(f"{block}.kv_a_layernorm", latent)
+        key, value = by_head("kv_b_proj", latent, plain + config["v_head_dim"])
+        shared = rotate(shared[:, None], rotary).repeat(key.shape[1], 1)
+        query = np.concatenate([query, rotate(turning, rotary)], axis=-1)
+        return maths.attend(query, np.concatenate([key, shared], axis=-1), value, causal=True)
+
     def _linear(self, block: str, x: Array, rank: int) -> Array:
-        config, weights, tokens = self._config, self._weights, len(x)
+        config, weights, tokens = self._config, self.weights, len(x)
         key_dim, value_dim = config["linear_key_head_dim"], config["linear_value_head_dim"]
-        heads = config["linear_num_value_heads"]
-        keys, values = config["linear_num_key_heads"] * key_dim, heads * value_dim
+        heads, key_heads = config["linear_num_value_heads"], config["linear_num_key_heads"]
+        keys, values = key_heads * key_dim, heads * value_dim
         qkv, per_head = self._share(rank, keys, keys, values), self._share(rank, heads)
 
-        kernel = weights.shard(f"{block}.conv1d.weight", qkv)[:, 0]
-        mixed = causal_convolution(self._project(f"{block}.in_proj_qkv", x, qkv), kernel)
-        local = keys // self._ranks
-        query, key, value = np.split(silu(mixed), [local, 2 * local], axis=-1)
+        def by_key_head(module: str, *sizes: int) -> list[Array]:
+            out = self._project(f"{block}.{module}", x, self._share(rank, sum(sizes)))
+            ends = np.cumsum(sizes[:-1]) // key_heads
+            parts = np.split(out.reshape(tokens, key_heads // self._ranks, -1), ends, axis=-1)
+            return [part.reshape(tokens, -1) for part in parts]
 
-        step = self._project(f"{block}.in_proj_a", x, per_head)
+        if self._kind == "qwen3_next":
+            *unmixed, gate = by_key_head("in_proj_qkvz", keys, keys, values, values)
+            projected, (strength, step) = (
+                np.hstack(unmixed),
+                by_key_head("in_proj_ba", heads, heads),
+            )
+        else:
+            projected = self._project(f"{block}.in_proj_qkv", x, qkv)
+            gate = self._project(f"{block}.in_proj_z", x, self._share(rank, values))
+            strength, step = (self._project(f"{block}.in_proj_{n}", x, per_head) for n in "ba")
+
+        kernel, local = weights.shard(f"{block}.conv1d.weight", qkv)[:, 0], keys // self._ranks
+        mixed = silu(maths.causal_convolution(projected, kernel))
+        query, key, value = np.split(mixed, [local, 2 * local], axis=-1)
         step = np.logaddexp(0, step + weights.shard(f"{block}.dt_bias", per_head))
-        out = gated_delta_rule(
+        out = maths.gated_delta_rule(
             query.reshape(tokens, -1, key_dim),
             key.reshape(tokens, -1, key_dim),
             value.reshape(tokens, -1, value_dim),
             decay=np.exp(-np.exp(weights.shard(f"{block}.A_log", per_head)) * step),
-            beta=sigmoid(self._project(f"{block}.in_proj_b", x, per_head)),
+            beta=sigmoid(strength),
         )
-        gate = self._project(f"{block}.in_proj_z", x, self._share(rank, values)).reshape(out.shape)
-        return rms_norm(out, weights.whole(f"{block}.norm.weight")) * silu(gate)
+        return rms_norm(out, weights.whole(f"{block}.norm.weight")) * silu(gate.reshape(out.shape))
 
-    def _mlp(self, block: str, x: Array, rank: int) -> Array:
-        share = self._share(rank, self._config["intermediate_size"])
-        gate = self._project(f"{block}.gate_proj", x, share)
-        return silu(gate) * self._project(f"{block}.up_proj", x, share)
+    def _feed_forward(self, layer: str, x: Array) -> Array:
+        config, block = self._config, f"{layer}.mlp"
+        routers = (f"{block}.gate", f"{block}.router", f"{layer}.block_sparse_moe.gate")
+        router = next((name for name in routers if f"{name}.weight" in self.weights), None)
+        if router is None:
+            return self._mlp(block, x, config["intermediate_size"])
 
-    def _share(self, rank: int, *sections: int) -> Share:
-        return Share(sections, rank, self._ranks)
+        block, total = router.rpartition(".")[0], np.zeros_like(x)
+        width = config.get("moe_intermediate_size") or config["intermediate_size"]
+        for expert, weight in enumerate(self._route(router, x).T):
+            if f"{block}.experts.down_proj" in self.weights:
+                total += weight[:, None] * self._stacked(f"{block}.experts", expert, x, width)
+            else:
+                total += weight[:, None] * self._mlp(f"{block}.experts.{expert}", x, width)
+        if shared := config.get("n_shared_experts"):
+            total += self._mlp(f"{block}.shared_experts", x, shared * width)
+        if width := config.get("shared_expert_intermediate_size"):
+            gate = sigmoid(self._whole(f"{block}.shared_expert_gate", x))
+            total += gate * self._mlp(f"{block}.shared_expert", x, width)
+        return total
 
-    def _project(self, module: str, x: Array, rows: Share) -> Array:
-        out = x @ self._weights.shard(f"{module}.weight", rows).T
-        if (bias := f"{module}.bias") in self._weights:
-            out += self._weights.shard(bias, rows)
+    def _route(self, router: str, x: Array) -> Array:
+        """Each token's weight for each expert."""
+        logits, correction = self._whole(router, x), f"{router}.e_score_correction_bias"
+        if correction in self.weights:
+            scores = sigmoid(logits)
+            ranking = scores + self.weights.whole(correction)
+        else:
+            scores = ranking = np.exp(logits)
+        cutoff = np.sort(ranking)[:, [-self._config["num_experts_per_tok"]]]
+        chosen = np.where(ranking >= cutoff, scores, 0)
+        return np.asarray(chosen / chosen.sum(-1, keepdims=True))
+
+    def _mlp(self, block: str, x: Array, width: int) -> Array:
+        is_mixtral = f"{block}.w1.weight" in self.weights
+        *firsts, last = ("w1", "w3", "w2") if is_mixtral else ("gate_proj", "up_proj", "down_proj")
+
+        def activated(block: str, x: Array, rank: int) -> Array:
+            if f"{block}.gate_up_proj.weight" in self.weights:
+                both = self._project(f"{block}.gate_up_proj", x, self._share(rank, width, width))
+                gate, up = np.split(both, 2, axis=-1)
+            else:
+                gate, up = (
+                    self._project(f"{block}.{n}", x, self._share(rank, width)) for n in firsts
+                )
+            return (maths.gelu(gate) if self._gemma else silu(gate)) * up
+
+        return self._all_reduce(activated, block, last, x)
+
+    def _stacked(self, block: str, expert: int, x: Array, width: int) -> Array:
+        weights, interleaved, total = self.weights, self._kind == "gpt_oss", np.zeros_like(x)
+        for rank in range(self._ranks):
+            rows = self._share(rank, 2 * width) if interleaved else self._share(rank, width, width)
+            both = x @ weights.shard(f"{block}.gate_up_proj", rows, 0, expert).T
+            if interleaved:
+                both += weights.shard(f"{block}.gate_up_proj_bias", rows, 0, expert)
+                local = maths.clamped_swiglu(both[:, ::2], both[:, 1::2])
+            else:
+                gate, up = np.split(both, 2, axis=-1)
+                local = silu(gate) * up
+            columns = self._share(rank, width)
+            total += local @ weights.shard(f"{block}.down_proj", columns, 1, expert).T
+        return total + weights.whole(f"{block}.down_proj_bias")[expert] if interleaved else total
+
+    def _share(self, rank: int, *sections: int) -> list[Share]:
+        return [Share(size, rank, self._ranks) for size in sections]
+
+    def _project(self, module: str, x: Array, rows: list[Share]) -> Array:
+        out = x @ self.weights.shard(f"{module}.weight", rows).T
+        if (bias := f"{module}.bias") in self.weights:
+            out += self.weights.shard(bias, rows)
         return out
 
+    def _whole(self, module: str, x: Array) -> Array:
+        """A projection that every rank computes in full."""
+        return self._project(module, x, [Share(len(self.weights.whole(f"{module}.weight")), 0, 1)])
+
+    def _table(self, module: str) -> Array:
+        return self.weights.shard(f"{module}.weight", [Share(self._config["vocab_size"], 0, 1)])
+
     def _norm(self, module: str, x: Array) -> Array:
-        weight = self._weights.whole(f"{module}.weight")
-        return rms_norm(x, 1 + weight if self._hybrid else weight)
-
-
-# The mathematics within one rank, in float64. Arrays are [token, head, feature].
-
-
-def sigmoid(x: Array) -> Array:
-    return np.asarray(0.5 + 0.5 * np.tanh(x / 2))
-
-
-def silu(x: Array) -> Array:
-    return x * sigmoid(x)
-
-
-def rms_norm(x: Array, weight: Array) -> Array:
-    return np.asarray(x / np.sqrt((x * x).mean(-1, keepdims=True) + _EPSILON) * weight)
-
-
-def rotate(x: Array, rotary_dim: int) -> Array:
-    half = rotary_dim // 2
-    angles = np.arange(len(x))[:, None, None] * _ROPE_THETA ** (-np.arange(half) / half)
-    cos, sin = np.cos(angles), np.sin(angles)
-    a, b, rest = np.split(x, [half, rotary_dim], axis=-1)
-    return np.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
-
-
-def attend(query: Array, key: Array, value: Array, causal: bool) -> Array:
-    group = query.shape[1] // key.shape[1]
-    scores = np.einsum("thd,shd->hts", query, key.repeat(group, 1)) / np.sqrt(query.shape[-1])
-    if causal:
-        scores = np.where(np.tri(len(query), dtype=bool), scores, -np.inf)
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    weights /= weights.sum(-1, keepdims=True)
-    return np.asarray(np.einsum("hts,shd->thd", weights, value.repeat(group, 1)))
-
-
-def causal_convolution(x: Array, kernel: Array) -> Array:
-    """x is [token, channel], and the kernel [channel, tap]."""
-    taps = kernel.shape[1]
-    history = np.pad(x, ((taps - 1, 0), (0, 0)))
-    return np.asarray(sum(history[tap : tap + len(x)] * kernel[:, tap] for tap in range(taps)))
-
-
-def gated_delta_rule(query: Array, key: Array, value: Array, decay: Array, beta: Array) -> Array:
-    """Linear attention. `decay` and `beta` are [token, value head]."""
-    group = value.shape[1] // key.shape[1]
-    query, key = (_unit(x).repeat(group, 1) for x in (query, key))
-    state = np.zeros((*key.shape[1:], value.shape[-1]))
-    out = np.empty_like(value)
-    for t in range(len(value)):
-        state *= decay[t, :, None, None]
-        surprise = value[t] - np.einsum("hk,hkv->hv", key[t], state)
-        state += np.einsum("hk,hv->hkv", key[t], beta[t, :, None] * surprise)
-        out[t] = np.einsum("hk,hkv->hv", query[t], state) / np.sqrt(key.shape[-1])
-    return out
-
-
-def _unit(x: Array) -> Array:
-    return np.asarray(x / np.sqrt((x * x).sum(-1, keepdims=True) + _EPSILON))
+        weight = self.weights.whole(f"{module}.weight")
+        return rms_norm(x, 1 + weight if self._hybrid or self._gemma else weight)
