@@ -1,5 +1,7 @@
 """What the plan says of each engine."""
 
+import json
+
 import pytest
 
 from pad.checkpoints import edit_json, hollow, sample, sample_config
@@ -26,6 +28,7 @@ def verdicts(pad):
         ("qwen3-moe", "bf16", {}, 4, "than the 3 experts", "than the 3 experts"),
         ("glm4.5", "bf16", {}, 4, "will load.", "than the 3 experts"),
         ("qwen3-moe", "bf16", {"stacked_experts": True}, 3, "will load.", "only one by one"),
+        ("mixtral", "bf16", {"stacked_experts": True}, 2, "only one by one", "only one by one"),
         ("qwen2", "gptq-act-order", {}, 3, "activation order", "only symmetric GPTQ"),
         ("qwen3.5", "bf16", TOWER, 3, "with --mm-encoder-tp-mode data", "with --mm-enable-dp-enc"),
         ("qwen3.5", "bf16", TOWER, 4, "will load.", "will load."),
@@ -58,6 +61,21 @@ def test_the_options_that_a_verdict_names_make_it_load(tmp_path, verdicts, plann
     assert verdicts(folder, 3, *options) == ["will load."] * 2
 
 
+def test_text_only_renames_the_modules_that_the_quantisation_lists(tmp_path, pad):
+    folder, text = sample(tmp_path / "m", "gemma3"), sample_config("gemma3", "bf16")
+    kept = ["language_model.lm_head", "model.language_model.layers.0.mlp.up_proj"]
+    settings = {"quant_method": "fp8", "ignored_layers": kept}
+    edit_json(
+        folder / "config.json", model_type="gemma3", text_config=text, quantization_config=settings
+    )
+    assert "takes no images" in pad(folder, "--tp", 1, "--text-only", "--out", tmp_path / "out").out
+    config = json.loads((tmp_path / "out/config.json").read_text())
+    assert config["quantization_config"]["ignored_layers"] == [
+        "lm_head",
+        "model.layers.0.mlp.up_proj",
+    ]
+
+
 @pytest.mark.parametrize(
     ("family", "storage", "tp", "expected"),
     [
@@ -66,6 +84,9 @@ def test_the_options_that_a_verdict_names_make_it_load(tmp_path, verdicts, plann
         ("gpt-oss", "mxfp4", 2, "widen gpt-oss's MXFP4 experts themselves"),
         ("qwen3.5", "bf16", 5, "cannot speculate with the MTP layers"),
         ("qwen3.5", "bf16", 3, None),
+        ("qwen2", "bf16", 4, "ignores head_dim, and would take 24 for 32"),
+        ("qwen2", "bf16", 2, None),
+        ("qwen3", "bf16", 4, None),
     ],
 )
 def test_warnings(tmp_path, planned, family, storage, tp, expected):

@@ -72,6 +72,12 @@ def test_gptq_saves_biases_that_the_model_lacks(tmp_path, pad):
     assert load_tensors(tmp_path / "out")[bias].tolist() == [0] * 256
 
 
+def test_modelopt_may_name_no_method(tmp_path):
+    folder = sample(tmp_path / "m", "mixtral", "nvfp4", quantization_config={"quant_algo": "NVFP4"})
+    edit_tensors(folder, {"model.layers.0.self_attn.q_proj.input_scale": np.ones((), "f4")})
+    assert prove(folder, 3) < TOLERANCE
+
+
 def test_modules_may_have_bits_of_their_own(tmp_path, planned):
     folder = gptq(tmp_path / "m", dynamic={"+:.*down_proj": {"bits": 8}, "-:.*lm_head": {}})
     wider = load_tensors(gptq(tmp_path / "wider", bits=8))
@@ -85,6 +91,7 @@ def test_modules_may_have_bits_of_their_own(tmp_path, planned):
     [
         (None, "Does it declare the quantisation of 'model.layers.0.self_attn.q_proj.qweight'"),
         (SETTINGS["gptq"] | {"group_size": 64}, "it implies [3, 24] for"),
+        (SETTINGS["ct-int4"] | {"transform_config": {"config_groups": {}}}, "transform_config"),
         (SETTINGS["gptq"] | {"bits": 8}, "it implies [48, 192] for"),
     ],
 )

@@ -124,8 +124,9 @@ def test_dummy_rows_get_a_scale_of_one(tmp_path, out, pad, dtype):
 
 
 @pytest.mark.parametrize("chunk", [64, 4096])
-def test_the_chunk_size_changes_no_byte(tmp_path, pad, monkeypatch, chunk):
-    folder = sample(tmp_path / "m", "qwen3.5", "fp8-rows")
+@pytest.mark.parametrize("kind", ["qwen3.5 fp8-rows", "gpt-oss mxfp4", "phi3 gptq-act-order"])
+def test_the_chunk_size_changes_no_byte(tmp_path, pad, monkeypatch, chunk, kind):
+    folder = sample(tmp_path / "m", *kind.split())
     pad(folder, "--tp", 4, "--out", tmp_path / "a")
     monkeypatch.setattr(stream, "CHUNK_BYTES", chunk)
     pad(folder, "--tp", 4, "--out", tmp_path / "b")

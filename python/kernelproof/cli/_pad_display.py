@@ -27,7 +27,10 @@ def _print_plan(plan: Record, ranks: int) -> None:
     on_ranks = f"{ranks} rank{'s' * (ranks > 1)}"
     say(f"{_title(plan)}, {on_ranks}")
     if not plan["tensors"]:
-        print(f"It already divides over {on_ranks}, and needs no padding.")
+        print(
+            f"It already divides over {on_ranks}"
+            + ("." if plan["declared"] else ", and needs no padding.")
+        )
 
     after, per_rank = plan["after"], plan["per_rank"]
     counts = ([COUNTS[key][0], n, after[key], per_rank[key]] for key, n in plan["before"].items())

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from kernelproof.errors import UsageError
+from kernelproof.pad.families import QWEN2
 from kernelproof.pad.formats import MXFP4_BLOCKS
 from kernelproof.pad.forms import MARKER
 from kernelproof.pad.geometry import Axis, round_up
@@ -11,7 +12,8 @@ from kernelproof.pad.plan import VOCAB_MULTIPLE, Job, Plan
 
 
 def warnings(job: Job, plan: Plan) -> list[str]:
-    found = [*_vocabulary(plan), *_wider_experts(plan), *_mtp(plan), *_padded_twice(plan)]
+    found = [*_vocabulary(plan), *_wider_experts(plan), *_mtp(plan), *_no_tower(plan)]
+    found += [*_head_dim(plan), *_padded_twice(plan)]
     found += [*_own_code(plan), *_absent_head(plan)]
     if plan is job.drafter:
         found += _shared_kv_heads(job.model, plan)
@@ -52,6 +54,8 @@ def _wider_experts(plan: Plan) -> Iterator[str]:
         yield (
             "Only the experts grow. The original may load with whole experts on each rank: "
             "--enable-expert-parallel in vLLM, --ep-size in SGLang."
+        ) + " Recent versions of both can also cut FP8 blocks finer, on fewer kernels." * any(
+            "weight_scale_inv" in stored.parts for stored in formats
         )
 
 
@@ -62,6 +66,20 @@ def _mtp(plan: Plan) -> Iterator[str]:
             f"vLLM cannot speculate with the MTP layers on {plan.ranks} ranks: it splits mtp.fc by "
             f"hidden_size ({hidden}), which cannot be padded."
         )
+
+
+def _head_dim(plan: Plan) -> Iterator[str]:
+    derived = plan.after.hidden_size // plan.after.num_attention_heads
+    if plan.model.family is QWEN2 and derived != plan.after.head_dim:
+        yield (
+            f"Older vLLM, such as 0.32, has Qwen2 code that ignores head_dim, and would take "
+            f"{derived} for {plan.after.head_dim}. There, serve with --model-impl transformers."
+        )
+
+
+def _no_tower(plan: Plan) -> Iterator[str]:
+    if plan.text_only:
+        yield "The vision tower is left out: the padded model takes no images."
 
 
 def _own_code(plan: Plan) -> Iterator[str]:

@@ -31,6 +31,7 @@ class Engine(NamedTuple):
     checks: tuple[Check, ...]
     whole_tower: Mapping[str, str]  # by family: the flag that keeps a vision tower on every rank
     needs_an_expert_per_rank: tuple[Family, ...]
+    needs_single_experts: tuple[Family, ...]
 
     def findings(self, plan: Plan) -> list[Finding]:
         return [finding for check in self.checks for finding in check(self, plan)]
@@ -93,14 +94,13 @@ def _beyond_marlin(_: Engine, plan: Plan) -> Iterator[Finding]:
         yield Finding("it reads only symmetric GPTQ of 4 or 8 bits, padded or not")
 
 
-def _stacked_experts(_: Engine, plan: Plan) -> Iterator[Finding]:
+def _stacked_experts(engine: Engine, plan: Plan) -> Iterator[Finding]:
     family = plan.model.family
-    reads_them = family in (families.QWEN3_5_MOE, families.GPT_OSS, families.DEEPSEEK_V3)
-    if not reads_them and any(split.rule.stacked for split in _splits(plan)):
+    if family in engine.needs_single_experts and any(s.rule.stacked for s in _splits(plan)):
         yield Finding(f"it reads {family.name}'s experts only one by one, padded or not")
 
 
-_COMMON = (_vision_tower, _few_experts, _beyond_marlin)
+_COMMON = (_vision_tower, _few_experts, _stacked_experts, _beyond_marlin)
 _QWEN_TOWERS = (families.QWEN3_5.name, families.QWEN3_5_MOE.name)
 VLLM = Engine(
     "vLLM",
@@ -108,12 +108,14 @@ VLLM = Engine(
     (_vocabulary, *_COMMON, _act_order),
     dict.fromkeys(_QWEN_TOWERS, "--mm-encoder-tp-mode data"),
     _QWEN_EXPERTS,
+    (families.MIXTRAL,),
 )
 SGLANG = Engine(
     "SGLang",
     "1.0",
-    (*_COMMON, _ragged_width, _derived_head_dim, _stacked_experts),
+    (*_COMMON, _ragged_width, _derived_head_dim),
     dict.fromkeys(_QWEN_TOWERS, "--mm-enable-dp-encoder"),
     (*_QWEN_EXPERTS, families.DEEPSEEK_V3, families.GLM4_5),
+    (families.MIXTRAL, families.QWEN3_MOE, families.QWEN3_NEXT, families.GLM4_5),
 )
 ENGINES = (VLLM, SGLANG)

@@ -37,6 +37,8 @@ def allowed_formats(quantization: Any) -> tuple[Format, ...]:
             return _compressed_tensors(quantization)
         case {"quant_method": method} if method in _PLAIN_METHODS:
             return _floating(_blocks(quantization))
+        case {"quant_algo": "NVFP4" | "FP8"} if "quant_method" not in quantization:  # ModelOpt's
+            return _floating(_blocks(quantization))
     named = quantization.get("quant_method") if isinstance(quantization, dict) else quantization
     raise UsageError(f"unknown quantisation {reprlib.repr(named)}. The formats are {SUPPORTED}")
 
@@ -101,6 +103,10 @@ def _gptq(settings: Mapping[str, Any]) -> Iterator[Format]:
 
 
 def _compressed_tensors(settings: Mapping[str, Any]) -> tuple[Format, ...]:
+    if settings.get("transform_config"):
+        raise UsageError(
+            "transform_config rotates heads and columns together, so none can be added"
+        )
     schemes = dict.fromkeys(
         (
             _bits(weights.get("num_bits"), (2, 4, 8)),
