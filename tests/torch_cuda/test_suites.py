@@ -71,6 +71,10 @@ def test_our_own_ops(tmp_path):
     check_clean(session("own_ops", tmp_path), 4 * 14)
 
 
+def test_patched_models(tmp_path):
+    check_clean(session("patched_models", tmp_path), 8)
+
+
 def test_triton_on_an_h100(tmp_path):
     check_clean(session("hopper", tmp_path, flags=["--chip", "h100"]), 30)
 
