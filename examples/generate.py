@@ -1,17 +1,17 @@
-"""Answers prompts with SmolLM2, on kernelproof's norm, RoPE, paged cache, attention and SiLU.
+"""Answers prompts with SmolLM2, or another transformers model, on kernelproof's ops.
 
 python examples/generate.py "What is a kernel?" "Name three rivers."
 """
 
 import argparse
-import itertools
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
-from llama import Llama
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import kernelproof
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = [
@@ -19,6 +19,7 @@ PROMPTS = [
     "What is the capital of France?",
     "Explain, in two sentences that a child could follow, why the sky is blue and sunsets are red.",
 ]
+FILES = ["*.json", "*.txt", "*.jinja", "*.safetensors"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -29,7 +30,7 @@ def folder_of(model: str) -> Path:
             raise SystemExit(f"{model} is not a model's folder: it has no config.json")
         return Path(model)
     try:
-        return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+        return Path(snapshot_download(model, allow_patterns=FILES))
     except (OSError, ValueError) as error:  # the hub's failures, and a name that it cannot have
         raise SystemExit(
             f"{model} is not a folder, and cannot be downloaded: {error}\n"
@@ -37,10 +38,14 @@ def folder_of(model: str) -> Path:
         ) from None
 
 
-def encode(tokenizer: Any, prompt: str) -> list[int]:
-    turn = [{"role": "user", "content": prompt}]
-    text = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
-    return list(tokenizer.encode(text, add_special_tokens=False))
+def encode(tokenizer: Any, prompts: list[str]) -> Any:
+    """As one batch of chats, padded on the left."""
+    chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
+    texts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer(
+        texts, add_special_tokens=False, padding=True, padding_side="left", return_tensors="pt"
+    )
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -50,23 +55,28 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--tokens", type=int, default=48, help="the most to generate")
     parser.add_argument("--dtype", choices=DTYPES, default="fp32")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--report", action="store_true", help="show what was replaced")
     args = parser.parse_args(argv)
     if args.tokens < 1:
         parser.error("--tokens must be at least 1")
 
     folder = folder_of(args.model)
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    prompts = [encode(tokenizer, prompt) for prompt in args.prompts]
-    answers: list[list[int]] = [[] for _ in prompts]
-    for step in Llama(folder, DTYPES[args.dtype], device=args.device).generate(
-        prompts, args.tokens
-    ):
-        answers = [[*answer, token] for answer, token in zip(answers, step, strict=True)]
-        if all(tokenizer.eos_token_id in answer for answer in answers):
-            break
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=DTYPES[args.dtype]).to(args.device)
+    patched = kernelproof.patch(model)
+    batch = encode(tokenizer, args.prompts).to(args.device)
+    with torch.inference_mode():
+        tokens = model.generate(
+            **batch,
+            max_new_tokens=args.tokens,
+            do_sample=False,
+            pad_token_id=tokenizer.pad_token_id,
+        )
+    answers = tokens[:, batch.input_ids.shape[1] :].tolist()
     for prompt, answer in zip(args.prompts, answers, strict=True):
-        said = itertools.takewhile(lambda token: token != tokenizer.eos_token_id, answer)
-        print(f"> {prompt}\n{tokenizer.decode(list(said))}\n")
+        print(f"> {prompt}\n{tokenizer.decode(answer, skip_special_tokens=True)}\n")
+    if args.report:
+        print(patched)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,25 @@
 """Verifies the staged builds on a real model's activations, outliers and all.
 
-It records every call of a prefill and a decode step of llama.py, keeps those with the largest
-values, and holds each build to the op's spec on them. Without a GPU, a simulator runs the build.
+It records every call of a prefill and a decode step of a patched Llama, keeps those with the
+largest values, and holds each build to the op's spec on them. Without a GPU, a simulator runs it.
 
 python examples/real_activations.py --backend cuda,hip
 """
 
 import argparse
-import inspect
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
-from kernelproof import Spec
-from kernelproof.catalog import all_specs
+import kernelproof
+from kernelproof.catalog import all_specs, signatures
 from kernelproof.errors import KernelproofError
 from kernelproof.impls.base import Subject
 from kernelproof.impls.choice import Choice
@@ -32,19 +32,21 @@ from kernelproof.specs.operand import OMITTED, Operand, Role
 from kernelproof.specs.spec import Arguments, Results
 from kernelproof.verify.trial import run_trial
 
+BLOCK_SIZE = 32
 # What each op writes, and the argument whose largest value ranks its calls.
 OPS = {
     "rms_norm": ({"output": Role.WRITTEN}, "input"),
     "fused_add_rms_norm": ({"input": Role.UPDATED, "residual": Role.UPDATED}, "residual"),
     "rotary_embedding": ({"query": Role.UPDATED, "key": Role.UPDATED}, "key"),
     "reshape_paged_cache": ({"key_cache": Role.UPDATED, "value_cache": Role.UPDATED}, "values"),
+    "attention": ({"out": Role.WRITTEN}, "q"),
     "paged_attention": ({"out": Role.WRITTEN}, "q"),
     "silu_and_mul": ({"out": Role.WRITTEN}, "input"),
 }
 
 
 @dataclass
-class Recorded(Spec):
+class Recorded(kernelproof.Spec):
     """An op's spec, with one recorded call for its inputs."""
 
     op: str
@@ -76,45 +78,74 @@ def _as(dtype: DType, value: Any) -> Any:
 
 
 class Recorder:
-    """Takes the place of `kernelproof.ops`, and keeps a copy of each call's arguments."""
+    """Its `kernels` are ours, and keep a copy of each call's arguments.
+
+    An engine would fuse the residual into the norm and page its cache, which transformers does
+    not. So the same values are also kept in the form of those calls.
+    """
 
     def __init__(self) -> None:
         self.calls: list[Recorded] = []
-        self.phase = ""
+        self.phase, self.residual = "", None
+        called = ("rms_norm", "rotary_embedding", "attention", "silu_and_mul")
+        self.kernels = {op: partial(self._call, op) for op in called}
 
-    def __getattr__(self, op: str) -> Callable[..., Any]:
+    def _call(self, op: str, *args: Any, **kwargs: Any) -> None:
         from kernelproof import ops
 
-        kernel = getattr(ops, op)
+        self._keep(op, *args, **kwargs)
+        if op == "rms_norm":
+            self._keep_fused(*args[1:])
+        elif op == "attention":
+            self._keep_paged(*args[:4])
+        getattr(ops, op)(*args, **kwargs)
 
-        def record(*args: Any) -> Any:
-            arguments = dict.fromkeys(inspect.signature(kernel).parameters, OMITTED)
-            for name, value in zip(list(arguments), args, strict=False):
-                if hasattr(value, "numpy"):
-                    array = value[:128].numpy() if name == "cos_sin_cache" else value.numpy()
-                    dtype, role = BY_LIBRARY_NAME[array.dtype.name], OPS[op][0].get(name, Role.READ)
-                    value = Operand(dtype, array.view(dtype.raw).copy(), role, value.stride())
-                arguments[name] = OMITTED if value is None else value
-            self.calls.append(Recorded(op, f"{self.phase}-call-{len(self.calls)}", arguments))
-            return kernel(*args)
+    def _keep(self, op: str, *args: Any, **kwargs: Any) -> None:
+        names = [name for name in signatures()[op].__annotations__ if name != "return"]
+        arguments = dict.fromkeys(names, OMITTED)
+        for name, value in [*zip(names, args, strict=False), *kwargs.items()]:
+            if hasattr(value, "numpy"):
+                array = value.detach().numpy()
+                dtype, role = BY_LIBRARY_NAME[array.dtype.name], OPS[op][0].get(name, Role.READ)
+                value = Operand(dtype, array.view(dtype.raw).copy(), role, value.stride())
+            arguments[name] = value
+        self.calls.append(Recorded(op, f"{self.phase}-call-{len(self.calls)}", arguments))
 
-        return record
+    def _keep_fused(self, total: Any, *weight_and_eps: Any) -> None:
+        if self.residual is not None and self.residual.shape == total.shape:
+            self._keep("fused_add_rms_norm", total - self.residual, self.residual, *weight_and_eps)
+        self.residual = total
+
+    def _keep_paged(self, out: Any, q: Any, k: Any, v: Any) -> None:
+        """The first sequence, with its blocks in the opposite order."""
+        import torch
+
+        places, blocks = torch.arange(k.shape[1]), -(-k.shape[1] // BLOCK_SIZE)
+        table = torch.arange(blocks, dtype=torch.int32).flip(0)
+        slots = table[places // BLOCK_SIZE] * BLOCK_SIZE + places % BLOCK_SIZE
+        caches = [it.new_zeros(blocks, BLOCK_SIZE, *it.shape[2:]) for it in (k, v)]
+        self._keep("reshape_paged_cache", slots, k[0], v[0], *caches)
+        for cache, tokens in zip(caches, (k[0], v[0]), strict=True):
+            cache.flatten(0, 1)[slots] = tokens
+        lengths, starts = table.new_tensor([k.shape[1]]), table.new_tensor([0, q.shape[1]])
+        self._keep("paged_attention", out[0], q[0], *caches, table[None], lengths, starts)
 
 
 def largest_calls(model: str | None, count: int) -> list[Recorded]:
     """The `count` with the largest values, of each op in each phase."""
     import torch  # here, so that the processes that run the simulators do without it
     from generate import MODEL, PROMPTS, encode, folder_of
-    from llama import Llama
-    from transformers import AutoTokenizer
+    from side_by_side import steps
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
     folder, recorder, kept = folder_of(model or MODEL), Recorder(), []
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    prompts = [encode(tokenizer, prompt) for prompt in PROMPTS[:2]]
-    steps = Llama(folder, torch.float32, recorder).generate(prompts, 2)
+    prompt = encode(AutoTokenizer.from_pretrained(folder), PROMPTS[1:2]).input_ids[0].tolist()
+    llama = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    kernelproof.patch(llama, recorder.kernels, check=False)
+    logits = steps(llama, prompt)
     for recorder.phase in ("prefill", "decode"):
         recorder.calls = []
-        next(steps)
+        next(logits)
         for op in OPS:
             calls = [call for call in recorder.calls if call.op == op]
             kept += sorted(calls, key=lambda call: -call.peak)[:count]

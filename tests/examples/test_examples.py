@@ -2,6 +2,7 @@
 
 import pytest
 
+import kernelproof
 from kernelproof.prebuilt.find import staged_targets
 from needs import need
 
@@ -45,19 +46,15 @@ def test_a_folder_without_a_model_is_named(tmp_path):
 
 def test_a_batch_gives_transformers_greedy_tokens(folder):
     from generate import PROMPTS, encode
-    from llama import Llama
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
-    prompts = [[tokenizer.bos_token_id], *(encode(tokenizer, prompt) for prompt in PROMPTS)]
-    assert len({len(prompt) for prompt in prompts}) == 4
-    count = 10
-    ours = torch.tensor(list(Llama(folder, torch.float32).generate(prompts, count))).T
-
+    batch, count = encode(transformers.AutoTokenizer.from_pretrained(folder), PROMPTS), 10
+    assert len(batch.attention_mask.sum(1).unique()) == 3
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     model.generation_config.eos_token_id = None
-    batch = tokenizer.pad({"input_ids": prompts}, return_tensors="pt")
     theirs = model.generate(**batch, max_new_tokens=count, do_sample=False)[:, -count:]
-    assert ours.tolist() == theirs.tolist()
+    with kernelproof.patch(model) as patched:
+        ours = model.generate(**batch, max_new_tokens=count, do_sample=False)[:, -count:]
+    assert (ours.tolist(), patched.fallbacks) == (theirs.tolist(), {})
     assert len(theirs.unique()) > count  # a model stuck on a token would agree with anything
 
 
@@ -76,12 +73,23 @@ def test_the_commands_run(folder, capsys):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     question = "What is the capital of France?"
-    prompt = torch.tensor([generate.encode(tokenizer, question)])
+    prompt = generate.encode(tokenizer, [question]).input_ids
     answer = model.generate(prompt, max_new_tokens=5, do_sample=False)[0, prompt.shape[1] :]
     generate.main([question, "--model", str(folder), "--tokens", "5"])
     assert capsys.readouterr().out == f"> {question}\n{tokenizer.decode(answer)}\n\n"
     assert long_context.main(["--model", str(folder), "--context", "95", "--tokens", "3"]) == 0
     assert "95 tokens of context" in capsys.readouterr().out
+
+
+def test_the_moe_benchmark_runs_on_a_narrow_model(monkeypatch, capsys):
+    import moe_decode
+
+    narrow = {"hidden_size": 64, "num_experts": 16, "moe_intermediate_size": 32}
+    monkeypatch.setattr(moe_decode, "SIZES", moe_decode.SIZES | narrow)
+    moe_decode.main(["--vocabulary", "99", "--context", "5", "--tokens", "3", "--dtype", "fp32"])
+    shown = capsys.readouterr().out
+    assert "decode 2 tokens" in shown
+    assert float(shown.rpartition("differ by")[2].split()[0]) < 1e-4
 
 
 @pytest.mark.parametrize(("tokens", "renormalize"), [(37, True), (1, False)])
