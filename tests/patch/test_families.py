@@ -172,6 +172,23 @@ def test_gemma_3_with_an_image():
     check_generation(model, batch)
 
 
+def test_qwen3_5_with_an_image():
+    """This is the class that the published checkpoints load as."""
+    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
+    vision |= {"patch_size": 2, "out_hidden_size": 64, "num_position_embeddings": 16}
+    config = transformers.Qwen3_5MoeConfig(
+        text_config=small("qwen3_5_moe_text").config.to_dict(),
+        vision_config=vision,
+        image_token_id=96,
+        vision_start_token_id=95,
+    )
+    model = randomised(transformers.Qwen3_5MoeForConditionalGeneration(config))
+    ids = torch.tensor([[5, 6, 95, *[96] * 6, 8, 9, 10]])
+    batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    batch |= {"mm_token_type_ids": (ids == 96).long(), "pixel_values": torch.randn(24, 24)}
+    check_generation(model, batch | {"image_grid_thw": torch.tensor([[1, 4, 6]])})
+
+
 def test_an_encoder_and_cross_attention():
     sizes = {"d_model": 32, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "vocab_size": 97}
     sizes |= {f"{part}_attention_heads": 2 for part in ("encoder", "decoder")}
