@@ -8,6 +8,13 @@
 
 namespace kp {
 
+// A new array, transposed. An operator's result must not be a view for autograd.
+inline py::object transposed(const py::object& fresh) {
+  const py::object view = fresh.attr("T");
+  const bool is_plain_tensor = py::getattr(view, "requires_grad", py::none()).is(py::bool_(false));
+  return is_plain_tensor ? view.attr("detach")() : view;
+}
+
 // A new array of the caller's kind, for an op to return.
 class Result {
  public:
@@ -19,6 +26,7 @@ class Result {
       : object(given.is_none() ? new_array(like, like, shape, type)
                                : py::reinterpret_borrow<py::object>(given)),
         array({like.op, name, object}) {
+    if (type == like.type) array.expect_type_of(like);
     array.expect_type(type);
     array.expect_shape(shape);
   }

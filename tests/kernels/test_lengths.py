@@ -36,7 +36,7 @@ def test_short_rows_at_every_misalignment(each_isa, form, dtype):
 @pytest.mark.parametrize("dtype", [BF16, FP32], ids=str)
 @pytest.mark.parametrize("form", FORMS)
 def test_nothing_is_read_past_either_end(each_isa, form, dtype):
-    pages = BesideForbiddenPages(5)
+    pages = BesideForbiddenPages(10)
     for n in LENGTHS:
         call = Call(form, dtype, 2, n)
         for ops in each_isa:

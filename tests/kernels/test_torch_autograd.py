@@ -13,6 +13,7 @@ from .torch_calls import (  # noqa: E402
     each_way,
     fresh,
     function_named,
+    has_arithmetic,
     i32,
     tensors_in,
     written_by,
@@ -23,7 +24,7 @@ MODES = [torch.enable_grad, torch.no_grad, torch.inference_mode]
 
 
 def floats_in(tree):
-    return [tensor for tensor in tensors_in(tree) if tensor.is_floating_point()]
+    return [tensor for tensor in tensors_in(tree) if has_arithmetic(tensor)]
 
 
 @each_way
@@ -70,11 +71,11 @@ def test_a_backward_pass_through_a_result_raises(ops, way, sample):
         results = floats_in(function(*args)) + written_by(name, args)
         torch.testing.assert_close(results, due, rtol=0, atol=0)
         for result in results:
-            if op == "moe_fused_topk" and place == 1:  # the weights do not vary with the bias
+            if op.endswith("_topk") and place == 1:  # the weights do not vary with the bias
                 assert not result.requires_grad
                 continue
             with pytest.raises(RuntimeError, match=f"{op} has no gradient"):
-                result.sum().backward(retain_graph=True)
+                result.float().sum().backward(retain_graph=True)
 
 
 @each_way

@@ -12,6 +12,7 @@ from .torch_calls import (  # noqa: E402
     each_way,
     fresh,
     function_named,
+    has_arithmetic,
     tensors_in,
     written_by,
 )
@@ -29,7 +30,9 @@ def test_a_negated_input_is_read_with_its_sign(ops, way, sample, kind):
     (name, plain), (_, args) = fresh(sample), fresh(sample)
     function, written = function_named(name, way, ops), set(written_by(name, args))
     args = tree_map_only(
-        torch.Tensor, lambda t: t if t in written else negated(t.as_subclass(kind)), args
+        torch.Tensor,
+        lambda t: t if t in written or t.itemsize == 1 else negated(t.as_subclass(kind)),
+        args,
     )
     found, due = (tensors_in([function(*each), each]) for each in (args, plain))
     assert [tensor.tolist() for tensor in found] == [tensor.tolist() for tensor in due]
@@ -48,7 +51,7 @@ def test_the_imaginary_part_of_a_conjugate(ops, way):
 @each_sample
 def test_a_negated_output_is_refused_unwritten(ops, way, sample):
     name, args = fresh(sample)
-    for output in written_by(name, args):
+    for output in filter(has_arithmetic, written_by(name, args)):
         given = tree_map_only(torch.Tensor, lambda t, o=output: negated(t) if t is o else t, args)
         with pytest.raises(ValueError, match="is a lazily negated"):
             function_named(name, way, ops)(*given)

@@ -50,8 +50,10 @@ def test_tensors_give_what_numpy_arrays_do(ops, kind):
         returned = getattr(ops, call.op)(**keywords)
         returned = returned if isinstance(returned, tuple) else (returned,)
         for name, tensor in zip(call.spec.returns, returned, strict=False):
+            if not name:
+                continue
             assert tensor.dtype == getattr(torch, expected[name].dtype.library_name)
-            written[name] = tensor.detach().view(torch.uint8).numpy()
+            written[name] = tensor.detach().contiguous().view(torch.uint8).numpy()
         assert {n: bits.tobytes() for n, bits in written.items()} == {
             n: result.bits.tobytes() for n, result in expected.items()
         }, call.case.name

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only  # noqa: E402
 from dsv4.kernels.attention.production import dsv4_attention  # noqa: E402
 from kernelproof import ops as library  # noqa: E402
 
-from .torch_calls import each_sample, fresh, function_named, i32, tensors_in  # noqa: E402
+from .torch_calls import each_sample, fresh, function_named, has_arithmetic, i32, tensors_in  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -44,7 +44,7 @@ def of_tensors(function, args):
         copies = [tensor.clone() for tensor in tensors]
         remaining = iter(copies)
         results = function(*tree_map_only(torch.Tensor, lambda _: next(remaining), args))
-        return (*(tensor + 0 for tensor in tensors_in(results)), *copies)
+        return (*(tensor.clone() for tensor in tensors_in(results)), *copies)
 
     return call
 
@@ -55,7 +55,7 @@ def test_a_trace_of_the_library_computes_on_new_values(trace, sample):
     name, args = fresh(sample)
     function = of_tensors(function_named(name, "library", None), args)
     traced = trace(function, tensors_in(args))
-    others = [1 - t if t.is_floating_point() else t for t in tensors_in(args)]
+    others = [0.5 * t if has_arithmetic(t) else t for t in tensors_in(args)]
     for _ in range(3):  # TorchScript optimises a graph once it has run
         torch.testing.assert_close(traced(*others), function(*others), rtol=0, atol=0)
 

@@ -1,15 +1,16 @@
 """A call of each op on torch tensors, and the ways to make it."""
 
-from itertools import takewhile
+import inspect
 
 import pytest
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 from kernelproof import ops as library
-from kernelproof.catalog import all_specs
+from kernelproof.catalog import all_specs, signatures
+from kernelproof.numerics.formats import DType
 from kernelproof.specs.combinations import Combinations
-from kernelproof.specs.operand import OMITTED, Operand
+from kernelproof.specs.operand import OMITTED, Arrays, Operand
 
 
 def i32(*values):
@@ -43,13 +44,22 @@ def _by_hand():
 
 def _from_its_spec(spec):
     case = Combinations(spec).at({"dtype": "fp32"})
-    given = takewhile(lambda value: value is not OMITTED, spec.arguments(case, 0).values())
+    arguments = spec.arguments(case, 0)
+    parameters = inspect.signature(signatures()[spec.op]).parameters
     return tuple(
-        torch.from_numpy(value.bits.view(value.dtype.numpy).copy())
-        if isinstance(value, Operand)
-        else value
-        for value in given
+        parameters[name].default if value is OMITTED else _in_torch(value)
+        for name, value in arguments.items()
+        if name != "out" or value is not OMITTED
     )
+
+
+def _in_torch(value):
+    if isinstance(value, DType):
+        return getattr(torch, value.library_name)
+    if isinstance(value, Operand):
+        bits = value.bits.view(f"i{value.dtype.itemsize}").copy()
+        return torch.from_numpy(bits).view(_in_torch(value.dtype))
+    return list(map(_in_torch, value.operands)) if isinstance(value, Arrays) else value
 
 
 def samples():
@@ -84,6 +94,11 @@ def fresh(sample):
 
 def tensors_in(tree):
     return [leaf for leaf in tree_flatten(tree)[0] if isinstance(leaf, torch.Tensor)]
+
+
+def has_arithmetic(tensor):
+    """Torch has none for FP8."""
+    return tensor.is_floating_point() and tensor.itemsize > 1
 
 
 def written_by(name, args):

@@ -66,14 +66,14 @@ py::object causal_conv1d_fn(py::handle x_, py::handle weight, py::handle bias,
   x.expect_ndim(2, 2, "[channels, tokens]");
   ConvParams p{};
   p.slots_name = "cache_indices";
-  return convolve(p,
-                  {x, Array({op, "weight", weight}), OptionalArray({op, "bias", bias}),
-                   OptionalArray({op, "conv_states", conv_states}, Inner::any_stride),
-                   OptionalArray({op, "query_start_loc", query_start_loc}),
-                   OptionalArray({op, p.slots_name, cache_indices}, Inner::any_stride), nullptr,
-                   OptionalArray({op, "has_initial_state", has_initial_state})},
-                  1, 1, {op, "activation", activation}, {op, "pad_slot_id", pad_slot_id})
-      .attr("T");
+  return transposed(convolve(p,
+                             {x, Array({op, "weight", weight}), OptionalArray({op, "bias", bias}),
+                              OptionalArray({op, "conv_states", conv_states}, Inner::any_stride),
+                              OptionalArray({op, "query_start_loc", query_start_loc}),
+                              OptionalArray({op, p.slots_name, cache_indices}, Inner::any_stride),
+                              nullptr, OptionalArray({op, "has_initial_state", has_initial_state})},
+                             1, 1, {op, "activation", activation},
+                             {op, "pad_slot_id", pad_slot_id}));
 }
 
 py::object causal_conv1d_update(py::handle x_, py::handle conv_state, py::handle weight,

@@ -85,7 +85,7 @@ py::tuple per_token_group_quant_fp8(py::handle x_, py::handle group_size, py::ha
   Shape shape = x.leading_shape(x.ndim);
   const Result out(x, "result", shape, kFloat8);
   const int64_t groups = shape.back() /= width;
-  const py::object of_scales = by_column ? new_array(x, x, {groups, shape[0]}, kFloat32).attr("T")
+  const py::object of_scales = by_column ? transposed(new_array(x, x, {groups, shape[0]}, kFloat32))
                                          : new_array(x, x, shape, kFloat32);
   const Array scales({op, "scales", of_scales}, Inner::any_stride);
   QuantiseParams p = describe_rows(Scale::of_group, out.array, x, scales);

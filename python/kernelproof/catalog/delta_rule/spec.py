@@ -67,7 +67,7 @@ class _DeltaRule(Tabled):
             Axis("normalises", {"": True, "unit-keys": False}),
             Axis("scale", {"": OMITTED, "scale": 0.7}, fault=faults.ignoring("scale")),
             Axis("wide_beta", {"": False, "fp32-beta": True}),
-            common_axes.layout("v"),
+            common_axes.layout("v", lambda longest, heads: longest.start > 1 or heads > 1),
             Axis("data", {"": None, "remembering": "remembering", "forgetful": "forgetful"}),
         ]
 

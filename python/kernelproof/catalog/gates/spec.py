@@ -114,7 +114,10 @@ class SwigluoaiAndMul(_Gate):
         x, dtype = Approx(arguments["input"].values), arguments["input"].dtype
         how = given(arguments, "alpha", ALPHA), given(arguments, "limit", LIMIT)
         out = clamped_swiglu(x[..., ::2], x[..., 1::2], *how, lambda y: y.rounded(dtype))
-        return {"out": out.stored(dtype)}
+        due = out.stored(dtype)
+        if due.bias_scale is not None:  # gates at the limit all round alike
+            due.bias_scale[x.value[..., ::2] >= how[1]] = 0
+        return {"out": due}
 
     def kernel(self, way: str) -> Kernel:
         def call(out: Array, input: Array, alpha: float = ALPHA, limit: float = LIMIT) -> None:

@@ -6,7 +6,7 @@ for FP8 tokens, and whole experts `topk`, `activation` and `layout`. With MXFP4,
 32.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -277,11 +277,7 @@ class Fp8ScaledMatmul(_Product):
         return Product(way).scaled
 
 
-def _activated(h: Any, a: Arguments, dtype: DType) -> Any:
-    def rnd(x: Any) -> Any:
-        return x.rounded(dtype)
-
-    gate, up = (rnd(h[:, at]) for at in halves(h.shape[1] // 2, given(a, "layout", "gate_up")))
+def _activated(gate: Any, up: Any, a: Arguments, rnd: Callable[[Any], Any] = lambda x: x) -> Any:
     kind = given(a, "activation", "silu")
     if kind == "swigluoai":
         return rnd(
@@ -292,26 +288,39 @@ def _activated(h: Any, a: Arguments, dtype: DType) -> Any:
     return rnd(rnd(gate * share) * up)
 
 
+def _hidden(h: Any, a: Arguments, dtype: DType) -> Approx:
+    """The errors of the gate, of `up` and of the activation are independent, so squares add."""
+    places = halves(h.shape[1] // 2, given(a, "layout", "gate_up"))
+    gate, up = (h[:, at].rounded(dtype) for at in places)
+    exact = Approx(gate.value), Approx(up.value)
+    own = _activated(*exact, a, lambda x: x.rounded(dtype))
+    parts = own, _activated(gate, exact[1], a), _activated(exact[0], up, a)
+    return Approx(own.value, np.sqrt(sum(np.square(part.error) for part in parts)))
+
+
 def _experts(a: Arguments, stored: DType) -> Bounded:
-    """transformers rounds each weighted term, and each sum, to the dtype."""
+    """Each 16-bit rounding reaches the result once, by the root sum of squares of them all.
+    transformers also rounds each weighted term, and each sum."""
     x, dtype, ids = a["input"].values, a["input"].dtype, a["topk_ids"].values
     up, down = (Stack(a[w], given(a, f"{w}_scale"), given(a, f"{w}_bias")) for w in ("w1", "w2"))
     ids, shares = ids - given(a, "first_expert", 0), a["topk_weights"].values
+    unit = max(dtype.unit_roundoff, EPS32)
     total, sizes, worst, squares = np.zeros((4, *x.shape))
     for expert in np.unique(ids[(ids >= 0) & (ids < up.weights.shape[0])]):
         tokens, choices = np.nonzero(ids == expert)
-        h = _activated(up.times(Approx(x[tokens]), expert, dtype), a, dtype)
-        y: Any = down.times(h, expert, dtype).rounded(dtype)
-        y = (y * Approx(shares[tokens, choices, None])).rounded(dtype)
+        h = _hidden(up.times(Approx(x[tokens]), expert, dtype, deviations=1), a, dtype)
+        y, share = down.times(h, expert, dtype, deviations=1), shares[tokens, choices, None]
+        term, of_fp32 = y.value * share, y.arithmetic * np.abs(share)
         for whole, part in (
-            (total, y.value),
-            (sizes, np.abs(y.value)),
-            (worst, y.error),
-            (squares, y.error**2),
+            (total, term),
+            (sizes, np.abs(term)),
+            (worst, of_fp32 + dtype.underflow * (1 + np.abs(share))),
+            (squares, np.square(y.error * np.abs(share) - of_fp32) + 2 * np.square(unit * term)),
         ):
             np.add.at(whole, tokens, part)
-    of_sums = sizes * max(dtype.unit_roundoff, EPS32) * min(ids.shape[1] - 1, weights.DEVIATIONS)
-    error = np.minimum(worst, 2 * np.sqrt(squares)) + np.maximum(of_sums, 0)
+    largest_sum = (sizes + np.abs(total)) / 2
+    squares += max(ids.shape[1] - 2, 0) * np.square(unit * largest_sum)
+    error = worst + weights.DEVIATIONS * np.sqrt(squares)
     return Bounded(stored, total, after_rounding(total, error, stored), axes=("token", "column"))
 
 

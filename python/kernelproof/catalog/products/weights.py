@@ -20,8 +20,8 @@ FORMATS = {
     "mxfp4": "mxfp4",
 }
 
-# Independent roundings, each within its own bound, add up to at most this many root sums of
-# squares.
+# Independent roundings, each uniform within its own bound, add up to more than this many root
+# sums of squares of those bounds with a chance below 2 exp(-3 * 4² / 2) = 8e-11.
 DEVIATIONS = 4
 _HOPPER_RUN, _HOPPER_UNIT = 32, 2.0**-13  # an H100 sums FP8 in such runs, and keeps so little
 _SLAB = 1 << 20  # weights that are decoded at once
@@ -71,7 +71,8 @@ def _lost_on_hopper(x: Array, w: Array) -> Array:
     """Each product of a run, and the sum so far, is cut off below the largest of them. Kernels move
     the sum to fp32 after each block."""
     pad = ((0, 0), (0, -x.shape[1] % BLOCK))
-    x, w = (np.pad(it, pad).reshape(len(it), -1, _HOPPER_RUN).swapaxes(0, 1) for it in (x, w))
+    runs = (x.shape[1] + pad[1][1]) // _HOPPER_RUN
+    x, w = (np.pad(it, pad).reshape(len(it), runs, _HOPPER_RUN).swapaxes(0, 1) for it in (x, w))
     lost, so_far = np.zeros((2, x.shape[1], w.shape[1]))
     for run, (a, b) in enumerate(zip(x, w, strict=True)):
         so_far *= run % (BLOCK // _HOPPER_RUN) > 0
@@ -91,8 +92,18 @@ class Stack:
     scales: Operand | None = None
     bias: Operand | None = None
 
-    def times(self, x: Approx, expert: int, dtype: DType, is_exact: bool = False) -> Approx:
-        """x · wᵀ + bias, where x is of `dtype`. With `is_exact`, no block's sum rounds."""
+    def times(
+        self,
+        x: Approx,
+        expert: int,
+        dtype: DType,
+        is_exact: bool = False,
+        deviations: int = DEVIATIONS,
+    ) -> Approx:
+        """x · wᵀ + bias, where x is of `dtype`. With `is_exact`, no block's sum rounds.
+
+        With one deviation, the error is not yet a bound, but goes into a later sum of squares.
+        """
         place = int(self.weights.in_bits(np.array(expert)))
         bits, k = self.weights.bits[place], x.shape[1]
         scales = self.scales.dtype.decode(self.scales.bits[place]) if self.scales else None
@@ -112,7 +123,7 @@ class Stack:
             flushed = TINY32 * (k + w.sum(1) + size.sum(1, keepdims=True))
             rounded[:, rows] = (size + moved) @ w.T * accumulated(count) + flushed
             if moved.any():
-                likely = DEVIATIONS * np.sqrt(np.square(moved) @ np.square(w).T)
+                likely = deviations * np.sqrt(np.square(moved) @ np.square(w).T)
                 error[:, rows] += np.minimum(moved @ w.T, likely)
         error, rounded = (np.where(np.isfinite(value), it, 0) for it in (error + rounded, rounded))
         product: Any = Approx(value, error, error if dtype == FP8 else rounded)

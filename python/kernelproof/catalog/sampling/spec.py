@@ -84,13 +84,13 @@ class _Sampler(Tabled):
             "thousands": range(2056, 5121, 8),
             "widest": range(33_000, 34_000, 8),
         }
-        rows = {"": range(6, 13), "one-row": range(1, 2), "tens-of-rows": range(33, 70)}
+        rows = {"": range(12, 17), "one-row": range(1, 2), "tens-of-rows": range(33, 70)}
         return [
             common_axes.dtypes(self.first, matters=lambda rows: rows.start > 1),
             Axis(
                 "width",
                 widths,
-                lambda width, rows: width[-1] * rows[-1] < 420_000,
+                lambda width, rows: width[-1] * rows[-1] < 560_000,
                 costly=("widest",),
             ),
             Axis("tail", {"": 0, "tail": range(1, 8)}),
@@ -136,6 +136,8 @@ class _Sampler(Tabled):
 
     def logits(self, case: Case, rng: np.random.Generator) -> Array:
         x, data = 2 * kinds.normal(rng, case.shape), case.params.get("data")
+        peaks = rng.integers(0, x.shape[1], (len(x), 6 * (x.shape[1] > 999)))  # as a model has
+        np.put_along_axis(x, peaks, np.log(x.shape[1]) + kinds.normal(rng, peaks.shape) / 2 + 1, 1)
         x[::4, -1] = x[::4].max(-1)  # the last token is among the best
         x = x + (7 if case.dtype == BF16 else 40) * rng.choice([-1, 0, 1], (len(x), 1))
         if data == "ties":
@@ -226,10 +228,20 @@ class _Drawing(_Sampler):
     def as_taken_by(self, kernel: Kernel, case: Case) -> Case | None:
         return case if self.options(case).is_random or takes(kernel, "uniforms") else None
 
-    def uniforms(self, case: Case, rng: np.random.Generator) -> Any:
-        uniforms = rng.random(case.shape[0], np.float32)
+    def with_uniforms(self, case: Case, rng: np.random.Generator, others: Arguments) -> Arguments:
+        """Most lie just beside the end of a token's share, where a small fault shows."""
+        if self.options(case).is_random:
+            return {**others, "uniforms": OMITTED}
+        kept, rows = self.kept(case, others), np.arange(case.shape[0])
+        uniforms = rng.random(len(rows), np.float32)
+        with np.errstate(all="ignore"):
+            sums = np.cumsum(kept.weights * kept.surely, 1)
+            ends = sums / sums[:, -1:]
+        step = rng.choice([-1, 1], len(rows)) * (2 * kept.share_error[:, 0] + 2**-20)
+        near = ends[rows, np.argmax(ends > uniforms[:, None], 1)] + step
+        uniforms = np.where((rows % 8 > 2) & (near > 0) & (near < 0.999), near, uniforms)
         uniforms[1::8], uniforms[2::8] = 0, 1 - 2**-24
-        return OMITTED if self.options(case).is_random else read(FP32, uniforms)
+        return {**others, "uniforms": read(FP32, uniforms)}
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         kept, shape = self.kept(case, arguments), arguments[self.first].shape[:-1]
@@ -262,7 +274,7 @@ class RandomSample(_Drawing):
             if self.options(case).is_normalised
             else 0.3
         )
-        return {"probs": read(case.dtype, x / total), "uniforms": self.uniforms(case, rng)}
+        return self.with_uniforms(case, rng, {"probs": read(case.dtype, x / total)})
 
     def kept(self, case: Case, arguments: Arguments) -> Kept:
         p = kinds.as_rows(arguments["probs"].values)
@@ -287,7 +299,7 @@ class TopKTopPSample(_Drawing):
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         logits = read(case.dtype, self.logits(case, rng))
-        return {"logits": logits, **self.settings(case, rng), "uniforms": self.uniforms(case, rng)}
+        return self.with_uniforms(case, rng, {"logits": logits, **self.settings(case, rng)})
 
     def kernel(self, way: str) -> Kernel:
         def call(
