@@ -9,7 +9,7 @@ import torch
 
 from kernelproof import testing
 from kernelproof.catalog import all_specs
-from kernelproof.verify.select import Selection, cases_of
+from kernelproof.verify.select import Selection, select
 from soak import sampled
 from verifier import kernels
 from verifier.kernels import dense, paged
@@ -112,6 +112,7 @@ DEEPSEEK = {
     "model_type": "deepseek_v3",
     "hidden_size": 7168,
     "num_attention_heads": 4,
+    "num_key_value_heads": 4,
     "kv_lora_rank": 512,
     "qk_rope_head_dim": 64,
     "qk_nope_head_dim": 128,
@@ -122,7 +123,7 @@ GPT_OSS = {
     "model_type": "gpt_oss",
     **WINDOWED,
     "sliding_window": 128,
-    "layer_types": ["sliding_attention", "full_attention"],
+    "layer_types": ["sliding_attention", "full_attention"] * 3,
 }
 GEMMA = {
     "model_type": "gemma3_text",
@@ -134,9 +135,9 @@ GEMMA = {
 
 
 def model_checks(config, op):
-    model = Selection(model=Path(write("config.json", json.dumps(config)))).read_model()
-    cases = cases_of(all_specs()[op], model)
-    return [testing.Check(all_specs()[op], case) for case in cases]
+    config = {"num_hidden_layers": 6, **config}
+    cases = select(Selection(model=Path(write("config.json", json.dumps(config)))))
+    return [testing.Check(all_specs()[op], case) for case in cases if case.op == op]
 
 
 @pytest.mark.parametrize("make", [dense, paged])

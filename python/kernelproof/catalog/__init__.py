@@ -3,7 +3,7 @@
 | File | What it holds |
 |---|---|
 | `__init__.py` | Each public function is an op's signature: see specs/signature.py. |
-| `spec.py` | Its `Spec`: reference, cases, axes, mutants, and the cases for a model. |
+| `spec.py` | Its `Spec`: reference, cases, axes and mutants. |
 | `peers.py` | The op in other libraries, as `torch_<op>`, `vllm_<op>` and `ixformer_<op>`. |
 | `bench.py` | `workloads(dtype, scale)`, where `scale` multiplies the large sizes. |
 | `ptx_mutants.py` | `RULES`: bugs to plant in its CUDA kernels. See specs/ptx_rule.py. |

@@ -105,7 +105,12 @@ def add_spec_flag(parser: argparse.ArgumentParser) -> None:
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", type=path, metavar="DIR|config.json", help="the cases of this model's sizes")
+    add(
+        "--model",
+        type=path,
+        metavar="DIR|config.json",
+        help="the parts of this model, at its sizes",
+    )
     add("--tp", type=natural, metavar="N", help="with --model: one of N ranks' sizes")
     add_spec_flag(parser)
 

@@ -4,7 +4,7 @@ import argparse
 
 from kernelproof.cli import _arguments, _reference
 from kernelproof.report.rows import grouped
-from kernelproof.report.text import table
+from kernelproof.report.text import printable, table
 from kernelproof.verify.lookup import shape_of
 from kernelproof.verify.select import Selection, select
 
@@ -27,13 +27,16 @@ def run(args: argparse.Namespace) -> int:
         axes = [
             (op, axis.name, " ".join(word or "-" for word in axis.words))
             for op in by_op
-            for axis in selection.combinations(op).axes
+            for combinations in selection.combinations(op)
+            for axis in combinations.axes
         ]
         print(table(["op", "axis", "values"], axes, left=3))
     elif args.cases:
         lines = [(case.name, shape_of(case), " ".join(case.tags)) for case in cases]
         print(table(["case", "shape", "tags"], lines, left=3))
     else:
+        if selection.coverage:
+            print(*map(printable, selection.coverage.listing()), "", sep="\n")
         summary = [
             (op, len(own), " ".join(sorted({tag for case in own for tag in case.tags})))
             for op, own in by_op.items()

@@ -45,6 +45,7 @@ class Subject(ABC):
     settings: tuple[str, ...] = ()  # further ways to make a call; see Device.within
     is_ours = True  # our own kernels may decline no case
     notice = ""  # said before and after the run, such as that it is simulated
+    is_simulated = False  # known to be, before it is opened
     must_simulate = False  # it was asked to, and only its own code decides whether it does
     contains_failures = False  # a case that fails, and is answered, leaves its worker sound
     keeps_outputs_in: Path | None = None  # a folder, for `replay --save` or for a comparison

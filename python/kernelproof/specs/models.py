@@ -23,7 +23,7 @@ class Model:
     kv_heads: int
     head_size: int
     eps: float
-    rotated: int = 0  # the last this many of a head are rotated as neighbours; 0 is all, as NeoX
+    rotated: int = 0  # the last this many of a head are rotated; 0 is all
     routing: Routing | None = None
     other_mlp_widths: tuple[int, ...] = ()  # of dense layers and shared experts
     other_norm_widths: tuple[int, ...] = ()  # of heads and latents
@@ -35,6 +35,9 @@ class Model:
     has_sinks: bool = False
     scale: float | None = None  # of the scores, if it is not that of the head size
     dtype: DType = BF16
+    value_size: int = 0  # of a head, if it is not that of the keys
+    softcap: float = 0.0  # of the scores
+    has_fp8_cache: bool = False
 
     @property
     def cached_size(self) -> int:
@@ -47,6 +50,9 @@ MODELS = (
     Model("qwen3-8b", 4096, 12288, 32, 8, 128, 1e-6),
     Model("qwen3-30b-a3b", 2048, 768, 32, 4, 128, 1e-6, routing=Routing(128, 8)),
     Model("mixtral-8x7b", 4096, 14336, 32, 8, 128, 1e-5, routing=Routing(8, 2)),
-    Model("deepseek-v3", 7168, 2048, 128, 1, 192, 1e-6, 64, Routing(256, 8, "sigmoid", True)),
+    Model(
+        *("deepseek-v3", 7168, 2048, 128, 1, 192, 1e-6, 64, Routing(256, 8, "sigmoid", True)),
+        is_neox=False,
+    ),
     Model("gemma2-9b", 3584, 14336, 16, 8, 256, 1e-6),
 )

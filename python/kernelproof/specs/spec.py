@@ -48,7 +48,8 @@ class Spec(ABC):
         return ()
 
     def cases_for(self, model: Model) -> Iterable[Case]:
-        """The op at this model's sizes, for `--model`. None if the model does not use it."""
+        """The op at this model's sizes, or none. `--model` asks a user's spec about the whole
+        model, and ours about one part at a time: see models/cases.py."""
         return ()
 
     def axes(self) -> Sequence[Axis]:

@@ -14,6 +14,8 @@ from kernelproof.impls.base import Subject
 from kernelproof.impls.choice import Choice
 from kernelproof.impls.foreign.subjects import Candidate, Foreign, foreign_subjects
 from kernelproof.impls.staged import by_backend, staged_subjects
+from kernelproof.models.cases import ON_SIMULATORS
+from kernelproof.models.coverage import Coverage, Evidence
 from kernelproof.prebuilt.find import checkout, chosen_folder
 from kernelproof.report.files import Reports, read_rows
 from kernelproof.report.rows import grouped, target_of
@@ -67,6 +69,7 @@ class Plan:
     cluster: Cluster | None = None
     failed_steps: Sequence[Row] = ()  # of the back ends that cannot be verified
     least_status: int = 0  # that those give the command
+    coverage: Coverage | None = None  # of --model, whose every part must be verified
 
 
 @contextlib.contextmanager
@@ -89,6 +92,7 @@ def planned(
         reports.check([s.backend for s in subjects] + [row.backend for row in failed_steps])
 
         last = {s: _last_failures(s, reports) for s in subjects} if selection.failed else {}
+        again = {subject: _names_of(rows, selection.coverage) for subject, rows in last.items()}
         if last:
             # On other data, or without --strict, a failure might pass with nothing mended.
             failures = [row for rows in last.values() for row in rows]
@@ -96,20 +100,20 @@ def planned(
             seed = seeds[0] if seeds and not is_seed_chosen else options.seed
             strict = options.strict or any(row.extra.get("strict") for row in failures)
             options = replace(options, seed=seed, strict=strict)
-            selection = replace(selection, seed=seed, names=frozenset(r.name for r in failures))
+            selection = replace(selection, seed=seed, names=frozenset().union(*again.values()))
             subjects = [subject for subject in subjects if last[subject]]
 
         tasks, lists = [], select_each(subjects, selection) if subjects else []
         for subject, cases in zip(subjects, lists, strict=True):
-            names = {row.name for row in last.get(subject, ())}
-            if own := [case for case in cases if not last or case.name in names]:
+            if own := [case for case in cases if not last or case.name in again[subject]]:
                 tasks.append(Task(subject, own, options, DECLINED in selection.skip))
         if not tasks and not failed_steps:
             raise UsageError("no case is selected: none failed in the last report")
         for task in tasks:
             check_reference(task, running.memory)
         shrinks: Shrinks = "nothing" if cluster else "wrong answers"
-        yield Plan(tasks, False, shrinks, running, reports, cluster, failed_steps, least_status)
+        plan = Plan(tasks, False, shrinks, running, reports, cluster, failed_steps, least_status)
+        yield replace(plan, coverage=selection.coverage)
 
 
 def check_reference(task: Task, memory: float = 0) -> None:
@@ -169,6 +173,17 @@ def _last_failures(subject: Subject, reports: Reports) -> list[Row]:
     return [r for r in rows if target_of(r) == subject.name and (r.failed or r.is_unverified)]
 
 
+def _names_of(rows: Sequence[Row], coverage: Coverage | None) -> set[str]:
+    """With the cases of each part of a model that is among them."""
+    names = {row.name for row in rows}
+    if coverage:
+        lacking = [
+            own for part, own in coverage.proofs.items() if coverage.gaps[part].name in names
+        ]
+        names |= {case.name for proof in lacking for case in proof.cases if "quick" in case.suites}
+    return names
+
+
 @dataclass
 class _Share:
     """This run's part of a task."""
@@ -191,7 +206,7 @@ def verify(
     shard, keep_failed = plan.running.shard, plan.running.keep_failed
     if keep_failed and not plan.cluster:
         check_writable(keep_failed / "case")
-    shares = [_Share(task, shard.of(task.cases) if shard else task.cases) for task in plan.tasks]
+    shares = [_Share(task, _own_cases(plan, task)) for task in plan.tasks]
     if shard and shares and not any(share.cases for share in shares):
         raise UsageError(f"no case is selected: there are fewer than {shard.index} to share")
 
@@ -206,7 +221,30 @@ def verify(
             _spread_simulator(subject, [row for share in own for row in share.in_order()])
     for share in shares:
         _finish(plan, share)
-    return [*(row for share in shares for row in share.in_order()), *plan.failed_steps]
+    gaps = _judge_parts(plan.coverage, shares, say) if plan.coverage else []
+    return [*(row for share in shares for row in share.in_order()), *gaps, *plan.failed_steps]
+
+
+def _own_cases(plan: Plan, task: Task) -> Sequence[Case]:
+    if not (shard := plan.running.shard):
+        return task.cases
+    witnesses = plan.coverage.witnesses(task.cases) if plan.coverage else []
+    return list({case.name: case for case in (*shard.of(task.cases), *witnesses)}.values())
+
+
+def _judge_parts(coverage: Coverage, shares: Sequence[_Share], say: Say) -> list[Row]:
+    """Lists the model's parts. The rows are for those that no case could verify."""
+    targets = {
+        share.task.subject.name: Evidence(
+            share.rows, share.task.cases, share.task.subject.is_simulated
+        )
+        for share in shares
+        if share.rows
+    }
+    is_reduced = any(evidence.is_simulated for evidence in targets.values())
+    for line in ("", *coverage.listing(targets), *[ON_SIMULATORS] * is_reduced, ""):
+        say(line)
+    return [row for name, evidence in targets.items() for row in coverage.rows(name, evidence)]
 
 
 def _open_journals(

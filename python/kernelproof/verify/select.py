@@ -5,16 +5,20 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
 
 from kernelproof.catalog.lookup import specs_in
 from kernelproof.errors import UsageError
 from kernelproof.impls.base import Subject
+from kernelproof.models.cases import summary
+from kernelproof.models.coverage import LACKING, UNCOVERED, Coverage, suits
+from kernelproof.models.parts import Anatomy
+from kernelproof.models.reading import read_model
 from kernelproof.row import DECLINED, has_term
 from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, QUICK, SETTINGS, Case
 from kernelproof.specs.combinations import Combinations
-from kernelproof.specs.model_config import one_rank, read_model
 from kernelproof.specs.models import Model
 from kernelproof.specs.reference import Reference
 from kernelproof.specs.spec import Spec
@@ -48,13 +52,38 @@ class Selection:
             return {spec.op: spec}
         return specs_in(str(self.spec_file or ""))
 
-    def read_model(self) -> Model | None:
+    @cached_property
+    def anatomy(self) -> Anatomy | None:
         if self.tp is not None and not (self.model and self.tp):
             raise UsageError("--tp needs --model, and 1 rank or more")
-        return one_rank(read_model(self.model), self.tp or 1) if self.model else None
+        return read_model(self.model, self.tp or 1) if self.model else None
 
-    def combinations(self, op: str) -> Combinations:
-        return Combinations(self.specs()[op], self.seed, self.read_model())
+    @cached_property
+    def coverage(self) -> Coverage | None:
+        """Of the model by our ops. A user's spec says nothing of the rest of it."""
+        if not self.anatomy or self.spec or self.reference:
+            return None
+        return Coverage(self.anatomy, self.takes, self.skips)
+
+    def models_for(self, op: str) -> Sequence[Model | None]:
+        """The op has combinations for each."""
+        if not self.coverage:
+            return [summary(self.anatomy) if self.anatomy else None]
+        views = (proof.views.get(op) for proof in self.coverage.proofs.values())
+        return list(dict.fromkeys(filter(None, views)))
+
+    def combinations(self, op: str) -> list[Combinations]:
+        return [Combinations(self.specs()[op], self.seed, model) for model in self.models_for(op)]
+
+    def takes(self, case: Case) -> bool:
+        return (
+            (self.suite in case.suites if self.names is None else case.name in self.names)
+            and (not self.only or any(_matches(case, term) for term in self.only))
+            and not self.skips(case)
+        )
+
+    def skips(self, case: Case) -> bool:
+        return any(_matches(case, term) for term in self.skip)
 
 
 def every_case(selection: Selection | None = None) -> list[Case]:
@@ -62,13 +91,27 @@ def every_case(selection: Selection | None = None) -> list[Case]:
     selection = selection or Selection()
     if selection.reference:
         return reference_spec(selection.reference).cases(selection.seed)
-    specs, model, file = selection.specs(), selection.read_model(), selection.spec_file
-    cases = [case for spec in specs.values() for case in cases_of(spec, model, selection)]
+    specs, file = selection.specs(), selection.spec_file
+    if selection.coverage:
+        cases = _of_parts(selection.coverage, selection)
+    else:
+        model = summary(selection.anatomy) if selection.anatomy else None
+        cases = [case for spec in specs.values() for case in cases_of(spec, model, selection)]
     folder = selection.model and selection.model.absolute()
     sources = {"--spec": file, "--model": folder, "--tp": selection.tp}
     if flags := tuple(word for flag, it in sources.items() if it for word in (flag, str(it))):
         cases = [replace(case, spec_file=str(file or ""), flags=flags) for case in cases]
     return in_settings(cases, ())
+
+
+def _of_parts(coverage: Coverage, selection: Selection) -> list[Case]:
+    cases = []
+    for part, proof in coverage.proofs.items():
+        cases += proof.cases
+        for op, view in proof.views.items():
+            combined = _combined(selection.specs()[op], view, selection)
+            cases += [replace(case, tags=(*case.tags, part.kind)) for case in combined]
+    return list({case.name: case for case in cases}.values())
 
 
 def cases_of(
@@ -117,12 +160,16 @@ def select_each(subjects: Sequence[Subject | None], selection: Selection) -> lis
     """Of each subject's own cases, and at least one in all."""
     known = every_case(selection)
     lists = [_own(subject, known) for subject in subjects]
-    _check_terms([case for cases in (*lists, known) for case in cases], selection)
-    chosen = [[case for case in cases if _is_selected(case, selection)] for cases in lists]
+    gaps = list(selection.coverage.gaps.values()) if selection.coverage else []
+    _check_terms([case for cases in (*lists, known, gaps) for case in cases], selection)
+    chosen = [
+        [c for c in cases if selection.takes(c) and (not subject or suits(c, subject.is_simulated))]
+        for subject, cases in zip(subjects, lists, strict=True)
+    ]
     if not any(chosen):
         among = f"the {selection.suite} suite" if selection.names is None else "those that failed"
         hint = "`kernelproof list` shows the cases."
-        if any(_is_selected(case, selection) for case in known):
+        if any(map(selection.takes, known)):
             hint = "The target cannot run those that match."
         raise UsageError(f"no case is selected among {among}. {hint}")
     return chosen
@@ -137,30 +184,23 @@ def _own(subject: Subject | None, known: list[Case]) -> list[Case]:
 
 def _check_terms(cases: Sequence[Case], selection: Selection) -> None:
     """A term that matches nothing is a mistake, even beside one that does."""
-    skip = [term for term in selection.skip if term not in (HARDENING, DECLINED)]
+    general = (HARDENING, DECLINED, *((UNCOVERED, LACKING) if selection.coverage else ()))
+    skip = [term for term in selection.skip if term not in general]
     for flag, terms in (("--only", selection.only), ("--skip", skip)):
         for term in (term for term in terms if not any(_matches(case, term) for case in cases)):
-            if not any(selection.combinations(op).is_term(term) for op in selection.specs()):
+            combinations = (each for op in selection.specs() for each in selection.combinations(op))
+            if not any(each.is_term(term) for each in combinations):
                 words = sorted({word for case in cases for word in (case.op, *case.tags)})
                 hint = _hint(term, words, "list")
                 raise UsageError(f"{flag} {term!r} matches no op, case or tag. {hint}")
-
-
-def _is_selected(case: Case, selection: Selection) -> bool:
-    names = selection.names
-    return (
-        (selection.suite in case.suites if names is None else case.name in names)
-        and (not selection.only or any(_matches(case, term) for term in selection.only))
-        and not any(_matches(case, term) for term in selection.skip)
-    )
 
 
 def case_named(name: str, selection: Selection, subject: Subject | None = None) -> Case:
     op, _, label = name.partition("/")
     if label.startswith("with+") and op in selection.specs():
         combinations = selection.combinations(op)
-        if not combinations.named(name):
-            why = f"{combinations.fault_in(name)} `kernelproof list --axes` shows them."
+        if combinations and not any(each.named(name) for each in combinations):
+            why = f"{combinations[0].fault_in(name)} `kernelproof list --axes` shows them."
             raise UsageError(f"no case is named {name!r}. {why}")
     cases = _own(subject, every_case(replace(selection, names=frozenset([name]))))
     words = re.split("[+/]", name)  # a combination's may come in any order

@@ -408,8 +408,7 @@ class FusedExperts(_Product):
             },
             "activation": o.activation,
             "layout": getattr(o, "layout", OMITTED),
-            "alpha": OMITTED,
-            "limit": OMITTED,
+            **{name: case.params.get(name, OMITTED) for name in ("alpha", "limit")},
             "first_expert": count if o.one_rank else OMITTED,
             "num_experts": 3 * count if o.one_rank else OMITTED,
         }

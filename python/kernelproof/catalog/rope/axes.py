@@ -111,7 +111,7 @@ def of_model(model: Model) -> list[Axis]:
         "dtype": {model.dtype.name: model.dtype},
         "heads": {model.name: model.heads},
         "size": {"": size},
-        "is_neox": {"": model.is_neox and not model.rotated},
+        "is_neox": {"": model.is_neox},
         "rotated": {"": lambda _: model.partial or size},
         "key_heads": {"": lambda _: model.kv_heads},
         "storage": {"": "tail"} if model.rotated else {"": "", "fused-qkv": "fused"},

@@ -119,7 +119,7 @@ class RotaryEmbedding(Spec):
     def cases_for(self, model: Model) -> Iterator[Case]:
         params: dict[str, Any] = {"key_heads": model.kv_heads}
         params |= {"stored_size": model.head_size} if model.rotated else {}
-        params |= {"is_neox": False} if model.rotated or not model.is_neox else {}
+        params |= {"is_neox": False} if not model.is_neox else {}
         params |= {"rotated": model.partial} if model.partial else {}
         for run, tokens, dtype, suites in kinds.model_runs():
             shape = (tokens, model.heads, model.rotated or model.head_size)

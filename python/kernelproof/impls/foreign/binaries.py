@@ -102,6 +102,7 @@ def _place_on_amd(subject: Subject, image: bytes, choice: Choice) -> dict[str, s
     if prebuilt and not any(prebuilt.glob("sim-*")) and any(prebuilt.parent.glob("sim-*")):
         prebuilt = prebuilt.parent
     subject.devices, subject.notice = choice.devices or (0,), f"{subject.name} {ON_SIMULATOR}"
+    subject.is_simulated = True
     subject.flags = [*subject.flags, "--on", "sim", "--arch", chip]
     subject.flags += ["--prebuilt", str(prebuilt.absolute())] if prebuilt else []
     variables = preload.environment(amd.RUNTIMES, max(subject.devices) + 1, prebuilt=prebuilt)

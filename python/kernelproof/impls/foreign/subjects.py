@@ -104,6 +104,7 @@ class Foreign(Subject):
                 flags += ["--arch", chip]
             self.environment = {**self.environment, **variables}
         self.flags = [*self.flags, *flags]
+        self.is_simulated = True
         self.notice = f"{self.name}: its CUDA and HIP launches go to the simulator, not to a GPU."
 
     def _needs_it(self) -> bool:

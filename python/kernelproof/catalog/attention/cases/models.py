@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from kernelproof.numerics.formats import BF16, FLOATS
 from kernelproof.specs.case import FULL, QUICK, Case
@@ -24,14 +25,18 @@ def _of_layer(spec: Spec, model: Model, name: str, window: int) -> Iterator[Case
     """A model with latent attention decodes on its latent, and prefills on whole heads."""
     sink = "heads" if model.has_sinks else ""
     case = partial(spec.case, mask="causal", window=window, sink=sink, scale=model.scale)
+    options: dict[str, Any] = {"softcap": model.softcap, "fp8": model.has_fp8_cache}
+    options["value_size"] = model.value_size
+    case = partial(case, **{option: value for option, value in options.items() if value})
     decode = prefill = partial(case, group=model.heads // model.kv_heads)
     if model.latent:
         decode = partial(case, group=model.heads, value_size=model.latent, storage="v-in-k")
-        prefill = partial(case, value_size=model.head_size - model.rotated)
+        prefill = case
 
     reach = window if window <= _LONGEST_WINDOW else 0  # every phase goes past the window
     for run, batch, queries, keys, suites in (
         ("decode", 1, 1, 33, QUICK),
+        *[("past-it", 1, 1, reach + 19, FULL)] * bool(reach),
         ("speculative", 2, 4, 600 + reach, FULL),
         ("batch", 5, 1, 1500 + reach, FULL),
         ("long-decode", 1, 1, max(16_384, window + 100), FULL),
@@ -49,6 +54,11 @@ def _of_layer(spec: Spec, model: Model, name: str, window: int) -> Iterator[Case
     ):
         shape, sized = (1, queries, model.heads, model.head_size), partial(prefill, keys=keys)
         yield sized(f"{name}-{run}", model.dtype, shape, "model", "prefill", suites=suites)
+    if model.softcap:  # with scores that reach it
+        shape = (1, 18, model.heads, model.head_size)
+        yield prefill(
+            f"{name}-sharp", model.dtype, shape, "model", "prefill", keys=18, data="sharp"
+        )
 
 
 def _deepseek(spec: Spec) -> Iterator[Case]:

@@ -1,0 +1,102 @@
+"""What a checkpoint's quantisation adds to its parts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernelproof.models import parts
+from kernelproof.models.config import Config
+from kernelproof.models.parts import Experts, Fp8Projection, Part, Uncovered
+
+BLOCK_FP8, ROW_FP8, TENSOR_FP8, MXFP4 = "block FP8", "row FP8", "tensor FP8", "MXFP4"
+FP8_BLOCK, MX_BLOCK = 128, 32
+_BY_STRATEGY = {"block": BLOCK_FP8, "channel": ROW_FP8, "tensor": TENSOR_FP8}
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    weights: str = ""  # one of the formats above
+    unknown: str = ""  # or the name of another
+    is_input_scale_static: bool = False
+    has_fp8_cache: bool = False
+
+    @classmethod
+    def of(cls, config: Config) -> "Quantisation":
+        key = "quantization_config"
+        table = config.table(key) if config.get(key) else config.language_model().table(key)
+        method, block = table.get("quant_method"), table.listed("weight_block_size", int, 2)
+        if not table.entries:
+            return cls(unknown="MLX's format" * bool(config.get("quantization")))
+        if method == "fp8" and block not in ([], [FP8_BLOCK] * 2):
+            return cls(unknown=f"FP8 with blocks of {block[0]} by {block[1]}")
+        if method == "fp8" and (dtype := config.language_model().get("expert_dtype")) not in (
+            None,
+            "fp8",
+        ):
+            return cls(unknown=f"FP8 with experts in {dtype!s:.20}")
+        if method == "fp8":
+            is_static = table.get("activation_scheme") == "static"
+            return cls(BLOCK_FP8 if block else TENSOR_FP8, is_input_scale_static=is_static)
+        if method == "compressed-tensors":
+            return _compressed_tensors(table)
+        weights = {"mxfp4": MXFP4, "fbgemm_fp8": ROW_FP8}.get(str(method), "")
+        return cls(weights, "" if weights else f"{method or table.get('quant_algo')!s:.40}")
+
+    def applied(self, own: Sequence[Part], layer: Sequence[Part], hidden: int) -> Iterator[Part]:
+        """`own` as they are stored, in a layer with these parts. MXFP4 is for experts alone."""
+        has_body = any(isinstance(part, parts.Attention | parts.DeltaRule) for part in layer)
+        for part in own:
+            if self.unknown and (
+                isinstance(part, Experts) or (part == parts.PROJECTIONS and has_body)
+            ):
+                name = "experts" if isinstance(part, Experts) else "projections"
+                yield Uncovered(name, f"no op of ours takes weights in {self.unknown}")
+            elif isinstance(part, Experts):
+                yield replace(part, weights=self.weights)
+            else:
+                yield part
+            if self.weights not in ("", MXFP4):
+                for shape in _projections(part, layer, hidden):
+                    yield Fp8Projection(self.weights, *shape, self.is_input_scale_static)
+
+
+def _compressed_tensors(table: Config) -> Quantisation:
+    def is_fp8(scheme: Any) -> bool:
+        return isinstance(scheme, dict) and (scheme.get("type"), scheme.get("num_bits")) == (
+            "float",
+            8,
+        )
+
+    groups, cache = table.table("config_groups"), table.get("kv_cache_scheme")
+    found = set()
+    for group in map(groups.table, groups.entries):
+        weights, inputs = group.table("weights"), group.table("input_activations")
+        is_ours = is_fp8(weights.entries) and is_fp8(inputs.entries)
+        is_ours &= weights.get("block_structure") in (None, [FP8_BLOCK] * 2)
+        form = _BY_STRATEGY.get(str(weights.get("strategy")), "") * is_ours
+        found.add((form, not inputs.get("dynamic")))
+    form, is_static = next(iter(found), ("", False))
+    if len(found) > 1 or (found and not form) or (cache and not is_fp8(cache)):
+        return Quantisation(unknown="this scheme of compressed-tensors")
+    return Quantisation(form, "", is_static, bool(cache))
+
+
+def _projections(part: Part, layer: Sequence[Part], hidden: int) -> list[tuple[int, int]]:
+    """The rows and columns of the weights around a part."""
+    if isinstance(part, parts.Activation):
+        return [(part.width, hidden), (hidden, part.width)]
+    if isinstance(part, parts.DeltaRule):
+        keys, values = part.key_heads * part.key_size, part.value_heads * part.value_size
+        return [(2 * keys + values, hidden), (values, hidden), (hidden, values)]
+    if not isinstance(part, parts.Attention):
+        return []
+    value_size, queries = part.value_size or part.head_size, part.heads * part.head_size
+    output = (hidden, part.heads * value_size)
+    if part.latent:
+        expanded = part.heads * (part.head_size - part.rotated + value_size)
+        down = [(part.query_latent, hidden)] * bool(part.query_latent)
+        keys_and_values = [(part.latent + part.rotated, hidden), (expanded, part.latent)]
+        return [*down, (queries, part.query_latent or hidden), *keys_and_values, output]
+    gates = sum(each.width for each in layer if isinstance(each, parts.OutputGate))
+    rows = (queries + gates, part.kv_heads * part.head_size, part.kv_heads * value_size)
+    return [*((count, hidden) for count in rows), output]

@@ -1,0 +1,1 @@
+from verifier.conftest import cli  # noqa: F401

@@ -1,0 +1,303 @@
+"""`verify --model`: its cases, its listing, and when it passes."""
+
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+
+from kernelproof import ops, testing
+from kernelproof.catalog import all_specs
+from kernelproof.models import parts
+from kernelproof.models.reading import read_model
+from kernelproof.verify.select import Selection, select
+from models import published
+from models.configs import LLAMA, as_its_family, every, saved, without_transformers
+from verifier.tools import norm_file, write
+
+TINY = {"hidden_size": 128, "num_hidden_layers": 4, "vocab_size": 500, "intermediate_size": 256}
+HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64}
+FP8 = {"quantization_config": published.DEEPSEEK_V3["quantization_config"]}
+SMALL = {
+    "qwen3.5": {
+        "model_type": "qwen3_5_moe_text",
+        **TINY,
+        **HEADS,
+        "head_dim": 256,
+        "linear_num_key_heads": 1,
+        "linear_num_value_heads": 2,
+        "num_experts": 12,
+        "moe_intermediate_size": 64,
+        "shared_expert_intermediate_size": 32,
+    },
+    "deepseek-v3": {
+        **published.DEEPSEEK_V3,
+        **TINY,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+        "q_lora_rank": 256,
+        "moe_intermediate_size": 128,
+        "n_routed_experts": 32,
+    },
+    "gpt-oss": {**published.GPT_OSS, **TINY, **HEADS, "layer_types": None, "swiglu_limit": 2.0},
+    "gemma-2": {"model_type": "gemma2", **TINY, **HEADS, "sliding_window": 100},
+}
+ONLY_THE_NORM = ("--skip", "fused,hardening")
+
+
+@pytest.fixture(autouse=True)
+def as_families(cli):
+    """test_families.py shows that the trace gives the same."""
+    with without_transformers():
+        yield
+
+
+def verdicts(run):
+    """By part, from the listing."""
+    lines = run.out.splitlines()
+    first = next(n for n, line in enumerate(lines) if line.startswith("layers "))
+    start, last = lines[first].index("part"), lines[first].index("op:")
+    rows = lines[first + 1 : next(n for n, line in enumerate(lines) if "do not count" in line)]
+    return dict(line[start:last].strip().split(None, 1) for line in rows)
+
+
+def assert_all_verified(run):
+    assert (run.status, {row["status"] for row in run.rows}) == (0, {"GREEN"}), run.out
+    assert set(verdicts(run).values()) == {"verified"}
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_small_models_pass(cli, name):
+    assert_all_verified(cli.verify("--backend", "cpu", "--no-build", "--model", saved(SMALL[name])))
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("backend", ["cpu", "cuda", "hip"])
+@pytest.mark.parametrize("name", published.FOUR)
+def test_published_models_pass(cli, name, backend):
+    run = cli.verify("--backend", backend, "--no-build", "--model", saved(published.FOUR[name]))
+    assert_all_verified(run)
+    assert ("fewer tokens" in run.out) == (run.rows[0]["ran_on"] == "simulator")
+
+
+def test_a_simulator_has_fewer_experts_and_says_so(cli):
+    flags = ("--backend", "cuda", "--on", "sim", "--no-build", "--only", "/fused_experts/")
+    run = cli.verify(*flags, "--model", saved(SMALL["gpt-oss"]))
+    assert [row["name"] for row in run.rows] == ["fused_experts/gpt_oss-few-experts/bf16"]
+    assert run.status == 0 and "two of a layer's experts" in run.out
+
+
+@pytest.mark.parametrize(
+    ("name", "op", "wrong"),
+    [
+        ("gemma-2", "attention", {"softcap": None}),
+        ("gemma-2", "paged_attention", {"window": 101}),
+        ("gemma-2", "paged_attention", {"scale": None}),
+        ("gemma-2", "softcap", {"cap": 50.0}),
+        ("gpt-oss", "paged_attention", {"sink": None}),
+        ("gpt-oss", "fused_experts", {"limit": 7.0}),
+        ("gpt-oss", "fused_experts", {"w2_bias": None}),
+        ("deepseek-v3", "grouped_topk", {"routed_scaling_factor": 1.0}),
+        ("deepseek-v3", "grouped_topk", {"topk_group": 8}),
+        ("deepseek-v3", "rotary_embedding", {"is_neox": True}),
+        ("qwen3.5", "mrope", {"mrope_interleaved": False}),
+        ("qwen3.5", "fused_qk_norm_rope", {"weight_offset": 0.0}),
+        ("qwen3.5", "causal_conv1d_fn", {"activation": None}),
+    ],
+)
+def test_a_kernel_that_ignores_a_layers_option_fails(name, op, wrong):
+    right = getattr(ops, op)
+
+    def kernel(*args, **kwargs):
+        return right(**{**inspect.signature(right).bind(*args, **kwargs).arguments, **wrong})
+
+    cases = select(Selection(model=saved(SMALL[name]), only=(f"/{op}/",), skip=("full-size",)))
+    with pytest.raises(AssertionError, match="DRIFT"):
+        testing.assert_passes(kernel, [testing.Check(all_specs()[op], case) for case in cases])
+
+
+def test_an_uncovered_part_fails_until_it_is_left_out(cli):
+    model = ("--model", saved({**LLAMA, "hidden_act": "relu"}), "--impl", norm_file())
+    run = cli.verify(*model, "--skip", "lacking,fused,hardening", "--junit", "junit.xml")
+    [gap] = [row for row in run.rows if row["extra"].get("unverified")]
+    assert (run.status, gap["name"], verdicts(run)["mlp"]) == (1, "uncovered/mlp", "NOT COVERED")
+    assert "mlp is not covered: its activation" in Path("junit.xml").read_text()
+    assert cli("report", "report.json").status == 1
+
+    for term in ("uncovered", "uncovered/mlp"):
+        run = cli.verify(*model, "--skip", f"lacking,fused,hardening,{term}")
+        assert (run.status, verdicts(run)["mlp"]) == (0, "left out")
+
+
+def test_a_part_whose_ops_are_lacking_fails_until_it_is_left_out(cli):
+    model = ("--model", saved(LLAMA), "--impl", norm_file())
+    run = cli.verify(*model)
+    lacking = dict.fromkeys(("rope", "kv-cache", "attention", "activation", "sampling"))
+    assert verdicts(run) == {"norm": "verified", **dict.fromkeys(lacking, "NOT VERIFIED")}
+    assert run.status == 1 and "it has no paged_attention, and no attention" in run.out
+    advice = next(line for line in run.out.splitlines() if "To leave out" in line).split()[-2:]
+
+    assert cli.verify(*model, "--failed").status == 1
+    for leaving in (advice, ("--skip", ",".join(lacking)), ("--only", "rms_norm")):
+        run = cli.verify(*model, *leaving)
+        assert (run.status, verdicts(run)["rope"]) == (0, "left out")
+
+
+def test_every_shard_sees_what_is_lacking(cli):
+    model = ("--model", saved(LLAMA), "--impl", norm_file(), "--only", "/rms_norm/,attention")
+    for shard in ("1/40", "7/40"):
+        run = cli.verify(*model, "--shard", shard)
+        assert run.status == 1 and "lacking/attention" in [row["name"] for row in run.rows]
+
+
+def test_any_one_way_verifies_a_part(cli):
+    pieces = "moe_compute_index, moe_expand_input, group_gemm, silu_and_mul, moe_combine_result"
+    flags = ("--model", saved(SMALL["qwen3.5"]), "--only", "experts", "--skip", "full-size")
+    run = cli.verify(*flags, "--impl", write("all.py", f"from kernelproof.ops import {pieces}"))
+    assert (run.status, verdicts(run)["experts"]) == (0, "verified in part"), run.out
+    fewer = write("fewer.py", f"from kernelproof.ops import {pieces.replace('group_gemm,', '')}")
+    run = cli.verify(*flags, "--impl", fewer)
+    assert (run.status, verdicts(run)["experts"]) == (1, "NOT VERIFIED")
+
+
+def test_a_failing_case_fails_its_part_and_replays(cli):
+    Path("model dir").mkdir()
+    Path("model dir/config.json").write_text(json.dumps(LLAMA), "utf-8-sig")
+    words = ("--model", "model dir", "--tp", 2, "--only", "rms_norm", *ONLY_THE_NORM)
+    run = cli.verify("--impl", norm_file("y *= 1 + (y.shape == (512, 576))"), *words)
+    [failed] = [row for row in run.rows if row["status"] != "GREEN"]
+    assert (failed["name"], verdicts(run)["norm"]) == ("rms_norm/llama-tp2-prefill/bf16", "FAILED")
+    assert cli.typed(failed["replay"], "--no-shrink").status == 1
+
+
+def test_the_listing_groups_layers_that_are_alike(cli):
+    out = cli("list", "--model", saved(published.QWEN3_5_MOE)).out
+    assert "\n0-2,4-6,...,36-38 " in out and "\n3,7,...,39 " in out
+    assert "key heads 16, value heads 32" in out and "vision tower" in out
+
+
+def test_a_users_spec_gets_the_models_sizes():
+    spec = Path(__file__).parents[1] / "released/split_spec.py"
+    [case] = select(Selection(spec=spec, model=saved(LLAMA), suite="full"))
+    assert case.shape == (1, 576)
+
+
+@pytest.mark.parametrize(("ranks", "heads", "kv_heads"), [(1, 12, 2), (2, 6, 1), (4, 3, 1)])
+def test_one_ranks_shapes(ranks, heads, kv_heads):
+    cases = select(Selection(model=saved(LLAMA), tp=ranks))
+
+    def sizes(op, start=-1):
+        return {case.shape[start:] for case in cases if case.op == op}
+
+    assert (sizes("fused_add_rms_norm"), sizes("silu_and_mul")) == ({(576,)}, {(1536 // ranks,)})
+    assert sizes("reshape_paged_cache", -2) == {(kv_heads, 64)}
+    for op in ("rotary_embedding", "attention", "paged_attention"):
+        assert sizes(op, -2) == {(heads, 64)}
+    assert {c.params["group"] for c in cases if c.op == "attention"} == {heads // kv_heads}
+    assert not sizes("moe_fused_topk") and not sizes("gelu_and_mul")
+
+
+def test_three_ranks_have_the_sizes_of_the_padded_checkpoint(cli):
+    stored = Path(__file__).parents[1] / "released/stored/model"
+    assert cli("pad", stored, "--tp", 3, "--out", "padded").status == 0
+    planned, written = read_model(stored, 3), read_model(Path("padded"), 3)
+    assert "query heads 4 to 6" in planned.notes[-1] and "pad" not in written.notes[-1]
+    assert planned == written == read_model(stored / "config.json", 3)
+
+
+def test_ranks_keep_whole_blocks_of_fp8():
+    anatomy = as_its_family(published.DEEPSEEK_V3, 3)
+    [experts], [attention] = every(anatomy, parts.Experts), every(anatomy, parts.Attention)
+    assert (experts.width, attention.kv_heads) == (768, 1) and attention.heads * 3 >= 128
+    assert all(part.columns % 128 == 0 for part in every(anatomy, parts.Fp8Projection))
+
+
+def test_fp8_projections_have_the_shapes_of_transformers_weights():
+    import torch
+    import transformers
+
+    for config in (published.DEEPSEEK_V3, {"model_type": "qwen3_5_text", **FP8}, LLAMA | FP8):
+        config = {key: value for key, value in config.items() if key != "auto_map"}
+        found = every(as_its_family(config), parts.Fp8Projection)
+        with torch.device("meta"):
+            model = transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained("."))
+        linears = [each for each in model.modules() if isinstance(each, torch.nn.Linear)]
+        due = {each.weight.shape for each in linears if each.out_features >= 128}
+        assert {(part.rows, part.columns) for part in found} == due
+
+
+FLOAT8 = {"type": "float", "num_bits": 8}
+
+
+@pytest.mark.parametrize(
+    ("quantisation", "inputs"),
+    [
+        ({"quant_method": "fp8", "activation_scheme": "static"}, "static_scaled_fp8_quant"),
+        ({"quant_method": "fp8"}, "fp8_scaled_quantize"),
+        (
+            {
+                "quant_method": "compressed-tensors",
+                "kv_cache_scheme": FLOAT8,
+                "config_groups": {
+                    "group_0": {
+                        "weights": {**FLOAT8, "strategy": "channel"},
+                        "input_activations": {**FLOAT8, "dynamic": True},
+                    }
+                },
+            },
+            "dynamic_per_token_scaled_fp8_quant",
+        ),
+    ],
+)
+def test_other_kinds_of_fp8(cli, quantisation, inputs):
+    config = {"model_type": "mixtral", **TINY, **HEADS, "quantization_config": quantisation}
+    only = ("--only", "fp8,experts,kv-cache", "--skip", "full-size")
+    run = cli.verify("--backend", "cpu", "--no-build", "--model", saved(config), *only)
+    assert run.status == 0 and {inputs, "fp8_scaled_matmul"} <= {row["family"] for row in run.rows}
+    has_fp8_cache = any(row["family"] == "paged_attention" for row in run.rows)
+    assert has_fp8_cache == ("kv_cache_scheme" in quantisation)
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"quantization_config": {"quant_method": "awq"}}, "projections"),
+        (
+            {"quantization_config": {"quant_method": "fp8", "weight_block_size": [1, 32]}},
+            "projections",
+        ),
+        ({"architectures": ["LlamaForCausalLMEagle3"]}, "architecture"),
+        ({"head_dim": 1024}, "attention"),
+    ],
+)
+def test_what_a_config_adds_may_be_uncovered(change, name):
+    assert [part.name for part in every(as_its_family(LLAMA | change), parts.Uncovered)] == [name]
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "said"),
+    [
+        ({**LLAMA, "model_type": "gemma2"}, ["--tp", 5], "--tp 5 does not divide 12 heads or 2 KV"),
+        (LLAMA, ["--tp", 0], "1 rank or more"),
+        (LLAMA, ["--tp", 10**6], "from 1 to 1024"),
+        ({}, [], "has no model_type"),
+        ([], [], "is not a JSON object"),
+        ({**LLAMA, "hidden_size": "576"}, [], "hidden_size is '576'"),
+        ({**LLAMA, "hidden_size": 10**12}, [], "expected a whole number from 1 to"),
+        ({"model_type": "gpt2", "n_layer": 10**9}, [], "n_layer is 1000000000"),
+        ({**LLAMA, "num_key_value_heads": 5}, [], "do not divide among 5 KV heads"),
+        ({**LLAMA, "rms_norm_eps": float("nan")}, [], "rms_norm_eps is nan"),
+        ({"model_type": "mixtral", "num_experts_per_tok": 9}, [], "from 1 to 8"),
+        ({"model_type": "qwen3", "layer_types": ["full_attention"]}, [], "a list of 32 names"),
+        ({**LLAMA, "quantization_config": "fp8"}, [], "quantization_config is 'fp8'"),
+    ],
+)
+def test_refusals(cli, config, flags, said):
+    run = cli("list", "--model", saved(config), *flags)
+    assert (run.status, said in run.err) == (2, True), run.err
+
+
+def test_flags_that_lead_nowhere(cli):
+    assert "config.json is missing" in cli("list", "--model", ".").err
+    assert "--tp needs --model" in cli("list", "--tp", 2).err
+    assert "matches no op" in cli("list", "--skip", "uncovered").err
