@@ -313,9 +313,9 @@ class _Maker:
         each, form = 3 * part.hidden * part.width, _FORMS[part.weights]
         used = min(max(_MOST_WEIGHTS // each, 2), part.experts)
         runs = (
-            ("decode", 1, part.topk, [FULL_SIZE]),
-            ("prefill", 64, used, [FULL_SIZE]),
-            ("few-experts", 2, min(2, part.experts), []),
+            ("decode", 1, part.topk, (FULL_SIZE,)),
+            ("prefill", 64, used, (FULL_SIZE,)),
+            ("few-experts", 2, min(2, part.experts), ()),
         )
         options: dict[str, Any] = {"activation": part.function} if part.function != "silu" else {}
         if part.limit:
