@@ -1,6 +1,7 @@
 // Starting and ending, the visible devices, and what a program leaves behind.
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <sstream>
@@ -49,19 +50,30 @@ void announce() {
   if (!std::exchange(said, true)) say("this runs on the CPU, not on an NPU");
 }
 
-std::string leaks() {
-  const Runtime& r = runtime();
-  const std::pair<size_t, const char*> counts[] = {
-      {r.blocks.size(), "allocation"},         {r.streams.live.size(), "stream"},
-      {r.tensors.live.size(), "tensor"},       {r.lists.live.size(), "tensor list"},
-      {r.int_arrays.live.size(), "int array"}, {r.executors.live.size(), "executor"},
-      {r.devices_in_use.size(), "device"}};
-  std::string found;
+using Counts = std::initializer_list<std::pair<size_t, const char*>>;
+
+void add_leaks(std::string& found, Counts counts) {
   for (const auto& [count, kind] : counts) {
     if (count == 0) continue;
     found += (found.empty() ? "leaked " : ", ") + std::to_string(count) + " " + kind;
     found += count > 1 ? "s" : "";
   }
+}
+
+void add_leaked_handles(std::string& found, const Runtime& r) {
+  add_leaks(found, {{r.tensors.live.size(), "tensor"},
+                    {r.lists.live.size(), "tensor list"},
+                    {r.int_arrays.live.size(), "int array"},
+                    {r.scalars.live.size(), "scalar"},
+                    {r.executors.live.size(), "executor"}});
+}
+
+std::string leaks() {
+  const Runtime& r = runtime();
+  std::string found;
+  add_leaks(found, {{r.blocks.size(), "allocation"}, {r.streams.live.size(), "stream"}});
+  add_leaked_handles(found, r);
+  add_leaks(found, {{r.devices_in_use.size(), "device"}});
   return found;
 }
 
@@ -129,9 +141,9 @@ aclError aclrtGetDeviceCount(uint32_t* count) {
 
 const char* aclrtGetSocName() {
   return entry_or_null(__func__, [] {
-    static const std::string name = chip_name();
+    static std::set<std::string> names;
     announce();
-    return name.c_str();
+    return names.insert(chip_name()).first->c_str();
   });
 }
 
@@ -143,9 +155,38 @@ aclError aclrtSetDevice(int32_t deviceId) {
   });
 }
 
+aclError aclrtGetDevice(int32_t* deviceId) {
+  return entry(__func__, [&] {
+    require(deviceId, ACL_ERROR_INVALID_PARAM, "deviceId is null");
+    const std::vector<int> devices = visible_devices();
+    *deviceId = std::find(devices.begin(), devices.end(), current_device()) - devices.begin();
+  });
+}
+
 aclError aclrtResetDevice(int32_t deviceId) {
   return entry(__func__, [&] {
     require(runtime().devices_in_use.erase(physical(deviceId)), ACL_ERROR_RT_CONTEXT_NULL,
             "device " + std::to_string(deviceId) + " is not in use");
   });
+}
+
+// For a verifier that has made a call and waited for its own stream: what the call left behind,
+// which is then forgotten. The text is empty if there was nothing.
+extern "C" __attribute__((visibility("default"))) const char* kernelproof_standin_take_leftovers() {
+  thread_local std::string found;
+  found.clear();
+  entry(__func__, [] {
+    Runtime& r = runtime();
+    add_leaked_handles(found, r);
+    r.tensors.live.clear(), r.lists.live.clear(), r.int_arrays.live.clear();
+    r.scalars.live.clear(), r.executors.live.clear();
+    size_t waiting = 0;
+    for (auto& [handle, stream] : r.streams.live)
+      waiting += std::exchange(stream.pending, {}).size();
+    for (auto& [id, stream] : r.default_streams)
+      waiting += std::exchange(stream.pending, {}).size();
+    if (waiting) found += std::string(found.empty() ? "" : ", and ") + "left work on a stream";
+    if (!r.bad_release.empty()) found = std::exchange(r.bad_release, "");
+  });
+  return found.c_str();
 }

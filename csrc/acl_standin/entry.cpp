@@ -4,6 +4,8 @@
 #include <mutex>
 #include <utility>
 
+#include "acl_standin/runtime.h"
+
 namespace kp::acl {
 namespace {
 
@@ -20,6 +22,9 @@ int entry(const char* function, const std::function<void()>& body) {
     return ACL_SUCCESS;
   } catch (const Failure& failure) {
     recent_error = failure.message;
+    if (std::string(function).rfind("aclDestroy", 0) == 0) {
+      runtime().bad_release = "failed in " + std::string(function) + ", as " + failure.message;
+    }
     return failure.code;
   } catch (const std::exception& error) {
     recent_error = error.what();

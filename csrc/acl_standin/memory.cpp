@@ -1,5 +1,6 @@
 // Device memory: apart from the host's, poisoned when new, and checked at every use.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -10,13 +11,33 @@ namespace {
 
 constexpr size_t kDeviceBytes = size_t{32} << 30;
 constexpr size_t kGapBytes = 4096;
+constexpr size_t kPoisonBytes = 8 << 20;
 constexpr int kPoison = 0xFF;  // NaN in every float type
 
-char* map(size_t size, int protection) {
-  void* const memory = mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+// `file` is -1 for zeros.
+char* map(size_t size, int protection, char* at = nullptr, int file = -1) {
+  const int flags = MAP_NORESERVE | (at ? MAP_FIXED : 0) | (file < 0 ? MAP_ANONYMOUS : 0);
+  void* const memory = mmap(at, size, protection, MAP_PRIVATE | flags, file, 0);
   require(memory != MAP_FAILED, ACL_ERROR_RT_MEMORY_ALLOCATION,
           "the host has no room for " + std::to_string(size) + " bytes");
   return static_cast<char*>(memory);
+}
+
+// A large pool is mostly never touched, so its pieces share one file's pages until they are.
+char* poisoned(size_t size) {
+  char* const bytes = map(size, PROT_READ | PROT_WRITE);
+  if (size <= kPoisonBytes) return static_cast<char*>(std::memset(bytes, kPoison, size));
+  static const int file = [] {
+    const int made = memfd_create("poison", MFD_CLOEXEC);
+    const std::string contents(kPoisonBytes, static_cast<char>(kPoison));
+    require(write(made, contents.data(), kPoisonBytes) == kPoisonBytes,
+            ACL_ERROR_RT_MEMORY_ALLOCATION, "the host has no room for a file in memory");
+    return made;
+  }();
+  for (size_t done = 0; done < size; done += kPoisonBytes) {
+    map(std::min(kPoisonBytes, size - done), PROT_READ | PROT_WRITE, bytes + done, file);
+  }
+  return bytes;
 }
 
 // The allocation that holds an address, or null.
@@ -69,10 +90,7 @@ aclError aclrtMalloc(void** devPtr, size_t size, aclrtMemMallocPolicy) {
 
     // The addresses stay reserved for good, so a stale pointer never finds a newer allocation.
     char* const address = map(size + kGapBytes, PROT_NONE);
-    char* const bytes = map(size, PROT_READ | PROT_WRITE);
-    madvise(bytes, size, MADV_HUGEPAGE);
-    std::memset(bytes, kPoison, size);
-    runtime().blocks[address] = {device, size, bytes};
+    runtime().blocks[address] = {device, size, poisoned(size)};
     *devPtr = address;
   });
 }
@@ -89,6 +107,13 @@ aclError aclrtFree(void* devPtr) {
   });
 }
 
+aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t value, size_t count) {
+  return entry(__func__, [&] {
+    require(count <= maxCount, ACL_ERROR_INVALID_PARAM, "count is more than maxCount");
+    std::memset(one_end(devPtr, maxCount, true, "devPtr"), value, count);
+  });
+}
+
 // As on a device, it does not wait for any stream.
 aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count,
                      aclrtMemcpyKind kind) {
@@ -99,6 +124,11 @@ aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count,
     const bool both = kind == ACL_MEMCPY_DEVICE_TO_DEVICE;
     char* const to = one_end(dst, destMax, both || kind == ACL_MEMCPY_HOST_TO_DEVICE, "dst");
     const char* const from = one_end(src, count, both || kind == ACL_MEMCPY_DEVICE_TO_HOST, "src");
+    // Huge pages fill faster than a file's are copied.
+    if (kind == ACL_MEMCPY_HOST_TO_DEVICE && count > kPoisonBytes &&
+        count == block_at(dst)->second.size) {
+      madvise(map(count, PROT_READ | PROT_WRITE, to), count, MADV_HUGEPAGE);
+    }
     std::memmove(to, from, count);
   });
 }

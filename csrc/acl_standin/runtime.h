@@ -5,11 +5,13 @@
 //   error for a copy of the wrong kind, past an allocation's end or on another device.
 // - Work runs only at aclrtSynchronizeStream: NaN from a copy made too early, and 507015 if memory
 //   was freed before the sync.
-// - An executor runs once, with the workspace that it asked for and tensors that still exist. A
+// - An executor runs once, by its own operator, with the workspace that it asked for and tensors
+// that still exist. A
 //   list owns its tensors, and no handle is released twice: 161002.
 // - Tensors are aligned to 32 bytes, and within their storage: a null tensor.
-// - The operator's limits, its 2048 x 2048 causal mask, and its version for the chip: 161002,
-//   507015 or 361001.
+// - Each operator's limits: 161002, or the code that its reference gives. An index out of range,
+//   or a causal mask that is not the 2048 x 2048 triangle: 507015. Attention's version is the
+//   chip's: 361001.
 // - Each thread sets a device, and a stream belongs to one device: 107002 or 107003.
 // - Everything is released before aclFinalize, which else fails and lists the leaks. Without that
 //   call, the exit status is 70.
@@ -44,14 +46,19 @@ struct Stream {
 struct Tensor {
   aclDataType type;
   aclFormat format;
-  Shape shape;
-  bool is_contiguous;
+  Shape shape, strides;
   const char* address;  // of its first element
-  size_t span;          // in bytes
+  bool is_contiguous = true;
+  size_t span = 0;  // in bytes
   bool is_in_list = false;
+  const char* name = "a tensor";
+
+  int64_t count() const;
+  void measure();  // sets is_contiguous and span
 };
 
 struct Executor {
+  std::string first_phase;
   int device;
   std::vector<const aclTensor*> tensors;  // must live until it is launched
   uint64_t workspace_bytes;
@@ -89,12 +96,15 @@ struct Handles {
 
 struct Runtime {
   enum class Phase { fresh, running, finalized } phase = Phase::fresh;
+  std::string bad_release;  // callers seldom look at the status of one
   std::set<int> devices_in_use;
   std::map<const char*, Block> blocks;
   Handles<Stream> streams{"stream", ACL_ERROR_RT_STREAM_CONTEXT};
+  std::map<int, Stream> default_streams;  // each device's null stream
   Handles<Tensor> tensors{"tensor", kBadArgument};
   Handles<std::vector<const aclTensor*>> lists{"tensor list", kBadArgument};
   Handles<Shape> int_arrays{"integer array", kBadArgument};
+  Handles<int64_t> scalars{"scalar", kBadArgument};
   Handles<Executor> executors{"executor", kBadArgument};
 };
 
@@ -104,10 +114,13 @@ Runtime& runtime();
 inline thread_local int thread_device = -1;
 int current_device();
 std::string chip_name();
+inline bool is_ascend_950() { return chip_name().rfind("Ascend950", 0) == 0; }
 
 // The bytes behind a range that lies within one allocation of the current device.
 char* device_bytes(const void* address, size_t size, int code, const std::string& what);
 
-void launch(aclOpExecutor*, const void* workspace, uint64_t workspace_bytes, aclrtStream);
+// Queues an executor's work, and releases it.
+aclnnStatus second_phase(const char* function, const void* workspace, uint64_t workspace_bytes,
+                         aclOpExecutor*, aclrtStream);
 
 }  // namespace kp::acl

@@ -1,17 +1,25 @@
 // Tensors, lists and integer arrays. They describe memory and own none; a list owns its tensors.
-#include "acl_standin/runtime.h"
+#include "acl_standin/elements.h"
 
 using namespace kp::acl;
 
-namespace {
-
-int64_t element_bytes(aclDataType type) {
-  if (type == ACL_FLOAT) return 4;
-  if (type == ACL_FLOAT16 || type == ACL_BF16) return 2;
-  require(type == ACL_INT8 || type == ACL_UINT8 || type == ACL_BOOL, kBadArgument,
-          "the stand-in lacks the data type " + std::to_string(type));
-  return 1;
+int64_t Tensor::count() const {
+  int64_t elements = 1;
+  for (const int64_t size : shape) elements *= size;
+  return elements;
 }
+
+void Tensor::measure() {
+  int64_t elements = 1, last = 0;
+  is_contiguous = true;
+  for (size_t axis = shape.size(); axis-- > 0; elements *= shape[axis]) {
+    is_contiguous &= shape[axis] == 1 || strides[axis] == elements;
+    last += (shape[axis] - 1) * strides[axis];
+  }
+  span = elements ? (last + 1) * element_bytes(type) : 0;
+}
+
+namespace {
 
 Shape shape_of(const int64_t* sizes, uint64_t axes) {
   require(sizes && axes <= 8, kBadArgument, "a shape is null, or has more than 8 axes");
@@ -27,21 +35,22 @@ aclTensor* aclCreateTensor(const int64_t* viewDims, uint64_t viewDimsNum, aclDat
                            const int64_t* stride, int64_t offset, aclFormat format,
                            const int64_t* storageDims, uint64_t storageDimsNum, void* tensorData) {
   return entry_or_null(__func__, [&] {
-    Tensor tensor{dataType, format, shape_of(viewDims, viewDimsNum), true, nullptr, 0};
-    int64_t elements = 1, last = 0, stored = 1;
-    for (size_t axis = viewDimsNum; axis-- > 0; elements *= viewDims[axis]) {
-      const int64_t step = stride ? stride[axis] : elements;
-      tensor.is_contiguous &= viewDims[axis] == 1 || step == elements;
-      last += (viewDims[axis] - 1) * step;
+    const Shape shape = shape_of(viewDims, viewDimsNum);
+    Tensor tensor{dataType, format, shape, shape, nullptr};
+    int64_t elements = 1, stored = element_bytes(dataType);
+    for (size_t axis = viewDimsNum; axis-- > 0; elements *= shape[axis]) {
+      tensor.strides[axis] = stride ? stride[axis] : elements;
+      require(tensor.strides[axis] >= 0, kBadArgument, "a stride is negative");
     }
+    tensor.measure();
     for (const int64_t size : shape_of(storageDims, storageDimsNum)) stored *= size;
-    require(elements == 0 || (offset >= 0 && offset + last < stored), kBadArgument,
+    const int64_t end = offset * element_bytes(dataType) + tensor.span;
+    require(elements == 0 || (offset >= 0 && end <= stored), kBadArgument,
             "the view reaches outside its storage: strides and offset count elements");
     require(reinterpret_cast<uintptr_t>(tensorData) % 32 == 0, kBadArgument,
             "tensorData is not aligned to 32 bytes");
 
     tensor.address = static_cast<const char*>(tensorData) + offset * element_bytes(dataType);
-    tensor.span = elements ? (last + 1) * element_bytes(dataType) : 0;
     return runtime().tensors.add<aclTensor>(tensor);
   });
 }
@@ -82,4 +91,16 @@ aclIntArray* aclCreateIntArray(const int64_t* value, uint64_t size) {
 
 aclnnStatus aclDestroyIntArray(const aclIntArray* array) {
   return entry(__func__, [&] { runtime().int_arrays.take(array); });
+}
+
+aclScalar* aclCreateScalar(void* value, aclDataType dataType) {
+  return entry_or_null(__func__, [&] {
+    require(value, kNullArgument, "value is null");
+    require(dataType == ACL_INT64, kBadArgument, "the stand-in has only int64 scalars");
+    return runtime().scalars.add<aclScalar>(*static_cast<int64_t*>(value));
+  });
+}
+
+aclnnStatus aclDestroyScalar(const aclScalar* scalar) {
+  return entry(__func__, [&] { runtime().scalars.take(scalar); });
 }

@@ -13,6 +13,8 @@ bool lies_in(Memory memory, int32_t device_type) {
       return device_type == dlpack::kCuda || device_type == dlpack::kCudaManaged;
     case Memory::rocm:
       return device_type == dlpack::kRocm;
+    case Memory::npu:
+      return device_type == dlpack::kExtension;
     case Memory::host:
       break;
   }
@@ -25,6 +27,7 @@ std::string describe(dlpack::Device device) {
   if (lies_in(Memory::host, device.type)) return "cpu";
   if (lies_in(Memory::cuda, device.type)) return "cuda" + id;
   if (lies_in(Memory::rocm, device.type)) return "rocm" + id;
+  if (lies_in(Memory::npu, device.type)) return "npu" + id;
   return "DLPack device " + std::to_string(device.type) + id;
 }
 

@@ -14,6 +14,7 @@ enum DeviceType : int32_t {
   kCudaHost = 3,
   kRocm = 10,
   kRocmHost = 11,
+  kExtension = 12,  // torch_npu's, and other vendors' too
   kCudaManaged = 13,
 };
 

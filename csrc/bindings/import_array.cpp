@@ -2,6 +2,7 @@
 
 #include "bindings/framework.h"
 #include "bindings/library.h"
+#include "bindings/module.h"
 #include "bindings/torch.h"
 
 namespace kp {
@@ -144,6 +145,42 @@ bool lacks_memory(py::handle tensor, const View& view) {
          address == Torch::get().storage_offset(tensor) * view.element_bytes;
 }
 
+// Only the newest torch_npu has DLPack, and there other vendors' tensors look the same.
+void take_npu_tensor(const Argument& array, View& view) {
+  const py::handle tensor = array.object;
+  const py::object device = tensor.attr("device");
+  if (std::string(py::str(device.attr("type"))) != "npu") {
+    array.value_error("is on " + std::string(py::str(device)), "memory of the npu back end");
+  }
+  constexpr int kNchw = 0, kNd = 2, kNcdhw = 30;  // the others are tiled, whatever the strides say
+  const int format = py::int_(py::module_::import("torch_npu").attr("get_npu_format")(tensor));
+  if (format != kNchw && format != kNd && format != kNcdhw) {
+    array.value_error("has NPU format " + std::to_string(format),
+                      "ND, as torch_npu.npu_format_cast(tensor, 2) gives");
+  }
+  const std::string dtype = py::str(tensor.attr("dtype")), name = dtype.substr(dtype.find('.') + 1);
+  const auto bits = static_cast<uint8_t>(8 * tensor.attr("element_size")().cast<int>());
+  ElementType type = ElementType::extension(name, bits);
+  for (const uint8_t code : {dlpack::kInt, dlpack::kUInt, dlpack::kFloat, dlpack::kBool}) {
+    if (ElementType{code, bits}.name() == name) type = {code, bits};
+  }
+  Shape shape, strides;
+  for (const py::handle size : tensor.attr("shape")) shape.push_back(size.cast<int64_t>());
+  for (const py::handle step : tensor.attr("stride")()) strides.push_back(step.cast<int64_t>());
+  describe_tensor(array,
+                  {reinterpret_cast<void*>(tensor.attr("data_ptr")().cast<intptr_t>()),
+                   {dlpack::kExtension, device.attr("index").cast<int32_t>()},
+                   static_cast<int32_t>(shape.size()),
+                   {type.code, type.bits, 1},
+                   shape.data(),
+                   strides.data(),
+                   0},
+                  view);
+  if (Torch::get().is_neg(tensor)) {
+    array.value_error("is lazily negated", "a tensor whose memory holds its values");
+  }
+}
+
 void take_torch(const Argument& array, Origin origin, View& view) {
   const Torch& torch = Torch::get();
   const auto take_leased = [&](py::handle tensor) {
@@ -157,6 +194,7 @@ void take_torch(const Argument& array, Origin origin, View& view) {
         "a tensor whose memory holds its values. A subclass with __torch_dispatch__ "
         "can go through torch.ops.kernelproof");
   }
+  if (this_backend().memory == Memory::npu) return take_npu_tensor(array, view);
   if (origin.api && origin.api->view_object) {
     // The quickest way, which has no flags and no lease. A torch tensor is never read-only, and
     // the caller's reference keeps it alive.

@@ -1,7 +1,7 @@
 // Runs a kernel on the device and stream of one of its arrays.
 #pragma once
 
-#include <optional>
+#include <forward_list>
 
 #include "bindings/array.h"
 #include "bindings/writes.h"
@@ -36,20 +36,23 @@ class Result {
 };
 
 // Holds a call's context, and the scratch that it points to.
-class Launch {
+class Launch final : Allocator {
  public:
   Launch(const Array& anchor, int64_t scratch_bytes);
 
   Context context{};
 
  private:
-  std::optional<Result> scratch_;
+  char* allocate(int64_t bytes) override;
+
+  const Array& anchor_;
+  std::forward_list<Result> scratch_;
 };
 
 template <typename Params>
 void launch(void (*kernel)(const Params&, const Context&), const Params& params,
             const Array& anchor, int64_t (*scratch_bytes)(const Params&) = nullptr) {
-  const Launch where(anchor, scratch_bytes ? scratch_bytes(params) : 0);
+  Launch where(anchor, scratch_bytes ? scratch_bytes(params) : 0);
   const py::gil_scoped_release unlocked;
   kernel(params, where.context);
 }

@@ -71,12 +71,19 @@ intptr_t declared_stream(py::handle array, int32_t device_type) {
   const py::object interface = py::getattr(array, "__cuda_array_interface__", py::dict());
   const py::object stream = interface.attr("get")("stream");
   const intptr_t handle = stream.is_none() ? kLegacyCudaStream : stream.cast<intptr_t>();
-  return device_type == dlpack::kRocm && handle == kLegacyCudaStream ? 0 : handle;
+  const bool counts_as_cuda = device_type != dlpack::kRocm && device_type != dlpack::kExtension;
+  return !counts_as_cuda && handle == kLegacyCudaStream ? 0 : handle;
 }
 
 void* current_stream(const Argument& array, dlpack::Device device) {
   void* stream = nullptr;
   const auto [library, api, _] = origin_of(array.object);
+  if (library == Library::torch && device.type == dlpack::kExtension) {
+    // Reading this first drains torch_npu's own queue of launches, which ours must follow.
+    const py::object npu = py::module_::import("torch").attr("npu");
+    const py::object handle = npu.attr("current_stream")(device.id).attr("npu_stream");
+    return reinterpret_cast<void*>(handle.cast<intptr_t>());
+  }
   if (api) {
     if (api->current_stream(device.type, device.id, &stream)) throw py::error_already_set();
     return stream;

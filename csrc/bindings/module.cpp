@@ -1,5 +1,7 @@
 #include "bindings/module.h"
 
+#include "core/declined.h"
+
 namespace kp {
 
 const Backend& this_backend() {
@@ -27,6 +29,13 @@ int execute_module(PyObject* object, std::initializer_list<void (*)(py::module_&
     auto module = py::reinterpret_borrow<py::module_>(object);
     module.attr("__backend__") = this_backend().name;
     module.attr("__variant__") = this_backend().variant;
+    py::register_local_exception_translator([](std::exception_ptr thrown) {
+      try {
+        if (thrown) std::rethrow_exception(thrown);
+      } catch (const Declined& limit) {
+        PyErr_SetString(PyExc_NotImplementedError, limit.what());
+      }
+    });
 
     // Every parameter is an object that the binding checks, so each docstring has its own
     // signature.

@@ -29,6 +29,7 @@ std::string docstring(const char* name, std::initializer_list<std::string> param
 template <typename Function, typename... Parameters>
 void define(py::module_& module, const char* name, Function* function, const char* summary,
             const Parameters&... parameters) {
+  if (this_backend().lacks && this_backend().lacks(name)) return;
   module.def(name, function, parameters...,
              docstring(name, {declaration(parameters)...}, summary).c_str());
 }

@@ -45,3 +45,7 @@ class Inconclusive(UnsupportedError):
 
 class NotApplicableError(UnsupportedError):
     """The case is past a limit that the manual lists, so it does not count as selected."""
+
+
+class DeclinedError(NotApplicableError, NotImplementedError):
+    """A back end said so during the call, which must then have written nothing."""

@@ -3,26 +3,19 @@
 import ctypes
 import math
 import shutil
-import subprocess
 from ctypes import byref, c_double, c_int64, c_uint64, c_void_p
 from pathlib import Path
 
-from ascend.tools import ROOT
+from ascend.tools import stand_in
 
 FLOAT, FLOAT16, BOOL, ND = 0, 1, 12, 2
 TO_DEVICE, TO_HOST = 1, 2
 
 
-def build_library(folder):
-    """Unoptimised and in two pieces, as that compiles fastest."""
-    csrc = ROOT / "csrc"
-    runtime = [*csrc.glob("acl_standin/*.cpp"), *csrc.glob("cpu/[bit]*.cpp")]
-    (folder / "runtime.cpp").write_text("".join(f'#include "{file}"\n' for file in runtime))
-    flags = ["-std=c++17", "-shared", "-fPIC", "-fopenmp", "-fvisibility=hidden", "-w"]
-    flags += ["-fno-gnu-unique", "-DKP_ISA=baseline", "-DKP_LANES=4", "-DKP_BASELINE"]
-    flags += [f"-I{csrc}", f"-I{csrc}/acl_standin/include", "-o", "libascendcl.so"]
-    kernel = [csrc / "ops/attention/cpu.cpp", *csrc.glob("ops/attention/cpu/*.cpp")]
-    subprocess.run(["g++", *flags, "runtime.cpp", *kernel], cwd=folder, check=True)
+def as_cann(folder):
+    """The staged library under CANN's name, so that the modules do not take it for their own."""
+    staged, name = stand_in().with_name("libacl_standin.so"), b"libascendcl.so\0\0\0"
+    (folder / "libascendcl.so").write_bytes(staged.read_bytes().replace(staged.name.encode(), name))
     return folder / "libascendcl.so"
 
 

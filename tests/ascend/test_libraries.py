@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ascend.acl import BOOL, FLOAT, TO_DEVICE, TO_HOST, Acl, Attention, build_library
+from ascend.acl import BOOL, FLOAT, TO_DEVICE, TO_HOST, Acl, Attention, as_cann
 from ascend.tools import ROOT, copy_of_checkout, only, stand_in, verify
 from needs import need
 
@@ -23,8 +23,7 @@ REAL_HEADERS = ROOT / ".toolchains/acl-headers"
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    need(shutil.which("g++"), "g++")
-    return build_library(tmp_path_factory.mktemp("library"))
+    return as_cann(tmp_path_factory.mktemp("library"))
 
 
 @pytest.fixture
@@ -161,7 +160,7 @@ def test_our_acl_header_agrees_with_huaweis():
     ours = (OUR_HEADERS / "acl/acl.h").read_text()
     constants = re.findall(r"(ACL_\w+) = (\d+)", ours)
     functions = re.findall(r"^(?:aclError|const char\*) \w+\([^;]*;", ours, re.MULTILINE)
-    assert (len(constants), len(functions)) == (25, 13)
+    assert (len(constants), len(functions)) == (27, 15)
     lines = [f"static_assert({name} == {value});" for name, value in constants]
     lines += [f'extern "C" {function}' for function in functions]  # another signature conflicts
     source = "\n".join(["#include <acl/acl.h>", *lines])
@@ -174,6 +173,10 @@ def test_with_cann_the_same_source_is_linked_to_its_libraries(library, capsys, m
     cann, cpu = Path("cann").absolute(), platform.machine()
     shutil.copytree(OUR_HEADERS, cann / "include", ignore=shutil.ignore_patterns("acl"))
     shutil.copytree(real_headers(), cann / "include", dirs_exist_ok=True)
+    (swi_glu := cann / "include/aclnnop/aclnn_swi_glu.h").write_text(
+        "aclnnStatus aclnnSwiGluGetWorkspaceSize("
+        "const aclTensor*, int64_t dim, const aclTensor*, uint64_t*, aclOpExecutor**);"
+    )
     (cann / "lib64").mkdir()
     for name in ("ascendcl", "nnopbase", "opapi"):
         (cann / f"lib64/lib{name}.so").symlink_to(library)
@@ -199,7 +202,15 @@ def test_with_cann_the_same_source_is_linked_to_its_libraries(library, capsys, m
     assert "set_env.sh" in unsourced.err
 
     monkeypatch.setenv("LD_LIBRARY_PATH", str(cann / "lib64"))
-    [row] = verify(capsys, *flags).rows
-    assert (row["status"], row["ran_on"]) == ("GREEN", "stand-in")
-    assert row["extra"]["target"] == program.parent.name
+    rows = verify(capsys, *flags, "--only", "rms_norm/with+tail", "--devices", "0").rows
+    assert {"attention", "rms_norm"} <= {row["family"] for row in rows}
+    seen = {(row["status"], row["ran_on"], row["extra"]["target"]) for row in rows}
+    assert seen == {("GREEN", "stand-in", program.parent.name)}
     assert verify(capsys, *flags, "--on", "hardware").status == 3
+
+    # An operator whose header differs from our declaration does not build.
+    swi_glu.write_text(swi_glu.read_text().replace("int64_t dim", "int32_t dim"))
+    source = checkout / "build" / program.parent.name / "ops.cpp"
+    command = ["g++", "-std=c++17", "-fsyntax-only", f"-I{cann}/include", f"-I{ROOT}/csrc", source]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    assert (said.count("error:"), "kSwiGlu.agrees_with" in said) == (1, True), said

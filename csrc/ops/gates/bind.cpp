@@ -33,12 +33,15 @@ void swigluoai_and_mul(py::handle out_, py::handle input_, py::handle alpha, py:
 }
 
 void add_to_xllm_activation(py::module_& module) {
-  if (!kp::attention_gate) return;
-  define(module, "attention_gate", attention_gate, "out = input * sigmoid(gate).", "out"_a,
-         "input"_a, "gate"_a);
-  define(module, "swigluoai_and_mul", swigluoai_and_mul,
-         "The clamped SwiGLU of gpt-oss. Gates are at even columns, and ups at odd ones.", "out"_a,
-         "input"_a, "alpha"_a = 1.702, "limit"_a = 7.0);
+  if (kp::attention_gate) {
+    define(module, "attention_gate", attention_gate, "out = input * sigmoid(gate).", "out"_a,
+           "input"_a, "gate"_a);
+  }
+  if (kp::swigluoai_and_mul) {
+    define(module, "swigluoai_and_mul", swigluoai_and_mul,
+           "The clamped SwiGLU of gpt-oss. Gates are at even columns, and ups at odd ones.",
+           "out"_a, "input"_a, "alpha"_a = 1.702, "limit"_a = 7.0);
+  }
 }
 
 }  // namespace kp::bindings::gates

@@ -16,17 +16,17 @@ struct ExpertsParams {
 
   // Puts those arrays in the scratch, and returns what is left for the steps' own use.
   void* connect(Arena& arena) {
-    const auto dense = [](void* data, int64_t stride) {
-      return Rows{static_cast<char*>(data), 1, {1}, {stride}};
+    const auto dense = [](void* data, int64_t rows, int64_t stride) {
+      return Rows{static_cast<char*>(data), 1, {rows}, {stride}};
     };
     const auto rows_of = [&](int64_t width) {
       const int64_t bytes = width * size_of(up.a.type);
-      return AnyRows{up.a.type, dense(arena.take<char>(sort.entries * bytes), bytes)};
+      return AnyRows{up.a.type, dense(arena.take<char>(sort.entries * bytes), sort.entries, bytes)};
     };
     sum.places = sort.src_dst = arena.take<int32_t>(sort.entries);
     up.sources = sort.dst_src = arena.take<int32_t>(sort.entries);
     sort.expert_sizes = arena.take<int32_t>(sort.experts);
-    up.counts = down.counts = {dense(sort.expert_sizes, sizeof(int32_t)), false};
+    up.counts = down.counts = {dense(sort.expert_sizes, sort.experts, sizeof(int32_t)), false};
     down.a = up.out = rows_of(up.n);
     down.out = rows_of(down.n);
     sum.rows = down.out[0];
@@ -46,7 +46,8 @@ inline int64_t experts_scratch_bytes(const ExpertsParams& given) {
 inline void run_experts(const ExpertsParams& given, const Context& context) {
   Arena arena(context.scratch);
   ExpertsParams p = given;
-  const Context own{context.device, context.stream, p.connect(arena)};
+  Context own = context;
+  own.scratch = p.connect(arena);
   if (p.sort.entries > 0) {
     moe_compute_index(p.sort, own);
     if (p.up.n > 0) group_gemm(p.up, own);

@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "programs/aclnn/chip.h"
+
 // V2 serves Atlas A2 and A3, and V5 the Ascend 950. A release of CANN may lack either, and its
 // library may lack one that its headers declare, so both are optional and weak.
 #if __has_include(<aclnnop/aclnn_fused_infer_attention_score_v2.h>)
@@ -69,10 +71,6 @@ Plan plan_v5([[maybe_unused]] FusedAttention& a) {
          /*pseType*/ 0, a.out, /*softmaxLse*/ none, &plan.workspace_bytes, &plan.executor);
 #endif
   return plan;
-}
-
-bool is_ascend_950(const std::string& chip) {
-  return chip.rfind("Ascend950", 0) == 0 || chip.rfind("Ascend910_95", 0) == 0;  // its first name
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ def main() -> None:
         compiler=args.compiler,
         flags=" ".join(args.flags.split()),
         files={path.name: sha256_of(path) for path in files},
-        ops={"attention": "test_aclnn"} if args.backend == "npu" else ops_of(modules),
+        ops=ops_of(modules),
         needs=host_libraries(files),
     ).write(args.folder)
 

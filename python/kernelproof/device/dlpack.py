@@ -9,7 +9,7 @@ from typing import Any
 from kernelproof.numerics.formats import FORMATS, DType
 
 VERSION = (1, 3)
-DEVICE_TYPES = {"cuda": 2, "hip": 10}
+DEVICE_TYPES = {"cuda": 2, "hip": 10, "npu": 12}
 
 CAPSULE_NAME = b"dltensor"  # a capsule keeps only a pointer to its name
 

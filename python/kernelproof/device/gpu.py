@@ -5,7 +5,6 @@ import math
 import re
 import weakref
 from collections.abc import Callable
-from ctypes import c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ class GpuAllocation(Allocation):
         self.gpu, self.runtime = gpu, gpu.runtime
         try:
             with self.runtime.on_device(gpu.index):
-                self.address = self.runtime.create("Malloc", c_size_t(size))
+                self.address = self.runtime.allocate(size)
         except GpuError as error:
             if error.status != OUT_OF_MEMORY:
                 raise
@@ -58,8 +57,7 @@ class GpuAllocation(Allocation):
             self.runtime.simulator.change("forbid", self.address + offset, size)
 
     def free(self) -> None:
-        # After a kernel's fault every call fails, and that fault is the one to report.
-        getattr(self.runtime.library, f"{self.runtime.backend}Free")(c_void_p(self.address))
+        self.runtime.free(self.address)
 
 
 class Gpu(Device):
@@ -88,7 +86,7 @@ class Gpu(Device):
             index = self._second if setting == SECOND_DEVICE else self.index
             if index is None:
                 raise NotApplicableError("there is no second device")
-            self._views[setting] = Gpu(self.runtime, index, setting=setting)
+            self._views[setting] = type(self)(self.runtime, index, setting=setting)
         return self._views[setting]
 
     def allocate(self, size: int) -> GpuAllocation:
@@ -99,9 +97,7 @@ class Gpu(Device):
         size, runtime = max(math.prod(shape) * dtype.itemsize, 1), self.runtime
         with runtime.outside_capture(), runtime.on_device(self.index):
             allocation = self.allocate(size)
-            where, stream = c_void_p(allocation.address), self._housekeeping
-            runtime.call("MemsetAsync", where, self._dirty_byte, c_size_t(size), c_void_p(stream))
-            runtime.synchronize(stream)
+            runtime.fill(allocation.address, self._dirty_byte, size, self._housekeeping)
             if runtime.simulator:
                 runtime.simulator.change("mark_uninitialised", allocation.address, size)
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -79,6 +79,17 @@ class Runtime:
     def synchronize(self, stream: int) -> None:
         self.call("StreamSynchronize", c_void_p(stream))
 
+    def allocate(self, size: int) -> int:
+        return self.create("Malloc", c_size_t(size))
+
+    def free(self, address: int) -> None:
+        # After a kernel's fault every call fails, and that fault is the one to report.
+        getattr(self.library, f"{self.backend}Free")(c_void_p(address))
+
+    def fill(self, address: int, byte: int, size: int, stream: int) -> None:
+        self.call("MemsetAsync", c_void_p(address), byte, c_size_t(size), c_void_p(stream))
+        self.synchronize(stream)
+
     def copy(self, to: int, source: int, size: int, direction: int, stream: int) -> None:
         ends = c_void_p(to), c_void_p(source)
         self.call("MemcpyAsync", *ends, c_size_t(size), direction, c_void_p(stream))

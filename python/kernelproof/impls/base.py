@@ -44,6 +44,7 @@ class Subject(ABC):
     workers_per_device = 1
     settings: tuple[str, ...] = ()  # further ways to make a call; see Device.within
     is_ours = True  # our own kernels may decline no case
+    wraps_a_vendor = False  # then our extra promises bind only under --strict, and it has limits
     notice = ""  # said before and after the run, such as that it is simulated
     is_simulated = False  # known to be, before it is opened
     must_simulate = False  # it was asked to, and only its own code decides whether it does

@@ -36,6 +36,8 @@ class Case:
     words: Mapping[str, str] = field(default_factory=dict)  # by axis, if it was made from axes
     model: Model | None = None  # whose axes those are
     is_strict: bool = True  # without it, inputs and answers leave out our extra promises
+    # Arguments that the kernel rounds on entry, by its contract. They get values that lose nothing.
+    rounded: Mapping[str, DType] = field(default_factory=dict)
 
     def within(self, setting: str) -> "Case":
         return replace(self, name=f"{self.name}@{setting}", setting=setting)

@@ -142,6 +142,9 @@ class Spec(ABC):
         """The case's inputs for this seed, laid out as it asks."""
         rng = np.random.default_rng([seed, zlib.crc32(case.name.encode())])
         arguments = self.inputs(case, rng)
+        for name, dtype in case.rounded.items():
+            if isinstance(given := arguments.get(name), Operand):
+                given.bits = given.dtype.encode(dtype.decode(dtype.encode(given.values)))
         for name, layout in case.layouts.items():
             LAYOUTS[layout](arguments[name])
         return arguments

@@ -27,7 +27,9 @@ typedef enum {
   ACL_FLOAT = 0,
   ACL_FLOAT16 = 1,
   ACL_INT8 = 2,
+  ACL_INT32 = 3,
   ACL_UINT8 = 4,
+  ACL_INT64 = 9,
   ACL_BOOL = 12,
   ACL_BF16 = 27,
 } aclDataType;
@@ -54,6 +56,7 @@ const char* aclGetRecentErrMsg();
 aclError aclrtGetDeviceCount(uint32_t* count);
 const char* aclrtGetSocName();
 aclError aclrtSetDevice(int32_t deviceId);
+aclError aclrtGetDevice(int32_t* deviceId);
 aclError aclrtResetDevice(int32_t deviceId);
 
 aclError aclrtCreateStream(aclrtStream* stream);
@@ -62,6 +65,7 @@ aclError aclrtDestroyStream(aclrtStream stream);
 
 aclError aclrtMalloc(void** devPtr, size_t size, aclrtMemMallocPolicy policy);
 aclError aclrtFree(void* devPtr);
+aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t value, size_t count);
 aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count,
                      aclrtMemcpyKind kind);
 }

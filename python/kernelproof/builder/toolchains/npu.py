@@ -1,25 +1,25 @@
-"""test_aclnn: for CANN where this host has it, and for the stand-in everywhere."""
+"""The modules and test_aclnn: for CANN where this host has it, and for the stand-in everywhere."""
 
 import os
 import re
 from pathlib import Path
 
 from kernelproof.builder.toolchains import MissingToolchainError, Recipe
-from kernelproof.builder.toolchains._host import host_compiler
+from kernelproof.builder.toolchains._host import MODULE_SOURCES, host_compiler
 from kernelproof.errors import BuildError
 from kernelproof.prebuilt import host
 
 SOURCES = (
+    *MODULE_SOURCES,
     "cmake/npu.cmake",
     "cmake/cpu_flags.cmake",
-    "cmake/unity.cmake",
     "csrc/programs/protocol.*",
     "csrc/programs/aclnn/*",
     "csrc/acl_standin/**/*",
-    "csrc/core/*",
+    "csrc/npu/*",
+    "csrc/ops/*/ascend.cpp",
     "csrc/cpu/*",
     "csrc/cpu/*/*.h",
-    "csrc/ops/attention/params.h",
     "csrc/ops/attention/cpu.cpp",
     "csrc/ops/attention/cpu/*",
 )

@@ -85,11 +85,13 @@ def follow(
     state: Array,
     normalises: bool,
     chunked: float,
+    narrowed: float = 0,
 ) -> Iterator[Step]:
     """Arrays are [tokens, heads, ...], and q is scaled. `chunked` is 0 for the recurrence, and for
-    the chunked form the unit roundoff of its factors."""
+    the chunked form the unit roundoff of its factors. `narrowed` is the unit roundoff of a kernel
+    that stores q and k once they are normalised, which adds to each element's relative error."""
     size = k.shape[-1]
-    of_vector = (size / 2 + 12 if normalises else 2) * EPS32
+    of_vector = (size / 2 + 12 if normalises else 2) * EPS32 + narrowed * normalises
     of_sum = accumulated(product_roundings(size + CHUNK) if chunked else size) + of_vector
     error = np.zeros(state.shape[::2])
     likely = _Roundings(state, chunked) if chunked > EPS32 else None

@@ -147,7 +147,10 @@ class _DeltaRule(Tabled):
                 continue
             q, k, values, g, beta = (part[run] for part in parts)
             unit = v.dtype.unit_roundoff * self.is_chunked
-            steps = reference.follow(q, k, values, g, beta, states[slot].copy(), normalises, unit)
+            narrowed = case.rounded["k"].unit_roundoff if "k" in case.rounded else 0
+            steps = reference.follow(
+                q, k, values, g, beta, states[slot].copy(), normalises, unit, narrowed
+            )
             for t, step in enumerate(steps):
                 out[run][t], out_error[run][t] = step.out, step.out_error
                 if slots.ndim == 2 or t == len(q) - 1:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.errors import Inconclusive, NotApplicableError, UnsupportedError
+from kernelproof.errors import DeclinedError, Inconclusive, NotApplicableError, UnsupportedError
 from kernelproof.impls.base import Impl
 from kernelproof.row import WRONG_ANSWERS, Extra, NoAnswerError, Status
 from kernelproof.specs.case import AFTER_OTHER_DATA, HARDENING, Case
@@ -137,6 +137,8 @@ class _Trial:
             only_reads = all(fault.startswith(_STRAY_READ) for fault in faults)
             is_invited = only_reads and self.spec.promise_of(self.case) is BAD_INDICES
             raise DecidedError(Verdict(Status.FAULT, detail, always_binds=not is_invited))
+        if isinstance(attempt.error, DeclinedError) and (fault := self._wrote_first(attempt)):
+            raise DecidedError(replace(fault, always_binds=True))
         if isinstance(attempt.error, UnsupportedError):
             raise attempt.error
         if isinstance(attempt.error, NoAnswerError):
@@ -158,13 +160,18 @@ class _Trial:
         if not declined:
             return Verdict(Status.LAUNCH_FAIL, said(error) + place_of(error))
         must_be_clean = self.strict or self.case.refusal or HARDENING not in self.case.tags
-        for name, output in attempt.outputs.items() if must_be_clean else ():
-            if not np.all(self.rig.untouched(name, output.bits)):
-                detail = f"it wrote to {name}, and then raised {said(error)}"
-                return Verdict(Status.FAULT, detail)
+        if must_be_clean and (fault := self._wrote_first(attempt)):
+            return fault
         if self.case.refusal and isinstance(error, self.case.refusal):
             return Verdict(Status.GREEN, f"refused, as it may be: {said(error)}")
         return Verdict(Status.REJECTED, said(error))
+
+    def _wrote_first(self, attempt: Attempt) -> Verdict | None:
+        for name, output in attempt.outputs.items():
+            if attempt.error and not np.all(self.rig.untouched(name, output.bits)):
+                detail = f"it wrote to {name}, and then raised {said(attempt.error)}"
+                return Verdict(Status.FAULT, detail)
+        return None
 
     def _fetch(self, returned: Any) -> dict[str, Operand]:
         try:

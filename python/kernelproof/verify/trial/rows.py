@@ -51,16 +51,17 @@ def answer(spec: Spec, case: Case, subject: Subject, impl: Impl, options: Option
 def _verdict(spec: Spec, case: Case, subject: Subject, impl: Impl, options: Options) -> Verdict:
     if case.reference:
         return _against_reference(spec, case, impl, options)
-    if subject.is_ours:
+    if subject.is_ours and not subject.wraps_a_vendor:
         return run_trial(spec, case, impl, options.seed, options.slack)
     kernel = impl.functions.get(case.op)
-    if not kernel and (near := _nearly_named(case, impl)):
+    if not (kernel or subject.is_ours) and (near := _nearly_named(case, impl)):
         advice = f"Rename it, or call it _{near} if it is not the op."
         return Verdict(Status.SKIPPED, f"it has no {case.op}, but has {near}. {advice}")
 
     def run(each: Case) -> Verdict:
         if (taken := spec.as_taken_by(kernel, each) if kernel else each) is None:
             return Verdict(Status.SKIPPED, "its signature cannot express it", is_left_out=True)
+        taken = replace(taken, rounded=case.rounded)
         return run_trial(spec, taken, impl, options.seed, options.slack, options.strict)
 
     verdict = run(case)

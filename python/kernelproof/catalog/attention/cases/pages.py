@@ -42,6 +42,13 @@ def batches(spec: Spec) -> Iterator[Case]:
         case = partial(spec.case, keys=max(kv_lens), kv_lens=kv_lens, q_lens=q_lens, group=group)
         sink = "sequences" if label == "mixed" else ""
         yield case(f"batch-{label}", next(dtypes), shape, "ragged", lse=group == 2, sink=sink)
+    # As DeepSeek-V3 and gpt-oss are served, which is all that some libraries take of either.
+    served = partial(spec.case, keys=40, kv_lens=(40, 19), block_size=16)
+    for phase, q_lens in (("decode", (1, 1)), ("speculative", (3, 2))):
+        latent = partial(served, q_lens=q_lens, group=32, value_size=512, storage="v-in-k")
+        yield latent(f"batch-latent-{phase}", BF16, (2, q_lens[0], 32, 576), "ragged")
+        sinking = partial(served, q_lens=q_lens, group=2, sink="heads", window=9)
+        yield sinking(f"batch-sink-window-{phase}", BF16, (2, q_lens[0], 4, 64), "ragged")
     case = partial(spec.case, keys=9, kv_lens=(9, 3, 4, 7, 1), q_lens=(1, 3, 0, 2), block_size=4)
     yield case("batch-of-130", FP16, (130, 3, 1, 64), "ragged")
     yield spec.case("batch-of-515", BF16, (515, 1, 1, 16), "ragged", keys=3, block_size=4)
