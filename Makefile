@@ -19,7 +19,7 @@ all: $(VENV)/.ready
 test: $(VENV)/.ready
 	$(NOX) -s lint build tests
 
-# For a host with a GPU. It installs nothing, and needs no nox.
+# For a host with a GPU or an NPU. It installs nothing, and needs no nox.
 hardware:
 	PYTHONPATH="python$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m kernelproof hardware $(FLAGS)
 

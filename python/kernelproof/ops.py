@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 
 _HOST = ("cpu", 0)
 _REGISTERING = threading.Lock()
-_BACKEND_OF_DLPACK_DEVICE = {2: "cuda", 13: "cuda", 10: "hip"}
+_BACKEND_OF_DLPACK_DEVICE = {2: "cuda", 13: "cuda", 10: "hip", 12: "npu"}
 
 
 def _device_of(array: Any) -> tuple[str, int]:
+    if getattr(array, "is_npu", False):  # torch_npu's tensors cannot say so through DLPack
+        return "npu", array.device.index
     try:
         kind, index = array.__dlpack_device__()
     except Exception:  # the kernel says what is wrong with it, and names the argument

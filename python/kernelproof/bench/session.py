@@ -15,10 +15,12 @@ from typing import Any
 from kernelproof.bench.contest import Contest
 from kernelproof.bench.gpu import GpuTimer
 from kernelproof.bench.host import HostTimer
+from kernelproof.bench.npu import NpuTimer
 from kernelproof.bench.results import OLDER, OURS, Report, Result
 from kernelproof.bench.timing import Timer
 from kernelproof.catalog import all_workloads
 from kernelproof.device.gpu import Gpu
+from kernelproof.device.npu import Npu
 from kernelproof.errors import KernelproofError, UnsupportedError, UsageError
 from kernelproof.impls.base import Impl
 from kernelproof.impls.choice import Choice
@@ -149,9 +151,11 @@ def _measure(builds: Builds, measuring: Measuring) -> Iterator[dict[str, Any] | 
     impls = {name: build.open(subject.devices[0]) for name, build in builds.items()}
     device, is_timed = impls[OURS].device, impls[OURS].ran_on == "hardware"
     threads = sorted(measuring.threads)
-    timer = (
-        GpuTimer(device) if isinstance(device, Gpu) else HostTimer(device, subject.target, threads)
-    )
+    timer: Timer
+    if isinstance(device, Gpu):
+        timer = NpuTimer(device) if isinstance(device, Npu) else GpuTimer(device)
+    else:
+        timer = HostTimer(device, subject.target, threads)
     scale = measuring.scale or (1 if is_timed else SIMULATED_SCALE)
     yield _machine(subject, impls[OURS], timer) | {"scale": scale}
     for workload in measuring.workloads(scale):

@@ -1,4 +1,4 @@
-"""Build for this host's GPU, then verify, sanitize and benchmark on it.
+"""Build for this host's GPU or NPU, then verify, sanitize and benchmark on it.
 
 It installs nothing and needs no network. Exits with the worst status of its steps, and with 1 if
 one could not run.
@@ -14,7 +14,7 @@ from kernelproof.report.text import printable, say
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--backend", choices=("cuda", "hip"), help="default: the one that has a device")
+    add("--backend", choices=("cuda", "hip", "npu"), help="default: the one that has a device")
     _arguments.add_list(parser, "--arch", "build and run these. Default: the visible devices'")
     add("--out", type=_arguments.path, default=Path("reports/hardware"), metavar="DIR")
     _arguments.add_list(parser, "--only", "run only the cases that match, in every step")

@@ -1,4 +1,4 @@
-"""All that a host with a GPU can show, step by step.
+"""All that a host with a GPU or an NPU can show, step by step.
 
 Each step is a command of its own, as compute-sanitizer must start the one that it watches.
 """
@@ -20,9 +20,11 @@ from kernelproof.errors import BuildError, DeviceError, UsageError
 from kernelproof.files import check_writable
 from kernelproof.hardware import sanitizer
 from kernelproof.hardware.library import compile_library
+from kernelproof.impls import npu
 from kernelproof.prebuilt.choose import fitting, none_fits, runs_on
 from kernelproof.prebuilt.gpus import survey
 from kernelproof.prebuilt.target import Target
+from kernelproof.row import DECLINED
 from kernelproof.verify.select import Selection, select
 
 OPTIONAL = ("torch", "sanitizer", *sanitizer.TOOLS, "bench")
@@ -55,9 +57,10 @@ def run_steps(session: Session, say: Say) -> dict[str, Outcome]:
             raise UsageError(f"--without {word!r} is none of {', '.join(OPTIONAL)}")
     backend, root = _backend_with_device(session.backend, session.arch), require_checkout()
     check_writable(session.out / "verify.json")
-    if any(each.status == "BUILD_FAIL" for each in build_all([backend], session.arch, None, say)):
+    archs = ("cann",) if backend == "npu" else tuple(dict.fromkeys(session.arch))
+    if any(each.status == "BUILD_FAIL" for each in build_all([backend], archs, None, say)):
         raise BuildError(f"the {backend} back end did not build")
-    recipes = toolchains.toolchain(backend).recipes(tuple(dict.fromkeys(session.arch)))
+    recipes = toolchains.toolchain(backend).recipes(archs)
     targets = [Target.at(root / "prebuilt" / recipe.target) for recipe in recipes]
     devices = [_devices_for(target, targets) for target in targets]
 
@@ -75,6 +78,12 @@ def run_steps(session: Session, say: Say) -> dict[str, Outcome]:
 
 
 def _backend_with_device(named: str | None, archs: tuple[str, ...]) -> str:
+    if named == "npu" or (not named and npu.sign_of_npu()):
+        if set(archs) - {"cann"}:
+            raise UsageError("an NPU runs only the architecture 'cann'")
+        if not npu.visible_devices():
+            raise DeviceError("there is no NPU")
+        return "npu"
     backends = [named] if named else ["cuda", "hip"]
     for arch in archs:
         if not (own := [name for name in backends if toolchains.toolchain(name).builds_for(arch)]):
@@ -93,6 +102,8 @@ def _backend_with_device(named: str | None, archs: tuple[str, ...]) -> str:
 
 def _devices_for(target: Target, targets: list[Target]) -> list[int]:
     """Those that would choose it among the targets, or else any that can run it."""
+    if target.manifest.backend == "npu":
+        return list(range(len(npu.visible_devices())))
     gpus = survey(target.manifest.backend).gpus
     for among in (targets, [target]):
         if found := [index for index, gpu in enumerate(gpus) if target in fitting(among, gpu)]:
@@ -130,9 +141,13 @@ def _steps(
     on_all, on_one = ("--devices", ",".join(map(str, devices))), ("--devices", str(devices[0]))
     yield Step("verify", partial(_call, command("verify", "verify", only, *staged, *on_all)))
 
-    as_foreign = ("--impl", str(target.path), "--strict", *on_one)
+    # CANN's operators have limits, and make none of our extra promises.
+    is_npu = recipe.backend == "npu"
+    held_to = ("--skip", DECLINED) if is_npu else ("--strict",)
+    as_foreign = ("--impl", str(target.path), *held_to, *on_one)
     by_torch = command("verify", "torch", only or "settings", *as_foreign)
-    yield Step("verify on torch tensors", partial(_call, by_torch), ("torch",), _torch_is_absent)
+    absence_of_torch = partial(_torch_is_absent, "NPU" if is_npu else "GPU")
+    yield Step("verify on torch tensors", partial(_call, by_torch), ("torch",), absence_of_torch)
 
     def sanitize(program: str, tool: str) -> Outcome:
         flags = (*staged, *on_one, "--skip", "offsets,grid,second-device,long-keys,longest-keys")
@@ -179,9 +194,11 @@ def _call(command: list[str]) -> Outcome:
     return status if known else 1, f"status {status}" if status else ""
 
 
-def _torch_is_absent() -> str:
-    ask = [sys.executable, "-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]
+def _torch_is_absent(kind: str = "GPU") -> str:
+    plugin, module = (", torch_npu", "npu") if kind == "NPU" else ("", "cuda")
+    code = f"import sys, torch{plugin}; sys.exit(not torch.{module}.is_available())"
+    ask = [sys.executable, "-c", code]
     if not importlib.util.find_spec("torch"):
         return "torch is not installed"
     is_blind = subprocess.run(ask, capture_output=True, check=False).returncode
-    return "the installed torch sees no GPU" if is_blind else ""
+    return f"the installed torch sees no {kind}" if is_blind else ""

@@ -46,6 +46,8 @@ def none_fits(targets: list[Target], gpu: Gpu) -> BuildError:
 
 def target_for_device(backend: str, index: int) -> Target:
     targets = find_targets(backend)
+    if backend == "npu":  # the stand-in knows no real device's memory
+        return find_targets(backend, ("cann",))[0]
     gpus = [] if backend == "cpu" else survey_here(backend).gpus
     if index >= len(gpus):  # the CPU, or a simulator
         return targets[0]

@@ -13,17 +13,28 @@ from kernelproof.specs.workload import Call, Peer, returning
 NAMES = ("torch", "torch.compile", "vllm", "llama.cpp", "transformers", "flashinfer")
 
 
-def load_library(name: str) -> tuple[str, str]:
-    """The torch device that it is for, and its version."""
+def torch_device() -> str:
+    """The accelerator that torch can use, or else the CPU."""
     import torch
 
+    if torch.cuda.is_available():
+        return "cuda"
+    if importlib.util.find_spec("torch_npu"):
+        importlib.import_module("torch_npu")  # which adds torch.npu
+        if vars(torch)["npu"].is_available():
+            return "npu"
+    return "cpu"
+
+
+def load_library(name: str) -> tuple[str, str]:
+    """The torch device that it is for, and its version."""
     if name == "vllm":
         wheels = sorted(set(importlib.metadata.packages_distributions().get(name, [])))
         return load_vllm(), ", ".join(f"{it} {importlib.metadata.version(it)}" for it in wheels)
     if name == "ixformer":
         ixformer()
     version = getattr(importlib.import_module(name), "__version__", "")
-    return "cuda" if torch.cuda.is_available() else "cpu", str(version)
+    return torch_device(), str(version)
 
 
 def eager(function: Kernel) -> Peer:

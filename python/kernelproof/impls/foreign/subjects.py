@@ -18,8 +18,9 @@ from kernelproof.catalog import peers_in
 from kernelproof.device.base import Device
 from kernelproof.device.host import Host
 from kernelproof.device.witnessed import Witnessed
-from kernelproof.errors import BuildError, UsageError, trying_to
+from kernelproof.errors import BuildError, DeviceError, UsageError, trying_to
 from kernelproof.files import import_file
+from kernelproof.impls import npu
 from kernelproof.impls.base import CORES, Impl, Subject, users_variables
 from kernelproof.impls.choice import Choice
 from kernelproof.impls.foreign.binaries import code_objects, programs
@@ -29,11 +30,13 @@ from kernelproof.prebuilt.target import load_module
 from kernelproof.row import NoAnswerError, RanOn
 from kernelproof.sim import control, preload, takeover
 from kernelproof.sim.witness import Testimony, witnessing
-from kernelproof.specs.peers import load_library
+from kernelproof.specs.case import Case
+from kernelproof.specs.peers import load_library, torch_device
 from kernelproof.specs.reference import Reference
 
 LIBRARIES = ("torch", "vllm", "ixformer")
 _OF_A_GPU = re.compile(r"(?i)(?<![a-z])(cuda|triton)(?![a-z])")
+_ON_ANY_NPU = re.compile(rb"""(?m)^DEVICE\b[^=\n]*=\s*(torch\.device\()?["']npu["']""")
 
 # Other people's checks are also asserts and TORCH_CHECKs, which raise the last two.
 _REFUSALS = (ValueError, TypeError, IndexError, AssertionError, RuntimeError)
@@ -81,6 +84,10 @@ class Foreign(Subject):
 
     def is_for_a_gpu(self) -> bool:
         """As far as can be told without running it."""
+        return False
+
+    def is_for_an_npu(self) -> bool:
+        """Then each NPU gets a worker, and `open` chooses its own."""
         return False
 
     def place(self, choice: Choice) -> None:
@@ -142,6 +149,17 @@ def _names_a_gpu(path: Path) -> bool:
     return bool(_OF_A_GPU.search(text)) and "TRITON_INTERPRET" not in text
 
 
+def _sets_device_to_npu(path: Path) -> bool:
+    """A number after it, as in "npu:3", keeps the file on that device."""
+    with trying_to(f"read {path}"):
+        return path.suffix == ".py" and bool(_ON_ANY_NPU.search(path.read_bytes()))
+
+
+def _use_npu(device: int) -> None:
+    """Makes it torch's current one, for the tensors that a file makes as it is imported."""
+    device_for("torch", f"npu:{device}")
+
+
 class PythonFile(Foreign):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path.absolute()), path.name)
@@ -150,7 +168,12 @@ class PythonFile(Foreign):
     def is_for_a_gpu(self) -> bool:
         return _names_a_gpu(Path(self.argument))
 
+    def is_for_an_npu(self) -> bool:
+        return _sets_device_to_npu(Path(self.argument))
+
     def open(self, device: int) -> Impl:
+        if self.is_for_an_npu():
+            _use_npu(device)
         with witnessing(loading := Testimony()):
             names = vars(import_file(Path(self.argument)))
         return self._impl_on(names.get("DEVICE", "cpu"), names, loading)
@@ -183,6 +206,8 @@ class Candidate(PythonFile):
         from kernelproof.matching.files.judged import Judged
 
         assert self.scratch is not None
+        if self.is_for_an_npu():
+            _use_npu(device)
         spec = spec_for(self.reference)
         try:
             with witnessing(loading := Testimony()):
@@ -208,17 +233,22 @@ class ModuleFolder(Foreign):
     def is_for_a_gpu(self) -> bool:
         return any(".nv_fatbin" in Elf.at(file).sections() for file in self._files)
 
+    def is_for_an_npu(self) -> bool:
+        return isfile(Path(self.argument, npu.PROGRAM))
+
+    def own_cases(self, cases: list[Case]) -> list[Case]:
+        return npu.with_narrow_arguments(cases) if self.is_for_an_npu() else cases
+
     def open(self, device: int) -> Impl:
         device_for("torch", "cpu")  # a module that links to libtorch needs it loaded first
-        import torch
-
         names: dict[str, Any] = {}
         for file, sha256 in self._files.items():
             own = vars(load_module(file))
             names |= own
             self._sha256 |= dict.fromkeys(own, sha256)
-        backend = names.get("__backend__", "cuda" if torch.cuda.is_available() else "cpu")
-        place = device_for("torch", "cpu" if backend == "cpu" else f"cuda:{device}")
+        backend = names.get("__backend__") or torch_device()
+        kind = "npu" if backend == "npu" else "cuda"
+        place = device_for("torch", "cpu" if backend == "cpu" else f"{kind}:{device}")
         return foreign_impl(place, names, "hardware" if "__backend__" in names else "unknown")
 
     def artifact_sha256(self, op: str) -> str:
@@ -235,6 +265,10 @@ class Library(Foreign):
         super().__init__(name, name)
         self.backend = name
 
+    def is_for_an_npu(self) -> bool:
+        has_plugin = self.name == "torch" and importlib.util.find_spec("torch_npu") is not None
+        return has_plugin and bool(npu.sign_of_npu())
+
     def place(self, choice: Choice) -> None:
         if choice.on == "sim":
             raise UsageError(
@@ -247,6 +281,7 @@ class Library(Foreign):
             if importlib.util.find_spec(needed) is None:
                 return Impl(Host(), "unknown", {}, absence=f"{needed} is not installed")
         place, version = load_library(self.name)
+        place = f"npu:{device}" if self.is_for_an_npu() else place
         impl = foreign_impl(device_for("torch", place), peers_in(self.name))
         return replace(impl, extra={"version": version})
 
@@ -273,6 +308,9 @@ def _callables(choice: Choice) -> list[Foreign]:
     names = Counter(subject.name for subject in found)
     for subject in found:
         subject.name = subject.argument if names[subject.name] > 1 else subject.name
+        if subject.is_for_an_npu():
+            _spread_over_npus(subject, choice)
+            continue
         if choice.devices and not isinstance(subject, ModuleFolder):
             raise UsageError(
                 f"--devices does not apply to {subject.name}, which has its own DEVICE"
@@ -284,6 +322,16 @@ def _callables(choice: Choice) -> list[Foreign]:
     if len(found) > 1:
         found[0].keeps_outputs_in = _folder_for_this_run()
     return found
+
+
+def _spread_over_npus(subject: Foreign, choice: Choice) -> None:
+    if choice.on == "sim":
+        raise UsageError(f"--on sim does not apply to {subject.name}: torch_npu needs a real NPU")
+    if not (count := len(npu.visible_devices())):
+        raise DeviceError(f"{subject.name} is for an NPU, and this host has none")
+    if absent := [device for device in choice.devices if device >= count]:
+        raise DeviceError(f"there is no npu device {absent[0]}: {count} visible")
+    subject.devices, subject.workers_per_device = choice.devices or tuple(range(count)), 1
 
 
 def _folder_for_this_run() -> Path:

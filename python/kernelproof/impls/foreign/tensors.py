@@ -1,5 +1,6 @@
 """Memory seen as torch tensors, on any of torch's devices."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -64,6 +65,8 @@ class _SimulatedAllocation(_TensorAllocation):
 class Tensors(Device):
     def __init__(self, device: Any = "cpu") -> None:
         try:
+            if str(device).startswith("npu"):
+                importlib.import_module("torch_npu")
             self.device = torch.empty(1, device=device).device
         except Exception as error:  # torch raises several kinds, AssertionError among them
             cause = str(error).partition("\n")[0]

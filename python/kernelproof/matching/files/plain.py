@@ -18,6 +18,7 @@ from kernelproof.matching.files.sizing import tensors_in
 from kernelproof.matching.files.source import refusing, run_file, seeded
 from kernelproof.matching.files.spec import GIVEN, KINDS_OF_DATA, FileSpec, Inputs, Loaded, Params
 from kernelproof.specs.case import FULL, QUICK, Case
+from kernelproof.specs.peers import torch_device
 from kernelproof.specs.reference import Reference
 
 _DRAWS = {QUICK: 2, FULL: 16}  # of all the sizes at once. Each gets every kind of data
@@ -94,7 +95,7 @@ class Plain(FileSpec):
         return run_file(self.asked.file)["reference"] if has_modules else self._reference
 
     def usual_device(self) -> Any:
-        if not torch.cuda.is_available():
+        if torch_device() == "cpu":
             return "cpu"
         with seeded(0):
             return tensors_in(self.given(self._usual))[0].device

@@ -23,6 +23,7 @@ from kernelproof.matching.spec import Matching
 from kernelproof.numerics.formats import FLOATS, FP32, DType
 from kernelproof.specs.case import AFTER_OTHER_DATA, QUICK, Case
 from kernelproof.specs.operand import operands_of
+from kernelproof.specs.peers import torch_device
 from kernelproof.specs.reference import VARIED, Reference, Size, size_text
 from kernelproof.specs.spec import Arguments
 from kernelproof.torch.tensors import dtype_of
@@ -49,10 +50,6 @@ class Loaded:
     build: Callable[[Params], Any]  # the kernel for a case
     device: Any = None  # if the file names one
     borrowed: Collection[CodeType] = ()  # the reference's code, which it may not run
-
-
-def default_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def as_name(text: str) -> str:
@@ -94,7 +91,7 @@ class FileSpec(Matching):
 
     def usual_device(self) -> Any:
         """For a kernel whose file has no DEVICE."""
-        return default_device()
+        return torch_device()
 
     def may_vary(self, params: Params, position: int) -> bool:
         return True

@@ -1,0 +1,147 @@
+"""What we ask of torch_npu, against doubles of it: the real one needs an NPU."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ascend.tools import script, stand_in, verify
+from kernelproof.cli import main
+from kernelproof.impls import npu
+
+no_npu = pytest.mark.skipif(bool(npu.sign_of_npu()), reason="this host has an NPU")
+
+# Its tensors are on the stand-in, and have no DLPack. Its own launches wait in a queue until the
+# stream is asked for, as torch_npu's do.
+TENSORS = """
+import sys
+from pathlib import Path
+from types import SimpleNamespace as Names
+
+import numpy as np
+import pytest
+
+from kernelproof.device.npu import STAND_IN, started
+from kernelproof.prebuilt.target import load_module
+
+norm = load_module(Path(sys.argv[1]) / "xllm_norm.so")
+acl, queue = started(STAND_IN), []
+acl.call("SetDevice", 3)
+stream = acl.new_stream()
+
+
+class Tensor(type("torch._C.TensorBase", (), {})):
+    requires_grad, format, device = False, 2, Names(type="npu", index=3)
+
+    def __init__(self, values):
+        self.values, self.shape, self.dtype = values, values.shape, f"torch.{values.dtype}"
+        self.address = acl.allocate(values.nbytes)
+        queue.append(lambda: acl.copy(self.address, values.ctypes.data, values.nbytes, 1, stream))
+
+    data_ptr = lambda self: self.address
+    element_size = lambda self: self.values.itemsize
+    stride = lambda self: [step // self.values.itemsize for step in self.values.strides]
+    new_empty = lambda self, *shape, dtype: Tensor(np.zeros(shape, dtype))
+
+
+def current_stream(index):
+    assert index == 3
+    while queue:
+        queue.pop()()
+    return Names(npu_stream=stream)
+
+
+sys.modules["torch"] = Names(uint8="uint8", npu=Names(current_stream=current_stream))
+sys.modules["torch_npu"] = Names(get_npu_format=lambda tensor: tensor.format)
+
+out, x, weight = (Tensor(np.full(shape, 3, "f2")) for shape in ((2, 8), (2, 8), 8))
+x.values[1] = -5
+norm.rms_norm(out, x, weight)
+acl.copy(out.values.ctypes.data, out.address, out.values.nbytes, 2, stream)
+assert out.values.tolist() == [[3] * 8, [-3] * 8] and acl.take_leftovers() == ""
+
+weight.format = 29
+with pytest.raises(ValueError, match="weight has NPU format 29, expected ND"):
+    norm.rms_norm(out, x, weight)
+x.device = Names(type="mlu", index=3)
+with pytest.raises(ValueError, match="input is on .*mlu.*npu back end"):
+    norm.rms_norm(out, x, weight)
+"""
+
+# For the real torch. Its tensors stay on the host, and it notes which devices were asked for.
+PLUGIN = """
+import os, types, torch
+empty, torch.npu = torch.empty, types.SimpleNamespace(is_available=lambda: True)
+
+def on_the_host(*shape, device=None, **options):
+    if str(device).startswith("npu:"):
+        print(device, file=open(f"asked-{os.getpid()}", "w"))
+    return empty(*shape, **options)
+
+torch.empty = on_the_host
+"""
+KERNELS = """
+import torch
+DEVICE = "npu"
+
+def silu_and_mul(out, input):
+    gate, up = input.chunk(2, -1)
+    out.copy_(torch.nn.functional.silu(gate) * up)
+"""
+
+
+def test_the_modules_take_its_tensors_and_its_stream():
+    subprocess.run([sys.executable, "-c", TENSORS, stand_in().parent], check=True)
+
+
+@pytest.fixture
+def two_npus(monkeypatch):
+    script(Path(), "exit 0", "npu-smi")
+    Path("libascendcl.so").symlink_to(stand_in().with_name("libacl_standin.so"))
+    Path("torch_npu.py").write_text(PLUGIN)
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "4,6")
+    for name in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
+        monkeypatch.setenv(name, ":".join(filter(None, [str(Path.cwd()), os.environ.get(name)])))
+
+
+@no_npu
+@pytest.mark.parametrize("impl", ["kernels.py", "torch"])
+def test_users_own_operators_get_a_worker_on_each_npu(two_npus, capsys, impl):
+    Path("kernels.py").write_text(KERNELS)
+    run = verify(capsys, "--impl", impl, "--only", "silu_and_mul/with+tail")
+    assert run.status == 0, run.out + run.err
+    assert {row["extra"]["device_id"] for row in run.rows} == {0, 1}
+    assert sorted(path.read_text() for path in Path().glob("asked-*")) == ["npu:0\n", "npu:1\n"]
+    assert verify(capsys, "--impl", impl, "--devices", "2").status == 3
+
+
+@no_npu
+def test_without_an_npu_nothing_takes_its_place(capsys):
+    Path("kernels.py").write_text(KERNELS)
+    run = verify(capsys, "--impl", "kernels.py")
+    assert (run.status, "this host has none" in run.err) == (3, True)
+    assert verify(capsys, "--impl", "kernels.py", "--on", "sim").status == 2
+    assert main(["hardware", "--backend", "npu"]) == 3
+
+
+@no_npu
+def test_make_hardware_takes_every_step_on_the_build_for_cann(two_npus, monkeypatch):
+    from kernelproof import hardware
+    from kernelproof.builder.toolchains import Recipe
+    from kernelproof.builder.toolchains import npu as toolchain
+
+    built, commands = [], []
+    recipe = Recipe("npu", stand_in().parent.name, "cann", "")
+    monkeypatch.setattr(toolchain, "recipes", lambda archs: [recipe])
+    monkeypatch.setattr(hardware, "build_all", lambda *asked: built.append(asked[:2]) or [])
+    monkeypatch.setattr(hardware, "_call", lambda words: commands.append(words[3:]) or (0, ""))
+    assert main(["hardware", "--out", "out"]) == 0
+    assert built == [(["npu"], ("cann",))]
+    ours, by_torch, bench = map(" ".join, commands)
+    assert "--on hardware --devices 0,1" in ours
+    assert by_torch.startswith("verify --impl")
+    assert "--strict" not in by_torch
+    assert bench.startswith("bench --backend npu")
