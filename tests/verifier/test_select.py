@@ -3,14 +3,15 @@
 import pytest
 
 from ascend.tools import stand_in
-from verifier.tools import ONLY_PLAIN, PLAIN, norm_file
+from verifier.tools import norm_file
 
 
 def test_a_target_without_a_chosen_case_is_left_out(cli):
     stand_in()
-    run = cli.verify("--no-build", "--on", "sim", *ONLY_PLAIN)
-    assert (run.status, {row["name"] for row in run.rows}) == (0, {PLAIN})
-    assert "npu" not in {row["backend"] for row in run.rows}
+    only_ascend_has = "attention/keys-7/fp16@modules"
+    run = cli.verify("--no-build", "--on", "sim", "--only", only_ascend_has)
+    assert run.status == 0
+    assert [(row["backend"], row["name"]) for row in run.rows] == [("npu", only_ascend_has)]
 
 
 @pytest.mark.parametrize(
