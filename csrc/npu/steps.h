@@ -20,6 +20,32 @@ inline void plan_clamped_swiglu(Call& call, const ClampedSwiglu& how, const Tens
   call.plan(kClippedSwiglu, input, {}, -1, how.alpha, how.limit, how.offset, is_interleaved, out);
 }
 
+// The rotated part of each head, [tokens..., heads, rotated]. There may be no heads.
+struct Rotation {
+  Tensor from, to;
+};
+
+// It works in the type of `cache`, which is dense.
+inline void plan_rope(Call& call, const Tensor& positions, const Tensor& cache, bool is_neox,
+                      const Rotation& query, const Rotation& key) {
+  const int64_t tokens = positions.count(), rotated = cache.shape[1];
+  call.require(rotated * bytes_of(cache.type) % 64 == 0,
+               "aclnnRopeWithSinCosCache rotates a multiple of 32 elements, or of 16 in fp32");
+
+  // It takes no empty tensor. One head of the other stands in, and its result is dropped.
+  const auto connect = [&](const Rotation& own, const Tensor& other) {
+    const bool has_heads = own.from.count() > 0;
+    const Tensor from = has_heads ? own.from : other.slice(other.shape.size() - 2, 0, 1);
+    const Integers shape{tokens, from.count() / tokens};
+    return Rotation{call.input(from, shape, cache.type),
+                    has_heads ? call.late_output(own.to, shape, cache.type)
+                              : call.temporary(cache.type, shape)};
+  };
+  const Rotation q = connect(query, key.from), k = connect(key, query.from);
+  call.plan(kRopeWithSinCosCache, positions, q.from, k.from, cache, {}, rotated, is_neox, q.to,
+            k.to);
+}
+
 struct Routing {
   int64_t topk, kept_groups = 1, groups = 1;
   bool is_sigmoid = true;

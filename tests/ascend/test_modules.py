@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from kernelproof.row import Status
 from kernelproof.specs.operand import read
 from kernelproof.verify.lookup import spec_of
 from kernelproof.verify.trial.rig import NAN_POISON, Rig
+from models.configs import saved, without_transformers
+from models.test_runs import SMALL
 
 
 def staged(folder=None):
@@ -111,6 +114,18 @@ def test_the_program_and_the_modules_both_run_plain_attention(capsys):
     by_name = {row["name"].partition("@")[2]: row["artifact_sha256"] for row in run.rows}
     assert run.statuses == {"GREEN"}
     assert (by_name[""], by_name["modules"]) == (files["test_aclnn"], files["xllm_attention.so"])
+
+
+def test_a_model_fails_on_just_the_parts_that_have_no_operator(capsys):
+    flags = ("--devices", "0", "--model", saved(SMALL["qwen3.5"]), "--skip", "full-size")
+    with without_transformers():
+        run = verify(capsys, *staged(), *flags)
+    gaps = [row["detail"] for row in run.rows if row["extra"].get("unverified")]
+    assert [re.search(r"it has no (\w+)", gap)[1] for gap in gaps] == [
+        *("causal_conv1d_update", "fused_gdn_gating", "gated_layer_norm"),
+        *("attention_gate", "top_k_top_p_sample"),
+    ]
+    assert (run.status, run.statuses) == (1, {"GREEN", "SKIPPED"})
 
 
 def test_bench_verifies_on_the_stand_in_and_gives_no_times():

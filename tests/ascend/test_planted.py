@@ -47,6 +47,12 @@ MISTAKES = {
         "steps.h", "«activation == Activation::gelu_tanh»", "true", "gelu_and_mul"
     ),
     "always NeoX": Mistake("rope", "«p.is_neox»", "true", "rotary_embedding", ("interleaved",)),
+    "sections never interleaved": Mistake(
+        "head_rope", "«p.sections_take_turns»", "false", "mrope", ("interleaved",)
+    ),
+    "Gemma's norm for any": Mistake(
+        "head_rope", "plan(«p.weight_offset == 0»", "false", "fused_qk_norm_rope"
+    ),
     "never renormalised": Mistake(
         "moe_topk", "p.topk, «p.renormalize», false", "false", "moe_fused_topk"
     ),
