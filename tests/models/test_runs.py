@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ascend.tools import stand_in
 from kernelproof import ops, testing
 from kernelproof.catalog import all_specs
 from kernelproof.models import parts
@@ -141,6 +142,14 @@ def test_a_part_whose_ops_are_lacking_fails_until_it_is_left_out(cli):
     for leaving in (advice, ("--skip", ",".join(lacking)), ("--only", "rms_norm")):
         run = cli.verify(*model, *leaving)
         assert (run.status, verdicts(run)["rope"]) == (0, "left out")
+
+
+def test_a_target_that_can_run_no_case_does_not_pass_beside_others(cli):
+    stand_in()
+    flags = ("--no-build", "--on", "sim", "--only", "softcap/gemma2-decode/bf16")
+    run = cli.verify(*flags, "--model", saved(SMALL["gemma-2"]))
+    gaps = [(row["backend"], row["name"]) for row in run.rows if row["status"] != "GREEN"]
+    assert (run.status, gaps) == (1, [("npu", "lacking/final-softcap")]), run.out
 
 
 def test_every_shard_sees_what_is_lacking(cli):

@@ -28,6 +28,7 @@ def suits(case: Case, is_simulated: bool) -> bool:
 class Evidence:
     """What one subject gave."""
 
+    backend: str
     rows: Mapping[str, Row]
     cases: Sequence[Case]  # that it took, of which a shard has rows for some
     is_simulated: bool
@@ -119,14 +120,15 @@ class Coverage:
 
     def rows(self, target: str, evidence: Evidence) -> Iterator[Row]:
         """One for each part that keeps the run from passing, and has no case to say so."""
-        like = next(iter(evidence.rows.values()))
+        like = next(iter(evidence.rows.values()), None)
         for part, gap in self.gaps.items():
             said, reason = self.verdict(part, evidence)
             if said in _SAID:
                 title = f"{part.name} is not covered" if isinstance(part, Uncovered) else part.kind
                 row = Row(gap.op, gap.name, Status.SKIPPED, gap.dtype.name, [])
-                row.detail, row.backend = f"{title}: {reason}", like.backend
-                row.device, row.ran_on = like.device, like.ran_on
+                row.detail, row.backend = f"{title}: {reason}", evidence.backend
+                if like:
+                    row.device, row.ran_on = like.device, like.ran_on
                 row.extra = {"target": target, "tags": list(gap.tags), "unverified": True}
                 yield row
 

@@ -70,6 +70,7 @@ class Plan:
     failed_steps: Sequence[Row] = ()  # of the back ends that cannot be verified
     least_status: int = 0  # that those give the command
     coverage: Coverage | None = None  # of --model, whose every part must be verified
+    idle: Sequence[Subject] = ()  # can run none of that model's cases, which is no pass
 
 
 @contextlib.contextmanager
@@ -113,7 +114,8 @@ def planned(
             check_reference(task, running.memory)
         shrinks: Shrinks = "nothing" if cluster else "wrong answers"
         plan = Plan(tasks, False, shrinks, running, reports, cluster, failed_steps, least_status)
-        yield replace(plan, coverage=selection.coverage)
+        idle = [each for each, cases in zip(subjects, lists, strict=True) if not cases]
+        yield replace(plan, coverage=selection.coverage, idle=idle)
 
 
 def check_reference(task: Task, memory: float = 0) -> None:
@@ -221,7 +223,7 @@ def verify(
             _spread_simulator(subject, [row for share in own for row in share.in_order()])
     for share in shares:
         _finish(plan, share)
-    gaps = _judge_parts(plan.coverage, shares, say) if plan.coverage else []
+    gaps = _judge_parts(plan.coverage, shares, plan.idle, say) if plan.coverage else []
     return [*(row for share in shares for row in share.in_order()), *gaps, *plan.failed_steps]
 
 
@@ -232,14 +234,14 @@ def _own_cases(plan: Plan, task: Task) -> Sequence[Case]:
     return list({case.name: case for case in (*shard.of(task.cases), *witnesses)}.values())
 
 
-def _judge_parts(coverage: Coverage, shares: Sequence[_Share], say: Say) -> list[Row]:
+def _judge_parts(
+    coverage: Coverage, shares: Sequence[_Share], idle: Sequence[Subject], say: Say
+) -> list[Row]:
     """Lists the model's parts. The rows are for those that no case could verify."""
+    shown = [(share.task.subject, share.rows, share.task.cases) for share in shares]
     targets = {
-        share.task.subject.name: Evidence(
-            share.rows, share.task.cases, share.task.subject.is_simulated
-        )
-        for share in shares
-        if share.rows
+        subject.name: Evidence(subject.backend, rows, cases, subject.is_simulated)
+        for subject, rows, cases in (*shown, *((subject, {}, ()) for subject in idle))
     }
     is_reduced = any(evidence.is_simulated for evidence in targets.values())
     for line in ("", *coverage.listing(targets), *[ON_SIMULATORS] * is_reduced, ""):
