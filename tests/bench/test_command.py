@@ -74,7 +74,7 @@ def test_against_an_older_build(bench, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        (["--only", "rms_norm,layer_norm"], "--only 'layer_norm' is in no workload's name"),
+        (["--only", "rms_norm,group_norm"], "--only 'group_norm' is in no workload's name"),
         (["--only", "rms_norm", "--skip", "norm"], "no workload is selected"),
         (["--dtype", "fp8"], "--dtype is 'fp8', expected some of fp16, bf16, fp32"),
         (["--arch", "gfx950"], "gfx950"),

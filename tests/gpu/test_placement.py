@@ -12,7 +12,7 @@ from kernelproof.prebuilt.choose import fitting
 from kernelproof.prebuilt.gpus import Gpu, signs_of_device
 from kernelproof.sim import preload
 
-ONE_CASE = ("--only", "rms_norm/plain/bf16")
+ONE_CASE = ("--only", "/rms_norm/plain/bf16,/fused_add_rms_norm/plain/bf16")
 WORKING = {"MOCK_DEVICES": 2, "MOCK_ARCH": 90}
 
 

@@ -216,7 +216,7 @@ def test_a_device_gets_no_target_that_its_driver_cannot_run(device, cuda, chosen
 
 def test_verify_names_a_driver_that_is_too_old_for_the_build(driver, tmp_path):
     done = mock_driver.kernelproof(
-        *("verify", "--backend", "cuda", "--prebuilt", cuda_target().path, "--only", "rms_norm"),
+        *("verify", "--backend", "cuda", "--prebuilt", cuda_target().path, "--only", "/rms_norm/"),
         cwd=tmp_path,
         LD_LIBRARY_PATH=driver,
         MOCK_DEVICES=1,

@@ -13,9 +13,12 @@ from kernelproof.builder import wheelhouse
 from manual.pages import FENCE, PAGES, check_command, name_of, parse, prose
 from programs import ROOT
 
-MOST_WORDS = 14_000  # without the ops' entries, and the pages that have limits of their own
+MOST_WORDS = 13_500  # without the ops' entries, and the pages that have limits of their own
 OWN_LIMITS = {
     ("docs/matching.md", "docs/reference-files.md"): 1_800,
+    ("docs/models.md", "docs/checking-a-model.md", "docs/patching.md"): 2_100,
+    ("docs/padding.md", "docs/padding-support.md"): 1_900,
+    ("docs/ascend.md",): 1_200,
     ("docs/cpu.md",): 500,
     ("docs/hopper.md",): 650,
     ("docs/pytorch.md",): 650,

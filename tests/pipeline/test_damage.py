@@ -44,7 +44,7 @@ def edit_manifest(target, **changes):
 def test_a_damaged_module(target, refusal, damage):
     module = target / "xllm_rope.so"
     module.write_bytes(damage(module.read_bytes()))
-    assert f"{module} is truncated or edited" in refusal("--only", "rms_norm")
+    assert f"{module} is truncated or edited" in refusal("--only", "/rms_norm/")
 
 
 def test_a_missing_module_and_a_stray_one(target, refusal):

@@ -112,7 +112,7 @@ def test_every_flag_is_still_there(cli, capsys, command):
 
 def test_a_kernel_beside_torchs_with_every_report(cli):
     impls = ("--impl", "torch", "--impl", shown("my_kernels.py"))
-    cases = ("--only", "rms_norm/plain/bf16", "--skip", "fused,hardening", "--slack", 2)
+    cases = ("--only", "rms_norm/plain/bf16", "--skip", "fused,gemma,hardening", "--slack", 2)
     done = cli.verify(*impls, *cases, "--junit", "ci.xml", "--html", "report.html")
     assert statuses(done) == (0, {"GREEN"}), done.out
     assert done.rows[-1]["extra"]["versus"]["target"] == "torch"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from verifier.tools import NORM, write
 
-CASES = ("--only", "rms_norm/plain/", "--skip", "fused,@")  # one for each of three dtypes
+CASES = ("--only", "/rms_norm/plain/", "--skip", "fused,@")  # one for each of three dtypes
 
 
 def kernel(gain, prelude="", name="kernels.py"):

@@ -198,7 +198,7 @@ def test_an_edit_during_the_run(capsys, is_undone):
     """The workers have the right module, and the disk a wrong one; or the other way round."""
     write("helper.py", "GAIN = 1")
     write("editor", "echo 'GAIN = 2' > new$$; mv new$$ helper.py")
-    one_case = ("--only", "rms_norm/plain/fp16", "--skip", "fused,@")
+    one_case = ("--only", "/rms_norm/plain/fp16", "--skip", "fused,@")
     prelude = "import helper\nif os.path.exists('editor'):\n    os.system(open('editor').read())"
     flags = ("--impl", kernel("helper.GAIN", prelude), *one_case)
     assert verify(capsys, *flags).statuses == {"GREEN"}
@@ -335,7 +335,7 @@ def test_changed_in_shards(capsys):
 def test_a_rebuilt_module_repeats_only_its_own_ops(capsys):
     target = Path(shutil.copytree(find_target("cpu").path, "prebuilt/cpu-copy"))
     flags = ("--backend", "cpu", "--prebuilt", target, "--skip", "fused,@", "--changed")
-    flags += ("--only", "rms_norm/plain/fp16,silu_and_mul/plain/fp16")
+    flags += ("--only", "/rms_norm/plain/fp16,silu_and_mul/plain/fp16")
     assert verify(capsys, *flags).statuses == {"GREEN"}
 
     norm, manifest = target / "xllm_norm.so", target / "manifest.json"

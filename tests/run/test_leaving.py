@@ -24,7 +24,7 @@ def rms_norm(output, *_, **__):
 note("started")
 {more}
 """
-FEW_CASES = ("--impl", "kernels.py", "--only", "rms_norm", "--skip", "fused", "--shard", "1/50")
+FEW_CASES = ("--impl", "kernels.py", "--only", "/rms_norm/", "--skip", "fused", "--shard", "1/50")
 
 
 def pids(name):

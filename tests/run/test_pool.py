@@ -60,7 +60,7 @@ def rms_norm(*arguments):
 def test_a_worker_that_ends_is_its_cases_failure_and_leaves_nothing(capsys, ending, detail):
     Path("kernels.py").write_text(UNRULY.format(ending=ending))
     [row] = verify(
-        capsys, "--impl", "kernels.py", "--only", "rms_norm/one-axis/fp16", "--skip", "fused"
+        capsys, "--impl", "kernels.py", "--only", "/rms_norm/one-axis/fp16", "--skip", "fused"
     ).rows
     assert row["status"] == "LAUNCH_FAIL"
     assert detail in row["detail"]
@@ -72,7 +72,7 @@ def test_an_op_that_always_crashes_is_given_up(capsys, monkeypatch):
     monkeypatch.setattr(Foreign, "workers_per_device", 1)
     monkeypatch.setitem(pool._MOST_LOSSES, Status.LAUNCH_FAIL, (2, "crashed"))
     Path("kernels.py").write_text("import os\nARRAYS = 'numpy'\nrms_norm = lambda *_: os.abort()")
-    run = verify(capsys, "--impl", "kernels.py", "--only", "rms_norm", "--skip", "fused")
+    run = verify(capsys, "--impl", "kernels.py", "--only", "/rms_norm/", "--skip", "fused")
     crashes = [row for row in run.rows if row["status"] == "LAUNCH_FAIL"]
     assert (run.status, run.statuses) == (1, {"LAUNCH_FAIL", "SKIPPED"})
     assert len(crashes) in (2, 3)  # one may have started already

@@ -128,7 +128,7 @@ def silu_and_mul(out, input):
 """
     with Path(kernels("by_launch")).open("a") as file:
         file.write(on_the_host)
-    flags = ("--only", "rms_norm/plain/,silu_and_mul/plain/fp32", "--skip", "fused,@")
+    flags = ("--only", "/rms_norm/plain/,silu_and_mul/plain/fp32", "--skip", "fused,@")
     rows = verify(capsys, "--impl", "kernels.py", *flags).rows
     assert {(row["family"], row["status"], row["ran_on"]) for row in rows} == {
         ("rms_norm", "GREEN", "simulator"),

@@ -92,7 +92,7 @@ def test_a_reference_of_the_users(tmp_path, beyond, status, verdict):
 
 
 def test_a_folder_of_modules(tmp_path):
-    cases = ("--only", "rms_norm/plain/bf16,silu_and_mul/plain/fp16", "--skip", "@")
+    cases = ("--only", "/rms_norm/plain/bf16,silu_and_mul/plain/fp16", "--skip", "@")
     rows = verify(tmp_path, "--impl", find_target("cuda").path, *cases, status=0)
     assert {row["status"] for row in rows} == {"GREEN"}
 

@@ -68,7 +68,7 @@ def test_a_file_that_cannot_be_imported(cli, source, said):
 
 def test_a_crash_is_one_cases_status_and_the_run_goes_on(cli):
     crashing = norm_file("x.shape[-1] == 33 and __import__('os').abort()")
-    run = cli.verify("--impl", crashing, "--only", "rms_norm/width-3", "--skip", "fused,bf16,fp32")
+    run = cli.verify("--impl", crashing, "--only", "/rms_norm/width-3", "--skip", "fused,bf16,fp32")
     failed = [row["name"] for row in run.rows if row["status"] != "GREEN"]
     assert (run.status, failed) == (1, ["rms_norm/width-33/fp16"])
     assert len(run.rows) > 3
@@ -181,5 +181,5 @@ def test_the_ixformer_adapter_against_a_mock_with_its_signatures(cli, monkeypatc
 
 def test_a_kernel_that_forks_answers_each_case_once(cli):
     forking = norm_file("__import__('os').fork()")
-    run = cli.verify("--impl", forking, "--only", "rms_norm/width-7/", "--skip", "fused")
+    run = cli.verify("--impl", forking, "--only", "/rms_norm/width-7/", "--skip", "fused")
     assert (run.status, len({row["name"] for row in run.rows})) == (0, 3)

@@ -31,7 +31,7 @@ def test_a_term_may_name_cases_that_a_program_does_not_get(cli, flags, status, s
 def test_failed_gives_each_target_its_own_failures(cli):
     files = [norm_file(f"y *= 1 + (x.shape[-1] == {n})", f"k{n}.py") for n in (7, 8)]
     both = ("--impl", files[0], "--impl", files[1])
-    cli.verify(*both, "--only", "rms_norm/width-7/fp16,rms_norm/width-8/fp16", "--skip", "fused")
+    cli.verify(*both, "--only", "/rms_norm/width-7/fp16,/rms_norm/width-8/fp16", "--skip", "fused")
     run = cli.verify(*both, "--failed")
     ran = [(row["extra"]["target"], row["name"]) for row in run.rows]
     assert ran == [("k7.py", "rms_norm/width-7/fp16"), ("k8.py", "rms_norm/width-8/fp16")]

@@ -22,7 +22,7 @@ def rms_norm(output, input, weight, eps=1e-6):
     output[...] = y
 """
 PLAIN = "rms_norm/plain/fp16"
-ONLY_PLAIN = ("--only", PLAIN, "--skip", "fused,@")
+ONLY_PLAIN = ("--only", f"/{PLAIN}", "--skip", "@")
 
 
 def write(name, text):

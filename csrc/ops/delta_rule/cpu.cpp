@@ -38,7 +38,9 @@ class Head {
     if (tokens.count == 0 && p_.final.data == p_.initial.data) return;
 
     head_ = head;
-    ahead_ = p_.initial.data ? p_.initial.at(slot, head + 1) : nullptr;
+    if (tokens.count == 1 && p_.initial.data && p_.final.data && !p_.keeps_each_token) {
+      return decode(tokens.first, slot);
+    }
     for_state([&](Block& held, int row, int64_t column, auto span) KP_INLINE_LAMBDA {
       held = p_.initial.data ? load(p_.initial.at(slot, head, row) + column, span) : Block{};
     });
@@ -63,7 +65,7 @@ class Head {
 
   void save(int64_t slot) {
     if (slot < 0 || !p_.final.data) return;
-    const DeltaStates to{reinterpret_cast<char*>(p_.final.at(slot, head_)), 0, 0, p_.final.row};
+    const DeltaStates to = p_.final.of(slot, head_);
     for_state([to](Block& held, int row, int64_t column, auto span)
                   KP_INLINE_LAMBDA { store(to.at(0, 0, row) + column, held, span); });
   }
@@ -78,7 +80,7 @@ class Head {
     for (int i = 0; i < step_; i += kBlock) store(to + i, load(to + i) * splat(scale));
   }
 
-  void absorb(int64_t first, int count) {
+  void read_tokens(int64_t first, int count) {
     for (int t = 0; t < count; ++t) {
       read_vector(q_ + t * step_, p_.q.at(first + t, head_ / p_.group), p_.scale);
       read_vector(k_ + t * step_, p_.k.at(first + t, head_ / p_.group), 1);
@@ -86,6 +88,36 @@ class Head {
       betas_[t] = read_element(p_.beta[first + t] + head_);
     }
     std::fill_n(k_ + count * step_, step_, 0.0f);
+  }
+
+  // The same arithmetic on the state where it lies, while the next head's comes from memory.
+  void decode(int64_t token, int64_t slot) {
+    read_tokens(token, 1);
+    const DeltaStates from = p_.initial.of(slot, head_), to = p_.final.of(slot, head_);
+    const float *const q = q_, *const k = k_, *ahead = p_.initial.at(slot, head_ + 1);
+    const Floats decay = splat(decays_[0]);
+    const int rows = p_.key_size;
+    for_blocks(p_.value_size, [&](int64_t column, auto span) KP_INLINE_LAMBDA {
+      Block recalled{}, out{};
+      for (int row = 0; row < rows; ++row, ahead += kBlock / 2) {
+        prefetch<kL2>(ahead);
+        recalled = fma(load(from.at(0, 0, row) + column, span), splat(k[row]), recalled);
+      }
+      const Block v = load(p_.v.at(token, head_) + column, span);
+      const Block change = fma(recalled, -decay, v) * splat(betas_[0]);
+      for (int row = 0; row < rows; ++row, ahead += kBlock / 2) {
+        prefetch<kL2>(ahead);
+        const Block state =
+            fma(change, splat(k[row]), load(from.at(0, 0, row) + column, span) * decay);
+        store(to.at(0, 0, row) + column, state, span);
+        out = fma(state, splat(q[row]), out);
+      }
+      store(p_.out.at(token, head_) + column, out, span);
+    });
+  }
+
+  void absorb(int64_t first, int count) {
+    read_tokens(first, count);
     for_blocks(p_.value_size, [&](int64_t column, auto span) {
       Block* const strip = strips_ + column / kBlock * p_.key_size;
       Block recalled = recall(strip);
@@ -96,7 +128,6 @@ class Head {
         store(p_.out.at(first + t, head_) + column, step(strip, t, change, recalled), span);
       }
     });
-    ahead_ = nullptr;
   }
 
   void fetch_token(int64_t token) const {
@@ -110,16 +141,10 @@ class Head {
     }
   }
 
-  // Sᵀk for the chunk's first token. Meanwhile the next head's state comes from memory.
-  KP_INLINE Block recall(const Block* strip) {
+  // Sᵀk for the chunk's first token.
+  KP_INLINE Block recall(const Block* strip) const {
     Block sum{};
-    const float* ahead = ahead_;
-    for (int row = 0; row < p_.key_size; ++row) {
-      sum = fma(strip[row], splat(k_[row]), sum);
-      for (int line = 0; ahead && line < kBlock; line += 16) prefetch<kL2>(ahead + line);
-      ahead += ahead ? kBlock : 0;
-    }
-    ahead_ = ahead;
+    for (int row = 0; row < p_.key_size; ++row) sum = fma(strip[row], splat(k_[row]), sum);
     return sum;
   }
 
@@ -143,7 +168,6 @@ class Head {
   float *const q_, *const k_;
   float decays_[kChunk], betas_[kChunk];
   int64_t head_ = 0;
-  const float* ahead_ = nullptr;
 };
 
 int64_t bytes_of_one(const DeltaRuleParams& p) {

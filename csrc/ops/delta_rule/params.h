@@ -17,6 +17,9 @@ struct DeltaStates {
   KP_INLINE float* at(int64_t s, int64_t h, int64_t r = 0) const {
     return reinterpret_cast<float*>(data + s * slot + h * head + r * row);
   }
+  KP_INLINE DeltaStates of(int64_t s, int64_t h) const {
+    return {data + s * slot + h * head, 0, 0, row};
+  }
 };
 
 // For each token: S ← exp(g) · S, S ← S + beta · k (v - Sᵀk)ᵀ, and out = rnd(scale · Sᵀq).

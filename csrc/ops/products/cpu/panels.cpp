@@ -14,6 +14,7 @@ class Panels {
  public:
   Panels(int tokens, Arena& arena)
       : vectors_(ceil_div(tokens, kLanes)),
+        width_(ceil_div(vectors_, ceil_div(vectors_, Unit::kMostVectors))),
         reach_(kPackedWords / (vectors_ * kLanes) / kBlockWords * kDepth),
         packed_(arena.take<Floats>(kPackedWords / kLanes)),
         sums_(arena.take<Floats>(kTaskRows * vectors_)),
@@ -52,12 +53,12 @@ class Panels {
  private:
   static constexpr int kPerWord = Unit::kPerWord, kDepth = kBlockWords * kPerWord;
 
-  int vectors_of(int first) const { return std::min(Unit::kMostVectors, vectors_ - first); }
+  int vectors_of(int first) const { return std::min(width_, vectors_ - first); }
   Floats* panel(int first) const { return packed_ + first * reach_ / kPerWord; }
 
   void pack_tokens(const ProductTask& task, int64_t first, int64_t end) {
     for (int n = 0; n < vectors_; ++n) {
-      const int own = n % Unit::kMostVectors, vectors = vectors_of(n - own);
+      const int own = n % width_, vectors = vectors_of(n - own);
       for (int64_t at = first; at < end; at += kDepth) {
         const int count = std::min<int64_t>(kDepth, end - at);
         for (int lane = 0; lane < kLanes; ++lane) {
@@ -95,7 +96,7 @@ class Panels {
     const GroupGemmParams& p = task.p;
     const int count = round_up(std::min<int64_t>(kDepth, p.k - at), kBlock);
     const int step = p.b.scales.data ? kScaledBlock : kDepth;
-    const int turns = ceil_div(vectors_, Unit::kMostVectors) * ceil_div(count, step) * 4;
+    const int turns = ceil_div(vectors_, width_) * ceil_div(count, step) * 4;
     int fetched = 0;
     const auto fetch = [&, each = static_cast<int>(ceil_div(kBlockRows, turns))] {
       for (const int stop = std::min(fetched + each, kBlockRows); fetched < stop; ++fetched) {
@@ -106,7 +107,7 @@ class Panels {
       const int64_t block = (at + part) / kScaledBlock;
       for (int i = 0; i < kBlockRows; ++i) of_rows_[i] = p.b.scales.at(task.group, rows_[i], block);
       const Matrix weights{reinterpret_cast<const char*>(block_ + part / kPerWord), 4 * kWordStep};
-      for (int first = 0; first < vectors_; first += Unit::kMostVectors) {
+      for (int first = 0; first < vectors_; first += width_) {
         with_vectors<Unit>(vectors_of(first), [&](auto vectors) {
           Add<vectors> add{sums_ + sum * vectors_ + first, vectors_, of_rows_, {}};
           for (int n = 0; n < vectors; ++n) add.of_tokens[n] = token_scales(task, first + n, block);
@@ -139,6 +140,7 @@ class Panels {
   };
 
   const int vectors_;
+  const int width_;      // of a panel. They are even, as a narrow one keeps too few sums in flight
   const int64_t reach_;  // the elements of each token that are packed at once
   Floats *const packed_, *const sums_;
   float* const block_;

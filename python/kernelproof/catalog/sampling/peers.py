@@ -7,14 +7,19 @@ from torch import Tensor
 def torch_apply_top_k_top_p(
     logits: Tensor, temperatures: Tensor | None, top_k: Tensor | None, top_p: Tensor | None
 ) -> None:
-    x = logits.float() if temperatures is None else logits / temperatures[:, None]
+    x = logits.float()
+    if temperatures is not None:
+        x = x / temperatures.where(temperatures > 0, 1)[:, None]
     ordered, order = x.sort(descending=True)
+    rest = ordered[:, 1:]  # the best always stays
+    if temperatures is not None:
+        rest.masked_fill_(temperatures[:, None] <= 0, -torch.inf)
     if top_k is not None:
-        is_past = torch.arange(x.shape[1], device=x.device) >= top_k[:, None]
-        ordered = ordered.masked_fill(is_past & (top_k[:, None] > 0), -torch.inf)
+        is_past = torch.arange(1, x.shape[1], device=x.device) >= top_k[:, None]
+        rest.masked_fill_(is_past & (top_k[:, None] > 0), -torch.inf)
     if top_p is not None:
-        shares = ordered.softmax(-1)
-        ordered = ordered.masked_fill(shares.cumsum(-1) - shares >= top_p[:, None], -torch.inf)
+        ahead = ordered.softmax(-1).cumsum(-1)[:, :-1]
+        rest.masked_fill_((ahead >= top_p[:, None]) & (top_p[:, None] < 1), -torch.inf)
     logits.copy_(torch.empty_like(ordered).scatter_(-1, order, ordered))
 
 
