@@ -95,6 +95,14 @@ def test_an_error_of_canns_is_passed_on_with_nothing_written_or_leaked(function,
     assert (is_untouched, made.findings) == (True, [])
 
 
+def test_a_launch_that_fails_after_others_is_reported_by_its_error(monkeypatch):
+    case = first_green("mrope")
+    monkeypatch.setenv("ACL_STANDIN_FAIL", "aclnnRopeWithSinCosCache=507011")
+    row = row_of(case)
+    assert row.status is Status.LAUNCH_FAIL
+    assert "aclnnRopeWithSinCosCache failed" in row.detail
+
+
 def test_an_operator_that_an_older_cann_lacks_is_skipped_with_its_release(capsys):
     older = Path(shutil.copytree(stand_in().parent, "ascend-standin"))
     library, manifest = older / "libacl_standin.so", older / "manifest.json"

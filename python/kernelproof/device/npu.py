@@ -111,9 +111,16 @@ class Npu(Gpu):
         try:
             return super().run(call)
         except NotImplementedError as limit:
-            with self.runtime.on_device(self.index):
-                self.runtime.synchronize(self.stream)  # whatever it launched must show
+            self._finish()  # whatever it launched must show
             raise DeclinedError(str(limit).partition(": ")[2] or str(limit)) from limit
+        except Exception:
+            with suppress(GpuError):
+                self._finish()  # else its earlier launches are reported in place of the error
+            raise
+
+    def _finish(self) -> None:
+        with self.runtime.on_device(self.index):
+            self.runtime.synchronize(self.stream)
 
     def take_findings(self) -> list[str]:
         leftovers = self.runtime.take_leftovers()
