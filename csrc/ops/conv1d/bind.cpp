@@ -22,7 +22,9 @@ py::object convolve(ConvParams p, const Arrays& a, int token_axis, int64_t batch
   p.channel_stride = p.channels > 1 ? x.stride(1 - token_axis) : x.element_bytes;
   if (a.weight.ndim != 2 || a.weight.size(0) != p.channels || a.weight.size(1) < 1 ||
       a.weight.size(1) > kMostTaps) {
-    a.weight.wrong_shape("[" + std::to_string(p.channels) + ", width] with a width from 1 to 4");
+    a.weight.wrong_shape("[" + std::to_string(p.channels) +
+                         ", width] with a width from 1 to 4, as x has " +
+                         std::to_string(p.channels) + " channels");
   }
   p.taps = a.weight.size(1);
   p.weight = {a.weight.float_type(), a.weight.rows()};

@@ -60,7 +60,7 @@ py::tuple apply_rule(const char* op, const Handles& h, Final final) {
   }
   if (final == Final::in_place && !initial) final = Final::anew;
   if (slots && final != Final::in_place) {
-    slots->value_error("is given", "None, as there is no initial_state to update in place");
+    slots->value_error("is given", "None, as slots need an initial_state and inplace_final_state");
   }
   p.sequences = check_sequences(q.size(0), q.count(2), starts, initial, slots, accepted);
   p.keeps_each_token = slots && slots->ndim == 2;

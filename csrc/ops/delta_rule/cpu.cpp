@@ -188,7 +188,8 @@ void delta_rule(const DeltaRuleParams& p, const Context& context) {
                   [&](int64_t) { return s.slots_each; });
   for (int64_t n = 0; p.keeps_each_token && n < s.count; ++n) {
     if (s.run(n).count > s.slots_each) {
-      index_error(p.op, "the sequences' lengths", n, s.run(n).count, 0, s.slots_each);
+      index_error(p.op, "for the columns of ssm_state_indices, the length of sequences", n,
+                  s.run(n).count, 0, s.slots_each);
     }
   }
 

@@ -60,7 +60,9 @@ Weights weights_of(const Array& b, const Array* scales, const Array* bias, const
     read_mxfp4(w, b, *scales, k);
   } else {
     w.type = b.stored_type();
-    b.expect_shape({b.size(0), b.size(1), k});
+    if (b.size(2) != k) {
+      b.wrong_shape("[experts, columns of the result, " + std::to_string(k) + "], as in a Linear");
+    }
     if (scales) w.scales = scales_of(*scales, 1, b.size(0), b.size(1), k, 7);
   }
   if (bias) {
@@ -160,10 +162,10 @@ void apply_experts(const Experts& e, Gating gating, RowOrder order, int64_t firs
   p.up.m = p.sort.entries, p.up.first_group = first, p.up.topk = topk;
   p.down = p.up;
   p.up.b = weights_of(e.w1, e.w1_scale, e.w1_bias, input, hidden);
-  p.down.b = weights_of(e.w2, e.w2_scale, e.w2_bias, input, width);
-  if (e.w2.size(0) != groups || e.w2.size(1) != hidden) {
+  if (e.w2.ndim < 3 || e.w2.size(0) != groups || e.w2.size(1) != hidden) {
     e.w2.wrong_shape(describe({groups, hidden, width}) + ", that is [experts, hidden, width]");
   }
+  p.down.b = weights_of(e.w2, e.w2_scale, e.w2_bias, input, width);
   p.down.n = hidden, p.down.k = width;
   gating.step = order == RowOrder::interleaved ? 2 : 1;
   gating.first_gate = order == RowOrder::up_gate ? width : 0;
@@ -218,13 +220,16 @@ void fused_experts(py::handle out_, py::handle input_, py::handle ids, py::handl
   const int64_t total = num_experts.is_none() ? w1.size(0)
                                               : Argument{op, "num_experts", num_experts}.integer(
                                                     w1.size(0), INT32_MAX);
+  const Argument first{op, "first_expert", first_expert};
+  if (num_experts.is_none() && first.integer(0) > 0) {
+    first.value_error("is above 0", "num_experts to be given with it");
+  }
   apply_experts(
       {out, input, Array({op, "topk_ids", ids}), Array({op, "topk_weights", weights}), w1,
        Array({op, "w2", w2}), OptionalArray({op, "w1_scale", w1_scale}, Inner::any_stride),
        OptionalArray({op, "w2_scale", w2_scale}, Inner::any_stride),
        OptionalArray({op, "w1_bias", w1_bias}), OptionalArray({op, "w2_bias", w2_bias})},
-      gating, order, Argument{op, "first_expert", first_expert}.integer(0, total - w1.size(0)),
-      total);
+      gating, order, first.integer(0, total - w1.size(0)), total);
 }
 
 py::object cutlass_fused_moe(py::handle input_, py::handle ids, py::handle weights, py::handle fc1_,

@@ -66,8 +66,10 @@ void group_gemm(const GroupGemmParams& p, const Context& context) {
   for (int64_t g = -p.first_group; g <= p.groups; ++g) {
     if (g >= 0) memory.first_tokens[g] = tokens, memory.first_tasks[g] = tasks;
     const int64_t count = g < p.groups ? p.count(g) : 0;
-    if (count < 0 || count > p.m - tokens)
-      index_error(p.op, "token_count", g, count, 0, p.m - tokens);
+    if (count < 0 || count > p.m - tokens) {
+      const char* name = count < 0 ? "token_count" : "the counts exceed the rows: token_count";
+      index_error(p.op, name, g, count, 0, p.m - tokens);
+    }
     tokens += count, tasks += g >= 0 ? ceil_div(count, kTaskTokens) * column_runs : 0;
   }
   const int64_t workers = std::min<int64_t>(tasks, max_threads());

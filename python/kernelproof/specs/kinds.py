@@ -192,3 +192,9 @@ def row_cases(spec: Spec, widths: Sequence[int], **params: Any) -> Iterator[Case
     for dtype in FLOATS:  # an output too large for any cache is stored another way
         shape = (LARGE_BYTES // 4096 // dtype.itemsize + 1, 4096)
         yield spec.case("large", dtype, shape, "large", suites=FULL, data="plain", **params)
+
+
+def bias_scale_of_sums(values: Array) -> Array:
+    """For results whose errors go with their row's size, and not with their own."""
+    scale: Array = np.maximum(np.abs(values), np.sqrt(np.square(values).mean(-1, keepdims=True)))
+    return scale

@@ -18,7 +18,8 @@ def causal_conv1d_fn(
     sequences. `x` and `y` are `[C, tokens]`, and are fastest with the channels contiguous, as `y`
     has them. W is at most 4. `conv_states` is `[slots, C, W − 1]` with any strides, and gets each
     sequence's last inputs, oldest first. They are its history only where `has_initial_state`, a
-    bool array, says so. A sequence whose slot is negative or `pad_slot_id` gives zeros.
+    bool array, says so. A sequence whose slot is negative or `pad_slot_id` gives zeros, as do
+    tokens that are in no sequence.
     """
     return x.new_empty((x.shape[1], x.shape[0])).T
 

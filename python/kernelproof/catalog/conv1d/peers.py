@@ -23,7 +23,8 @@ def torch_causal_conv1d_fn(
         0 if has_initial_state is not None and has_initial_state[n] else None
         for n in range(len(starts) - 1)
     ]
-    return _convolve(x, weight, bias, conv_states, starts, cache_indices, firsts, activation)
+    slots = _padded(cache_indices, pad_slot_id)
+    return _convolve(x, weight, bias, conv_states, starts, slots, firsts, activation)
 
 
 def torch_causal_conv1d_update(
@@ -41,8 +42,13 @@ def torch_causal_conv1d_update(
     starts = list(range(len(x) + 1)) if query_start_loc is None else query_start_loc.tolist()
     accepted = num_accepted_tokens
     firsts = [0] * (len(starts) - 1) if accepted is None else (accepted - 1).tolist()
-    given = conv_state, starts, conv_state_indices, firsts, activation, accepted is not None
+    slots = _padded(conv_state_indices, pad_slot_id)
+    given = conv_state, starts, slots, firsts, activation, accepted is not None
     return _convolve(x.T, weight, bias, *given).T
+
+
+def _padded(slots: Tensor | None, pad_slot_id: int) -> Tensor | None:
+    return None if slots is None else slots.where(slots != pad_slot_id, -1)
 
 
 def _convolve(

@@ -23,7 +23,7 @@ from kernelproof.specs.tabled import Tabled, fixing, flag
 
 _BUGS = (
     *("reverses the taps", "keeps the outputs as its state", "runs on from the last sequence"),
-    *("does not update the state", "takes padding for the last slot", "16-bit sums"),
+    *("does not update the state", "takes padding for the last slot", "ignores pad_slot_id"),
 )
 
 
@@ -71,7 +71,8 @@ def _windows(inputs: Array, taps: int) -> Array:
 class _Convolution(Tabled):
     returns = ("result",)
     shape_axes = ("longest", "width")
-    variants = ("one rounding", "rounds before the silu")
+    variants = ("one rounding", "rounds before the silu", "rounds each product")
+    other_defaults = {"spare": 0, "has_slots": True, "margin": 0}  # noqa: RUF012
     bugs: tuple[str, ...] = _BUGS
     state_name: str
     longest: Mapping[str, range]
@@ -106,6 +107,11 @@ class _Convolution(Tabled):
         for dtype in FLOATS:
             yield self.case("plain", dtype, (min(most, 9), 77), *[SETTINGS] * (dtype == BF16))
             yield self.case("non-finite", dtype, (min(most, 19), 40), "nan", HARDENING, data="nan")
+        some = (min(most, 9), 40)
+        yield self.case("slices", BF16, some, "strides", margin=24)
+        yield self.case("own-pad-slot", BF16, some, "indices", padding="own")
+        yield self.case("no-slots", BF16, some, "indices", has_slots=False)
+        yield self.case("swish", BF16, some, "range", silu="swish", bias=True, data="large")
         yield self.case("width-1", BF16, (1, 40), "edges", HARDENING, taps=1)
         yield self.case("no-tokens", BF16, (0, 64), "empty")
         yield self.case("past-the-pool", BF16, (1, 64), "indices", HARDENING, refusal=IndexError)
@@ -119,22 +125,26 @@ class _Convolution(Tabled):
         x = kinds.normal(rng, (sum(lengths), channels))
         if o.data == "nan":
             kinds.plant_non_finite(rng, x)
-        states = updated(
-            case.dtype, kinds.normal(rng, (len(lengths) + 2, channels, o.taps - 1 + spare))
-        )
+        pool = (len(lengths) + 2, channels, o.taps - 1 + spare + o.spare)
+        states = updated(case.dtype, kinds.normal(rng, pool))
         states.gap = o.gap
         if o.is_channel_last:
             states.strides = (states.steps[0], 1, channels)
+        elif o.margin:  # as where layers share a page
+            states.strides = (states.steps[0] + o.margin, *states.steps[1:])
         slots = sequences.slots_in(states, rng, (len(lengths),))
-        slots[1:2] = -1 if o.padding else states.shape[0] if case.refusal else slots[1:2]
+        slots[1:2] = -1 if o.padding is True else states.shape[0] if case.refusal else slots[1:2]
+        states.bits = states.bits if o.has_slots else states.bits[: len(lengths)]
+        bias = kinds.factors(rng, (channels,)) * (100 if o.data == "large" else 1) if o.bias else 0
         return {
             "x": read(case.dtype, x),
             "weight": read(case.dtype, kinds.factors(rng, (channels, o.taps)) / 2),
-            "bias": read(case.dtype, kinds.factors(rng, (channels,))) if o.bias else None,
+            "bias": read(case.dtype, bias) if o.bias else None,
             "states": states,
             "starts": read(INT32, np.r_[0, np.cumsum(lengths)]),
-            "slots": read(INT32, slots),
-            "activation": OMITTED if o.silu else None,
+            "slots": read(INT32, slots) if o.has_slots else OMITTED,
+            "activation": OMITTED if o.silu is True else o.silu or None,
+            "pad_slot_id": int(slots[1]) if o.padding == "own" else OMITTED,
         }
 
     def due(self, case: Case, arguments: Arguments, call: _Call, got: Array) -> dict[str, Any]:
@@ -146,7 +156,8 @@ class _Convolution(Tabled):
         weight, bias = Approx(arguments["weight"].values), given(arguments, "bias")
         value, error, is_padding = *np.zeros((2, *call.x.shape)), np.ones(len(call.x), bool)
         for run, inputs in call.inputs():
-            y: Any = (Approx(_windows(dtype.decode(inputs), call.taps)) * weight).sum(-1)
+            terms: Any = Approx(_windows(dtype.decode(inputs), call.taps)) * weight
+            y = terms.rounded(dtype).sum(-1)  # vLLM's kernel multiplies in the dtype
             y = y + Approx(bias.values) if bias else y
             if arguments.get("activation", OMITTED) is not None:
                 y = y.rounded(dtype) * sigmoid(y.rounded(dtype))
@@ -162,7 +173,9 @@ def _values(arguments: Arguments, name: str) -> Any:
     return operand.values if (operand := given(arguments, name)) else None
 
 
-def _convolve(call: _Call, weight: Array, bias: Any, activation: Any, way: str) -> Array:
+def _convolve(call: _Call, weight: Array, bias: Any, activation: Any, pad: int, way: str) -> Array:
+    if call.slots is not None and way != "ignores pad_slot_id":
+        call.slots = np.where(call.slots == pad, -1, call.slots)
     out, weight = np.zeros(call.x.shape, call.x.dtype), fp32(weight)
     if call.slots is not None and (call.slots >= len(call.states)).any():
         raise IndexError("a slot is out of range")
@@ -170,7 +183,7 @@ def _convolve(call: _Call, weight: Array, bias: Any, activation: Any, way: str) 
         terms = _windows(fp32(inputs), call.taps) * (
             weight[:, ::-1] if way == "reverses the taps" else weight
         )
-        y = faults.sum_in(out.dtype, terms)[..., 0] if way == "16-bit sums" else terms.sum(-1)
+        y = (nearest(terms, out.dtype) if way == "rounds each product" else terms).sum(-1)
         y = y if bias is None else y + fp32(bias)
         y = nearest(y, out.dtype) if way == "rounds before the silu" else y
         out[run] = y / (1 + np.exp(-y)) if activation else y
@@ -199,7 +212,7 @@ class CausalConv1dFn(_Convolution):
 
     def cases(self) -> Iterator[Case]:
         yield from super().cases()
-        for length in (1025, 1026):
+        for length in (1025, 1026, 2060):
             yield self.case(f"length-{length}", BF16, (length, 16), "edges", lengths="one")
         yield self.case(
             "many-tokens", FP16, (kinds.GRID_LIMIT * 65, 1), "grid", suites=FULL, lengths="one"
@@ -209,15 +222,15 @@ class CausalConv1dFn(_Convolution):
         o, arrays = self.options(case), self.arrays(case, rng)
         x: Operand = arrays["x"]
         x.bits = x.bits.T
-        x.strides = None if o.is_token_last else (1, max(x.shape[0], 1))
-        has_history = read(BOOL, np.arange(len(arrays["slots"].bits)) % 3 != 2)
+        x.strides = None if o.is_token_last else (1, max(x.shape[0], 1) + o.margin)
+        has_history = read(BOOL, np.arange(len(arrays["starts"].bits) - 1) % 3 != 2)
         return {
             **{name: arrays[name] for name in ("x", "weight", "bias")},
             "conv_states": arrays["states"] if o.history else None,
             "query_start_loc": arrays["starts"],
             "cache_indices": arrays["slots"] if o.history else OMITTED,
             "has_initial_state": has_history if o.history == "some" else OMITTED,
-            "activation": arrays["activation"],
+            **{name: arrays[name] for name in ("activation", "pad_slot_id")},
         }
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
@@ -246,7 +259,8 @@ class CausalConv1dFn(_Convolution):
             if way == "always reads the state" and conv_states is not None:
                 has_initial_state = True
             given = conv_states, query_start_loc, 1, cache_indices, has_initial_state
-            return _convolve(_Call(x.T, weight.shape[1], *given), weight, bias, activation, way).T
+            call = _Call(x.T, weight.shape[1], *given)
+            return _convolve(call, weight, bias, activation, pad_slot_id, way).T
 
         return call
 
@@ -263,11 +277,16 @@ class CausalConv1dUpdate(_Convolution):
         )
         return [*super().axes(), speculating]
 
+    def cases(self) -> Iterator[Case]:
+        yield from super().cases()
+        yield self.case("longer-state", BF16, (1, 40), "edges", spare=2)
+
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o, longest = self.options(case), case.shape[0]
         arrays = self.arrays(case, rng, spare=max(longest - 1, 0) * o.speculates)
-        accepted = (longest - 1 - np.arange(len(arrays["slots"].bits))) % max(longest, 1) + 1
+        accepted = (longest - 1 - np.arange(len(arrays["starts"].bits) - 1)) % max(longest, 1) + 1
         is_packed = longest != 1 or o.lengths == "with-empty"
+        arrays["x"].strides = (case.shape[1] + o.margin, 1) if o.margin else None
         return {
             "x": arrays["x"],
             "conv_state": arrays["states"],
@@ -276,6 +295,7 @@ class CausalConv1dUpdate(_Convolution):
             "num_accepted_tokens": read(INT32, accepted) if o.speculates else OMITTED,
             "query_start_loc": arrays["starts"] if is_packed else OMITTED,
             "max_query_len": longest if is_packed else OMITTED,
+            "pad_slot_id": arrays["pad_slot_id"],
         }
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
@@ -305,6 +325,7 @@ class CausalConv1dUpdate(_Convolution):
             if accepted is not None and way == "resumes one token late":
                 accepted = np.minimum(accepted + 1, accepted.max())
             given = conv_state, query_start_loc, len(x), conv_state_indices, True, accepted
-            return _convolve(_Call(x, weight.shape[1], *given), weight, bias, activation, way)
+            call = _Call(x, weight.shape[1], *given)
+            return _convolve(call, weight, bias, activation, pad_slot_id, way)
 
         return call

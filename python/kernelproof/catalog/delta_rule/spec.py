@@ -78,6 +78,15 @@ class _DeltaRule(Tabled):
                 "plain", dtype, (9, 2, 24), *tags, value_size=40, group=2, lengths="ragged"
             )
             yield self.case("alike-keys", dtype, (140, 1, 32), "range", data="alike", value_size=16)
+        batch: dict[str, Any] = {"lengths": "equal", "value_size": 16}
+        slices = dict.fromkeys(("q", "k", "v", "g", "beta", "initial_state"), "padded")
+        yield self.case("slices", BF16, (3, 2, 16), "strides", layouts=slices, **batch)
+        yield self.case("groups-of-3", BF16, (3, 2, 16), "edges", group=3, **batch)
+        yield self.case("tiny-keys", FP32, (5, 2, 16), "range", data="tiny", **batch)
+        yield self.case("beta-above-1", FP32, (5, 2, 16), "range", HARDENING, data="strong")
+        yield self.case("five-chunks", FP32, (270, 1, 16), "edges", data="remembering")
+        for dtype in (BF16, FP16):
+            yield self.case("bias", dtype, (150, 1, 16), "bias", value_size=128)
         yield self.case("keys-of-256", BF16, (3, 1, 256), "edges", value_size=136)
         yield self.case("many-sequences", FP16, (3, 1, 16), "edges", lengths="many")
         yield self.case("long", FP32, (2100, 1, 64), "large", suites=FULL, data="remembering")
@@ -98,6 +107,9 @@ class _DeltaRule(Tabled):
         q, k = kinds.scaled_rows(rng, (2, *lead, key_heads, key_size), 1)
         k = k + 2 * (o.data == "alike")
         q = q + k  # so that a token's own value counts in its output
+        if o.data == "tiny":  # where the norm's eps counts
+            q, k = (3e-4 * reference.l2_normalised(x) for x in (q, k))
+            k[:, 1] = 0
         if not o.normalises:
             q, k = (
                 q * key_size**-0.5,
@@ -106,12 +118,13 @@ class _DeltaRule(Tabled):
         g = -rng.exponential(0.002 if o.data in ("remembering", "alike") else 0.3, heads)
         if o.data == "forgetful":  # a chunk's sum passes the range of exp
             g[:, 1::3] *= 90
+        beta = rng.uniform(0.2, 1.9 if o.data == "strong" else 1, heads)
         return {
             "q": read(case.dtype, q),
             "k": read(case.dtype, k),
             "v": read(case.dtype, kinds.normal(rng, (*heads, o.value_size))),
             "g": read(FP32, g),
-            "beta": read(FP32 if o.wide_beta else case.dtype, rng.uniform(0.2, 1, heads)),
+            "beta": read(FP32 if o.wide_beta else case.dtype, beta),
             "scale": o.scale,
         }, lengths
 
@@ -166,7 +179,9 @@ class _DeltaRule(Tabled):
             results, bounded(FP32, states, state_error, "slot", "head", "row", "column")
         )
         of_out = out.reshape(v.shape), out_error.reshape(v.shape)
-        return due | {"o": bounded(v.dtype, *of_out, "sequence", "token", "head", "column")}
+        o = bounded(v.dtype, *of_out, "sequence", "token", "head", "column")
+        o.bias_scale = kinds.bias_scale_of_sums(o.value) if "bias" in case.tags else None
+        return due | {"o": o}
 
 
 def _starts(lengths: Sequence[int]) -> Any:
@@ -201,6 +216,12 @@ class FusedRecurrentGatedDeltaRule(_DeltaRule):
 
     def cases(self) -> Iterator[Case]:
         yield from super().cases()
+        yield self.case(
+            *("sliced-slots", BF16, (3, 1, 16), "strides"),
+            layouts=dict.fromkeys(("initial_state", "ssm_state_indices"), "padded"),
+            state="speculative",
+            lengths="equal",
+        )
         yield self.case(
             "large-pool",
             BF16,

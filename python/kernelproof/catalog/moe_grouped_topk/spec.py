@@ -97,6 +97,7 @@ class GroupedTopk(Tabled):
             yield self.case("plain", dtype, (37, 8, 32), *tags, kept=4, topk=8, bias="large")
             yield self.case("ties", dtype, (9, 8, 12), "ties", HARDENING, data="ties")
             yield self.case("nan", dtype, (9, 4, 12), "nan", HARDENING, data="nan", topk=20)
+        yield self.case("top-1", BF16, (9, 8, 12), "edges", topk=1, factor=2.5)
         yield self.case("one-group", BF16, (9, 1, 384), "edges", kept=1, topk=8)
         yield self.case("groups-of-1", BF16, (9, 1024, 1), "edges", kept=40, topk=40)
         yield self.case("no-tokens", BF16, (0, 8, 32), "empty")

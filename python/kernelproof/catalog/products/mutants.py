@@ -143,7 +143,7 @@ class Product:
             y = rnd(self._times(h, w2, w2_scale, w2_bias, expert, dtype))
             np.add.at(total, tokens, rnd(y * weight))
             total = rnd(total)
-        out[...] = total
+        out[...] = self._stored(total, out.dtype)
 
     def in_xllm_form(
         self,

@@ -166,6 +166,7 @@ class GroupGemm(_Product):
                 form=form,
                 experts=1,
             )
+        yield self.case("b-padded", BF16, (9, 24, 64), "strides", layouts={"b": "padded"})
         yield self.case("deepest", BF16, (200, 8, 1600), "edges", experts=1, form="block")
         yield self.case("large-pool", BF16, (9, 64, 64), "offsets", gap=1 << 19)
         yield self.case("no-tokens", BF16, (0, 64, 64), "empty")
@@ -298,7 +299,7 @@ def _hidden(h: Any, a: Arguments, dtype: DType) -> Approx:
     return Approx(own.value, np.sqrt(sum(np.square(part.error) for part in parts)))
 
 
-def _experts(a: Arguments, stored: DType) -> Bounded:
+def _experts(case: Case, a: Arguments, stored: DType) -> Bounded:
     """Each 16-bit rounding reaches the result once, by the root sum of squares of them all.
     transformers also rounds each weighted term, and each sum."""
     x, dtype, ids = a["input"].values, a["input"].dtype, a["topk_ids"].values
@@ -321,7 +322,8 @@ def _experts(a: Arguments, stored: DType) -> Bounded:
     largest_sum = (sizes + np.abs(total)) / 2
     squares += max(ids.shape[1] - 2, 0) * np.square(unit * largest_sum)
     error = worst + weights.DEVIATIONS * np.sqrt(squares)
-    return Bounded(stored, total, after_rounding(total, error, stored), axes=("token", "column"))
+    scale = kinds.bias_scale_of_sums(total) if "bias" in case.tags else None
+    return Bounded(stored, total, after_rounding(total, error, stored), scale, ("token", "column"))
 
 
 class FusedExperts(_Product):
@@ -331,6 +333,7 @@ class FusedExperts(_Product):
         *_OF_EXPERTS,
         "swaps gate and up",
         "weighs the input",
+        "truncates the result",
         "takes padding for expert 0",
     )
 
@@ -376,11 +379,23 @@ class FusedExperts(_Product):
         for dtype in FLOATS:
             yield self.case("plain", dtype, (7, 72, 40), *[SETTINGS] * (dtype == BF16), bias=True)
             yield self.case("non-finite", dtype, (9, 24, 16), "nan", HARDENING, data="non-finite")
-        yield self.case("many-experts", BF16, (5, 32, 16), "edges", experts=40, topk=8, gap=1000)
+        for dtype in (BF16, FP16):
+            yield self.case("bias", dtype, (270, 96, 32), "bias", experts=2)
+        yield self.case("many-experts", BF16, (5, 32, 16), "edges", experts=40, topk=10, gap=1000)
+        yield self.case("deep", FP16, (9, 2080, 8), "edges", experts=2, topk=1)
+        yield self.case("repeated-ids", BF16, (5, 32, 16), "indices", HARDENING, data="repeats")
+        yield from self.own_cases()
         yield self.case("no-tokens", BF16, (0, 64, 32), "empty")
         yield self.case(
             "past-the-experts", BF16, (3, 32, 32), "indices", HARDENING, refusal=IndexError
         )
+
+    def own_cases(self) -> Iterator[Case]:
+        yield self.case(
+            "clamp", FP16, (9, 32, 32), "range", activation="swigluoai", alpha=0.7, limit=1.5
+        )
+        padded = dict.fromkeys(("w1", "w2", "out", "topk_ids", "topk_weights"), "padded")
+        yield self.case("slices", BF16, (9, 32, 32), "strides", HARDENING, layouts=padded)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o, tokens = self.options(case), case.shape[0]
@@ -394,8 +409,9 @@ class FusedExperts(_Product):
         if o.one_rank:
             ids[1::2, 0], ids[2::4, -1] = 1, 2 * count + 1
         ids[::3, -1] = -1 if o.padding else count if case.refusal else ids[::3, -1]
+        ids[:, -1] = ids[:, 0 if o.data == "repeats" else -1]
         x = _tokens(case, rng, (tokens, hidden), 4 if o.activation == "swigluoai" else 1)
-        shares = rng.uniform(0.2, 0.8, ids.shape)
+        shares = rng.uniform(0.3, 1.3, ids.shape)  # DeepSeek-V3 scales them past 1
         return {
             "out": written(case.dtype, x.shape),
             "input": read(case.dtype, x),
@@ -414,7 +430,7 @@ class FusedExperts(_Product):
         }
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
-        return {"out": _experts(arguments, arguments["input"].dtype)}
+        return {"out": _experts(case, arguments, arguments["input"].dtype)}
 
     def kernel(self, way: str) -> Kernel:
         return Product(way).experts
@@ -430,6 +446,9 @@ class CutlassFusedMoe(FusedExperts):
             flag("is_later_rank", "tp-rank-1", fixing("tp_rank", 0), matters=lambda bias: bias),
         ]
 
+    def own_cases(self) -> Iterator[Case]:
+        yield self.case("fp32-result", BF16, (9, 32, 32), "edges", HARDENING, result=FP32)
+
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o, a = self.options(case), super().inputs(case, rng)
         return {
@@ -438,7 +457,7 @@ class CutlassFusedMoe(FusedExperts):
             "token_final_scales": a["topk_weights"],
             "fc1_expert_weights": a["w1"],
             "fc2_expert_weights": a["w2"],
-            "output_dtype": case.dtype,
+            "output_dtype": case.params.get("result", case.dtype),
             "quant_scales": Arrays([a["w1_scale"], a["w2_scale"]] * (o.form != "plain")),
             "tp_size": 1 + o.is_later_rank,
             "tp_rank": int(o.is_later_rank),
@@ -466,7 +485,7 @@ class CutlassFusedMoe(FusedExperts):
             "layout": "up_gate",
             "first_expert": given(arguments, "ep_rank", 0) * w1.shape[0],
         }
-        return {"result": _experts(ours, arguments["output_dtype"])}
+        return {"result": _experts(case, ours, arguments["output_dtype"])}
 
     def kernel(self, way: str) -> Kernel:
         return Product(way).in_xllm_form

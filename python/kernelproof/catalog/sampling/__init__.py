@@ -10,7 +10,8 @@ def apply_top_k_top_p(
     then top-p leave out. A token stays if fewer than k are better, and if their probabilities,
     renormalised after top-k, add up to less than p. So ties stay together, and the best always
     stays. Each option has one entry, or one for each row. k ≤ 0 is off, a temperature ≤ 0 keeps
-    only the best, and NaN counts as −inf. V is below 2²³.
+    only the best, and NaN counts as −inf. V is below 2²³. The filters see the quotients
+    before they are rounded.
     """
 
 

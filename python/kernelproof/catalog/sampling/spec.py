@@ -129,6 +129,11 @@ class _Sampler(Tabled):
         yield self.case(
             "extreme-options", FP32, (12, 90), "range", HARDENING, data="extreme", **every
         )
+        for k in (100, 1500):
+            yield self.case(f"top-{k}", FP32, (16, 2600), "edges", data="flat", top_k=k)
+        yield self.case(
+            "shared-options", FP32, (16, 90), "edges", HARDENING, data="shared", **every
+        )
         yield self.case("one-token", BF16, (3, 1), "edges", **every)
         yield self.case("no-rows", BF16, (0, 64), "empty")
         yield self.case("vocabulary", BF16, (2, 262_144), "large", suites=FULL, top_p=0.9)
@@ -147,6 +152,10 @@ class _Sampler(Tabled):
         elif data == "non-finite":
             kinds.plant_non_finite(rng, x)
             x[2], x[4] = np.nan, -np.inf
+        elif data == "flat":
+            x = x / 8
+        elif data == "far-apart":  # noise that repeats along the row would tie them
+            x = np.where(np.arange(x.shape[1]) % 512, -np.inf, 0 * x)
         elif data == "alike":
             x[...] = x[:1]
         return np.asarray(x)
@@ -155,6 +164,8 @@ class _Sampler(Tabled):
         o, rows = self.options(case), case.shape[0]
         spread = rng.uniform(0.8, 1.2, (3, rows)) if o.data != "alike" else np.ones((3, rows))
         t, k, p = spread * [[o.temperature], [o.top_k], [o.top_p]]
+        if o.data == "shared":
+            t, k, p = t[:1], k[:1], p[:1]
         if o.data == "extreme":
             t[:2], k[2:6], p[6:10] = (0, 1e-3), (0, -1, 1, 10**6), (0, 1, 1e-9, 2)
         return {
@@ -207,9 +218,9 @@ class _Drawing(_Sampler):
         yield from super().cases()
         options: dict[str, Any] = {"is_random": True, "temperature": 1.7, "top_p": 0.9}
         for data in ("alike", "masked"):
-            yield self.case(
-                f"random-{data}", BF16, (self.draws, 24), "random", data=data, **options
-            )
+            few = {"top_k": 6, "top_p": 0} if data == "alike" else {}
+            shape = (self.draws, 24)
+            yield self.case(f"random-{data}", BF16, shape, "random", data=data, **options | few)
             shape = (1 << 17, 24)
             yield self.case(
                 f"many-random-{data}",
@@ -221,6 +232,11 @@ class _Drawing(_Sampler):
                 top_k=9,
                 **options,
             )
+
+        shape = (1024, 2100)
+        yield self.case(
+            "random-far-apart", BF16, shape, "random", suites=FULL, data="far-apart", is_random=True
+        )
 
     def is_random(self, case: Case) -> bool:
         return bool(self.options(case).is_random and case.shape[0] > 999 and case.shape[1] > 9)
@@ -291,7 +307,7 @@ class RandomSample(_Drawing):
 
 
 class TopKTopPSample(_Drawing):
-    op, first, draws = "top_k_top_p_sample", "logits", 2048
+    op, first, draws = "top_k_top_p_sample", "logits", 4096
     bugs = (*_OF_FILTERS, *_OF_DRAWS)
 
     def axes(self) -> list[Axis]:
