@@ -27,7 +27,7 @@ def classes_for(*model_types: object) -> list[str]:
 
 def traced(entries: Mapping[str, Any]) -> tuple[int, list[tuple[Layer, Part]]]:
     """Its hidden size and its parts."""
-    with _quietly(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+    with _quietly(), _on_one_thread(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model = _built(entries).eval()
         return model.get_input_embeddings().weight.shape[-1], survey(model)
@@ -56,6 +56,17 @@ def _built(entries: Mapping[str, Any]) -> Any:
             attn_implementation="eager",
             experts_implementation="eager",
         )
+
+
+@contextlib.contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """The ops are small, and on a busy host more threads only wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextlib.contextmanager
