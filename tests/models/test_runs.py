@@ -144,11 +144,14 @@ def test_a_part_whose_ops_are_lacking_fails_until_it_is_left_out(cli):
         assert (run.status, verdicts(run)["rope"]) == (0, "left out")
 
 
-def test_a_target_that_can_run_no_case_does_not_pass_beside_others(cli):
+@pytest.mark.parametrize("takes_no_case", [False, True])
+def test_a_back_end_that_lacks_a_part_does_not_pass_beside_others(cli, monkeypatch, takes_no_case):
     stand_in()
+    if takes_no_case:
+        monkeypatch.setattr("kernelproof.impls.npu.AscendTarget.own_cases", lambda *_: [])
     flags = ("--no-build", "--on", "sim", "--only", "softcap/gemma2-decode/bf16")
     run = cli.verify(*flags, "--model", saved(SMALL["gemma-2"]))
-    gaps = [(row["backend"], row["name"]) for row in run.rows if row["status"] != "GREEN"]
+    gaps = [(row["backend"], row["name"]) for row in run.rows if row["extra"].get("unverified")]
     assert (run.status, gaps) == (1, [("npu", "lacking/final-softcap")]), run.out
 
 
