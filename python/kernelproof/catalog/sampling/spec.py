@@ -218,7 +218,7 @@ class _Drawing(_Sampler):
         yield from super().cases()
         options: dict[str, Any] = {"is_random": True, "temperature": 1.7, "top_p": 0.9}
         for data in ("alike", "masked"):
-            few = {"top_k": 6, "top_p": 0} if data == "alike" else {}
+            few: dict[str, Any] = {"top_k": 6, "top_p": 0} if data == "alike" else {}
             shape = (self.draws, 24)
             yield self.case(f"random-{data}", BF16, shape, "random", data=data, **options | few)
             shape = (1 << 17, 24)
