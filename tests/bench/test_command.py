@@ -11,7 +11,9 @@ from xml.etree import ElementTree
 import pytest
 
 from kernelproof.bench.results import Report
+from kernelproof.catalog import all_workloads
 from kernelproof.cli import main
+from kernelproof.numerics.formats import FP16
 from kernelproof.prebuilt.find import find_target
 
 SMALL = ["--scale", "0.01", "--seconds", "0.001"]
@@ -38,10 +40,15 @@ def test_every_op_and_its_torch_peer_are_verified_and_timed(bench, tmp_path):
     results = results_in(tmp_path)
     assert status == 0
     ops = {result["name"].partition("/")[0] for result in results}
-    assert ops == set(find_target("cpu").manifest.ops) - {"act_and_mul"}  # the other three, by name
+    assert ops == set(find_target("cpu").manifest.ops) - {
+        "act_and_mul",
+        "cutlass_fused_moe",
+    }  # forms
+    with_a_peer = {it.case.name for it in all_workloads([FP16], 0.01) if "torch" in it.peers}
+    assert len(with_a_peer) >= 30
     for result in results:
         assert result["name"] in out
-        assert result["name"].startswith("block_copy") or "torch" in result["entries"]
+        assert (result["name"] in with_a_peer) == ("torch" in result["entries"])
         for name, entry in result["entries"].items():
             assert (entry["status"], entry["detail"]) == ("GREEN", ""), (result["name"], name)
             assert entry["seconds"] > 0

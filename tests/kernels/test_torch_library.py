@@ -9,7 +9,7 @@ torch = pytest.importorskip("torch")
 
 from kernelproof import ops  # noqa: E402
 
-from .torch_calls import i32, operator_named, samples, tensors_in  # noqa: E402
+from .torch_calls import i32, opchecks_for, operator_named, samples  # noqa: E402
 
 SAMPLES = list(samples())
 
@@ -22,10 +22,7 @@ def test_every_op_is_registered_and_has_a_sample():
 
 @pytest.mark.parametrize(("name", "args"), SAMPLES, ids=[name for name, _ in SAMPLES])
 def test_opcheck(name, args):
-    checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
-    if not any(tensor.dtype == torch.float8_e4m3fn for tensor in tensors_in(args)):
-        checks.append("test_schema")  # which cannot compare FP8. The test of versions does that job
-    results = torch.library.opcheck(operator_named(name), args, test_utils=checks)
+    results = torch.library.opcheck(operator_named(name), args, test_utils=opchecks_for(args))
     assert set(results.values()) == {"SUCCESS"}
 
 

@@ -101,6 +101,13 @@ def has_arithmetic(tensor):
     return tensor.is_floating_point() and tensor.itemsize > 1
 
 
+def opchecks_for(args):
+    """The check of the schema cannot compare FP8. The test of versions does its job."""
+    has_fp8 = any(tensor.dtype == torch.float8_e4m3fn for tensor in tensors_in(args))
+    checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+    return checks + ["test_schema"] * (not has_fp8)
+
+
 def written_by(name, args):
     parameters = operator_named(name)._schema.arguments
     return tensors_in([arg for arg, it in zip(args, parameters, strict=False) if it.alias_info])

@@ -17,7 +17,7 @@ from sim.tools import SIMULATED, build, kernelproof_sim
 from verifier.tools import norm_file, write
 
 RIGHT, RACE, TRAP = range(3)
-PLAIN = "rms_norm/plain/fp32"
+PLAIN = "/rms_norm/plain/fp32"
 CASE = ("--only", PLAIN, "--skip", "fused,@")
 
 FILE = """

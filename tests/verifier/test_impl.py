@@ -139,7 +139,11 @@ def test_a_folder_of_modules_needs_no_manifest(cli):
     shutil.copytree(target.path, "theirs", ignore=shutil.ignore_patterns("*.json", "xllm_rope.so"))
     run = cli.verify("--impl", "theirs", "--only", "plain/bf16")
     assert run.status == 0, run.out
-    assert {row["family"] for row in run.rows if row["status"] != "GREEN"} == {"rotary_embedding"}
+    assert {row["family"] for row in run.rows if row["status"] != "GREEN"} == {
+        "rotary_embedding",
+        "fused_qk_norm_rope",
+        "mrope",
+    }
     digest = next(row["artifact_sha256"] for row in run.rows if row["family"] == "rms_norm")
     assert digest == target.manifest.files["xllm_norm.so"]
 

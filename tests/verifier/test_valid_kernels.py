@@ -91,7 +91,12 @@ UNCHECKED = """
 
 
 def test_a_bad_index_may_crash_a_kernel_but_not_make_it_write_elsewhere(cli):
-    words = ("--impl", write("kernels.py", UNCHECKED), "--only", "position-past,slot-past")
+    words = (
+        "--impl",
+        write("kernels.py", UNCHECKED),
+        "--only",
+        "position-past,/reshape_paged_cache/slot-past",
+    )
     statuses = {row["family"]: row["status"] for row in cli.verify(*words).rows}
     assert statuses == {"rotary_embedding": "SKIPPED", "reshape_paged_cache": "FAULT"}
     statuses = {row["family"]: row["status"] for row in cli.verify(*words, "--strict").rows}

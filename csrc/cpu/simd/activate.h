@@ -5,7 +5,9 @@
 
 namespace kp::cpu::KP_ISA {
 
-KP_INLINE Floats sigmoid(Floats x) { return 1.0f / (1.0f + exp2(x * -kLog2E)); }
+// What map() takes is a lambda, as GCC may refuse to inline through a reference to a function.
+constexpr auto sigmoid = [](Floats x)
+                             KP_INLINE_LAMBDA { return 1.0f / (1.0f + exp2(x * -kLog2E)); };
 
 // silu and the tanh GELU are both x / (1 + 2^exponent(x)).
 template <Activation kActivation>
@@ -20,7 +22,7 @@ KP_INLINE Floats activate(Floats x) {
   return x / (1.0f + exp2(exponent<kActivation>(x)));
 }
 
-KP_INLINE Floats silu(Floats x) { return activate<Activation::silu>(x); }
+constexpr auto silu = [](Floats x) KP_INLINE_LAMBDA { return activate<Activation::silu>(x); };
 
 KP_INLINE Floats activate(ClampedSwiglu how, Floats gate, Floats up) {
   gate = min(splat(how.limit), gate);

@@ -80,7 +80,8 @@ KP_INLINE void for_blocks(int64_t count, const Fetch& fetch, const Work& work) {
 
 // Rounding to bf16 keeps a NaN whose low half is clear, as in any NaN that came from a bf16 or from
 // arithmetic on numbers. Pass fp32 operands through this first.
-KP_INLINE Floats plain_nan(Floats x) { return x == x ? x : splat(__builtin_nanf("")); }
+constexpr auto plain_nan = [](Floats x)
+                               KP_INLINE_LAMBDA { return x == x ? x : splat(__builtin_nanf("")); };
 
 KP_INLINE Block load(const float* from, Whole = {}) {
   return {load_vector<Floats>(from), load_vector<Floats>(from + kLanes)};

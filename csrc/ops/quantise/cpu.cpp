@@ -17,7 +17,8 @@ KP_INLINE int32_t amax_of(AnyRow x, int64_t count) {
   Ints most{};
   if (x.type == Float::fp32) {
     for_blocks(count, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
-      const Block size = map(abs, load(reinterpret_cast<const float*>(x.data) + i, span));
+      const Block block = load(reinterpret_cast<const float*>(x.data) + i, span);
+      const Block size{abs(block.a), abs(block.b)};
       most = higher(most, higher(bit_cast<Ints>(size.a), bit_cast<Ints>(size.b)));
     });
     return reduce(most, higher)[0];

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
-from torch_calls import operator_named, samples
+from torch_calls import opchecks_for, operator_named, samples
 
 from kernelproof import ops
 
@@ -20,10 +20,18 @@ def tensors_of(value):
     return [it for it in torch.utils._pytree.tree_leaves(value) if isinstance(it, torch.Tensor)]
 
 
+def is_fp8(tensor):
+    return tensor.dtype == torch.float8_e4m3fn
+
+
 def check(name, args, results, given):
     on_the_host = placed(args, "cpu")
     expected = tensors_of([operator_named(name)(*on_the_host), on_the_host])
-    assert_close(placed(tensors_of([results, given]), "cpu"), expected, atol=1e-4, rtol=1e-2)
+    for found, due in zip(placed(tensors_of([results, given]), "cpu"), expected, strict=True):
+        if is_fp8(due):  # beside a tie, the two may round to neighbours
+            assert_close(found.float(), due.float(), atol=2**-9, rtol=2**-3, equal_nan=True)
+        else:
+            assert_close(found, due, atol=1e-4, rtol=1e-2)
 
 
 @each_op
@@ -45,14 +53,16 @@ def test_in_a_graph(name, args):
     given, graph = placed(args, "cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         results = operator_named(name)(*given)
-    assert_close(placed(tensors_of(given), "cpu"), tensors_of(args), equal_nan=True)
+    assert_close(placed(tensors_of(given), "cpu"), tensors_of(args), atol=0, rtol=0, equal_nan=True)
     graph.replay()
     check(name, args, results, given)
 
 
 @each_op
 def test_opcheck(name, args):
-    results = torch.library.opcheck(operator_named(name), placed(args, "cuda"))
+    results = torch.library.opcheck(
+        operator_named(name), placed(args, "cuda"), test_utils=opchecks_for(args)
+    )
     assert set(results.values()) == {"SUCCESS"}
 
 

@@ -10,7 +10,7 @@
 namespace kp::cpu::KP_ISA {
 
 constexpr int kFewTokens = 3;  // up to this many, reading the weights costs more than the products
-constexpr int kTaskTokens = 192, kTaskRows = Bf16Unit::kRunsApart ? 512 : 256;
+constexpr int kTaskTokens = 192, kTaskRows = 512;
 
 // Its sums are [token][kTaskRows]. With a gating, the gates fill the first half and the ups the
 // rest.

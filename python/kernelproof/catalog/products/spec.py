@@ -245,6 +245,7 @@ class Fp8ScaledMatmul(_Product):
             yield self.case("plain", dtype, (7, 77, 200), *[SETTINGS] * (dtype == BF16))
             yield self.case("half-a-block", dtype, (70, 192, 384), "edges", data="whole")
         yield self.case("non-finite", BF16, (19, 24, 72), "nan", HARDENING, data="non-finite")
+        yield self.case("small", FP16, (3, 9, 40), "edges")
         yield self.case("no-tokens", BF16, (0, 64, 128), "empty")
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:

@@ -120,7 +120,7 @@ def _fp4(name: str, shape: tuple[int, ...], storage: str, rng: np.random.Generat
     overall = np.array(size / 400, np.float32)
     if storage == "nvfp4":
         return {name: packed, f"{name}_scale": scales, f"{name}_scale_2": overall}
-    inverse = (1 / overall).reshape(1)
+    inverse = np.array([1 / overall], np.float32)
     return {f"{name}_packed": packed, f"{name}_scale": scales, f"{name}_global_scale": inverse}
 
 
