@@ -13,7 +13,7 @@ from kernelproof.builder import wheelhouse
 from manual.pages import FENCE, PAGES, check_command, name_of, parse, prose
 from programs import ROOT
 
-MOST_WORDS = 13_500  # without the ops' entries, and the pages that have limits of their own
+MOST_WORDS = 13_300  # without what is generated, and the pages that have limits of their own
 OWN_LIMITS = {
     ("docs/matching.md", "docs/reference-files.md"): 1_800,
     ("docs/models.md", "docs/checking-a-model.md", "docs/patching.md"): 2_100,
@@ -24,7 +24,7 @@ OWN_LIMITS = {
     ("docs/pytorch.md",): 650,
     ("docs/races.md",): 950,
 }
-GENERATED = re.compile("<!-- generated: begin -->.*<!-- generated: end -->", re.DOTALL)
+GENERATED = re.compile("<!-- ([a-z ]+): begin -->.*<!-- \\1: end -->", re.DOTALL)
 SOURCE_FOLDERS = (".ci", "cmake", "csrc", "docs", "examples", "python", "requirements", "tests")
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 

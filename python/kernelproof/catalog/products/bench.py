@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from kernelproof.catalog import all_specs
-from kernelproof.numerics.formats import FP16, DType
+from kernelproof.numerics.formats import BF16, FP16, DType
 from kernelproof.specs.workload import Call, Goal, Workload, returning, scaled
 
 HIDDEN, WIDTH, TOPK = 2048, 512, 8
@@ -58,4 +58,5 @@ def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
     work = 2 * shape[0] * shape[1] * shape[2]
     grouped = specs["group_gemm"].case("prefill", dtype, shape, experts=8)
     yield Workload(grouped, work, "matmul", Goal(0, 1), {"torch": _torch_grouped})
-    yield Workload(specs["fp8_scaled_matmul"].case("prefill", dtype, shape), work, "matmul")
+    in_fp8 = specs["fp8_scaled_matmul"].case("prefill", dtype, shape)
+    yield Workload(in_fp8, work, "matmul" if dtype == BF16 else None)  # it multiplies in bf16
