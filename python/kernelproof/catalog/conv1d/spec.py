@@ -284,7 +284,8 @@ class CausalConv1dUpdate(_Convolution):
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o, longest = self.options(case), case.shape[0]
         arrays = self.arrays(case, rng, spare=max(longest - 1, 0) * o.speculates)
-        accepted = (longest - 1 - np.arange(len(arrays["starts"].bits) - 1)) % max(longest, 1) + 1
+        is_third = np.arange(len(arrays["starts"].bits) - 1) % 4 == 2
+        accepted = np.where(is_third, (longest + 1) // 2, longest)
         is_packed = longest != 1 or o.lengths == "with-empty"
         arrays["x"].strides = (case.shape[1] + o.margin, 1) if o.margin else None
         return {

@@ -7,6 +7,7 @@ for FP8 tokens, and whole experts `topk`, `activation` and `layout`. With MXFP4,
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -175,8 +176,9 @@ class GroupGemm(_Product):
         yield self.case("many-tokens", FP16, (kinds.GRID_LIMIT * 65, 1, 1), "grid", suites=FULL)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
-        o, (tokens, columns, _) = self.options(case), case.shape
-        k = self.depth(case, case.shape[2])
+        o = self.options(case)
+        case = replace(case, shape=(case.shape[0] + o.spare, *case.shape[1:]))
+        (tokens, columns, _), k = case.shape, self.depth(case, case.shape[2])
         (a, a_scale), (b, b_scale, bias) = (
             self.left(case, rng, k, o.a_form),
             self.stack(case, rng, columns, k),
@@ -408,7 +410,7 @@ class FusedExperts(_Product):
         ids = up[0].past_gap(np.argsort(rng.random((tokens, o.experts)), -1)[:, : o.topk])
         ids = ids + count * o.one_rank
         if o.one_rank:
-            ids[1::2, 0], ids[2::4, -1] = 1, 2 * count + 1
+            ids[1::4, 0], ids[2::4, -1] = 1, 2 * count + 1
         ids[::3, -1] = -1 if o.padding else count if case.refusal else ids[::3, -1]
         ids[:, -1] = ids[:, 0 if o.data == "repeats" else -1]
         x = _tokens(case, rng, (tokens, hidden), 4 if o.activation == "swigluoai" else 1)

@@ -5,6 +5,7 @@ Its parameters are `temperature`, `top_k` and `top_p`, each of which the rows va
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -187,7 +188,16 @@ class ApplyTopKTopP(_Sampler):
     op, first, bugs = "apply_top_k_top_p", "logits", _OF_FILTERS
 
     def axes(self) -> list[Axis]:
-        return [*super().axes(), *self.filters()]
+        def has_work(temperature: float, top_k: object, top_p: float) -> bool:
+            """With no option, a kernel that does nothing is right."""
+            return bool(temperature or top_k or top_p)
+
+        *others, last = self.filters()
+        return [*super().axes(), *others, replace(last, allowed=has_work)]
+
+    def cases(self) -> Iterator[Case]:
+        yield from super().cases()
+        yield self.case("no-options", BF16, (5, 72), "edges")
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         return {"logits": updated(case.dtype, self.logits(case, rng)), **self.settings(case, rng)}
