@@ -43,7 +43,8 @@ def _by_hand():
 
 
 def _from_its_spec(spec):
-    case = Combinations(spec).at({"dtype": "fp32"})
+    listed = (case for case in spec.cases() if case.dtype.name == "fp32")
+    case = Combinations(spec).at({"dtype": "fp32"}) or next(listed)
     arguments = spec.arguments(case, 0)
     parameters = inspect.signature(signatures()[spec.op]).parameters
     return tuple(

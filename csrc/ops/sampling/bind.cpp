@@ -46,7 +46,7 @@ void apply_top_k_top_p(py::handle logits_, py::handle temperatures, py::handle t
   const Filters filters(op, temperatures, top_k, top_p);
   const SamplingParams p = filters.on(logits);
   logits.expect_output({filters.temperatures, filters.top_k, filters.top_p});
-  const Writes writes({&logits}, {filters.temperatures});
+  const Writes writes({&logits}, {filters.temperatures, filters.top_p});
   if (p.rows > 0) launch(kp::sampling, p, logits, sampling_scratch_bytes);
 }
 
