@@ -99,6 +99,11 @@ def given(arguments: dict[str, Any], name: str, default: Any = None) -> Any:
     return default if value is OMITTED or value is None else value
 
 
+def values_given(arguments: dict[str, Any], name: str) -> Any:
+    """Those of an optional array, or None."""
+    return operand.values if (operand := given(arguments, name)) else None
+
+
 def operands_of(arguments: dict[str, Any]) -> dict[str, Operand]:
     """Every array of a call, under the first name that it has."""
     named: dict[str, Operand] = {}

@@ -17,7 +17,7 @@ from kernelproof.specs import common_axes, faults, kinds, promises, sequences
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.faults import fp32, nearest
-from kernelproof.specs.operand import OMITTED, Operand, given, read, updated
+from kernelproof.specs.operand import OMITTED, Operand, given, read, updated, values_given
 from kernelproof.specs.spec import Arguments, Kernel, Results
 from kernelproof.specs.tabled import Tabled, fixing, flag
 
@@ -169,10 +169,6 @@ class _Convolution(Tabled):
         return {"result": result} | ({self.state_name: Exact(dtype, call.states)} if states else {})
 
 
-def _values(arguments: Arguments, name: str) -> Any:
-    return operand.values if (operand := given(arguments, name)) else None
-
-
 def _convolve(call: _Call, weight: Array, bias: Any, activation: Any, pad: int, way: str) -> Array:
     if call.slots is not None and way != "ignores pad_slot_id":
         call.slots = np.where(call.slots == pad, -1, call.slots)
@@ -237,8 +233,12 @@ class CausalConv1dFn(_Convolution):
         states = given(arguments, "conv_states")
         call = _Call(
             *(arguments["x"].bits.T, arguments["weight"].shape[1], states and states.bits.copy()),
-            *(_values(arguments, "query_start_loc"), 1, _values(arguments, "cache_indices")),
-            _values(arguments, "has_initial_state"),
+            *(
+                values_given(arguments, "query_start_loc"),
+                1,
+                values_given(arguments, "cache_indices"),
+            ),
+            values_given(arguments, "has_initial_state"),
         )
         due = self.due(case, arguments, call, results["result"].values.T)
         due["result"].value, due["result"].bound = due["result"].value.T, due["result"].bound.T
@@ -303,9 +303,9 @@ class CausalConv1dUpdate(_Convolution):
         x = arguments["x"].bits
         call = _Call(
             *(x, arguments["weight"].shape[1], arguments["conv_state"].bits.copy()),
-            *(_values(arguments, "query_start_loc"), len(x)),
-            *(_values(arguments, "conv_state_indices"), True),
-            _values(arguments, "num_accepted_tokens"),
+            *(values_given(arguments, "query_start_loc"), len(x)),
+            *(values_given(arguments, "conv_state_indices"), True),
+            values_given(arguments, "num_accepted_tokens"),
         )
         return self.due(case, arguments, call, results["result"].values)
 

@@ -16,7 +16,7 @@ from kernelproof.numerics.formats import BF16, FLOATS, FP16, FP32, INT32, Array
 from kernelproof.specs import common_axes, faults, kinds, promises, sequences
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
-from kernelproof.specs.operand import OMITTED, Operand, Role, given, read
+from kernelproof.specs.operand import OMITTED, Operand, Role, given, read, values_given
 from kernelproof.specs.spec import Arguments, Kernel, Results
 from kernelproof.specs.tabled import Tabled, flag
 
@@ -26,10 +26,6 @@ _BUGS = (
 )
 _KEY_SIZES = {"": range(16, 41, 8), "keys-of-128": range(128, 129), "odd-keys": range(65, 200, 2)}
 _MOST_UPDATES = 5_000_000  # of elements of the state, that suit a simulator
-
-
-def _values(arguments: Arguments, name: str) -> Any:
-    return operand.values if (operand := given(arguments, name)) else None
 
 
 class _DeltaRule(Tabled):
@@ -144,10 +140,10 @@ class _DeltaRule(Tabled):
         q = q * given(arguments, "scale", key_size**-0.5)
         parts = [*(x.repeat(heads // x.shape[1], 1) for x in (q, k)), values, g, beta]
 
-        runs = list(sequences.runs(_values(arguments, "cu_seqlens"), batch, batch * tokens))
+        runs = list(sequences.runs(values_given(arguments, "cu_seqlens"), batch, batch * tokens))
         states = initial.values if initial else np.zeros((len(runs), heads, key_size, size))
         slots, accepted = (
-            _values(arguments, n) for n in ("ssm_state_indices", "num_accepted_tokens")
+            values_given(arguments, n) for n in ("ssm_state_indices", "num_accepted_tokens")
         )
         slots = np.arange(len(runs)) if slots is None else initial.in_bits(slots)
         out, out_error, state_error = *np.zeros((2, *values.shape)), np.zeros(states.shape)
