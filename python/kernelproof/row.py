@@ -92,6 +92,7 @@ class Extra(TypedDict, total=False):
     # Its values.
     share_of_bound: float
     bias: float
+    output_crc: str  # of the outputs' bits, to compare runs and devices by
     notes: dict[str, str]  # by the promise that was broken
     pattern: str
     cause: str

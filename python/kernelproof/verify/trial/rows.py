@@ -5,6 +5,7 @@ import pickle
 import shlex
 import sys
 import tempfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -191,6 +192,8 @@ def _row(case: Case, verdict: Verdict, subject: Subject, impl: Impl, options: Op
         artifact_sha256=subject.artifact_sha256(case.op),
         replay=_replay_command(ran, subject, options) if subject.flags else "",
     )
+    if verdict.results:
+        row.extra["output_crc"] = _checksum(verdict.results)
     if judgements := verdict.judgements:
         worst = max(judgements, key=lambda judgement: (judgement.margin > 0, judgement.share))
         row.max_abs_diff = max(judgement.max_abs_diff for judgement in judgements)
@@ -200,6 +203,13 @@ def _row(case: Case, verdict: Verdict, subject: Subject, impl: Impl, options: Op
         if biases := [judgement.bias for judgement in judgements if judgement.bias is not None]:
             row.extra["bias"] = max(biases, key=abs)
     return row
+
+
+def _checksum(results: Results) -> str:
+    crc = 0
+    for name in sorted(results):
+        crc = zlib.crc32(np.ascontiguousarray(results[name].bits).data, crc)
+    return f"{crc:08x}"
 
 
 def _replay_command(case: Case, subject: Subject, options: Options) -> str:
