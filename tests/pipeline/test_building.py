@@ -54,6 +54,13 @@ def test_only_what_changed_is_compiled(toy):
     assert toy.answer() == 2
 
 
+def test_a_build_with_another_python_in_between_does_no_harm(toy):
+    (toy.root / "build/bindings/kernelproof.settings").write_text("another Python's")
+    toy.set_answer(4)
+    toy.run(*BUILD, status=0)
+    assert toy.answer() == 4
+
+
 def test_a_source_with_an_old_date_is_compiled(toy):
     toy.set_answer(3)
     os.utime(toy.kernel, (1e9, 1e9))

@@ -62,15 +62,18 @@ def first_error(log: str) -> str:
 def build_wheel(root: Path, recipe: Recipe, into: Path) -> Path:
     import pybind11
 
+    tree, bindings = cmake_tree(root, recipe.target, recipe), cmake_tree(root, "bindings")
+    if not (bindings / "CMakeCache.txt").exists():  # emptied since this tree configured them
+        shutil.rmtree(tree / "bindings-prefix/src/bindings-stamp", ignore_errors=True)
     defines = {
         "KP_BACKEND": recipe.backend,
         "KP_TARGET": recipe.target,
         "KP_ARCH": recipe.arch,
-        "KP_BINDINGS_DIR": str(cmake_tree(root, "bindings")),
+        "KP_BINDINGS_DIR": str(bindings),
         "pybind11_DIR": pybind11.get_cmake_dir(),
         **recipe.defines,
     }
-    return _run(root, cmake_tree(root, recipe.target, recipe), defines, into)
+    return _run(root, tree, defines, into)
 
 
 def pack(root: Path, prebuilt: Path, targets: Sequence[str], folder: Path) -> Path:
