@@ -98,7 +98,11 @@ class GpuTimer(Timer):
             start, half = self._copied.address, self.copy_bytes // 2
             what = c_void_p(start), c_void_p(start + half), c_size_t(half), _DEVICE_TO_DEVICE
             copy = partial(self._runtime.call, "MemcpyAsync", *what, self._stream)
-            return Yardstick("copy", self.stopwatch([copy], False), self.copy_bytes)
+
+            def seconds(first: int, count: int) -> float:
+                return self._seconds(copy, count)  # in a graph it would take a slower engine
+
+            return Yardstick("copy", seconds, self.copy_bytes)
         try:
             torch = self._torch()
         except ImportError:
@@ -114,27 +118,27 @@ class GpuTimer(Timer):
         return _replaying(calls, self._graph)
 
     def _graph(self, calls: Sequence[Call]) -> _Replays:
-        runtime = self._runtime
-        with calling_from(self.device), runtime.capture(self.device.stream) as graph:
+        with calling_from(self.device), self._runtime.capture(self.device.stream) as graph:
             for call in calls:
                 call()
-
-        def replays_take(replays: int) -> float:
-            start, end = (c_void_p(runtime.create("EventCreate")) for _ in range(2))
-            graph.launch()
-            runtime.call("EventRecord", start, self._stream)
-            for _ in range(replays):
-                graph.launch()
-            runtime.call("EventRecord", end, self._stream)
-            runtime.call("EventSynchronize", end)
-            milliseconds = ctypes.c_float()
-            runtime.call("EventElapsedTime", byref(milliseconds), start, end)
-            for event in (start, end):
-                runtime.call("EventDestroy", event)
-            return milliseconds.value / 1e3
-
+        replays_take = partial(self._seconds, graph.launch)
         weakref.finalize(replays_take, graph.destroy).atexit = False
         return replays_take
+
+    def _seconds(self, start_work: Callable[[], object], count: int) -> float:
+        runtime = self._runtime
+        start, end = (c_void_p(runtime.create("EventCreate")) for _ in range(2))
+        start_work()
+        runtime.call("EventRecord", start, self._stream)
+        for _ in range(count):
+            start_work()
+        runtime.call("EventRecord", end, self._stream)
+        runtime.call("EventSynchronize", end)
+        milliseconds = ctypes.c_float()
+        runtime.call("EventElapsedTime", byref(milliseconds), start, end)
+        for event in (start, end):
+            runtime.call("EventDestroy", event)
+        return milliseconds.value / 1e3
 
     def for_peers(self, value: Any) -> Any:
         torch = self._torch()

@@ -10,7 +10,7 @@ import json
 import statistics
 import sys
 from collections.abc import Callable, Sequence
-from ctypes import c_int, c_void_p
+from ctypes import c_void_p
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,15 +38,6 @@ class _Contest(NamedTuple):
     after_checks: Callable[[], object] = object
 
 
-class _GemmParams(ctypes.Structure):
-    _fields_ = (
-        ("arrays", c_void_p * 3),
-        ("sizes", c_int * 4),
-        ("group_ends", c_void_p),
-        ("scales", c_void_p * 2),
-    )
-
-
 def _gemm(library: ctypes.CDLL, size: int, is_scaled: bool, groups: int) -> _Contest:
     """Small integers make the check exact. Normal values are timed, as they draw more power."""
     dtype, blocks = torch.float8_e4m3fn if is_scaled else torch.bfloat16, size // _BLOCK
@@ -60,11 +51,11 @@ def _gemm(library: ctypes.CDLL, size: int, is_scaled: bool, groups: int) -> _Con
     due, one = (left.view(in_groups) @ right.mT).bfloat16().view_as(out), torch.ones(())
 
     def ours() -> torch.Tensor:
-        p = _GemmParams((a.data_ptr(), b.data_ptr(), out.data_ptr()), (size, size, size, groups))
-        p.group_ends = ends.data_ptr() if groups > 1 else None
-        p.scales[:] = (of_a.data_ptr(), of_b.data_ptr()) if is_scaled else (None, None)
-        stream = c_void_p(torch.cuda.current_stream().cuda_stream)
-        if not library.kernelproof_gemm(ctypes.byref(p), out.device.index, stream):
+        arrays = [c_void_p(each.data_ptr()) for each in (a, b, out)]
+        scales = [c_void_p(each.data_ptr() * is_scaled) for each in (of_a, of_b)]
+        group_ends = c_void_p(ends.data_ptr() * (groups > 1))
+        place = out.device.index, c_void_p(torch.cuda.current_stream().cuda_stream)
+        if not library.kernelproof_gemm(*arrays, size, groups, group_ends, *scales, *place):
             raise AssertionError("the GEMM core refused its arrays")
         return out
 
