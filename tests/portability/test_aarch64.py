@@ -1,6 +1,7 @@
 """The modules cross-compiled for aarch64, in Debian's arm64 Python under qemu."""
 
 import shlex
+import sys
 
 import pytest
 
@@ -66,3 +67,15 @@ def test_the_matrix_core_is_right_on_the_bf16_instructions(python, tmp_path):
     target = cross_build(tmp_path, python, root)
     report = run_sample([python], target, 30, 4096, "--dtype", "bf16", QEMU_CPU="max,sve=off")
     assert report["isa"] == "neonbf16" and len(report["verdicts"]) >= 30
+
+
+@pytest.fixture(scope="module")
+def whole_target(tmp_path_factory, python):
+    return cross_build(tmp_path_factory.mktemp("aarch64-whole"), python, ROOT)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("cpu", "isa"), [("cortex-a57", "neon"), ("max,sve=off", "neonbf16")])
+def test_the_whole_quick_suite(python, whole_target, cpu, isa):
+    ran = verify_sample([python], whole_target, sys.maxsize, sys.maxsize, QEMU_CPU=cpu)
+    assert ran == ("aarch64", isa)
