@@ -1,8 +1,8 @@
-// For an op that reduces a row and then writes it. The row waits in its threads' registers, and
-// only the rest of one beyond 16,384 elements is read again.
+// For an op that reduces a row and then writes it. A packed row waits in its threads' registers,
+// up to 16,384 elements. Any other is read again.
 #pragma once
 
-#include "gpu/any_row.h"
+#include "gpu/access.h"
 #include "gpu/sweep.h"
 #include "gpu/team.h"
 
@@ -29,53 +29,48 @@ KP_DEVICE void for_held_rows(int64_t rows, int64_t width, const Work& work) {
   }
 }
 
-// read(column, left) gives an Eight.
-template <typename Read>
+// fetch(column, left) gives what a thread needs of eight columns, by the access A.
+template <typename A, typename Fetched, typename Fetch>
 class HeldRow {
+  static constexpr int kHeld = A::kIsPacked ? kHeldEights : 0;
+
  public:
-  KP_DEVICE HeldRow(int64_t width, const Read& read) : width_(width), read_(read) {
+  KP_DEVICE HeldRow(int64_t width, const Fetch& fetch) : width_(width), fetch_(fetch) {
 #pragma unroll
-    for (int k = 0; k < kHeldEights; ++k) {
-      const int64_t column = (threadIdx.x + k * blockDim.x) * 8;
-      held_[k] = column < width ? read(column, width - column) : Eight{};
-    }
+    for (int k = 0; k < kHeld; ++k) held_[k] = fetch(column_of(k), width - column_of(k));
   }
 
-  // Calls visit(column, left, x) on this thread's part. Registers cannot be indexed, so they
-  // rotate.
+  // Calls visit(column, left, fetched) on this thread's part, where `left` may be 0 or less.
   template <typename Visit>
-  KP_DEVICE void each(const Visit& visit) {
-    int64_t column = threadIdx.x * 8;
+  KP_DEVICE void each(const Visit& visit) const {
+#pragma unroll
+    for (int k = 0; k < kHeld; ++k) visit(column_of(k), width_ - column_of(k), held_[k]);
 #pragma unroll 1
-    for (int k = 0; k < kHeldEights || column < width_; ++k, column += blockDim.x * 8) {
-      const Eight x = k < kHeldEights ? rotate() : read_(column, width_ - column);
-      if (column < width_) visit(column, width_ - column, x);
+    for (int64_t column = column_of(kHeld); column < width_; column += blockDim.x * 8) {
+      visit(column, width_ - column, fetch_(column, width_ - column));
     }
   }
 
-  // Combines term(x) over the row's elements, from 0.
-  template <typename T, typename Combine, typename Term>
-  KP_DEVICE T reduce(Combine combine, const Term& term) {
+  // From 0, a thread makes total = add(total, x) for each x of values(fetched).
+  template <typename T, typename Combine, typename Values, typename Add>
+  KP_DEVICE T reduce(Combine combine, const Values& values, const Add& add) const {
     T total = 0;
-    each([&](int64_t, int64_t left, const Eight& x) {
+    each([&](int64_t, int64_t left, const auto& fetched) {
+      if (left <= 0) return;
+      const Eight x = values(fetched);
 #pragma unroll
-      for (int i = 0; i < 8; ++i) total = i < left ? combine(total, term(x[i])) : total;
+      for (int i = 0; i < 8; ++i) total = A::kIsPacked || i < left ? add(total, x[i]) : total;
     });
     return blockDim.x > kTeam ? block_reduce(total, combine, T{})
                               : team_reduce(total, combine, blockDim.x);
   }
 
  private:
-  KP_DEVICE Eight rotate() {
-    const Eight first = held_[0];
-#pragma unroll
-    for (int k = 1; k < kHeldEights; ++k) held_[k - 1] = held_[k];
-    return held_[kHeldEights - 1] = first;
-  }
+  static KP_DEVICE int column_of(int k) { return (threadIdx.x + k * blockDim.x) * 8; }
 
   const int64_t width_;
-  const Read& read_;
-  Eight held_[kHeldEights];
+  const Fetch& fetch_;
+  Fetched held_[kHeldEights];
 };
 
 }  // namespace kp::gpu

@@ -90,6 +90,15 @@ void Launcher::start(const void* kernel, const Geometry& geometry, void* params)
   }
 #endif
   const auto stream = static_cast<KP_RUNTIME(Stream_t)>(context_.stream);
+#if defined(KP_HOPPER) && CUDART_VERSION >= 13000  // older drivers may not capture it in a graph
+  if (geometry.may_start_early) {
+    cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{geometry.grid, geometry.block, geometry.shared_bytes,
+                                    stream,        &early,         1};
+    return check(cudaLaunchKernelExC(&config, kernel, &params), "the launch failed");
+  }
+#endif
   check(KP_RUNTIME(LaunchKernel)(kernel, geometry.grid, geometry.block, &params,
                                  geometry.shared_bytes, stream),
         "the launch failed");

@@ -10,7 +10,25 @@ namespace kp::gpu {
 struct Geometry {
   dim3 grid, block;
   size_t shared_bytes = 0;
+  bool may_start_early = false;
 };
+
+// On an H100 such a launch starts while the one before it still runs, which hides its latency. All
+// its threads must call follow_earlier_launch() before they touch memory that another kernel uses.
+inline Geometry following(Geometry geometry) { return geometry.may_start_early = true, geometry; }
+
+KP_DEVICE void let_next_launch_start() {
+#ifdef KP_HOPPER
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+KP_DEVICE void follow_earlier_launch() {
+#ifdef KP_HOPPER
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  let_next_launch_start();
+}
 
 // Makes the call's device the current one while it lives, and makes a context on no other. Its
 // errors are std::runtime_error.

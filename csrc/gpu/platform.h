@@ -12,6 +12,13 @@
 #include "core/backend.h"
 
 #define KP_DEVICE __device__ __forceinline__
+// A kernel's threads, and the blocks that its registers must leave room for on NVIDIA's
+// multiprocessors. To HIP a second number means something else.
+#ifdef __HIP__
+#define KP_BOUNDS(threads, blocks) __launch_bounds__(threads)
+#else
+#define KP_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)
+#endif
 #define KP_QUOTED(text) #text
 #define KP_NAME_OF(macro) KP_QUOTED(macro)
 

@@ -27,27 +27,58 @@ KP_DEVICE T team_reduce(T x, Combine combine, int lanes = kTeam) {
   return x;
 }
 
+#if __CUDA_ARCH__ >= 800 && !defined(KP_COREX)
+KP_DEVICE int team_reduce(int x, Max, int lanes = kTeam) {
+  return lanes == kTeam ? __reduce_max_sync(kWholeTeam, x) : team_reduce<int, Max>(x, {}, lanes);
+}
+#endif
+
 // The sum of this lane's x and those before it.
-KP_DEVICE int team_running_sum(int x) {
+template <typename T>
+KP_DEVICE T team_running_sum(T x) {
 #pragma unroll
   for (int distance = 1; distance < kTeam; distance *= 2) {
-    const int earlier = shuffle_up(x, distance);
+    const T earlier = shuffle_up(x, distance);
     if (static_cast<int>(threadIdx.x % kTeam) >= distance) x += earlier;
   }
   return x;
 }
 
-// Over a block of whole teams along x. `identity` stands for the teams that it lacks.
+KP_DEVICE unsigned thread_rank() { return threadIdx.y * blockDim.x + threadIdx.x; }
+
+// Over a block of whole teams. `identity` stands for the teams that it lacks.
 template <typename T, typename Combine>
 KP_DEVICE T block_reduce(T x, Combine combine, T identity) {
   __shared__ T of_team[kTeam];
-  const unsigned lane = threadIdx.x % kTeam;
+  const unsigned lane = thread_rank() % kTeam;
   x = team_reduce(x, combine);
-  if (lane == 0) of_team[threadIdx.x / kTeam] = x;
+  if (lane == 0) of_team[thread_rank() / kTeam] = x;
   __syncthreads();
-  x = lane < blockDim.x / kTeam ? of_team[lane] : identity;
+  x = lane < blockDim.x * blockDim.y / kTeam ? of_team[lane] : identity;
   __syncthreads();
   return team_reduce(x, combine);
+}
+
+template <typename T>
+struct RunningSum {
+  T before, total;  // of the earlier threads' x, and of all
+};
+
+// Over a block of whole teams along x.
+template <typename T>
+KP_DEVICE RunningSum<T> block_running_sum(T x) {
+  __shared__ T of_team[kTeam];
+  const T running = team_running_sum(x);
+  if (threadIdx.x % kTeam == kTeam - 1) of_team[threadIdx.x / kTeam] = running;
+  __syncthreads();
+  RunningSum<T> sums{running - x, 0};
+#pragma unroll 8
+  for (unsigned team = 0; team < blockDim.x / kTeam; ++team) {
+    if (team < threadIdx.x / kTeam) sums.before += of_team[team];
+    sums.total += of_team[team];
+  }
+  __syncthreads();
+  return sums;
 }
 
 }  // namespace kp::gpu

@@ -204,6 +204,7 @@ __global__ __launch_bounds__(3 * kGroupThreads, 1)
     fence_proxy();
   }
   sync_cluster();
+  follow_earlier_launch();
   if (const int group = group_index(); group == 2) {
     give_up_registers<40>();
     if (threadIdx.x % kGroupThreads == 0) fetch_factors<S>(p, shared);
@@ -235,8 +236,8 @@ bool gemm(const Launcher& launch, const GemmParams& p) {
     const int64_t pairs =
         (divide_up(p.m, S::kPairRows) + p.groups - 1) * divide_up(p.n, S::kPairColumns);
     const unsigned blocks = 2 * least<int64_t>(pairs, launch.multiprocessors() / 2);
-    launch(multiply_in_pairs<T, Out, S>, {blocks, 3 * kGroupThreads, sizeof(typename S::Shared)},
-           mapped);
+    launch(multiply_in_pairs<T, Out, S>,
+           following({blocks, 3 * kGroupThreads, sizeof(typename S::Shared)}), mapped);
   };
   p.group_ends ? start(GemmShape<T, true>{}) : start(GemmShape<T, false>{});
   return true;

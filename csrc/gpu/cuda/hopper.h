@@ -137,6 +137,11 @@ KP_DEVICE void sync_groups(int first, int count) {
   asm volatile("bar.sync %0, %1;" ::"r"(first + 1), "r"(count * kGroupThreads) : "memory");
 }
 
+// At that barrier, without waiting.
+KP_DEVICE void arrive_for_groups(int first, int count) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(first + 1), "r"(count * kGroupThreads) : "memory");
+}
+
 template <int kCount>
 KP_DEVICE void give_up_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));

@@ -6,6 +6,8 @@
 
 namespace kp::gpu {
 
+constexpr int kSplitsAhead = 8;
+
 // A block takes row y of tile x. A thread reads one split's state, and then sums a few columns.
 template <typename T>
 __global__ __launch_bounds__(kMostSplits) void merge_splits(const Plan p) {
@@ -13,28 +15,42 @@ __global__ __launch_bounds__(kMostSplits) void merge_splits(const Plan p) {
   __shared__ Pack<float> sums[2][kMostSplits];
   Work work;
   work.find_rows(p, blockIdx.x);
-  if (static_cast<int>(blockIdx.y) >= work.rows) return;
   const Row row = work.row(blockIdx.y);
   const int64_t partial = row.partial(p);
-  const int own = threadIdx.x;
+  // Threads that the columns leave over share the splits.
+  const int own = threadIdx.x, packs = p.value_size / 8,
+            shares = least(kMostSplits / packs, p.splits);
+  const int share = own / packs < shares ? own / packs : p.splits;
+  const float* const values = p.partial_values + partial * p.value_size + own % packs * 8;
+  follow_earlier_launch();
+  if (static_cast<int>(blockIdx.y) >= work.rows) return;
 
+  Pack<float> ahead[kSplitsAhead][2];
+  const auto fetch = [&](int turn, int split) {
+    const float* from = values + split * p.value_size;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      ahead[turn][half] =
+          split < p.splits ? Pack<float>::load<true>(from + 4 * half) : Pack<float>{};
+    }
+  };
   const Softmax part = own < p.splits ? p.partial_states[partial + own] : Softmax::of_nothing();
+#pragma unroll
+  for (int turn = 0; turn < kSplitsAhead; ++turn) fetch(turn, share + turn * shares);
   Softmax whole{block_reduce(part.max, Max{}, -kInfinity), 0};
   weights[own] = whole.weight(part.max, p.factors.gain);
   whole.sum = block_reduce(part.sum * weights[own], Sum{}, 0.0f);
   const float factor = row.finish(p, whole, own == 0);
 
-  // Threads that the columns leave over share the splits.
-  const int packs = p.value_size / 8, shares = least(kMostSplits / packs, p.splits);
   float sum[8] = {};
-  if (own / packs < shares) {
-#pragma unroll 4
-    for (int split = own / packs; split < p.splits; split += shares) {
-      const float* values = p.partial_values + (partial + split) * p.value_size + own % packs * 8;
-      const Pack<float> halves[] = {Pack<float>::load<true>(values),
-                                    Pack<float>::load<true>(values + 4)};
+  for (int first = share; first < p.splits; first += kSplitsAhead * shares) {
 #pragma unroll
-      for (int i = 0; i < 8; ++i) sum[i] = fmaf(halves[i / 4][i % 4], weights[split], sum[i]);
+    for (int turn = 0; turn < kSplitsAhead; ++turn) {
+      const int split = first + turn * shares;
+      const float weight = split < p.splits ? weights[split] : 0;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) sum[i] = fmaf(ahead[turn][i / 4][i % 4], weight, sum[i]);
+      fetch(turn, split + kSplitsAhead * shares);
     }
   }
   add_shares(sum, sums, packs, shares);
@@ -77,6 +93,7 @@ void kp::attention(const AttentionParams& p, const Context& context) {
   if (plan.splits == 1) return;
 
   const dim3 grid(plan.items(), least<int64_t>(plan.most_rows(), plan.tile_rows));
-  with_type(p.dtype,
-            [&](auto type) { launch(merge_splits<decltype(type)>, {grid, kMostSplits}, plan); });
+  with_type(p.dtype, [&](auto type) {
+    launch(merge_splits<decltype(type)>, following({grid, kMostSplits}), plan);
+  });
 }

@@ -1,5 +1,5 @@
-// The state stays in registers. Four lanes share a column, and a block has 64 columns of one head.
-// Its q and k pass through shared memory, a few tokens at a time.
+// The state stays in registers. Eight lanes share two columns, and a block has 32 columns of one
+// head. The tokens pass through shared memory a few at a time, and the next few are on their way.
 #include "gpu/any_row.h"
 #include "gpu/sweep.h"
 #include "gpu/team.h"
@@ -7,137 +7,232 @@
 
 namespace kp::gpu {
 
-constexpr int kParts = 4, kDeltaColumns = 64, kDeltaThreads = kParts * kDeltaColumns;
-constexpr int kStagedTokens = kDeltaThreads / kTeam;
+constexpr int kParts = 8, kDeltaColumns = 32, kDeltaThreads = kParts * kDeltaColumns / 2;
+constexpr int kStagedTokens = 8, kPairsOfTeam = kTeam / kParts;
 
-template <int kRows>  // of a lane: each four in 16, so that its loads share no bank
+template <int kRows>
+struct StagedTokens {
+  Pack<float> vectors[2 * kStagedTokens][2 * kRows];  // each token's q, and then its k
+  float2 v[kStagedTokens][kDeltaColumns / 2], out[kStagedTokens][kDeltaColumns / 2];
+  float decays[kStagedTokens], betas[kStagedTokens];
+};
+
+// Moves a block's tokens in and out. kRows lanes take a vector. The four teams also take the
+// values, the decays, the betas and the results.
+template <int kRows>
+class TokenMover {
+  static constexpr int kAtOnce = kDeltaThreads / kRows, kEights = kDeltaColumns / 8;
+  static constexpr int kPasses = divide_up(2 * kStagedTokens, kAtOnce);
+
+ public:
+  KP_DEVICE TokenMover(const DeltaRuleParams& p, int64_t head, int64_t first_column)
+      : p_(p),
+        head_(head),
+        key_head_(head / p.group),
+        column_(first_column + 8 * (lane() % kEights)) {}
+
+  KP_DEVICE void fetch_tokens(int64_t first, int64_t count) {
+    const AnyHeads& source = threadIdx.x / kRows % 2 ? p_.k : p_.q;
+    const int row = threadIdx.x % kRows * 8;
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int token = vector(pass) / 2;
+      const bool exists = token < count && token < kStagedTokens;
+      vectors_[pass] =
+          fetch(source.at(first + token, key_head_) + row, exists ? p_.key_size - row : 0);
+    }
+    if (const int token = lane() / kEights; team() == 0) {
+      const int64_t left = token < count ? p_.value_size - column_ : 0;
+      other_ = fetch(p_.v.at(first + token, head_) + column_, left);
+    } else if (team() < 3 && lane() < count && lane() < kStagedTokens) {
+      other_.halves[0].word[0] =
+          fetch_element((team() == 1 ? p_.g : p_.beta)[first + lane()] + head_);
+    }
+  }
+
+  KP_DEVICE void stage(StagedTokens<kRows>& to, int count) const {
+    const bool is_key = threadIdx.x / kRows % 2;
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (pass * kAtOnce >= 2 * count) break;
+      const Eight x = widen(is_key ? p_.k.type : p_.q.type, vectors_[pass]);
+      float squares = 0, scale = is_key ? 1 : p_.scale;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) squares = fmaf(x[i], x[i], squares);
+      if (p_.normalises) scale *= rsqrtf(team_reduce(squares, Sum{}, kRows) + kL2NormEps);
+#pragma unroll
+      for (int half = 0; half < 2 && vector(pass) < 2 * kStagedTokens; ++half) {
+        to.vectors[vector(pass)][threadIdx.x % kRows * 2 + half] =
+            Pack<float>::rounded([&](int i) { return x[4 * half + i] * scale; });
+      }
+    }
+    const uint32_t scalar = other_.halves[0].word[0];
+    if (team() == 0) {
+      const Eight v = widen(p_.v.type, other_);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) own_pairs(to.v)[i] = {v[2 * i], v[2 * i + 1]};
+    } else if (lane() < count) {
+      if (team() == 1) to.decays[lane()] = expf(widen(p_.g.type, scalar));
+      if (team() == 2) to.betas[lane()] = widen(p_.beta.type, scalar);
+    }
+  }
+
+  KP_DEVICE void write(StagedTokens<kRows>& from, int64_t first, int count, bool is_padding) const {
+    if (team() != 3 || lane() / kEights >= count) return;
+    Eight out{};
+#pragma unroll
+    for (int i = 0; i < 4 && !is_padding; ++i) {
+      const float2 pair = own_pairs(from.out)[i];
+      out.x[2 * i] = pair.x, out.x[2 * i + 1] = pair.y;
+    }
+    store(p_.out.at(first + lane() / kEights, head_) + column_, out, p_.value_size - column_);
+  }
+
+ private:
+  static KP_DEVICE int team() { return threadIdx.x / kTeam; }
+  static KP_DEVICE int lane() { return threadIdx.x % kTeam; }
+  static KP_DEVICE int vector(int pass) { return pass * kAtOnce + threadIdx.x / kRows; }
+  static KP_DEVICE float2* own_pairs(float2 (*rows)[kDeltaColumns / 2]) {
+    return rows[lane() / kEights] + lane() % kEights * 4;
+  }
+
+  const DeltaRuleParams& p_;
+  const int64_t head_, key_head_, column_;
+  RawEight vectors_[kPasses], other_{};
+};
+
+template <int kRows>  // of a lane: four in each 32, so that its loads share no bank
 class DeltaBlock {
  public:
-  struct Shared {
-    Pack<float> q[kStagedTokens][kRows], k[kStagedTokens][kRows];
-    float v[kStagedTokens][kDeltaColumns], out[kStagedTokens][kDeltaColumns];
-    float decays[kStagedTokens], betas[kStagedTokens];
-  };
-
-  KP_DEVICE DeltaBlock(const DeltaRuleParams& p, Shared& shared, int64_t head, int64_t first_column)
+  KP_DEVICE DeltaBlock(const DeltaRuleParams& p, StagedTokens<kRows>& shared, int64_t head,
+                       int64_t first_column)
       : p_(p), shared_(shared), head_(head), first_column_(first_column) {}
 
   KP_DEVICE void run(int64_t n) {
     const Sequences& s = p_.sequences;
     const TokenRun tokens = s.run(n);
     const int64_t slot = s.slot(n, s.last_accepted(n));
-    each_row(p_.initial, slot, [](float& held, const float* at) { held = at ? *at : 0; });
-    for (int64_t first = 0; first < tokens.count; first += kStagedTokens) {
-      const int count = least<int64_t>(kStagedTokens, tokens.count - first);
-      const int64_t own_token = tokens.first + first + team();
-      if (slot >= 0) stage(least(own_token, tokens.first + tokens.count - 1), team() < count);
-      __syncthreads();
+    TokenMover<kRows> mover(p_, head_, first_column_);
+    move_state<false>(p_.initial, slot);
 #pragma unroll 1
-      for (int t = 0; slot >= 0 && t < count; ++t) {
-        step(t);
-        if (p_.keeps_each_token) save(s.slot(n, first + t));
-      }
+    for (int64_t first = -kStagedTokens; first < tokens.count; first += kStagedTokens) {
+      const int count = first < 0 ? 0 : least<int64_t>(kStagedTokens, tokens.count - first);
+      const int64_t next = first + kStagedTokens;
+      if (slot >= 0 && count > 0) mover.stage(shared_, count);
+      if (slot >= 0 && next < tokens.count)
+        mover.fetch_tokens(tokens.first + next, tokens.count - next);
+      if (count == 0) continue;
       __syncthreads();
-      for (int i = lane(); team() < count && i < columns(); i += kTeam) {
-        write_element(p_.out.at(own_token, head_) + (first_column_ + i),
-                      slot >= 0 ? shared_.out[team()][i] : 0);
-      }
+      if (slot >= 0) steps(n, first, count);
+      __syncthreads();
+      mover.write(shared_, tokens.first + first, count, slot < 0);
     }
-    if (!p_.keeps_each_token) save(slot);
+    if (!p_.keeps_each_token) move_state<true>(p_.final, slot);
   }
 
  private:
-  static KP_DEVICE int team() { return threadIdx.x / kTeam; }
-  static KP_DEVICE int lane() { return threadIdx.x % kTeam; }
-  static KP_DEVICE int part() { return threadIdx.x % kParts; }
-  static KP_DEVICE int column() { return threadIdx.x / kParts; }
-  KP_DEVICE int columns() const {
-    return least<int64_t>(kDeltaColumns, p_.value_size - first_column_);
+  static KP_DEVICE int part() { return threadIdx.x % kTeam / kPairsOfTeam; }
+  static KP_DEVICE int pair() {
+    return threadIdx.x / kTeam * kPairsOfTeam + threadIdx.x % kPairsOfTeam;
   }
+  static KP_DEVICE int row_of(int i) {
+    return i / 4 * 4 * kParts + i % 4;
+  }  // from the part's first
 
-  // Calls visit(a register, its place or null).
-  template <typename Visit>
-  KP_DEVICE void each_row(const DeltaStates& states, int64_t slot, const Visit& visit) {
-    const int rows = states.data && slot >= 0 && column() < columns() ? p_.key_size : 0;
-    char* const own =
-        reinterpret_cast<char*>(states.at(slot, head_, 4 * part()) + first_column_ + column());
+  template <bool kSaves>
+  KP_DEVICE void move_state(const DeltaStates& states, int64_t slot) {
+    const int64_t column = first_column_ + 2 * pair(), columns = p_.value_size - column;
+    const int rows = states.data && slot >= 0 && columns > 0 ? p_.key_size - 4 * part() : 0;
+    char* const own = reinterpret_cast<char*>(states.at(slot, head_, 4 * part()) + column);
+    const bool is_pair = columns > 1 && (reinterpret_cast<intptr_t>(own) | states.row) % 8 == 0;
+    const auto each_row = [&](const auto& move) {
+      char* at = own;  // it steps, or each row's address would be kept in registers
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      const int row = i / 4 * 16 + i % 4;
-      visit(state_[i],
-            row + 4 * part() < rows ? reinterpret_cast<float*>(own + row * states.row) : nullptr);
-    }
-  }
-
-  KP_DEVICE void save(int64_t slot) {
-    each_row(p_.final, slot, [](float& held, float* at) {
-      if (at) *at = held;
+      for (int i = 0; i < kRows; ++i) {
+        if (!kSaves) state_[i] = {0, 0};
+        if (row_of(i) < rows) move(state_[i], at);
+        at += (row_of(i + 1) - row_of(i)) * states.row;
+      }
+    };
+    const auto move = [](auto& held, char* at) {
+      auto& kept = *reinterpret_cast<decltype(&held)>(at);
+      kSaves ? kept = held : held = kept;
+    };
+    if (is_pair) return each_row(move);
+    each_row([&](float2& held, char* at) {
+      move(held.x, at);
+      if (columns > 1) move(held.y, at + sizeof(float));
     });
   }
 
-  KP_DEVICE void stage_vector(Pack<float>* to, AnyRow from, float scale, bool exists) const {
-    const Eight x = load(from + 8 * lane(), exists ? p_.key_size - 8 * lane() : 0);
-    float squares = 0;
+  KP_DEVICE float2 dot(const Pack<float>* vector) const {
+    float x[2] = {}, y[2] = {};
 #pragma unroll
-    for (int i = 0; i < 8; ++i) squares = fmaf(x[i], x[i], squares);
-    if (p_.normalises) scale *= rsqrtf(team_reduce(squares, Sum{}) + kL2NormEps);
-#pragma unroll
-    for (int half = 0; half < 2 && 2 * lane() < kRows; ++half) {
-      to[2 * lane() + half] = Pack<float>::rounded([&](int i) { return x[4 * half + i] * scale; });
+    for (int i = 0; i < kRows; ++i) {
+      const float factor = vector[i / 4][i % 4];
+      x[i % 2] = fmaf(state_[i].x, factor, x[i % 2]),
+            y[i % 2] = fmaf(state_[i].y, factor, y[i % 2]);
     }
+    float2 sums{x[0] + x[1], y[0] + y[1]};
+#pragma unroll
+    for (int mask = kPairsOfTeam; mask < kTeam; mask *= 2) {
+      sums.x += shuffle_xor(sums.x, mask), sums.y += shuffle_xor(sums.y, mask);
+    }
+    return sums;
   }
 
-  // A team takes a token.
-  KP_DEVICE void stage(int64_t token, bool exists) const {
-    stage_vector(shared_.q[team()], p_.q.at(token, head_ / p_.group), p_.scale, exists);
-    stage_vector(shared_.k[team()], p_.k.at(token, head_ / p_.group), 1, exists);
-    for (int i = lane(); exists && i < kDeltaColumns; i += kTeam) {
-      const AnyRow v = p_.v.at(token, head_) + (first_column_ + i);
-      shared_.v[team()][i] = i < columns() ? read_element(v) : 0;
+  template <bool kIsWhole>  // no row lies past the last
+  KP_DEVICE float2 step(int t) {
+    Pack<float> q[kRows / 4], k[kRows / 4];
+#pragma unroll
+    for (int i = 0; i < kRows / 4; ++i) k[i] = shared_.vectors[2 * t + 1][i * kParts + part()];
+    const float decay = shared_.decays[t], beta = shared_.betas[t];
+    const float2 v = shared_.v[t][pair()], known = dot(k);
+    const float2 change{fmaf(known.x, -decay, v.x) * beta, fmaf(known.y, -decay, v.y) * beta};
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const float key = k[i / 4][i % 4];
+      state_[i] = {fmaf(change.x, key, state_[i].x * decay),
+                   fmaf(change.y, key, state_[i].y * decay)};
+      // Such a row would make NaN of an infinite change.
+      if (!kIsWhole && row_of(i) + 4 * part() >= p_.key_size) state_[i] = {0, 0};
     }
-    if (exists && lane() == 0) {
-      shared_.decays[team()] = expf(read_element(p_.g[token] + head_));
-      shared_.betas[team()] = read_element(p_.beta[token] + head_);
-    }
+#pragma unroll
+    for (int i = 0; i < kRows / 4; ++i) q[i] = shared_.vectors[2 * t][i * kParts + part()];
+    return dot(q);
   }
 
-  KP_DEVICE float dot(const Pack<float>* vector) const {
-    float sums[4] = {};
-#pragma unroll
-    for (int i = 0; i < kRows; i += 4) {
-      const Pack<float> x = vector[i + part()];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) sums[j] = fmaf(state_[i + j], x[j], sums[j]);
-    }
-    return team_reduce((sums[0] + sums[1]) + (sums[2] + sums[3]), Sum{}, kParts);
-  }
-
-  KP_DEVICE void step(int t) {
-    const float decay = shared_.decays[t];
-    const float change = fmaf(dot(shared_.k[t]), -decay, shared_.v[t][column()]) * shared_.betas[t];
-#pragma unroll
-    for (int i = 0; i < kRows; i += 4) {
-      const Pack<float> k = shared_.k[t][i + part()];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        // A row past the last would make NaN of an infinite change.
-        const bool exists = i * 4 + part() * 4 + j < p_.key_size;
-        state_[i + j] = exists ? fmaf(change, k[j], state_[i + j] * decay) : 0;
+  KP_DEVICE void steps(int64_t n, int64_t first, int count) {
+    constexpr int kOverlapped = kRows > 16 ? 1 : 4;
+    if (count == kStagedTokens && p_.key_size == kParts * kRows && !p_.keeps_each_token) {
+      // With no branch or store between them, one step's shuffles overlap the next one's products.
+      float2 own{};
+#pragma unroll kOverlapped
+      for (int t = 0; t < kStagedTokens; ++t) {
+        const float2 out = step<true>(t);
+        own = {t == part() ? out.x : own.x, t == part() ? out.y : own.y};
       }
+      shared_.out[part()][pair()] = own;
+      return;
     }
-    const float out = dot(shared_.q[t]);
-    if (part() == 0) shared_.out[t][column()] = out;
+#pragma unroll 1
+    for (int t = 0; t < count; ++t) {
+      const float2 out = step<false>(t);
+      if (part() == 0) shared_.out[t][pair()] = out;
+      if (p_.keeps_each_token) move_state<true>(p_.final, p_.sequences.slot(n, first + t));
+    }
   }
 
   const DeltaRuleParams& p_;
-  Shared& shared_;
+  StagedTokens<kRows>& shared_;
   const int64_t head_, first_column_;
-  float state_[kRows];
+  float2 state_[kRows];
 };
 
 template <int kRows>
-__global__ __launch_bounds__(kDeltaThreads) void follow_delta_rule(const DeltaRuleParams p) {
-  __shared__ typename DeltaBlock<kRows>::Shared shared;
+__global__ KP_BOUNDS(kDeltaThreads,
+                     kRows > 16 ? 1 : 3) void follow_delta_rule(const DeltaRuleParams p) {
+  __shared__ StagedTokens<kRows> shared;
   const int64_t strips = divide_up(p.value_size, kDeltaColumns);
   for (int64_t n = blockIdx.y; n < p.sequences.runs(); n += gridDim.y) {
     for (int64_t item = blockIdx.x; item < strips * p.v.heads.count; item += gridDim.x) {
@@ -153,9 +248,9 @@ int64_t kp::delta_rule_scratch_bytes(const DeltaRuleParams&) { return 0; }
 void kp::delta_rule(const DeltaRuleParams& p, const Context& context) {
   using namespace gpu;
   const int64_t items = divide_up(p.value_size, kDeltaColumns) * p.v.heads.count;
-  const auto kernel = p.key_size <= 32    ? follow_delta_rule<8>
-                      : p.key_size <= 128 ? follow_delta_rule<32>
-                                          : follow_delta_rule<64>;
+  const auto kernel = p.key_size <= 32    ? follow_delta_rule<4>
+                      : p.key_size <= 128 ? follow_delta_rule<16>
+                                          : follow_delta_rule<32>;
   const dim3 grid(blocks_for(items, 1), blocks_for(p.sequences.count, 1));
   Launcher(p.op, context)(kernel, {grid, kDeltaThreads}, p);
 }

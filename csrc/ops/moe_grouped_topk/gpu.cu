@@ -7,10 +7,12 @@
 
 namespace kp::gpu {
 
+constexpr int kExpertsAtOnce = 8;  // of a lane
+
 // Finds the highest rank, the first of equals, and marks it taken. Lane l owns l, l + 32 and so on.
 KP_DEVICE int take_best(int* ranks, int count) {
   int best = kTaken, where = 0;
-#pragma unroll 1
+#pragma unroll 8
   for (int i = threadIdx.x; i < count; i += kTeam) {
     if (ranks[i] > best) best = ranks[i], where = i;
   }
@@ -27,14 +29,27 @@ __global__ __launch_bounds__(kTeam) void route_by_groups(const GroupedTopkParams
   int* const group_ranks = chosen + p.topk;
   const int lane = threadIdx.x, size = p.experts / p.groups;
   for (int64_t token = blockIdx.x; token < p.tokens; token += gridDim.x) {
-    for (int expert = lane; expert < p.experts; expert += kTeam) {
-      const float x = read_element(p.logits[token] + expert);
-      const float score = scores[expert] = p.is_sigmoid ? 1 / (1 + expf(-x)) : x;
-      merits[expert] = p.bias ? score + read_element(p.bias + expert) : score;
+    const AnyRow logits = p.logits[token];
+    for (int first = lane; first < p.experts; first += kExpertsAtOnce * kTeam) {
+      uint32_t bits[kExpertsAtOnce], biases[kExpertsAtOnce];
+#pragma unroll
+      for (int i = 0; i < kExpertsAtOnce; ++i) {
+        const int expert = least(first + i * kTeam, p.experts - 1);
+        bits[i] = fetch_element(logits + expert),
+        biases[i] = p.bias ? fetch_element(p.bias + expert) : 0;
+      }
+#pragma unroll
+      for (int i = 0, expert = first; i < kExpertsAtOnce; ++i, expert += kTeam) {
+        const float x = widen(logits.type, bits[i]), score = p.is_sigmoid ? 1 / (1 + expf(-x)) : x;
+        if (expert >= p.experts) continue;
+        scores[expert] = score,
+        merits[expert] = p.bias ? score + widen(p.bias.type, biases[i]) : score;
+      }
     }
     __syncthreads();
     for (int group = lane; group < p.groups; group += kTeam) {
       BestTwo best;  // each lane starts at another place, and so in another bank
+#pragma unroll 8
       for (int i = 0, at = lane % size; i < size; ++i, at = at + 1 < size ? at + 1 : 0) {
         best.meet(merits[group * size + at]);
       }

@@ -6,7 +6,7 @@
 
 namespace kp::gpu {
 
-constexpr int kSortThreads = 256, kSortTeams = kSortThreads / kTeam;
+constexpr int kSortThreads = 256;
 
 struct Sort : MoeComputeIndexParams {
   int chunks;
@@ -45,22 +45,13 @@ struct Sort : MoeComputeIndexParams {
 
   // Adds the sizes of all earlier experts to this chunk's counters. Returns the sum of all.
   KP_DEVICE int find_places() const {
-    __shared__ int of_team[kSortTeams];
     int total = 0;
     for (int64_t first = 0; first < experts; first += kSortThreads) {
       const int64_t expert = first + threadIdx.x;
       const int size = expert < experts ? expert_sizes[expert] : 0;
-      const int running = team_running_sum(size);
-      if (threadIdx.x % kTeam == kTeam - 1) of_team[threadIdx.x / kTeam] = running;
-      __syncthreads();
-      int before = total + running - size;
-#pragma unroll
-      for (unsigned team = 0; team < kSortTeams; ++team) {
-        if (team < threadIdx.x / kTeam) before += of_team[team];
-        total += of_team[team];
-      }
-      if (size > 0) counter(expert) += before;
-      __syncthreads();
+      const RunningSum<int> sums = block_running_sum(size);
+      if (size > 0) counter(expert) += total + sums.before;
+      total += sums.total;
     }
     return total;
   }
@@ -93,6 +84,7 @@ struct Sort : MoeComputeIndexParams {
 };
 
 __global__ __launch_bounds__(kSortThreads) void sort_in_one_block(const Sort sort) {
+  follow_earlier_launch();
   sort.count();
   __syncthreads();
   for (int64_t expert = threadIdx.x; expert < sort.experts; expert += kSortThreads) {
@@ -102,10 +94,14 @@ __global__ __launch_bounds__(kSortThreads) void sort_in_one_block(const Sort sor
   sort.place();
 }
 
-__global__ __launch_bounds__(kSortThreads) void count_chunks(const Sort sort) { sort.count(); }
+__global__ __launch_bounds__(kSortThreads) void count_chunks(const Sort sort) {
+  follow_earlier_launch();
+  sort.count();
+}
 
 // A team turns an expert's counts into the sums of those before them.
 __global__ __launch_bounds__(kSortThreads) void sum_chunks(const Sort sort) {
+  follow_earlier_launch();
   for (const int64_t expert : along_y(sort.experts)) {
     int* counts = sort.counts + expert * sort.chunks;
     int total = 0;
@@ -120,7 +116,10 @@ __global__ __launch_bounds__(kSortThreads) void sum_chunks(const Sort sort) {
   }
 }
 
-__global__ __launch_bounds__(kSortThreads) void place_chunks(const Sort sort) { sort.place(); }
+__global__ __launch_bounds__(kSortThreads) void place_chunks(const Sort sort) {
+  follow_earlier_launch();
+  sort.place();
+}
 
 }  // namespace kp::gpu
 
@@ -134,6 +133,6 @@ void kp::moe_compute_index(const MoeComputeIndexParams& p, const Context& contex
   const Sort sort(p, context.scratch);
   if (sort.chunks == 1) return launch(sort_in_one_block, {1, kSortThreads}, sort);
   launch(count_chunks, {dim3(sort.chunks), kSortThreads}, sort);
-  launch(sum_chunks, sweep(kTeam, p.experts), sort);
-  launch(place_chunks, {dim3(sort.chunks), kSortThreads}, sort);
+  launch(sum_chunks, following(sweep(kTeam, p.experts)), sort);
+  launch(place_chunks, following({dim3(sort.chunks), kSortThreads}), sort);
 }

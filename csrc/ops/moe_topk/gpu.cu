@@ -80,7 +80,7 @@ struct Router {
       if ((taken & (lanes - 1)) != lane) continue;
       ranks[(taken >> lane_bits) * kRouterThreads] = kTaken;
       best = {};
-#pragma unroll 1
+#pragma unroll 8
       for (int expert = lane, own = 0; expert < p.experts; expert += lanes, own += kRouterThreads) {
         best.meet(ranks[own], expert);
       }

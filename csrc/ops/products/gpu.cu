@@ -1,32 +1,11 @@
-// Finds each group's tiles, and chooses a kernel for them. The one here needs no matrix
-// instructions.
-#include "gpu/team.h"
+// Chooses a kernel for a product. The one here needs no matrix instructions.
+#include "gpu/access.h"
 #include "ops/products/gpu/tile.h"
 
 namespace kp::gpu {
 
-constexpr int kPlainThreads = 256, kTokensAtOnce = 4;
-
-__global__ __launch_bounds__(kTeam) void find_tiles(const ProductPlan p) {
-  int tokens = 0, tiles = 0;
-  for (int64_t first = -p.first_group; first <= p.groups; first += kTeam) {
-    const int64_t group = first + threadIdx.x;
-    int64_t end = group < p.groups ? least(most<int64_t>(p.count(group), 0), p.m) : 0;
-#pragma unroll
-    for (int distance = 1; distance < kTeam; distance *= 2) {
-      const int earlier = shuffle_up(static_cast<int>(end), distance);
-      end = least(end + (static_cast<int>(threadIdx.x) >= distance ? earlier : 0), p.m);
-    }
-    const int own_end = least(end + tokens, p.m), before = shuffle_up(own_end, 1);
-    const int start = threadIdx.x ? before : tokens;
-    const int own_tiles = group >= 0 ? divide_up(own_end - start, kTileTokens) : 0;
-    const int tiles_end = tiles + team_running_sum(own_tiles);
-    if (group >= 0 && group <= p.groups) {
-      p.first_tokens[group] = start, p.first_tiles[group] = tiles_end - own_tiles;
-    }
-    tokens = shuffle(own_end, kTeam - 1), tiles = shuffle(tiles_end, kTeam - 1);
-  }
-}
+constexpr int kPlainThreads = 256, kTokensAtOnce = 4, kExpertsAtOnce = 8;
+using PlainShape = TileShape<1>;
 
 KP_DEVICE Eight load_any(AnyRow from, int64_t left) {
   return from.type == Float::fp8 ? load_fp8(from.data, left) : load(from, left);
@@ -43,12 +22,13 @@ KP_DEVICE Eight load_weights(const Weights& w, int64_t group, int64_t row, int64
 }
 
 // A team takes a row of the weights, and a few tokens at a time.
-__global__ __launch_bounds__(kPlainThreads) void multiply_plainly(const ProductPlan p) {
-  __shared__ __align__(16) TileSums sums;
+__global__ __launch_bounds__(kPlainThreads) void multiply_plainly(const GroupGemmParams p) {
+  __shared__ __align__(16) PlainShape::Sums whole;
+  auto& sums = whole[0];
   const int lane = threadIdx.x % kTeam;
-  for_tiles(p, [&](const ProductTile& tile) {
+  for_tiles<PlainShape>(p, [&](const auto& tile) {
 #pragma unroll 1
-    for (int sum = threadIdx.x / kTeam; sum < kTileRows; sum += kPlainThreads / kTeam) {
+    for (int sum = threadIdx.x / kTeam; sum < PlainShape::kRows; sum += kPlainThreads / kTeam) {
       const int64_t row = tile.weight_row(p, sum);
       if (row < 0) sums[lane][sum] = sums[lane + kTeam][sum] = 0;
 #pragma unroll 1
@@ -77,53 +57,67 @@ __global__ __launch_bounds__(kPlainThreads) void multiply_plainly(const ProductP
       }
     }
     __syncthreads();
-    tile.finish(p, sums);
+    tile.finish(p, whole);
   });
 }
 
+template <typename A>
 __global__ __launch_bounds__(kSweepThreads) void sum_rows_of_experts(const SumExpertsParams p) {
+  constexpr int kAtOnce = A::kIsPacked ? kExpertsAtOnce : 1;
+  follow_earlier_launch();
   for (const int64_t token : along_y(p.tokens)) {
     for (const int64_t part : along_x(divide_up(p.width, 8))) {
       const int64_t column = 8 * part, left = p.width - column;
+      const AnyRow weights = p.weights[token];
       Eight sum{};
-#pragma unroll 2
-      for (int64_t j = 0, entry = token * p.topk; j < p.topk; ++j, ++entry) {
-        if (!p.is_local(entry)) continue;
-        const Eight x = load(p.rows + (p.places[entry] * p.width + column), left);
-        const float weight = read_element(p.weights[token] + j);
-        sum = Eight::of([&](int i) { return fmaf(x[i], weight, sum[i]); });
+      for (int64_t first = 0; first < p.topk; first += kAtOnce) {
+        int64_t ids[kAtOnce] = {};
+        int places[kAtOnce];
+        uint32_t weight[kAtOnce];
+        typename A::Raw rows[kAtOnce];
+        const auto counts = [&](int j) { return first + j < p.topk && p.is_local_id(ids[j]); };
+#pragma unroll
+        for (int j = 0; j < kAtOnce; ++j) {
+          const int64_t choice = least(first + j, p.topk - 1), entry = token * p.topk + choice;
+          ids[j] = p.ids[entry], places[j] = p.places[entry],
+          weight[j] = fetch_element(weights + choice);
+        }
+#pragma unroll
+        for (int j = 0; j < kAtOnce; ++j) {
+          rows[j] = A::fetch(p.rows, places[j] * p.width + column, counts(j) ? left : 0);
+        }
+#pragma unroll
+        for (int j = 0; j < kAtOnce; ++j) {
+          const Eight x = A::widen(p.rows.type, rows[j]);
+          const float factor = counts(j) ? widen(weights.type, weight[j]) : 0;
+          sum = Eight::of([&](int i) { return fmaf(x[i], factor, sum[i]); });
+        }
       }
-      store(p.out[token] + column, sum, left);
+      A::store(p.out[token], column, sum, left);
     }
   }
 }
 
 }  // namespace kp::gpu
 
-int64_t kp::group_gemm_scratch_bytes(const GroupGemmParams& p) {
-  return 2 * (p.groups + 1) * sizeof(int);
-}
+int64_t kp::group_gemm_scratch_bytes(const GroupGemmParams& p) { return p.groups * sizeof(int); }
 
 void kp::group_gemm(const GroupGemmParams& p, const Context& context) {
   using namespace gpu;
   const Launcher launch(p.op, context);
-  int* const ends = static_cast<int*>(context.scratch);
-  const ProductPlan plan{p, p.counts ? ends : nullptr, p.counts ? ends + p.groups + 1 : nullptr};
-  if (p.counts) launch(find_tiles, {1, kTeam}, plan);
 #ifdef KP_HOPPER
-  if (hopper_product(launch, plan)) return;
+  if (hopper_product(launch, p, static_cast<int*>(context.scratch))) return;
 #endif
-  ProductKernel kernel = multiply_plainly;
-  unsigned threads = kPlainThreads;
 #ifdef KP_MATRIX
-  if (p.a.type != Float::fp32) kernel = matrix_product(p, threads);
+  if (matrix_product(launch, p)) return;
 #endif
-  const int64_t tiles = least(p.m, p.m / kTileTokens + p.groups);
-  launch(kernel, {{blocks_for(p.n, plan.columns_of_tile()), blocks_for(tiles, 1)}, threads}, plan);
+  launch(multiply_plainly, following({PlainShape::grid(p), kPlainThreads}), p);
 }
 
 void kp::sum_experts(const SumExpertsParams& p, const Context& context) {
   using namespace gpu;
-  Launcher("fused_experts", context)(sum_rows_of_experts, sweep(divide_up(p.width, 8), p.tokens),
-                                     p);
+  with_access(p.rows.type, are_packed(p.rows.type, p.width, p.rows, p.out), [&](auto access) {
+    Launcher("fused_experts", context)(sum_rows_of_experts<decltype(access)>,
+                                       following(sweep(divide_up(p.width, 8), p.tokens)), p);
+  });
 }

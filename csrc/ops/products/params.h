@@ -16,9 +16,10 @@ struct BlockScales {
   int32_t row_shift;  // 7 where 128 rows share one
   int64_t group, row, block;
 
-  KP_INLINE float at(int64_t g, int64_t r, int64_t b) const {
-    return data ? data[g * group + (r >> row_shift) * row + b * block] : 1;
+  KP_INLINE const float* address(int64_t g, int64_t r, int64_t b) const {
+    return data + (g * group + (r >> row_shift) * row + b * block);
   }
+  KP_INLINE float at(int64_t g, int64_t r, int64_t b) const { return data ? *address(g, r, b) : 1; }
 };
 
 // [groups, rows, k]. Strides are in bytes.
@@ -85,9 +86,8 @@ struct SumExpertsParams {
   Indices ids;
   const int32_t* places;
 
-  KP_INLINE bool is_local(int64_t entry) const {
-    return ids[entry] >= first_expert && ids[entry] < end_expert;
-  }
+  KP_INLINE bool is_local_id(int64_t id) const { return id >= first_expert && id < end_expert; }
+  KP_INLINE bool is_local(int64_t entry) const { return is_local_id(ids[entry]); }
 };
 KP_KERNEL void sum_experts(const SumExpertsParams&, const Context&);
 

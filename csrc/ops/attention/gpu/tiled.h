@@ -38,6 +38,8 @@ KP_DEVICE void locate_keys(KeyTable<S::kKeys>& table, const Plan& p, const Work&
   table.k[own] = key.k;
   table.v[own] = key.v;
   table.seen_by[own] = key.seen_by;
+  if (!key.k || !p.prefetches) return;
+  prefetch<2 * S::kHeadSize>(key.k), prefetch<2 * S::kValueSize>(key.v);
 }
 
 template <typename T, typename S>
@@ -45,6 +47,7 @@ __global__ __launch_bounds__(S::kThreads) void attend_in_tiles(const Plan p) {
   extern __shared__ Pack<float> memory[];
   auto& shared = *reinterpret_cast<TiledShared<T, S>*>(memory);
   const Work& work = shared.work;
+  if (p.splits > 1) let_next_launch_start();
   if (threadIdx.x == 0) shared.work.template find<S::kKeys>(p);
   __syncthreads();
   if (work.rows == 0) return;

@@ -59,12 +59,14 @@ class Group {
   using Keys = typename Stages<S>::Tile;
 
  public:
-  KP_DEVICE Group(GroupShared<S>& shared, int index) : shared_(shared), index_(index) {}
+  KP_DEVICE Group(GroupShared<S>& shared, int index, bool takes_turns)
+      : shared_(shared), index_(index), takes_turns_(takes_turns) {}
 
   KP_DEVICE void attend(const Plan& p, int tiles) {
     if (tiles > 0) {
       load_queries(p);
       shared_.stages.full[0].wait_for(0);
+      if (index_ == 1) pass_turn();
       begin(), start_scores(0), finish();
 #pragma unroll 1
       for (int next = 1; next < tiles; ++next) {
@@ -75,7 +77,7 @@ class Group {
         shared_.stages.empty[stage].arrive();
       }
       weigh(p, (tiles - 1) % kStages);
-      begin(), start_sums((tiles - 1) % kStages), finish();
+      begin(), start_sums((tiles - 1) % kStages), finish(index_ == 0);
     }
     WarpOfGroup<T, S>::make_runs(rows_.sums[0]), WarpOfGroup<T, S>::make_runs(rows_.sums[1]);
     rows_.write(p, shared_.work);
@@ -91,9 +93,19 @@ class Group {
     finish_rows(), sync_groups(index_ / S::kColumnWarps, S::kColumnWarps);
   }
 
-  KP_DEVICE void begin() { pin(rows_.scores), pin(rows_.sums), begin_products(); }
-  KP_DEVICE void finish() {
-    commit_products(), await_products(), pin(rows_.scores), pin(rows_.sums);
+  // Left alone, the groups would multiply at the same time, and then both leave the tensor cores
+  // idle. So they take turns.
+  KP_DEVICE void pass_turn() const {
+    if (takes_turns_) arrive_for_groups(S::kGroups + 1 - index_, S::kGroups);
+  }
+  KP_DEVICE void begin() {
+    if (takes_turns_) sync_groups(S::kGroups + index_, S::kGroups);
+    pin(rows_.scores), pin(rows_.sums), begin_products();
+  }
+  KP_DEVICE void finish(bool has_next_turn = true) {
+    commit_products();
+    if (has_next_turn) pass_turn();
+    await_products(), pin(rows_.scores), pin(rows_.sums);
   }
 
   KP_DEVICE void start_scores(int stage) {
@@ -137,6 +149,7 @@ class Group {
 
   GroupShared<S>& shared_;
   const int index_;
+  const bool takes_turns_;
   WarpRows<T, S, WarpOfGroup<T, S>> rows_;
   Pack<Half> weights_[S::kKeys / 16];
 };
@@ -147,6 +160,7 @@ __global__ __launch_bounds__(S::kThreads,
   extern __shared__ __align__(1024) char swizzled[];
   auto& shared = *reinterpret_cast<GroupShared<S>*>(swizzled);
   const Work& work = shared.work;
+  if (p.splits > 1) let_next_launch_start();
   if (threadIdx.x == 0) {
     shared.work.template find<S::kKeys, kBoxKeys>(p);
     shared.stages.set_up((S::kIsLatent || work.rows > kGroupRows ? 2 : 1) * kGroupThreads / kTeam);
@@ -163,7 +177,8 @@ __global__ __launch_bounds__(S::kThreads,
     for (int tile = 0; tile < tiles; ++tile) shared.stages.fetch(p, work, tile);
   } else {
     take_registers<224>();
-    if (group * kGroupRows % S::kRows < work.rows) Group<T, S>(shared, group).attend(p, tiles);
+    if (group * kGroupRows % S::kRows < work.rows)
+      Group<T, S>(shared, group, S::kIsLatent || work.rows > kGroupRows).attend(p, tiles);
   }
 }
 

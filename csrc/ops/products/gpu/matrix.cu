@@ -1,6 +1,8 @@
 // A warp takes 16 rows of the weights. They go from memory to its registers and unpack there, 128
-// of k at a time. The tokens wait in shared memory, in the order that the weights come out in.
+// of k at a time. The tokens wait in shared memory, in the order that the weights come out in. All
+// that a step needs is fetched during the step before.
 #ifdef KP_MATRIX
+#include "gpu/alignment.h"
 #include "ops/products/gpu/tile.h"
 #ifdef __HIP__
 #include "gpu/hip/mfma.h"
@@ -49,9 +51,9 @@ struct Fragments {
 #endif
 };
 
-constexpr int kProductThreads = kTileRows / 16 * Fragments::kLanes;
+constexpr int kProductThreads = TileShape<1>::kRows / 16 * Fragments::kLanes;
 
-// FP8 becomes 256 times smaller, which its scale makes up for.
+// FP8 becomes kFp8Shrinks times smaller, which its scale makes up for.
 template <typename T>
 KP_DEVICE Pack<Half> unpack_fp8(const uint32_t* words) {
   Pack<Half> pack;
@@ -63,46 +65,53 @@ KP_DEVICE Pack<Half> unpack_fp8(const uint32_t* words) {
   return pack;
 }
 
-template <typename T, int kBits>  // of a weight
+template <typename T, int kBits, typename S>  // kBits of a weight
 class MatrixBlock {
   using F = Fragments;
   static constexpr int kLoads = kBits / 4, kPerLoad = 4 / kLoads;  // fragments of eight
+  static constexpr int kStep = S::kSlices * kScaledBlock;          // of k
+  static constexpr int kSlots = S::kSlices * S::kTokens;           // a token's part in a slice
+  static constexpr int kStagedPacks = 16 * kSlots / kProductThreads;
 
  public:
   struct Shared {
     union {
-      Pack<Half> tokens[kTileTokens][F::kTokenPacks];
-      TileSums sums;
+      Pack<Half> slots[kSlots][F::kTokenPacks];
+      typename S::Sums sums;
     };
-    float of_tokens[kTileTokens];
-    const char* inputs[kTileTokens];
+    float of_slots[kSlots], of_rows[S::kSlices * S::kRows];
+    const char* inputs[S::kTokens];
   };
 
-  KP_DEVICE MatrixBlock(const ProductPlan& p, const ProductTile& tile, Shared& shared)
-      : p_(p), tile_(tile), shared_(shared) {}
+  KP_DEVICE MatrixBlock(const GroupGemmParams& p, const ProductTile<S>& tile, Shared& shared)
+      : p_(p), tile_(tile), shared_(shared), k_(p.k) {}
 
   KP_DEVICE void run() {
+#pragma unroll
+    for (int i = 0; i < F::kRows; ++i) rows_[i] = tile_.weight_row(p_, first_row() + F::row(i));
+    fetch_weights(0);
+    if (kBits == 8) find_factors();
     if (const int own = threadIdx.x; own < tile_.tokens) {
       shared_.inputs[own] = p_.input(tile_.first_token + own).data;
     }
-    fetch(0);
+    __syncthreads();
+    fetch_tokens(0);
 #pragma unroll 1
-    for (int64_t first = 0; first < p_.k; first += kScaledBlock) {
-      __syncthreads();
-      stage_tokens(first);
+    for (int first = 0; first < k_; first += kStep) {
+      stage_tokens();
       Pack<Half> weights[4][F::kRows];
       unpack(weights);
-      fetch(first + kScaledBlock);
+      fetch_weights(first + kStep), fetch_tokens(first + kStep);
       __syncthreads();
-      multiply(weights, first / kScaledBlock);
+      multiply(weights);
+      __syncthreads();
     }
-    __syncthreads();
 #pragma unroll
-    for (int t = 0; t < kTileTokens / F::kTokens; ++t) {
+    for (int t = 0; t < S::kTokens / F::kTokens; ++t) {
 #pragma unroll
       for (int j = 0; j < 4 && t * F::kTokens < tile_.tokens; ++j) {
-        shared_.sums[t * F::kTokens + F::token_of_sum(j)][first_row() + F::row_of_sum(j)] =
-            sums_[t][j];
+        const int token = t * F::kTokens + F::token_of_sum(j);
+        shared_.sums[slice()][token][first_row() + F::row_of_sum(j)] = sums_[t][j];
       }
     }
     __syncthreads();
@@ -110,25 +119,30 @@ class MatrixBlock {
   }
 
  private:
-  static KP_DEVICE int first_row() { return threadIdx.x / F::kLanes * 16; }
+  static KP_DEVICE int first_row() { return threadIdx.x / F::kLanes * 16 % S::kRows; }
+  static KP_DEVICE int slice() { return threadIdx.x / F::kLanes * 16 / S::kRows % S::kSlices; }
+  static KP_DEVICE int staged_slot(int i) { return (i * kProductThreads + threadIdx.x) / 16; }
+  KP_DEVICE bool has_fp8_tokens() const { return kBits == 8 && p_.a.type == Float::fp8; }
 
   // Where in a block of k a lane's fragment begins.
   static KP_DEVICE int place(int fragment, int quarter) {
     return ((fragment / kPerLoad * 4 + quarter) * kPerLoad + fragment % kPerLoad) * 8;
   }
 
-  KP_DEVICE void fetch(int64_t first) {
+  KP_DEVICE void fetch_weights(int first) {
+    const int own = first + slice() * kScaledBlock + place(0, F::quarter());
 #pragma unroll
     for (int i = 0; i < F::kRows; ++i) {
-      const int64_t row = tile_.weight_row(p_, first_row() + F::row(i));
+      const auto* from =
+          reinterpret_cast<const float*>(p_.b.at(tile_.group, rows_[i]) + own / 8 * kBits);
+      const int left = rows_[i] < 0 ? 0 : k_ - own;
 #pragma unroll
       for (int load = 0; load < kLoads; ++load) {
-        const int64_t at = first + place(load * kPerLoad, F::quarter());
-        const int64_t bytes = row < 0 ? 0 : (p_.k - at) * kBits / 8;
-        raw_[i][load] =
-            load_words<4, kBits == 16 ? 2 : 1>(p_.b.at(tile_.group, row) + at * kBits / 8, bytes);
-        if (kBits == 4)
-          exponents_[i] = bytes > 0 ? p_.b.exponents_at(tile_.group, row)[at / kMxBlock] : 0;
+        const bool exists = place(load * kPerLoad, 0) < left;
+        raw_[i][load] = exists ? Pack<float>::load<true>(from + 16 * load) : Pack<float>{};
+      }
+      if (kBits == 4) {
+        exponents_[i] = left > 0 ? p_.b.exponents_at(tile_.group, rows_[i])[own / kMxBlock] : 0;
       }
     }
   }
@@ -152,76 +166,126 @@ class MatrixBlock {
     }
   }
 
-  KP_DEVICE void stage_tokens(int64_t first) const {
-    const bool is_fp8 = kBits == 8 && p_.a.type == Float::fp8;
-    const int padded = divide_up(tile_.tokens, F::kTokens) * F::kTokens;
-#pragma unroll 1
-    for (int item = threadIdx.x; item < 16 * padded; item += kProductThreads) {
-      const int token = item / 16, pack = item % 16;
-      const int64_t at = first + place(pack / 4, pack % 4);
-      const int64_t left = token < tile_.tokens ? p_.k - at : 0;
-      const char* row = left > 0 ? shared_.inputs[token] : nullptr;
-      if (is_fp8) {
-        shared_.tokens[token][pack] = unpack_fp8<T>(load_words<2, 1>(row + at, left).word);
+  KP_DEVICE void fetch_tokens(int first) {
+#pragma unroll
+    for (int i = 0; i < kStagedPacks; ++i) {
+      const int slot = staged_slot(i), token = slot % S::kTokens, pack = threadIdx.x % 16;
+      const int at = first + slot / S::kTokens * kScaledBlock + place(pack / 4, pack % 4);
+      tokens_[i] = {};
+      if (token >= tile_.tokens || at >= k_) continue;
+      if (has_fp8_tokens()) {
+        const uint2 bytes = *reinterpret_cast<const uint2*>(shared_.inputs[token] + at);
+        tokens_[i] = {{bytes.x, bytes.y}};
       } else {
-        const Pack<float> x = load_words<4, 2>(row + 2 * at, 2 * left);
-        shared_.tokens[token][pack] = {{x.word[0], x.word[1], x.word[2], x.word[3]}};
+        tokens_[i] =
+            Pack<Half>::load<true>(reinterpret_cast<const Half*>(shared_.inputs[token]) + at);
       }
     }
-    if (const int own = threadIdx.x; kBits == 8 && own < padded) {
-      const int64_t token = tile_.first_token + least(own, tile_.tokens - 1);
-      shared_.of_tokens[own] =
-          p_.a_scales.at(0, token, first / kScaledBlock) * (is_fp8 ? 65536 : 256);
+    if (kBits != 8) return;
+    factor_ = factors_ && first + factors_slice() * kScaledBlock < k_ ? *factors_ : 1;
+    if (factors_) factors_ += factors_step_;
+  }
+
+  // FP8 has a factor for each slot and for each row of a slice. The first threads fetch the former,
+  // and the next the latter.
+  static KP_DEVICE int factors_slice() {
+    return threadIdx.x < kSlots ? threadIdx.x / S::kTokens : (threadIdx.x - kSlots) / S::kRows;
+  }
+  KP_DEVICE void find_factors() {
+    const bool of_token = threadIdx.x < kSlots;
+    const BlockScales& scales = of_token ? p_.a_scales : p_.b.scales;
+    const int token = threadIdx.x % S::kTokens;
+    const int64_t row = of_token ? tile_.first_token + token
+                                 : tile_.weight_row(p_, (threadIdx.x - kSlots) % S::kRows);
+    const bool exists = of_token ? token < tile_.tokens : row >= 0 && factors_slice() < S::kSlices;
+    if (exists && scales.data)
+      factors_ = scales.address(of_token ? 0 : tile_.group, row, factors_slice());
+    factors_step_ = scales.block * S::kSlices;
+  }
+
+  KP_DEVICE void stage_tokens() const {
+#pragma unroll
+    for (int i = 0; i < kStagedPacks; ++i) {
+      const int slot = staged_slot(i);
+      if (slot % S::kTokens / F::kTokens * F::kTokens >= tile_.tokens) continue;
+      Pack<Half> pack = tokens_[i];
+      if (has_fp8_tokens()) pack = unpack_fp8<T>(pack.word);
+      shared_.slots[slot][threadIdx.x % 16] = pack;
+    }
+    if (const int own = threadIdx.x; kBits == 8 && own < kSlots) {
+      shared_.of_slots[own] =
+          factor_ * (has_fp8_tokens() ? kFp8Shrinks * kFp8Shrinks : kFp8Shrinks);
+    } else if (kBits == 8 && own < kSlots + S::kSlices * S::kRows) {
+      shared_.of_rows[own - kSlots] = factor_;
     }
   }
 
-  KP_DEVICE void multiply(const Pack<Half> (&weights)[4][F::kRows], int64_t block) {
+  KP_DEVICE void multiply(const Pack<Half> (&weights)[4][F::kRows]) {
     float of_rows[4];
 #pragma unroll
     for (int j = 0; kBits == 8 && j < 4; ++j) {
-      const int64_t row = tile_.weight_row(p_, first_row() + F::row_of_sum(j));
-      const bool repeats = F::kRows == 2 && j % 2;
-      of_rows[j] = repeats ? of_rows[j & 2] : row < 0 ? 0 : p_.b.scales.at(tile_.group, row, block);
+      of_rows[j] = shared_.of_rows[slice() * S::kRows + first_row() + F::row_of_sum(j)];
     }
 #pragma unroll
-    for (int t = 0; t < kTileTokens / F::kTokens; ++t) {
+    for (int t = 0; t < S::kTokens / F::kTokens; ++t) {
       if (t * F::kTokens >= tile_.tokens) break;
+      const int first = slice() * S::kTokens + t * F::kTokens;
       float part[4] = {};
 #pragma unroll
       for (int f = 0; f < 4; ++f) {
-        const Pack<Half> x = shared_.tokens[t * F::kTokens + F::token()][4 * f + F::quarter()];
+        const Pack<Half> x = shared_.slots[first + F::token()][4 * f + F::quarter()];
         F::multiply<T>(part, weights[f], x);
       }
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         const float scale =
-            kBits == 8 ? of_rows[j] * shared_.of_tokens[t * F::kTokens + F::token_of_sum(j)] : 1;
+            kBits == 8 ? of_rows[j] * shared_.of_slots[first + F::token_of_sum(j)] : 1;
         sums_[t][j] = fmaf(part[j], scale, sums_[t][j]);
       }
     }
   }
 
-  const ProductPlan& p_;
-  const ProductTile& tile_;
+  const GroupGemmParams& p_;
+  const ProductTile<S>& tile_;
   Shared& shared_;
+  const int k_;
+  int rows_[F::kRows];
   Pack<float> raw_[F::kRows][kLoads];
+  Pack<Half> tokens_[kStagedPacks];
   uint32_t exponents_[F::kRows] = {};
-  float sums_[kTileTokens / F::kTokens][4] = {};
+  const float* factors_ = nullptr;
+  int64_t factors_step_ = 0;
+  float factor_ = 1, sums_[S::kTokens / F::kTokens][4] = {};
 };
 
-template <typename T, int kBits>
-__global__ __launch_bounds__(kProductThreads) void multiply_tiles(const ProductPlan p) {
-  __shared__ typename MatrixBlock<T, kBits>::Shared shared;
-  for_tiles(p, [&](const ProductTile& tile) { MatrixBlock<T, kBits>(p, tile, shared).run(); });
+template <typename T, int kBits, typename S>
+__global__ __launch_bounds__(kProductThreads) void multiply_tiles(const GroupGemmParams p) {
+  using Block = MatrixBlock<T, kBits, S>;
+  __shared__ typename Block::Shared shared;
+  for_tiles<S>(p, [&](const ProductTile<S>& tile) { Block(p, tile, shared).run(); });
 }
 
-ProductKernel matrix_product(const GroupGemmParams& p, unsigned& threads) {
-  threads = kProductThreads;
-  if (p.b.exponents) return multiply_tiles<BFloat, 4>;
-  if (p.a.type == Float::bf16) {
-    return p.b.type == Float::fp8 ? multiply_tiles<BFloat, 8> : multiply_tiles<BFloat, 16>;
-  }
-  return p.b.type == Float::fp8 ? multiply_tiles<Half, 8> : multiply_tiles<Half, 16>;
+template <typename S>
+void multiply_in(const Launcher& launch, const GroupGemmParams& p) {
+  const bool has_fp8 = p.b.type == Float::fp8;
+  auto kernel = has_fp8 ? multiply_tiles<Half, 8, S> : multiply_tiles<Half, 16, S>;
+  if (p.a.type == Float::bf16)
+    kernel = has_fp8 ? multiply_tiles<BFloat, 8, S> : multiply_tiles<BFloat, 16, S>;
+  if (p.b.exponents) kernel = multiply_tiles<BFloat, 4, S>;
+  launch(kernel, following({S::grid(p), kProductThreads}), p);
+}
+
+bool matrix_product(const Launcher& launch, const GroupGemmParams& p) {
+  const int64_t row_bytes = p.b.exponents ? p.k / 2 : p.k * size_of(p.b.type);
+  if (p.a.type == Float::fp32 || (p.k | p.n) >= 1 << 28) return false;
+  if (!are_aligned(p.a.rows, p.b.data, p.b.group, p.b.row, row_bytes)) return false;
+  constexpr int kBlocksToFill = 512;
+  using Sliced = TileShape<4>;
+  const dim3 whole = TileShape<1>::grid(p);
+  const bool has_few_tokens =
+      p.m <= (p.groups > 1 ? Sliced::kTokens / 2 * p.groups : Sliced::kTokens);
+  const bool is_sliced = has_few_tokens && int64_t{whole.x} * whole.y < kBlocksToFill;
+  return is_sliced ? multiply_in<Sliced>(launch, p) : multiply_in<TileShape<1>>(launch, p), true;
 }
 
 }  // namespace kp::gpu

@@ -1,43 +1,64 @@
-// A block takes up to 64 tokens of one group, and 128 rows of its weights.
+// A block takes a tile: some tokens of one group, and some rows of its weights.
 #pragma once
 
 #include "gpu/activate.h"
 #include "gpu/any_row.h"
 #include "gpu/sweep.h"
+#include "gpu/team.h"
 #include "ops/products/params.h"
 
 namespace kp::gpu {
 
-constexpr int kTileTokens = 64, kTileRows = 128;
+// With few tokens, whole tiles would be too few to fill the chip. A block's warps then take slices
+// of k, and its tile is that many times smaller each way.
+template <int kSliceCount>
+struct TileShape {
+  static constexpr int kSlices = kSliceCount, kTokens = 64 / kSlices, kRows = 128 / kSlices;
 
-struct ProductPlan : GroupGemmParams {
-  // Of each group, and then their totals. Null for one group of all.
-  int *first_tokens, *first_tiles;
+  // With a gating, the gates fill the first half of a token's sums and the ups the rest.
+  using Sums = float[kSlices][kTokens][kRows + 4];
 
-  KP_INLINE int columns_of_tile() const { return gating ? kTileRows / 2 : kTileRows; }
+  static KP_INLINE int columns(const GroupGemmParams& p) { return p.gating ? kRows / 2 : kRows; }
+  static dim3 grid(const GroupGemmParams& p) {
+    return {blocks_for(p.n, columns(p)), blocks_for(least(p.m, p.m / kTokens + p.groups), 1)};
+  }
 };
 
-// With a gating, the gates fill the first half of a token's sums and the ups the rest.
-using TileSums = float[kTileTokens][kTileRows + 4];
+// Calls visit(group, first token, end token) with a group for each thread, and for a few that do
+// not exist and have no tokens. It stops when that returns true for all threads.
+template <typename Visit>
+KP_DEVICE void each_group(const GroupGemmParams& p, const Visit& visit) {
+  int64_t tokens = 0;
+#pragma unroll 1
+  for (int64_t first = -p.first_group; first < p.groups; first += blockDim.x) {
+    const int64_t group = first + threadIdx.x;
+    const int64_t count = group < p.groups ? least(most<int64_t>(p.count(group), 0), p.m) : 0;
+    const RunningSum<int64_t> sums = block_running_sum(count);
+    const int64_t start = least(tokens + sums.before, p.m);
+    if (visit(group, start, group < 0 ? start : least(start + count, p.m))) return;
+    tokens = least(tokens + sums.total, p.m);
+  }
+}
 
+template <typename S>
 struct ProductTile {
   int64_t group, first_token, first_column;
   int tokens, columns;
 
   // The row of the weights that gives a sum, or -1.
-  KP_DEVICE int64_t weight_row(const ProductPlan& p, int sum) const {
-    const int column = sum & (p.columns_of_tile() - 1);
+  KP_DEVICE int64_t weight_row(const GroupGemmParams& p, int sum) const {
+    const int column = sum & (S::columns(p) - 1);
     return column < columns ? p.gating.row_of(first_column + column, sum != column) : -1;
   }
 
-  KP_DEVICE void finish(const ProductPlan& p, const TileSums& sums) const {
-    const int fours = p.columns_of_tile() / 4;
+  KP_DEVICE void finish(const GroupGemmParams& p, const typename S::Sums& sums) const {
+    const int fours = S::columns(p) / 4;
 #pragma unroll 1
     for (int item = threadIdx.x; item < tokens * fours; item += blockDim.x) {
       const int token = item / fours, column = item % fours * 4;
       if (column >= columns) continue;
-      const Pack<float> x = biased(p, sums[token], column);
-      const Pack<float> up = p.gating ? biased(p, sums[token], column + kTileRows / 2) : x;
+      const Pack<float> x = total(p, sums, token, column);
+      const Pack<float> up = p.gating ? total(p, sums, token, column + S::kRows / 2) : x;
       float y[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) y[i] = p.gating ? gated(p.gating, x[i], up[i]) : x[i];
@@ -46,8 +67,14 @@ struct ProductTile {
   }
 
  private:
-  KP_DEVICE Pack<float> biased(const ProductPlan& p, const float* sums, int first) const {
-    const Pack<float> x = Pack<float>::load<true>(sums + first);
+  KP_DEVICE Pack<float> total(const GroupGemmParams& p, const typename S::Sums& sums, int token,
+                              int first) const {
+    Pack<float> x = Pack<float>::load<true>(sums[0][token] + first);
+#pragma unroll
+    for (int slice = 1; slice < S::kSlices; ++slice) {
+      const Pack<float> more = Pack<float>::load<true>(sums[slice][token] + first);
+      x = Pack<float>::rounded([&](int i) { return x[i] + more[i]; });
+    }
     if (!p.b.bias) return x;
     return Pack<float>::rounded([&](int i) {
       const int64_t row = weight_row(p, first + i);
@@ -63,26 +90,35 @@ struct ProductTile {
   }
 };
 
-// Calls work(tile) for each of this block's. One thread finds it.
-template <typename Work>
-KP_DEVICE void for_tiles(const ProductPlan& p, const Work& work) {
-  __shared__ ProductTile found;
-  const int each = p.columns_of_tile();
-  for (int64_t index = blockIdx.y;; index += gridDim.y) {
-    if (threadIdx.x == 0) {
-      int64_t low = 0, first = index * kTileTokens, end = p.m;
-      if (p.first_tiles) {
-        for (int64_t high = p.groups - 1; low < high;) {
-          const int64_t middle = (low + high + 1) / 2;
-          p.first_tiles[middle] <= index ? low = middle : high = middle - 1;
-        }
-        first = p.first_tokens[low] + (index - p.first_tiles[low]) * kTileTokens;
-        end = p.first_tokens[low + 1];
-      }
-      found = {low, first, 0, static_cast<int>(least<int64_t>(end - first, kTileTokens)), 0};
+// It has no tokens if there are not so many tiles.
+template <typename S>
+KP_DEVICE ProductTile<S> find_tile(const GroupGemmParams& p, int64_t index) {
+  const auto tile_of = [&](int64_t group, int64_t first, int64_t end) {
+    return ProductTile<S>{group, first, 0,
+                          static_cast<int>(least<int64_t>(end - first, S::kTokens)), 0};
+  };
+  if (!p.counts) return tile_of(0, index * S::kTokens, p.m);
+  __shared__ ProductTile<S> found;
+  each_group(p, [&](int64_t group, int64_t first, int64_t end) {
+    const int tiles = divide_up(end - first, S::kTokens);
+    const RunningSum<int> sums = block_running_sum(tiles);
+    if (const int64_t own = index - sums.before; own >= 0 && own < tiles) {
+      found = tile_of(group, first + own * S::kTokens, end);
     }
-    __syncthreads();
-    ProductTile tile = found;
+    return (index -= sums.total) < 0;
+  });
+  __syncthreads();
+  return index < 0 ? found : ProductTile<S>{};
+}
+
+// Calls work(tile) for each of this block's.
+template <typename S, typename Work>
+KP_DEVICE void for_tiles(const GroupGemmParams& p, const Work& work) {
+  follow_earlier_launch();
+  const int each = S::columns(p);
+  for (int64_t index = blockIdx.y; index < least(p.m, p.m / S::kTokens + p.groups);
+       index += gridDim.y) {
+    ProductTile<S> tile = find_tile<S>(p, index);
     if (tile.tokens <= 0) return;
     for (int64_t first = int64_t{each} * blockIdx.x; first < p.n; first += each * gridDim.x) {
       tile.first_column = first, tile.columns = least<int64_t>(p.n - first, each);
@@ -102,12 +138,12 @@ KP_DEVICE float power_of(uint32_t exponent) {
   return __uint_as_float(exponent == 0 ? 1 << 22 : exponent << 23 | (exponent == 255) << 22);
 }
 
-using ProductKernel = void (*)(ProductPlan);
+// Each of these returns false, with nothing written, for a call that does not suit it.
 
-// On matrix instructions, for tokens of 16 bits or FP8.
-ProductKernel matrix_product(const GroupGemmParams&, unsigned& threads);
+// On matrix instructions, for tokens of 16 bits or FP8, in aligned rows of whole packs.
+bool matrix_product(const Launcher&, const GroupGemmParams&);
 
-// On an H100, for dense arrays with many tokens. False, with nothing written, for any others.
-bool hopper_product(const Launcher&, const ProductPlan&);
+// On an H100, for dense arrays with many tokens. The scratch holds an int for each group.
+bool hopper_product(const Launcher&, const GroupGemmParams&, int* scratch);
 
 }  // namespace kp::gpu
