@@ -230,8 +230,10 @@ def keeping_16_bits(name: str) -> Fault:
 def reading_contiguously(argument: str | int) -> Fault:
     """Takes a padded array to be contiguous."""
 
-    def misread(array: Array) -> Array:
-        if array.ndim < 2 or array.size == 0 or array.strides[-2] <= 0 or array.strides[0] <= 0:
+    def misread(array: Array | None) -> Array | None:
+        if array is None or array.ndim < 2 or array.size == 0:
+            return array
+        if array.strides[-2] <= 0 or array.strides[0] <= 0:
             return array
         steps = np.cumprod([array.itemsize, *array.shape[:0:-1]])[::-1]
         return _restrided(array, array.shape, tuple(steps))

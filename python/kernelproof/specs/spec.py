@@ -109,6 +109,10 @@ class Spec(ABC):
     def returns_of(self, arguments: Arguments) -> Sequence[str]:
         return self.returns
 
+    def unit_strides(self, arguments: Arguments) -> Mapping[str, int]:
+        """The returned arrays whose layout is promised, each with its axis of stride 1."""
+        return {}
+
     def as_taken_by(self, kernel: Kernel, case: Case) -> Case | None:
         """For an op with several signatures: the case in that of someone else's kernel."""
         return case

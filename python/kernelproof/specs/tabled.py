@@ -23,13 +23,30 @@ class Tabled(Spec):
     other_defaults: Mapping[str, Any] = {}  # of the parameters that only listed cases have
     bugs: tuple[str, ...]  # the ways of `kernel` that are wrong
     variants: tuple[str, ...]  # and those that are right, of which the first is the plainest
+    lapses: tuple[str, ...] = ()  # and those that are right only without --strict
+    sliced: tuple[str, ...] = ()  # the arrays whose strides no axis varies, but `slices` does
 
     @abstractmethod
     def kernel(self, way: str) -> Kernel:
         """The op on numpy arrays."""
 
     def mutants(self) -> Mutants:
-        return Mutants(*({w: self.kernel(w) for w in ways} for ways in (self.bugs, self.variants)))
+        bugs, variants, lapses = (
+            {way: self.kernel(way) for way in ways}
+            for ways in (self.bugs, self.variants, self.lapses)
+        )
+        for name in self.sliced:
+            plain = variants[self.variants[0]]
+            bugs[f"ignores the strides of {name}"] = faults.reading_contiguously(name)(plain)
+        return Mutants(bugs, variants, lapses)
+
+    def slices(self, shape: tuple[int, ...], usual: str = "", **params: Any) -> Iterator[Case]:
+        """Engines pass the `usual` one as a slice, so a kernel may decline only the others."""
+        if usual:
+            layouts = {usual: "padded"}
+            yield self.case(f"{usual}-slice", BF16, shape, "strides", layouts=layouts, **params)
+        if layouts := {name: "padded" for name in self.sliced if name != usual}:
+            yield self.case("slices", BF16, shape, "strides", HARDENING, layouts=layouts, **params)
 
     def planting(self, way: str) -> Fault:
         return lambda _: self.kernel(way)

@@ -8,9 +8,12 @@ import numpy as np
 from kernelproof.catalog.delta_rule.reference import CHUNK, l2_normalised
 from kernelproof.numerics.formats import Array
 from kernelproof.specs import sequences
-from kernelproof.specs.faults import fp32, nearest
+from kernelproof.specs.faults import fp32, nearest, truncated
 
-_CHUNKED = ("in chunks", "rounds its factors", "factors the decay", "forgets between chunks")
+_CHUNKED = (
+    *("in chunks", "rounds its factors", "factors the decay", "forgets between chunks"),
+    "holds its factors in fp16",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Rule:
         self, q: Array, k: Array, v: Array, g: Array, beta: Array, s: Array, dtype: Any
     ) -> Any:
         def rnd(x: Array) -> Array:
+            if self.way == "holds its factors in fp16" and dtype != np.float32:
+                return nearest(x, np.float16)
             return nearest(x, dtype) if self.way == "rounds its factors" else fp32(x)
 
         out, q, k = np.zeros(v.shape, np.float32), rnd(q), rnd(k)
@@ -103,7 +108,8 @@ class Rule:
                 continue
             q, k, values, g, beta = (part[:, run] for part in parts)
             result, states = follow(q, k, values, g, beta, initial[slot], v.dtype)
-            out[run] = result.swapaxes(0, 1) * np.float32(scale)
+            store = truncated if way == "truncates the result" else nearest
+            out[run] = store(result.swapaxes(0, 1) * np.float32(scale), v.dtype)
             kept = states if slots.ndim == 2 else [initial[slot], *states][-1:]
             for place, state in zip(own, kept, strict=False):
                 final[place] = state

@@ -23,6 +23,7 @@ from kernelproof.specs.tabled import Tabled, flag
 _BUGS = (
     *("recalls before the decay", "forgets nothing", "reads before it writes"),
     *("takes key heads in turn", "normalises by the mean", "scales by the values' size"),
+    "truncates the result",
 )
 _KEY_SIZES = {"": range(16, 41, 8), "keys-of-128": range(128, 129), "odd-keys": range(65, 200, 2)}
 _MOST_UPDATES = 5_000_000  # of elements of the state, that suit a simulator
@@ -78,11 +79,12 @@ class _DeltaRule(Tabled):
         slices = dict.fromkeys(("q", "k", "v", "g", "beta", "initial_state"), "padded")
         yield self.case("slices", BF16, (3, 2, 16), "strides", layouts=slices, **batch)
         yield self.case("groups-of-3", BF16, (3, 2, 16), "edges", group=3, **batch)
+        yield self.case("huge-values", BF16, (3, 1, 16), "range", data="huge", **batch)
         yield self.case("tiny-keys", FP32, (5, 2, 16), "range", data="tiny", **batch)
         yield self.case("beta-above-1", FP32, (5, 2, 16), "range", HARDENING, data="strong")
         yield self.case("five-chunks", FP32, (270, 1, 16), "edges", data="remembering")
-        for dtype in (BF16, FP16):
-            yield self.case("bias", dtype, (150, 1, 16), "bias", value_size=128)
+        for dtype in (BF16, FP16):  # the test of bias needs hundreds of rows
+            yield self.case("bias", dtype, (70, 12, 16), "bias", value_size=16)
         yield self.case("keys-of-256", BF16, (3, 1, 256), "edges", value_size=136)
         yield self.case("many-sequences", FP16, (3, 1, 16), "edges", lengths="many")
         yield self.case("long", FP32, (2100, 1, 64), "large", suites=FULL, data="remembering")
@@ -115,10 +117,11 @@ class _DeltaRule(Tabled):
         if o.data == "forgetful":  # a chunk's sum passes the range of exp
             g[:, 1::3] *= 90
         beta = rng.uniform(0.2, 1.9 if o.data == "strong" else 1, heads)
+        v = kinds.normal(rng, (*heads, o.value_size)) * (1e6 if o.data == "huge" else 1)
         return {
             "q": read(case.dtype, q),
             "k": read(case.dtype, k),
-            "v": read(case.dtype, kinds.normal(rng, (*heads, o.value_size))),
+            "v": read(case.dtype, v),
             "g": read(FP32, g),
             "beta": read(FP32 if o.wide_beta else case.dtype, beta),
             "scale": o.scale,
@@ -278,7 +281,7 @@ class ChunkGatedDeltaRule(_DeltaRule):
     op, is_chunked = "chunk_gated_delta_rule", True
     longest = {"": range(9, 64), "one-token": range(1, 2), "chunks": range(65, 140)}  # noqa: RUF012
     variants = ("token by token", "in chunks", "rounds its factors")
-    bugs = (*_BUGS, "factors the decay", "forgets between chunks")
+    bugs = (*_BUGS, "factors the decay", "forgets between chunks", "holds its factors in fp16")
 
     def axes(self) -> list[Axis]:
         return [

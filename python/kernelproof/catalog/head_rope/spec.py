@@ -1,18 +1,20 @@
 """The fused norm with RoPE, and mRoPE, with their mutants.
 
 A case's shape is [tokens, query heads, head size]. Its parameters are `kv_heads`, `share` (of a
-head that is rotated), `wide_angles` (in fp32) and `interleaved`. The fused op also has `offset` and
-`eps`, and mRoPE `sections`, which are by default near thirds.
+head that is rotated), `wide_angles` (in fp32) and `interleaved`. The fused op also has `offset`,
+`eps`, `more_v` (heads) and `gap` (unused positions), and mRoPE `sections`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from kernelproof.catalog.norm.spec import rows_for
 from kernelproof.numerics.approx import Approx
 from kernelproof.numerics.expected import Bounded, Expected
-from kernelproof.numerics.formats import BF16, FLOATS, FP16, FP32, INT64, Array, DType
+from kernelproof.numerics.formats import BF16, FLOATS, FP16, FP32, INT32, INT64, Array, DType
 from kernelproof.specs import common_axes, faults, kinds
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
@@ -30,19 +32,30 @@ _SIZES = {
 }
 
 
-def _rotated(x: Any, cos: Any, sin: Any, is_neox: bool, rnd: Any) -> Any:
-    """`x` is [tokens, heads, size], and the angles are [tokens, pairs]."""
+def _rotated(
+    x: Any, cos: Any, sin: Any, is_neox: bool, rnd: Any, first_rnd: Any = lambda x: x
+) -> Any:
+    """`x` is [tokens, heads, size], and the angles are [tokens, pairs]. `rnd` rounds each product,
+    and `first_rnd` what is about to be rotated."""
     pairs, cos, sin = cos.shape[-1], cos[:, None], sin[:, None]
     halves = slice(pairs), slice(pairs, 2 * pairs)
-    a, b = (x[..., at] for at in (halves if is_neox else (slice(i, 2 * pairs, 2) for i in (0, 1))))
+    places = halves if is_neox else (slice(i, 2 * pairs, 2) for i in (0, 1))
+    a, b = (first_rnd(x[..., at]) for at in places)
     turned = np.stack([rnd(a * cos) - rnd(b * sin), rnd(b * cos) + rnd(a * sin)], -1 - is_neox)
     return np.concatenate([turned.reshape(*x.shape[:2], 2 * pairs), x[..., 2 * pairs :]], -1)
 
 
 def _stored(x: Approx, dtype: DType, shape: tuple[int, ...], is_changed: Any) -> Bounded:
     due: Bounded = x.reshape(shape).stored(dtype)
-    due.bound = due.bound * np.broadcast_to(is_changed, x.shape).reshape(shape)
+    is_changed = np.broadcast_to(is_changed, x.shape).reshape(shape)
+    due.bound = due.bound * is_changed
+    if due.bias_scale is not None:  # what is only kept would dilute a bias
+        due.bias_scale = due.bias_scale * is_changed
     return due
+
+
+def _store(x: Array, dtype: Any, way: str) -> Array:
+    return (faults.truncated if way == "truncates the result" else nearest)(x, dtype)
 
 
 def _axis_of_pairs(sections: Sequence[int], is_interleaved: bool) -> Array:
@@ -75,6 +88,8 @@ class _Rope(Tabled):
         for dtype in FLOATS:
             yield self.case("plain", dtype, (5, 3, 72), *[SETTINGS] * (dtype == BF16), share=0.5)
             yield self.case("non-finite", dtype, (4, 4, 64), "nan", HARDENING, data="non-finite")
+        for dtype in (BF16, FP16):
+            yield self.case("bias", dtype, (kinds.BIAS_ROWS, 1, 24), "bias", data="plain")
         for size, dtype in zip((6, 14, 34, 520, 1024), kinds.any_dtype(), strict=False):
             yield self.case(f"head-size-{size}", dtype, (2, 2, size), "edges")
         yield self.case("no-tokens", BF16, (0, 4, 64), "empty")
@@ -84,9 +99,7 @@ class _Rope(Tabled):
         return case.shape[-1] >= 6
 
     def heads(self, case: Case, rng: np.random.Generator, count: int) -> Array:
-        x = kinds.scaled_rows(rng, (case.shape[0], count, case.shape[2]))
-        if case.params.get("data") == "non-finite":
-            kinds.plant_non_finite(rng, x)
+        x = rows_for(replace(case, shape=(case.shape[0], count, case.shape[2])), rng)
         return x.reshape(len(x), count * case.shape[2])
 
     def angles(
@@ -102,7 +115,11 @@ class FusedQkNormRope(_Rope):
     bugs = (
         *("takes q's weight for k", "normalises only what it rotates", "rotates v too"),
         *("weighs after it rotates", "ignores eps", "turns the other way"),
+        *("truncates the result", "forms 1 + weight in 16 bits", "squares in 16 bits"),
+        *("keeps 16 bits of a position", "takes v to have k's heads"),
     )
+    sliced = ("cos_sin_cache",)
+    other_defaults = {"more_v": 0, "gap": 0, "index_dtype": INT64}  # noqa: RUF012
 
     def axes(self) -> list[Axis]:
         return [
@@ -114,6 +131,10 @@ class FusedQkNormRope(_Rope):
 
     def cases(self) -> Iterator[Case]:
         yield from super().cases()
+        yield from self.slices((3, 2, 64), index_dtype=INT32)
+        yield self.case("one-plus", BF16, (3, 2, 64), "edges", offset=1.0, share=0.25)
+        yield self.case("long-context", BF16, (3, 2, 64), "offsets", gap=1 << 17)
+        yield self.case("more-v-heads", BF16, (3, 2, 64), "edges", HARDENING, more_v=2)
         for position in (-1, _POSITIONS):
             yield self.case(
                 *(f"position-{position}", BF16, (3, 2, 64), "indices", HARDENING),
@@ -126,18 +147,22 @@ class FusedQkNormRope(_Rope):
         dtype, cos, sin = self.angles(case, rng, _POSITIONS)
         positions = rng.integers(_POSITIONS, size=tokens)
         positions[1:2] = case.params.get("bad_position", _POSITIONS - 1)
+        cache = replace(read(dtype, np.concatenate([cos, sin], -1)), gap=o.gap)
+        weights = kinds.factors(rng, (2, size))
+        if o.offset is not OMITTED:  # small ones lose bits beside the 1
+            weights = (weights - 1) / 3
         return {
-            "qkv": updated(case.dtype, self.heads(case, rng, heads + 2 * o.kv_heads)),
+            "qkv": updated(case.dtype, self.heads(case, rng, heads + 2 * o.kv_heads + o.more_v)),
             "num_heads_q": heads,
             "num_heads_k": o.kv_heads,
-            "num_heads_v": o.kv_heads,
+            "num_heads_v": o.kv_heads + o.more_v,
             "head_dim": size,
             "eps": o.eps,
-            "q_weight": read(case.dtype, kinds.factors(rng, (size,))),
-            "k_weight": read(case.dtype, kinds.factors(rng, (size,))),
-            "cos_sin_cache": read(dtype, np.concatenate([cos, sin], -1)),
+            "q_weight": read(case.dtype, weights[0]),
+            "k_weight": read(case.dtype, weights[1]),
+            "cos_sin_cache": cache,
             "interleaved": o.interleaved,
-            "position_ids": read(INT64, positions),
+            "position_ids": read(o.index_dtype, cache.past_gap(positions)),
             "weight_offset": o.offset,
         }
 
@@ -150,8 +175,9 @@ class FusedQkNormRope(_Rope):
         counts = arguments["num_heads_q"], arguments["num_heads_k"], arguments["num_heads_v"]
         whole = Approx(qkv.values.reshape(qkv.shape[0], sum(counts), size))
         weights = [arguments[name].values for name in ("q_weight", "k_weight", "k_weight")]
-        weight = Approx(np.repeat(weights, counts, 0)) + given(arguments, "weight_offset", 0.0)
-        positions = arguments["position_ids"].values
+        offset = given(arguments, "weight_offset", 0.0)
+        weight = Approx(np.repeat(weights, counts, 0)) + offset
+        positions = arguments["cos_sin_cache"].in_bits(arguments["position_ids"].values)
         exists = (positions >= 0) & (positions < len(cache))
         cos, sin = map(Approx, np.split(cache[positions * exists], 2, -1))
 
@@ -159,7 +185,8 @@ class FusedQkNormRope(_Rope):
             return x.rounded(qkv.dtype)
 
         normal = whole / np.sqrt((whole * whole).mean(-1, keepdims=True) + arguments["eps"])
-        turned = _rotated(rnd(rnd(normal) * weight), cos, sin, not arguments["interleaved"], rnd)
+        weighted = (normal if offset else rnd(normal)) * weight  # as Gemma and Llama round
+        turned = _rotated(weighted, cos, sin, not arguments["interleaved"], rnd, rnd)
         is_changed = exists[:, None, None] & (np.arange(sum(counts)) < sum(counts[:2]))[:, None]
         out: Any = np.where(is_changed, turned, whole)
         return {"qkv": _stored(out, qkv.dtype, qkv.shape, is_changed)}
@@ -184,18 +211,26 @@ class FusedQkNormRope(_Rope):
 
             if ((position_ids < 0) | (position_ids >= len(cos_sin_cache))).any():
                 raise IndexError("a position is out of range")
+            if way == "keeps 16 bits of a position":
+                position_ids = position_ids & 0xFFFF
+            elif way == "takes v to have k's heads":
+                num_heads_k = (num_heads_k + num_heads_v) // 2
             counts = num_heads_q, num_heads_k + num_heads_v * (way == "rotates v too")
             x = fp32(qkv[:, : sum(counts) * head_dim]).reshape(len(qkv), sum(counts), head_dim)
             of_k = q_weight if way == "takes q's weight for k" else k_weight
             weight = np.repeat([fp32(q_weight), fp32(of_k)], counts, 0) + np.float32(weight_offset)
+            weight = nearest(weight, qkv.dtype) if way == "forms 1 + weight in 16 bits" else weight
             cos, sin = np.split(fp32(cos_sin_cache[position_ids]), 2, -1)
             summed = x[..., : 2 * cos.shape[1]] if way == "normalises only what it rotates" else x
-            mean = np.square(summed).mean(-1, keepdims=True)
-            x = rnd(x / np.sqrt(mean + np.float32(eps * (way != "ignores eps"))))
+            squares = np.square(summed)
+            squares = nearest(squares, qkv.dtype) if way == "squares in 16 bits" else squares
+            mean = squares.mean(-1, keepdims=True)
+            x = x / np.sqrt(mean + np.float32(eps * (way != "ignores eps")))
+            x = x if weight_offset else rnd(x)
             is_late = way == "weighs after it rotates"
             sin = -sin if way == "turns the other way" else sin
             x = _rotated(x if is_late else rnd(x * weight), cos, sin, not interleaved, rnd)
-            x = x * weight if is_late else x
+            x = _store(x * weight if is_late else x, qkv.dtype, way)
             qkv[:, : sum(counts) * head_dim] = x.reshape(len(qkv), sum(counts) * head_dim)
 
         return call
@@ -207,7 +242,9 @@ class Mrope(_Rope):
     bugs = (
         *("takes time for all", "swaps height and width", "takes turns to the end"),
         *("pairs neighbours", "leaves k alone", "turns the other way"),
+        *("truncates the result", "gives height a third"),
     )
+    sliced = ("k", "cos", "sin")
 
     def axes(self) -> list[Axis]:
         turns = flag(
@@ -216,11 +253,15 @@ class Mrope(_Rope):
         )
         return [*super().axes(), turns, Axis("head_axis", {"": False, "head-axis": True})]
 
+    def cases(self) -> Iterator[Case]:
+        yield from super().cases()
+        yield from self.slices((3, 2, 64), "k")
+
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o, (tokens, heads, size) = self.options(case), case.shape
         dtype, cos, sin = self.angles(case, rng, 3, tokens)
         pairs = cos.shape[-1]
-        width = max(pairs // 4, 1)
+        height, width = max(pairs * 3 // 10, 1), max(pairs // 4, 1)
         q, k = (
             self.heads(case, rng, n).reshape(tokens, *((n, size) if o.head_axis else (n * size,)))
             for n in (heads, o.kv_heads)
@@ -230,7 +271,7 @@ class Mrope(_Rope):
             "k": updated(case.dtype, k),
             "cos": read(dtype, cos),
             "sin": read(dtype, sin),
-            "mrope_section": list(o.sections or (pairs - pairs // 3 - width, pairs // 3, width)),
+            "mrope_section": list(o.sections or (pairs - height - width, height, width)),
             "head_size": size,
             "rotary_dim": 2 * pairs,
             "mrope_interleaved": o.interleaved,
@@ -261,6 +302,9 @@ class Mrope(_Rope):
             def rnd(x: Array) -> Array:
                 return nearest(x, q.dtype) if way == "rounds at each step" else x
 
+            if way == "gives height a third":
+                third, width = rotary_dim // 6, mrope_section[2]
+                mrope_section = [rotary_dim // 2 - third - width, third, width]
             axes = _axis_of_pairs(mrope_section, mrope_interleaved) * (way != "takes time for all")
             axes = -axes % 3 if way == "swaps height and width" else axes
             if way == "takes turns to the end" and mrope_interleaved:
@@ -269,6 +313,7 @@ class Mrope(_Rope):
             sin = -sin if way == "turns the other way" else sin
             for x in (q,) if way == "leaves k alone" else (q, k):
                 heads = fp32(x).reshape(len(x), int(np.prod(x.shape[1:])) // head_size, head_size)
-                x[...] = _rotated(heads, cos, sin, way != "pairs neighbours", rnd).reshape(x.shape)
+                turned = _rotated(heads, cos, sin, way != "pairs neighbours", rnd)
+                x[...] = _store(turned, x.dtype, way).reshape(x.shape)
 
         return call

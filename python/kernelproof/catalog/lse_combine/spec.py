@@ -24,8 +24,10 @@ class LseCombine(Tabled):
     variants = ("by the greater", "by their total")
     bugs = (
         *("takes base e", "does not subtract the greater", "swaps the weights", "takes the mean"),
-        "truncates the result",
+        *("truncates the result", "takes only the first part to be empty"),
+        "raises each lse to -10000",
     )
+    sliced = ("unshared_o", "shared_lse", "unshared_lse")
 
     def axes(self) -> list[Axis]:
         return [
@@ -37,7 +39,8 @@ class LseCombine(Tabled):
         ]
 
     def cases(self) -> Iterator[Case]:
-        return self.row_cases(["output"], ["shared_o", "unshared_o"])
+        yield from self.row_cases(["output"], ["shared_o", "unshared_o"])
+        yield from self.slices((3, 2, 40), "unshared_o")
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o, rows = self.options(case), case.shape[:-1]
@@ -45,7 +48,8 @@ class LseCombine(Tabled):
         logs = np.stack([np.zeros(rows), kinds.factors(rng, rows)]) + rng.uniform(-9, 9, rows)
         if o.data == "range":
             logs = logs * rng.choice([1, 30], rows) + rng.choice([-400, 400], rows)
-            logs[0, ::4] = -np.inf
+            logs[:, 2::8] -= 30_000  # as a finite mask leaves them
+            logs[0, ::4], logs[1, 1::4] = -np.inf, -np.inf
         elif o.data == "non-finite":
             logs[0, ::2], logs[1, ::3], logs[1, 5], parts[0, ::2] = -np.inf, -np.inf, np.nan, np.nan
             parts[1, 1, 3] = np.inf
@@ -80,6 +84,9 @@ class LseCombine(Tabled):
                 [each.reshape(*output.shape[:-1], 1) for each in (shared_lse, unshared_lse)]
             )
             parts = np.where(logs == -np.inf, 0, [fp32(shared_o), fp32(unshared_o)])
+            logs = np.maximum(logs, -1e4) if way == "raises each lse to -10000" else logs
+            if way == "takes only the first part to be empty":
+                parts[1] += 0 * logs[1]
             logs = np.where((logs == -np.inf).all(0), 0, logs)
             power, log = (
                 (np.exp, np.log) if natural_log or way == "takes base e" else (np.exp2, np.log2)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelproof.catalog.moe_topk.reference import GUARD, best_first
-from kernelproof.numerics.approx import Approx
+from kernelproof.numerics.approx import Approx, sigmoid
 from kernelproof.numerics.expected import Exact, Expected
 from kernelproof.numerics.formats import BF16, FLOATS, FP16, FP32, INT32, Array
 from kernelproof.specs import common_axes, faults, kinds, promises
@@ -23,6 +23,16 @@ from kernelproof.specs.tabled import Tabled, fixing
 
 # A model's are all above 2, where 16 bits are too few. Only negative ones show a mask of zeros.
 _BIASES = {"small": 0.0, "large": 5.0, "negative": -3.0}
+
+
+def _sigmoid(x: Any, is_strict: bool) -> Any:
+    """vLLM's is by tanh, which has an absolute error. That may not be most of a score, or their
+    sum could be 0."""
+    relative = 1 / (1 + np.exp(-x))
+    if is_strict:
+        return relative
+    absolute = np.minimum(sigmoid(x).error, relative.value / 2)
+    return Approx(relative.value, np.maximum(relative.error, absolute))
 
 
 def _group_merits(merits: Array, groups: int, counted: int) -> Array:
@@ -66,10 +76,12 @@ def _admits(
 class GroupedTopk(Tabled):
     op, returns = "grouped_topk", ("weights", "ids")
     shape_axes = ("tokens", "groups", "size")
-    variants = ("by the sigmoid", "by tanh")
+    variants = ("by the sigmoid", "by a fast exponential")
+    lapses = ("by tanh", "has no guard")
     bugs = (
         *("puts the bias in the weights", "scores a group by its best", "masks with 0"),
         *("a 16-bit bias", "ignores the groups", "scales before it renormalises"),
+        *("a guard of 1e-6", "clamps the logits at 8"),
     )
 
     def axes(self) -> list[Axis]:
@@ -97,6 +109,9 @@ class GroupedTopk(Tabled):
             yield self.case("plain", dtype, (37, 8, 32), *tags, kept=4, topk=8, bias="large")
             yield self.case("ties", dtype, (9, 8, 12), "ties", HARDENING, data="ties")
             yield self.case("nan", dtype, (9, 4, 12), "nan", HARDENING, data="nan", topk=20)
+        faint: dict[str, Any] = {"data": "faint", "bias": ""}
+        yield self.case("faint-logits", FP32, (9, 4, 12), "range", **faint)
+        yield self.case("faint-scores", FP32, (9, 4, 12), "range", is_sigmoid=False, **faint)
         yield self.case("top-1", BF16, (9, 8, 12), "edges", topk=1, factor=2.5)
         yield self.case("one-group", BF16, (9, 1, 384), "edges", kept=1, topk=8)
         yield self.case("groups-of-1", BF16, (9, 1024, 1), "edges", kept=40, topk=40)
@@ -109,13 +124,18 @@ class GroupedTopk(Tabled):
 
     def promise_of(self, case: Case) -> promises.Promise | None:
         """transformers leaves its choices unsorted."""
-        return super().promise_of(case) or promises.TIES
+        is_faint = case.params.get("data") == "faint"
+        return super().promise_of(case) or (promises.UNDERFLOW if is_faint else promises.TIES)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o, (tokens, groups, size) = self.options(case), case.shape
         shape = (tokens, groups * size)
         logits, bias = kinds.normal(rng, shape), rng.uniform(-0.1, 0.1, shape[1])
-        if o.data:
+        if o.data == "faint":
+            logits -= 11 if o.is_sigmoid else 16
+            if case.is_strict and not o.is_sigmoid:  # where the guard counts
+                logits[1:2], logits[2:3] = -np.inf, logits[2:3] - 32
+        elif o.data:
             logits, bias = rng.integers(-1, 2, shape) * 1.0, rng.integers(0, 2, shape[1]) / 64
         if o.data == "nan":
             logits[::2, ::3], logits[1, size:], logits[3] = np.nan, np.nan, np.nan
@@ -132,7 +152,7 @@ class GroupedTopk(Tabled):
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         x: Any = Approx(kinds.as_rows(arguments["scores"].values))
-        scores = 1 / (1 + np.exp(-x)) if given(arguments, "scoring_func", 1) else x
+        scores = _sigmoid(x, case.is_strict) if given(arguments, "scoring_func", 1) else x
         bias, groups, kept = given(arguments, "bias"), arguments["n_group"], arguments["topk_group"]
         merits, counted = (scores + Approx(bias.values), 2) if bias else (scores, 1)
         of_groups = _group_merits(merits.value, groups, counted)
@@ -165,11 +185,9 @@ class GroupedTopk(Tabled):
         ) -> Any:
             s = fp32(scores)
             if scoring_func:
-                s = (
-                    fp32((1 + np.tanh(s / 2.0 + np.zeros(()))) / 2)
-                    if way == "by tanh"
-                    else 1 / (1 + np.exp(-s))
-                )
+                s = s.clip(-8, 8) if way == "clamps the logits at 8" else s
+                exp: Any = faults.fast_exp if way == "by a fast exponential" else np.exp
+                s = (1 + np.tanh(s / 2)) / 2 if way == "by tanh" else 1 / (1 + exp(-s))
             if bias is not None and way == "a 16-bit bias":
                 bias = faults.nearest(bias, BF16.numpy)
             merits = s if bias is None else s + bias
@@ -183,7 +201,8 @@ class GroupedTopk(Tabled):
                 merits if way == "puts the bias in the weights" else s, ids, -1
             )
             if renormalize:
-                weights = weights / (weights.sum(-1, keepdims=True) + np.float32(GUARD))
+                guard = {"has no guard": 0, "a guard of 1e-6": 1e-6}.get(way, GUARD)
+                weights = weights / (weights.sum(-1, keepdims=True) + np.float32(guard))
             is_lost = renormalize and way == "scales before it renormalises"
             return fp32(weights * (1 if is_lost else routed_scaling_factor)), ids.astype(np.int32)
 

@@ -64,16 +64,20 @@ class Form:
         gate: Any = 1
         if z is not None:
             gate = (1 if self.way == "gates by the sigmoid" else fp32(z)) / (1 + np.exp(-fp32(z)))
+            if self.way == "divides infinities":
+                gate = fp32(z) * (np.exp(fp32(z)) / (1 + np.exp(fp32(z))))
+        if self.way == "takes any groups for four" and group_size > 0:
+            group_size = x.shape[-1] // 4
         is_after = norm_before_gate and self.way != "gates before the norm"
         y = fp32(x) * (1 if is_after else gate)
         y = y.reshape(-1, group_size if group_size > 0 else x.shape[-1])
         y = y if is_rms_norm else y - y.mean(-1, keepdims=True)
         y = self._step(y * self._inverse_root(y, eps, x.dtype), x.dtype).reshape(x.shape)
         y = y * (fp32(weight) + (self.way == "adds 1 to the weight"))
-        y = y if bias is None else y + fp32(bias)
+        y = y if bias is None else self._step(y, x.dtype) + fp32(bias)
         if z is not None and is_after:
-            y = self._step(y, x.dtype) * gate
-        return np.asarray(y, x.dtype)
+            y = self._step(y, x.dtype) * self._step(gate, x.dtype)
+        return np.asarray(self._stored(y, x.dtype), x.dtype)
 
     def _quantise(self, out: Array, x: Array, weight: Array, scale: Array, eps: float) -> None:
         dtype = weight.dtype

@@ -73,7 +73,7 @@ class _Norm(Tabled):
 class GemmaRmsNorm(_Norm):
     op = "gemma_rms_norm"
     names, strided = ("x", "gamma", "epsilon"), ("norm_out", "x")
-    bugs = (*_BUGS, *_OF_ONE_PLUS)
+    bugs, sliced = (*_BUGS, *_OF_ONE_PLUS), ("rstd_out",)
     other_defaults = {"in_place": False}  # noqa: RUF012
 
     def axes(self) -> list[Axis]:
@@ -82,6 +82,7 @@ class GemmaRmsNorm(_Norm):
     def cases(self) -> Iterator[Case]:
         yield from super().cases()
         yield self.case("in-place", BF16, (7, 520), "aliasing", HARDENING, in_place=True)
+        yield from self.slices((3, 40), rstd=True)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o = self.options(case)
@@ -127,7 +128,12 @@ class GemmaFusedAddRmsNorm(_Norm):
 class GatedLayerNorm(_Norm):
     op, returns = "gated_layer_norm", ("result",)
     names, strided = ("x", "weight", "eps"), ("x",)
-    bugs = (*_BUGS[:3], "adds 1 to the weight", "gates by the sigmoid", "gates before the norm")
+    bugs = (
+        *_BUGS,
+        *("adds 1 to the weight", "gates by the sigmoid", "gates before the norm"),
+        *("divides infinities", "takes any groups for four"),
+    )
+    sliced = ("z",)
     variants = (*_Norm.variants, "rounds at each step")
 
     def axes(self) -> list[Axis]:
@@ -144,19 +150,22 @@ class GatedLayerNorm(_Norm):
         ]
 
     def cases(self) -> Iterator[Case]:
-        return self.row_cases([], ["x", "z"])
+        yield from self.row_cases([], ["x", "z"])
+        yield from self.slices((3, 40), "z")
+        yield self.case("three-groups", BF16, (7, 120), "edges", groups=3)
 
     def allows(self, case: Case) -> bool:
         return bool(case.shape[-1] % self.options(case).groups == 0)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
-        o = self.options(case)
+        o, z = self.options(case), 2 * kinds.normal(rng, case.shape)
+        z[..., ::3] *= 40 if o.data == "range" else 1  # past the range of exp
         return {
             "x": read(case.dtype, rows_for(case, rng)),
             "weight": self.weight(case, rng),
             "bias": self.weight(case, rng) if o.bias else None,
             "eps": o.eps,
-            "z": read(case.dtype, 2 * kinds.normal(rng, case.shape)) if o.gate else None,
+            "z": read(case.dtype, z) if o.gate else None,
             "group_size": case.shape[-1] // o.groups if o.groups > 1 else -1,
             "norm_before_gate": o.gate != "before",
             "is_rms_norm": not o.centres,
@@ -174,8 +183,8 @@ class GatedLayerNorm(_Norm):
         x = x if given(arguments, "is_rms_norm", True) else x - x.mean(-1, keepdims=True)
         out = _normalised(x, arguments["eps"]).reshape(shape).rounded(dtype)
         out = out * Approx(arguments["weight"].values)
-        out = out + Approx(bias.values) if bias else out
-        out = out.rounded(dtype) * gate if z and is_after else out
+        out = out.rounded(dtype) + Approx(bias.values) if bias else out
+        out = out.rounded(dtype) * gate.rounded(dtype) if z and is_after else out
         return {"result": out.stored(dtype)}
 
     def kernel(self, way: str) -> Kernel:

@@ -25,8 +25,11 @@ def halves(width: int, layout: str) -> tuple[slice, slice]:
 class Product:
     way: str
 
-    def _times(self, x: Array, b: Array, scales: Any, bias: Any, expert: int, dtype: Any) -> Array:
+    def _times(
+        self, x: Array, b: Array, scales: Any, bias: Any, expert: int, dtype: Any, which: str = ""
+    ) -> Array:
         way, kind = self.way, BY_LIBRARY_NAME[b.dtype.name]
+        is_narrow = way == f"sums the {which} product in 16 bits"
         bits = b[expert].view(kind.raw)
         own = (
             None if scales is None else scales[expert * (way != "takes the first expert's scales")]
@@ -39,7 +42,7 @@ class Product:
         w = fp32(weights.decoded(kind, bits, own, np.arange(len(bits))))
         w = nearest(w, dtype) if way == "rounds at each step" else w
         y = np.zeros((len(x), len(w)), np.float32)
-        step = 32 if way in ("16-bit sums", "in runs") else max(x.shape[1], 1)
+        step = 32 if is_narrow or way in ("16-bit sums", "in runs") else max(x.shape[1], 1)
         for first in range(
             0, x.shape[1] // 32 * 32 if way == "drops the tail of k" else x.shape[1], step
         ):
@@ -48,6 +51,7 @@ class Product:
             )
             y += x[:, at] @ w[:, at].T
             y = nearest(y, BF16.numpy) if way == "16-bit sums" else y
+            y = nearest(y, dtype) if is_narrow else y
         return (
             y if bias is None else y + fp32(bias[expert * (way != "takes the first expert's bias")])
         )
@@ -138,10 +142,13 @@ class Product:
             x, weight = fp32(input[tokens]), fp32(topk_weights[tokens, choices, None])
             if self.way == "weighs the input":
                 x, weight = x * weight, np.float32(1) + 0 * weight
-            h = rnd(self._times(x, w1, w1_scale, w1_bias, expert, dtype))
+            h = rnd(self._times(x, w1, w1_scale, w1_bias, expert, dtype, "first"))
             h = nearest(self._activated(h, activation, layout, alpha, limit, dtype=dtype), dtype)
-            y = rnd(self._times(h, w2, w2_scale, w2_bias, expert, dtype))
-            np.add.at(total, tokens, rnd(y * weight))
+            y = rnd(self._times(h, w2, w2_scale, w2_bias, expert, dtype, "second"))
+            if self.way == "counts a repeated id once":
+                total[tokens] += y * weight
+            else:
+                np.add.at(total, tokens, rnd(y * weight))
             total = rnd(total)
         out[...] = self._stored(total, out.dtype)
 

@@ -110,6 +110,14 @@ def _whole(rng: np.random.Generator, *operands: Operand) -> None:
         operand.bits = operand.dtype.encode(rng.integers(-4, 5, operand.bits.shape))
 
 
+def _swamping(rng: np.random.Generator, stack: Operand) -> None:
+    """Positive weights whose first dwarfs the others. Those add up to 20 roundings of the sum, and
+    a 16-bit accumulator loses them all, a few at a time."""
+    w = 64 * rng.uniform(0.5, 1.5, stack.bits.shape)
+    w[..., 1:] *= 20 * stack.dtype.unit_roundoff / max(w.shape[-1], 1)
+    stack.bits = stack.dtype.encode(w)
+
+
 def _left(arguments: Arguments) -> Approx:
     x, scales = arguments["a"].values, given(arguments, "a_scale")
     return Approx(x * weights.spread(scales.values, np.arange(len(x)), *x.shape) if scales else x)
@@ -118,6 +126,7 @@ def _left(arguments: Arguments) -> Approx:
 class GroupGemm(_Product):
     op, first = "group_gemm", "a"
     bugs = (*_OF_SCALES, *_OF_EXPERTS, "16-bit sums", "truncates the result", "skips empty experts")
+    sliced = ("b", "output", "a_scale", "b_scale", "bias")
 
     def axes(self) -> list[Axis]:
         return [
@@ -168,6 +177,7 @@ class GroupGemm(_Product):
                 experts=1,
             )
         yield self.case("b-padded", BF16, (9, 24, 64), "strides", layouts={"b": "padded"})
+        yield from self.slices((9, 24, 160), form="block", a_form="block", bias=True)
         yield self.case("deepest", BF16, (200, 8, 1600), "edges", experts=1, form="block")
         yield self.case("large-pool", BF16, (9, 64, 64), "offsets", gap=1 << 19)
         yield self.case("no-tokens", BF16, (0, 64, 64), "empty")
@@ -230,6 +240,7 @@ class Fp8ScaledMatmul(_Product):
     op, first, returns = "fp8_scaled_matmul", "a", ("result",)
     variants = ("at once", "in runs")
     bugs = (*_OF_SCALES, "16-bit sums", "truncates the result", "takes the first token's scale")
+    sliced = ("b", "b_scale", "out")
 
     def axes(self) -> list[Axis]:
         return [
@@ -248,6 +259,7 @@ class Fp8ScaledMatmul(_Product):
             yield self.case("half-a-block", dtype, (70, 192, 384), "edges", data="whole")
         yield self.case("non-finite", BF16, (19, 24, 72), "nan", HARDENING, data="non-finite")
         yield self.case("small", FP16, (3, 9, 40), "edges")
+        yield from self.slices((3, 136, 32), into=True)
         yield self.case("no-tokens", BF16, (0, 64, 128), "empty")
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
@@ -338,6 +350,13 @@ class FusedExperts(_Product):
         "weighs the input",
         "truncates the result",
         "takes padding for expert 0",
+        "sums the first product in 16 bits",
+        "sums the second product in 16 bits",
+        "counts a repeated id once",
+    )
+    sliced: tuple[str, ...] = (
+        *("out", "topk_ids", "topk_weights"),
+        *(f"w{n}{part}" for n in (1, 2) for part in ("", "_scale", "_bias")),
     )
 
     def axes(self) -> list[Axis]:
@@ -384,9 +403,14 @@ class FusedExperts(_Product):
             yield self.case("non-finite", dtype, (9, 24, 16), "nan", HARDENING, data="non-finite")
         for dtype in (BF16, FP16):
             yield self.case("bias", dtype, (270, 96, 32), "bias", experts=2)
+            for label, shape in (("first", (2, 1056, 8)), ("second", (2, 8, 1056))):
+                yield self.case(
+                    f"swamped-{label}", dtype, shape, "range", data="swamped", experts=1, topk=1
+                )
         yield self.case("many-experts", BF16, (5, 32, 16), "edges", experts=40, topk=10, gap=1000)
         yield self.case("deep", FP16, (9, 2080, 8), "edges", experts=2, topk=1)
-        yield self.case("repeated-ids", BF16, (5, 32, 16), "indices", HARDENING, data="repeats")
+        yield self.case("repeated-ids", BF16, (5, 32, 16), "edges", HARDENING, data="repeats")
+        yield from self.slices((9, 32, 32), form="block", bias=True)
         yield from self.own_cases()
         yield self.case("no-tokens", BF16, (0, 64, 32), "empty")
         yield self.case(
@@ -397,8 +421,6 @@ class FusedExperts(_Product):
         yield self.case(
             "clamp", FP16, (9, 32, 32), "range", activation="swigluoai", alpha=0.7, limit=1.5
         )
-        padded = dict.fromkeys(("w1", "w2", "out", "topk_ids", "topk_weights"), "padded")
-        yield self.case("slices", BF16, (9, 32, 32), "strides", HARDENING, layouts=padded)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o, tokens = self.options(case), case.shape[0]
@@ -414,6 +436,10 @@ class FusedExperts(_Product):
         ids[::3, -1] = -1 if o.padding else count if case.refusal else ids[::3, -1]
         ids[:, -1] = ids[:, 0 if o.data == "repeats" else -1]
         x = _tokens(case, rng, (tokens, hidden), 4 if o.activation == "swigluoai" else 1)
+        if o.data == "swamped":
+            x = rng.uniform(0.5, 1.5, x.shape) / 64
+            _swamping(rng, up[0])
+            _swamping(rng, down[0])
         shares = rng.uniform(0.3, 1.3, ids.shape)  # DeepSeek-V3 scales them past 1
         return {
             "out": written(case.dtype, x.shape),
@@ -441,6 +467,10 @@ class FusedExperts(_Product):
 
 class CutlassFusedMoe(FusedExperts):
     op, returns = "cutlass_fused_moe", ("result",)
+    sliced = (
+        *("token_selected_experts", "token_final_scales"),
+        *(f"fc{n}_expert_{part}" for n in (1, 2) for part in ("weights", "biases")),
+    )
 
     def axes(self) -> list[Axis]:
         return [

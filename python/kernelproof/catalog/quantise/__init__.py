@@ -35,6 +35,7 @@ def per_token_group_quant_fp8(
 ) -> tuple[New, New]:
     """Returns `(q8(x / scales), scales)`, with `max(amax, eps) / 448` for each `group_size`
     columns. `use_ue8m0` rounds that up to a power of two. `dtype` can only be `float8_e4m3fn`.
+    With `column_major_scales`, the scales' first axis has stride 1.
     """
     groups = x.shape[-1] // group_size
     if column_major_scales:

@@ -12,7 +12,7 @@ from kernelproof.catalog.quantise.reference import MOST, quantised, to_fp8
 from kernelproof.numerics.approx import Approx
 from kernelproof.numerics.expected import Expected, rounded_exactly
 from kernelproof.numerics.formats import BF16, FP8, FP16, FP32, Array
-from kernelproof.specs import common_axes, faults, kinds
+from kernelproof.specs import common_axes, faults, kinds, promises
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import HARDENING, SETTINGS, Case
 from kernelproof.specs.faults import fp32
@@ -36,6 +36,9 @@ def _rows(case: Case, rng: np.random.Generator, shape: tuple[int, ...]) -> Opera
         kinds.plant_non_finite(rng, x)
     elif data == "zeros":
         x *= 0
+    elif data == "powers":  # amax / 448 is a power of two, or just beside one
+        beside = np.resize([0, 1, -1], len(rows)) * 2 * case.dtype.unit_roundoff
+        rows[:, 0] = (1.75 + beside) * np.exp2(np.ceil(np.log2(np.abs(rows).max(-1))))
     elif data is None and x.size:
         rows[:, 1::5] *= 2e-4
         rows[::2, -1] = -2 * np.abs(rows[::2]).max(-1)
@@ -86,7 +89,7 @@ class StaticScaledFp8Quant(_Quantiser):
 
 class Fp8ScaledQuantize(_Quantiser):
     op, returns = "fp8_scaled_quantize", ("quantised", "scale_used")
-    bugs = (*_OF_ROUNDING, *_OF_SCALES)
+    bugs, sliced = (*_OF_ROUNDING, *_OF_SCALES), ("output",)
 
     def axes(self) -> list[Axis]:
         return [
@@ -97,6 +100,7 @@ class Fp8ScaledQuantize(_Quantiser):
 
     def cases(self) -> Iterator[Case]:
         yield from self.row_cases([], ["input"])
+        yield from self.slices((3, 40), into=True)
         yield self.case("zeros", FP16, (3, 40), "range", data="zeros")
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
@@ -129,10 +133,15 @@ class Fp8ScaledQuantize(_Quantiser):
 class DynamicPerTokenScaledFp8Quant(_Quantiser):
     op = "dynamic_per_token_scaled_fp8_quant"
     bugs = (*_OF_ROUNDING, *_OF_SCALES, "does not clamp")
+    sliced = ("scale",)
 
     def axes(self) -> list[Axis]:
         limits = {"": 0, "upper-bound": 0.4}
         return [*super().axes(), Axis("most", limits, fault=faults.ignoring("scale_ub"))]
+
+    def cases(self) -> Iterator[Case]:
+        yield from super().cases()
+        yield from self.slices((3, 40))
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         most = self.options(case).most
@@ -164,7 +173,13 @@ class DynamicPerTokenScaledFp8Quant(_Quantiser):
 class PerTokenGroupQuantFp8(_Quantiser):
     op, returns = "per_token_group_quant_fp8", ("quantised", "scales")
     shape_axes = ("rows", "groups")
-    bugs = (*_OF_ROUNDING, *_OF_SCALES, "rounds the power of two down")
+    bugs = (
+        *_OF_ROUNDING,
+        *_OF_SCALES,
+        "rounds the power of two down",
+        "ignores column_major_scales",
+    )
+    lapses = ("doubles an exact power of two",)
 
     def axes(self) -> list[Axis]:
         groups = {"": range(2, 9), "one-group": range(1, 2), "many-groups": range(17, 58)}
@@ -190,7 +205,15 @@ class PerTokenGroupQuantFp8(_Quantiser):
             yield self.case("plain", dtype, (3, 3, 2), *[SETTINGS] * (dtype == BF16))
             yield self.case("non-finite", dtype, (9, 2), "nan", HARDENING, data="non-finite")
             yield self.case("range", dtype, (12, 2), "range", data="range", ue8m0=dtype == BF16)
+        yield self.case("powers-of-two", BF16, (3, 2), "ties", data="powers", ue8m0=True)
+        yield self.case("by-column", BF16, (3, 2), "strides", by_column=True)
         yield self.case("no-rows", BF16, (0, 2), "empty")
+
+    def promise_of(self, case: Case) -> promises.Promise | None:
+        return super().promise_of(case) or (promises.TIES if self.options(case).ue8m0 else None)
+
+    def unit_strides(self, arguments: Arguments) -> Mapping[str, int]:
+        return {"quantised": -1, "scales": 0 if given(arguments, "column_major_scales") else -1}
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o = self.options(case)
@@ -212,6 +235,8 @@ class PerTokenGroupQuantFp8(_Quantiser):
         due = scales.stored(FP32)
         if given(arguments, "use_ue8m0"):  # at a power of two, an inexact quotient may tip over it
             low, high = (np.exp2(np.ceil(np.log2(due.value + s * due.bound))) for s in (-1, 1))
+            if case.is_strict:
+                high = np.where(due.value == low, low, high)
             got = results["scales"].values if results["scales"].shape == low.shape else low
             due = rounded_exactly(np.where(got == high, high, low), FP32)
             scales = Approx(due.value)
@@ -231,7 +256,11 @@ class PerTokenGroupQuantFp8(_Quantiser):
             scales = np.maximum(_amax(groups, way, -1), least) / np.float32(MOST)
             if use_ue8m0:
                 whole = np.floor if way == "rounds the power of two down" else np.ceil
-                scales = fp32(np.exp2(whole(np.log2(scales.astype(float)))))
-            return to_fp8(groups, scales, way).reshape(x.shape), scales[..., 0]
+                logs = np.log2(scales.astype(float))
+                logs = np.floor(logs) + 1 if way == "doubles an exact power of two" else logs
+                scales = fp32(np.exp2(whole(logs)))
+            is_by_column = column_major_scales and way != "ignores column_major_scales"
+            laid_out = scales[..., 0].copy("F" if is_by_column else "C")
+            return to_fp8(groups, scales, way).reshape(x.shape), laid_out
 
         return call

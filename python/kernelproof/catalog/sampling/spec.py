@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from kernelproof.catalog.sampling import reference
 from kernelproof.catalog.sampling.reference import Kept
@@ -17,7 +18,7 @@ from kernelproof.numerics.expected import Exact, Expected, accumulated
 from kernelproof.numerics.formats import BF16, FLOATS, FP16, FP32, INT32, INT64, Array
 from kernelproof.specs import common_axes, kinds, promises
 from kernelproof.specs.axes import Axis
-from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
+from kernelproof.specs.case import FULL, HARDENING, QUICK, SETTINGS, Case
 from kernelproof.specs.faults import fp32
 from kernelproof.specs.operand import OMITTED, given, read, updated
 from kernelproof.specs.signature import takes
@@ -27,8 +28,13 @@ from kernelproof.specs.tabled import Tabled, fixing
 _OF_FILTERS = (
     *("multiplies by the temperature", "keeps k + 1", "drops the token that crosses p"),
     *("does not renormalise after top-k", "takes the temperature last"),
+    "does not broadcast an option",
 )
-_OF_DRAWS = ("takes the likeliest", "one uniform for all rows", "the same uniforms again")
+_OF_RACES = ("a race of uniforms", "a race with noise of 8 bits", "the same noise in each block")
+_OF_DRAWS = (
+    *("takes the likeliest", "one uniform for all rows", "the same uniforms again"),
+    *("uniforms of 8 bits", *_OF_RACES),
+)
 _OFF = {"temperatures": 1.0, "top_k": 0, "top_p": 1.0}
 
 
@@ -39,6 +45,8 @@ def _options(arguments: Mapping[str, Any], rows: int) -> list[Array]:
 
 def _filter(logits: Array, temperatures: Any, top_k: Any, top_p: Any, way: str) -> Array:
     x = kinds.as_rows(np.where(np.isnan(fp32(logits)), -np.inf, fp32(logits)))
+    if way == "does not broadcast an option" and top_p is not None:
+        top_p = as_strided(top_p, (len(x),), (top_p.itemsize,))
     t, k, p = _options(dict(zip(_OFF, (temperatures, top_k, top_p), strict=True)), len(x))
     k = np.where((t <= 0) | (p <= 0), 1, np.where(k > 0, k + (way == "keeps k + 1"), x.shape[1]))
     t, p = fp32(np.where(t > 0, t, 1)), np.where((p > 0) & (p < 1), p, 2)
@@ -58,11 +66,25 @@ def _filter(logits: Array, temperatures: Any, top_k: Any, top_p: Any, way: str) 
     )
 
 
+def _race(rows: Array, way: str) -> Array:
+    """The token whose exponential noise over its weight is least, as vLLM draws."""
+    uniforms = np.random.default_rng().random(rows.shape)
+    if way == "a race with noise of 8 bits":
+        uniforms = np.floor(uniforms * 256) / 256
+    elif way == "the same noise in each block":
+        uniforms = uniforms[:, np.arange(rows.shape[1]) % 1024]
+    noise = uniforms if way == "a race of uniforms" else -np.log(np.maximum(uniforms, 1e-30))
+    return np.asarray(np.argmax(rows / noise, 1))
+
+
 def _draw(weights: Array, uniforms: Array | None, way: str) -> Array:
     rows = kinds.as_rows(np.where(weights > 0, weights, 0))
+    if uniforms is None and way in ("by a race", *_OF_RACES):
+        return _race(rows, way).reshape(weights.shape[:-1])
     if uniforms is None:
         rng = np.random.default_rng(1 if way == "the same uniforms again" else None)
         uniforms = rng.random(1 if way == "one uniform for all rows" else len(rows), np.float32)
+        uniforms = np.floor(uniforms * 256) / 256 if way == "uniforms of 8 bits" else uniforms
     rows = rows + (way == "gives each token a chance") * np.float32(0.02)
     rows = np.sqrt(rows) if way == "flattens the distribution" else rows
     sums = np.cumsum(rows, 1, float if way == "in float64" else np.float32)
@@ -75,8 +97,15 @@ def _draw(weights: Array, uniforms: Array | None, way: str) -> Array:
     return np.asarray(ids.reshape(weights.shape[:-1]))
 
 
+def _long_tail(width: int) -> Array:
+    """Chances. One token has 3/4, and coarse noise starves the others in a race against it. The
+    rarest straddle each multiple of 1/512, where a coarse uniform always falls."""
+    tail = np.resize([1, 5, 5, 5], width - 1) / (16 * 512)
+    return np.r_[3 / 4 - 1 / (32 * 512), tail]
+
+
 class _Sampler(Tabled):
-    variants = ("in fp32", "in float64")
+    variants: tuple[str, ...] = ("in fp32", "in float64")
     first: str
 
     def axes(self) -> list[Axis]:
@@ -156,9 +185,11 @@ class _Sampler(Tabled):
         elif data == "flat":
             x = x / 8
         elif data == "far-apart":  # noise that repeats along the row would tie them
-            x = np.where(np.arange(x.shape[1]) % 512, -np.inf, 0 * x)
-        elif data == "alike":
-            x[...] = x[:1]
+            x = np.where(np.arange(x.shape[1]) % (2048 if len(x) < 999 else 512), -np.inf, 0 * x)
+        elif data == "alike":  # by Zipf's law. Noise of another shape changes the best's share.
+            x[...] = -2.5 * np.log1p(rng.permutation(x.shape[1]))
+        elif data == "long-tail":
+            x[...] = np.log(_long_tail(x.shape[1]))
         return np.asarray(x)
 
     def settings(self, case: Case, rng: np.random.Generator) -> Arguments:
@@ -220,7 +251,7 @@ class ApplyTopKTopP(_Sampler):
 
 
 class _Drawing(_Sampler):
-    returns = ("ids",)
+    returns, variants = ("ids",), (*_Sampler.variants, "by a race")
     other_defaults = {"is_random": False}  # noqa: RUF012
     draws: int  # of a case that is judged by its distribution
 
@@ -243,13 +274,17 @@ class _Drawing(_Sampler):
                 **options,
             )
 
-        shape = (1024, 2100)
-        yield self.case(
-            "random-far-apart", BF16, shape, "random", suites=FULL, data="far-apart", is_random=True
-        )
+        for label, data, dtype, shape, suites in (
+            ("random", "long-tail", FP32, (512, 513), QUICK),
+            ("random", "far-apart", BF16, (140, 2056), QUICK),
+            ("many-random", "far-apart", BF16, (1024, 2100), FULL),
+        ):
+            yield self.case(
+                f"{label}-{data}", dtype, shape, "random", suites=suites, data=data, is_random=True
+            )
 
     def is_random(self, case: Case) -> bool:
-        return bool(self.options(case).is_random and case.shape[0] > 999 and case.shape[1] > 9)
+        return bool(self.options(case).is_random and case.shape[0] > 99 and case.shape[1] > 9)
 
     def as_taken_by(self, kernel: Kernel, case: Case) -> Case | None:
         return case if self.options(case).is_random or takes(kernel, "uniforms") else None

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.numerics.approx import Approx
-from kernelproof.numerics.formats import FLOATS, Array
+from kernelproof.numerics.formats import FLOATS, Array, DType
 from kernelproof.specs import common_axes, faults, kinds
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import HARDENING, Case
@@ -17,8 +16,8 @@ from kernelproof.specs.spec import Arguments, Kernel, Mutants
 class Softcap(common_axes.RowWise):
     op = "softcap"
 
-    def reference(self, input: Approx, cap: float) -> Any:
-        return cap * np.tanh(input / cap)
+    def reference(self, input: Any, cap: float, dtype: DType) -> Any:
+        return cap * np.tanh((input / cap).rounded(dtype)).rounded(dtype)  # as transformers rounds
 
     def axes(self) -> list[Axis]:
         caps = {"": 30.0, "small-cap": 0.3, "large-cap": 500.0}
@@ -56,7 +55,13 @@ class Softcap(common_axes.RowWise):
             **faults.of_rows(right),
         }
         by_exp = _kernel(lambda x: 1 - 2 / (exp(2 * x) + 1))
-        return Mutants(bugs, {"tanh": right, "by an exponential": by_exp})
+        variants = {"tanh": right, "by an exponential": by_exp, "rounds at each step": _stepwise}
+        return Mutants(bugs, variants)
+
+
+def _stepwise(out: Array, input: Array, cap: float) -> None:
+    quotient = faults.nearest(faults.fp32(input) / np.float32(cap), out.dtype)
+    out[...] = np.float32(cap) * faults.nearest(np.tanh(quotient), out.dtype)
 
 
 def _kernel(tanh: Callable[[Array], Array], store: faults.Rounding = faults.nearest) -> Kernel:

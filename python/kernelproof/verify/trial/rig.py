@@ -261,4 +261,11 @@ def fetched(
     if names and len(arrays) != len(names):
         raise TypeError(f"{len(arrays)} values, expected {', '.join(names)}")
     named = zip(names, arrays, strict=False)
-    return {name: Operand(*fetch(array)) for name, array in named if name}
+    return {name: Operand(*fetch(array), strides=_steps_of(array)) for name, array in named if name}
+
+
+def _steps_of(array: Any) -> tuple[int, ...]:
+    """Of a numpy array, a torch tensor or a device's own array, in elements."""
+    if isinstance(array, np.ndarray):
+        return tuple(stride // array.itemsize for stride in array.strides)
+    return tuple(array.stride() if hasattr(array, "stride") else array.strides)

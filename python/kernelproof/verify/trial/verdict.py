@@ -75,7 +75,8 @@ def judged(
     with blaming_the_spec():
         expected = spec.expect(case, arguments, results)
         _check_complete(results, expected)
-    if detail := _wrong_shape(results, expected):
+        unit_strides = spec.unit_strides(arguments)
+    if detail := _wrong_shape(results, expected) or _wrong_layout(results, unit_strides):
         raise DecidedError(Verdict(Status.BAD_SHAPE, detail))
 
     def against(answer: Mapping[str, Expected]) -> dict[str, Judgement]:
@@ -150,6 +151,14 @@ def _wrong_shape(results: Results, expected: Mapping[str, Expected]) -> str:
     return ""
 
 
+def _wrong_layout(results: Results, unit_strides: Mapping[str, int]) -> str:
+    for name, axis in unit_strides.items():
+        result = results[name]
+        if result.bits.size and result.shape[axis] > 1 and result.steps[axis] != 1:
+            return f"{name} has the strides {list(result.steps)}, expected 1 on axis {axis}"
+    return ""
+
+
 def _agrees(results: Results, expected: Mapping[str, Expected]) -> bool:
     if _wrong_shape(results, expected):
         return False
@@ -170,6 +179,9 @@ class OneCase(Spec):
 
     def returns_of(self, arguments: Arguments) -> Sequence[str]:
         return self._spec.returns_of(arguments)
+
+    def unit_strides(self, arguments: Arguments) -> Mapping[str, int]:
+        return self._spec.unit_strides(arguments)
 
     def is_random(self, case: Case) -> bool:
         return self._spec.is_random(case)
