@@ -5,12 +5,15 @@ import pytest
 import torch
 from torch.nn import functional
 
+from kernelproof.catalog import all_specs
 from kernelproof.catalog.activation.reference import act_and_mul
 from kernelproof.catalog.moe_topk.reference import Routing
 from kernelproof.catalog.norm.reference import rms_norm
 from kernelproof.catalog.rope.reference import rotate
 from kernelproof.errors import UsageError
 from kernelproof.numerics.formats import FP32
+from kernelproof.specs.operand import Operand
+from kernelproof.specs.tabled import Tabled
 from kernelproof.verify.select import Selection, every_case, select
 
 RNG = np.random.default_rng(0)
@@ -63,6 +66,23 @@ def test_routing_admits_either_order_only_of_scores_that_fp32_cannot_tell_apart(
     )
     orders = [[1, 0], [0, 1], [1, 2], [1, 1], [1, 4], [1, -1]]
     assert [bool(routing.admits(np.array([ids]))[0]) for ids in orders] == [True] * 2 + [False] * 4
+
+
+@pytest.mark.parametrize("op", [op for op, it in all_specs().items() if isinstance(it, Tabled)])
+def test_every_array_with_rows_is_a_view_in_some_quick_case(op):
+    """Else a kernel that ignores its strides would pass."""
+    spec = all_specs()[op]
+    on_axes = {a.name.removesuffix("_layout") for a in spec.axes() if a.name.endswith("_layout")}
+    with_rows, views = set(), set()
+    for case in spec.cases():
+        if "quick" in case.suites and np.prod(case.shape) < 50_000:
+            with np.errstate(all="ignore"):
+                arguments = spec.arguments(case, 0)
+            arrays = {n: it for n, it in arguments.items() if isinstance(it, Operand)}
+            with_rows |= {name for name, it in arrays.items() if len(it.shape) > 1}
+            views |= {name for name, it in arrays.items() if it.strides}
+    assert with_rows
+    assert with_rows - views - on_axes == set()
 
 
 def test_selection():

@@ -113,7 +113,7 @@ def _whole(rng: np.random.Generator, *operands: Operand) -> None:
 def _swamping(rng: np.random.Generator, stack: Operand) -> None:
     """Positive weights whose first dwarfs the others. Those add up to 20 roundings of the sum, and
     a 16-bit accumulator loses them all, a few at a time."""
-    w = 64 * rng.uniform(0.5, 1.5, stack.bits.shape)
+    w = 64 * rng.uniform(0.75, 1.25, stack.bits.shape)
     w[..., 1:] *= 20 * stack.dtype.unit_roundoff / max(w.shape[-1], 1)
     stack.bits = stack.dtype.encode(w)
 
@@ -240,7 +240,7 @@ class Fp8ScaledMatmul(_Product):
     op, first, returns = "fp8_scaled_matmul", "a", ("result",)
     variants = ("at once", "in runs")
     bugs = (*_OF_SCALES, "16-bit sums", "truncates the result", "takes the first token's scale")
-    sliced = ("b", "b_scale", "out")
+    sliced = ("b", "a_scale", "b_scale", "out")
 
     def axes(self) -> list[Axis]:
         return [
@@ -403,7 +403,7 @@ class FusedExperts(_Product):
             yield self.case("non-finite", dtype, (9, 24, 16), "nan", HARDENING, data="non-finite")
         for dtype in (BF16, FP16):
             yield self.case("bias", dtype, (270, 96, 32), "bias", experts=2)
-            for label, shape in (("first", (2, 1056, 8)), ("second", (2, 8, 1056))):
+            for label, shape in (("first", (4, 1056, 8)), ("second", (4, 8, 1056))):
                 yield self.case(
                     f"swamped-{label}", dtype, shape, "range", data="swamped", experts=1, topk=1
                 )
@@ -437,7 +437,7 @@ class FusedExperts(_Product):
         ids[:, -1] = ids[:, 0 if o.data == "repeats" else -1]
         x = _tokens(case, rng, (tokens, hidden), 4 if o.activation == "swigluoai" else 1)
         if o.data == "swamped":
-            x = rng.uniform(0.5, 1.5, x.shape) / 64
+            x = rng.uniform(0.75, 1.25, x.shape) / 64
             _swamping(rng, up[0])
             _swamping(rng, down[0])
         shares = rng.uniform(0.3, 1.3, ids.shape)  # DeepSeek-V3 scales them past 1

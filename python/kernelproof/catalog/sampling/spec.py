@@ -101,7 +101,7 @@ def _long_tail(width: int) -> Array:
     """Chances. One token has 3/4, and coarse noise starves the others in a race against it. The
     rarest straddle each multiple of 1/512, where a coarse uniform always falls."""
     tail = np.resize([1, 5, 5, 5], width - 1) / (16 * 512)
-    return np.r_[3 / 4 - 1 / (32 * 512), tail]
+    return np.append(3 / 4 - 1 / (32 * 512), tail)
 
 
 class _Sampler(Tabled):
