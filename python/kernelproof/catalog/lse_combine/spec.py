@@ -25,7 +25,7 @@ class LseCombine(Tabled):
     bugs = (
         *("takes base e", "does not subtract the greater", "swaps the weights", "takes the mean"),
         *("truncates the result", "takes only the first part to be empty"),
-        "raises each lse to -10000",
+        *("raises each lse to -10000", "drops a part below a thousandth"),
     )
     sliced = ("unshared_o", "shared_lse", "unshared_lse")
 
@@ -49,6 +49,7 @@ class LseCombine(Tabled):
         if o.data == "range":
             logs = logs * rng.choice([1, 30], rows) + rng.choice([-400, 400], rows)
             logs[:, 2::8] -= 30_000  # as a finite mask leaves them
+            logs[0, 3::8], logs[1, 3::8] = 0, 11  # the lesser part is small, and still counts
             logs[0, ::4], logs[1, 1::4] = -np.inf, -np.inf
         elif o.data == "non-finite":
             logs[0, ::2], logs[1, ::3], logs[1, 5], parts[0, ::2] = -np.inf, -np.inf, np.nan, np.nan
@@ -95,6 +96,8 @@ class LseCombine(Tabled):
             shares = power(logs - top) / power(logs - top).sum(0)
             if way == "by their total":
                 shares = power(logs - (top + log(power(logs - top).sum(0))))
+            if way == "drops a part below a thousandth":
+                shares = shares * (shares > 1e-3)
             shares = shares[::-1] if way == "swaps the weights" else shares
             out = fp32((parts * (0.5 if way == "takes the mean" else shares)).sum(0))
             output[...] = (

@@ -28,12 +28,12 @@ from kernelproof.specs.tabled import Tabled, fixing
 _OF_FILTERS = (
     *("multiplies by the temperature", "keeps k + 1", "drops the token that crosses p"),
     *("does not renormalise after top-k", "takes the temperature last"),
-    "does not broadcast an option",
+    *("does not broadcast an option", "seeks top-p among 1024 tokens"),
 )
 _OF_RACES = ("a race of uniforms", "a race with noise of 8 bits", "the same noise in each block")
 _OF_DRAWS = (
     *("takes the likeliest", "one uniform for all rows", "the same uniforms again"),
-    *("uniforms of 8 bits", *_OF_RACES),
+    *("uniforms of 8 bits", "stops at a sum that equals the uniform", *_OF_RACES),
 )
 _OFF = {"temperatures": 1.0, "top_k": 0, "top_p": 1.0}
 
@@ -61,6 +61,8 @@ def _filter(logits: Array, temperatures: Any, top_k: Any, top_p: Any, way: str) 
     )
     ahead = np.cumsum(weights, 1) - weights * (way != "drops the token that crosses p")
     count = np.maximum((is_kept & (ahead < p * total)).sum(1, keepdims=True), 1)
+    if way == "seeks top-p among 1024 tokens" and top_p is not None:
+        count = np.minimum(count, 1024)
     return np.where(x >= np.take_along_axis(ordered, count - 1, 1), x / t, -np.inf).reshape(
         logits.shape
     )
@@ -88,12 +90,9 @@ def _draw(weights: Array, uniforms: Array | None, way: str) -> Array:
     rows = rows + (way == "gives each token a chance") * np.float32(0.02)
     rows = np.sqrt(rows) if way == "flattens the distribution" else rows
     sums = np.cumsum(rows, 1, float if way == "in float64" else np.float32)
-    ids = np.argmax(
-        rows
-        if way == "takes the likeliest"
-        else sums > uniforms.reshape(-1, 1) * sums[:, -1:].astype(float),
-        1,
-    )
+    passes = np.greater_equal if way == "stops at a sum that equals the uniform" else np.greater
+    is_past = passes(sums, uniforms.reshape(-1, 1) * sums[:, -1:].astype(float))
+    ids = np.argmax(rows if way == "takes the likeliest" else is_past, 1)
     return np.asarray(ids.reshape(weights.shape[:-1]))
 
 
@@ -159,8 +158,8 @@ class _Sampler(Tabled):
         yield self.case(
             "extreme-options", FP32, (12, 90), "range", HARDENING, data="extreme", **every
         )
-        for k in (100, 1500):
-            yield self.case(f"top-{k}", FP32, (16, 2600), "edges", data="flat", top_k=k)
+        for k, p in ((100, 0), (1500, 0.95)):
+            yield self.case(f"top-{k}", FP32, (16, 2600), "edges", data="flat", top_k=k, top_p=p)
         yield self.case(
             "shared-options", FP32, (16, 90), "edges", HARDENING, data="shared", **every
         )
@@ -179,6 +178,7 @@ class _Sampler(Tabled):
             x = np.round(x / 3)
         elif data == "masked":
             x[:, 1::2], x[::2, 5:] = -np.inf, -np.inf
+            x[1::8, 0] = -np.inf  # in the rows whose uniform is 0
         elif data == "non-finite":
             kinds.plant_non_finite(rng, x)
             x[2], x[4] = np.nan, -np.inf
