@@ -6,12 +6,11 @@
 // - Work runs only at aclrtSynchronizeStream: NaN from a copy made too early, and 507015 if memory
 //   was freed before the sync.
 // - An executor runs once, by its own operator, with the workspace that it asked for and tensors
-// that still exist. A
-//   list owns its tensors, and no handle is released twice: 161002.
+//   that still exist. A list owns its tensors, and no handle is released twice: 161002.
 // - Tensors are aligned to 32 bytes, and within their storage: a null tensor.
 // - Each operator's limits: 161002, or the code that its reference gives. An index out of range,
-//   or a causal mask that is not the 2048 x 2048 triangle: 507015. Attention's version is the
-//   chip's: 361001.
+//   a slot given twice, or a causal mask that is not the 2048 x 2048 triangle: 507015. Attention's
+//   version is the chip's: 361001.
 // - Each thread sets a device, and a stream belongs to one device: 107002 or 107003.
 // - Everything is released before aclFinalize, which else fails and lists the leaks. Without that
 //   call, the exit status is 70.

@@ -31,15 +31,24 @@ bool runs_backwards(const Tensor& view) {
 
 }  // namespace
 
-Call::Call(const Context& context) : context_(context) {
+Call::Call(const Context& context) : context_(context) { callers_device_ = enter_device(); }
+
+int32_t Call::enter_device() const {
   int32_t current = -1;
   if (KP_CANN(aclrtGetDevice)(&current) != ACL_SUCCESS) {
     current = -1;
     KP_CANN(aclGetRecentErrMsg)();  // or a later error would begin with this one
   }
-  if (current == context.device) return;
-  KP_CHECKED(aclrtSetDevice, context.device);
-  callers_device_ = current;
+  if (current == context_.device) return -1;
+  KP_CHECKED(aclrtSetDevice, context_.device);
+  return current;
+}
+
+// torch_npu keeps its own record of the current device, and goes back to that after allocating.
+char* Call::allocate(size_t bytes) const {
+  char* const memory = context_.allocator->allocate(bytes);
+  enter_device();
+  return memory;
 }
 
 Call::~Call() {
@@ -59,7 +68,7 @@ void Call::require(bool holds, const char* limit) const {
 
 Tensor Call::temporary(aclDataType type, const Integers& shape) {
   Tensor made = row_major(nullptr, type, shape);
-  made.data = context_.allocator->allocate(made.count() * bytes_of(type));
+  made.data = allocate(made.count() * bytes_of(type));
   return made;
 }
 
@@ -194,7 +203,7 @@ void Call::run() {
   // They run in turn, so they share one workspace.
   uint64_t most = 0;
   for (const Step& step : steps_) most = std::max(most, step.workspace_bytes);
-  char* const workspace = most ? context_.allocator->allocate(most) : nullptr;
+  char* const workspace = most ? allocate(most) : nullptr;
   for (Step& step : steps_) {
     using SecondPhase = aclnnStatus (*)(void*, uint64_t, aclOpExecutor*, aclrtStream);
     const auto launch = reinterpret_cast<SecondPhase>(step.second_phase);

@@ -67,6 +67,8 @@ class Call {
     aclOpExecutor* executor = nullptr;  // until it is launched, which releases it
   };
 
+  int32_t enter_device() const;  // gives the one that it left, or -1
+  char* allocate(size_t bytes) const;
   Step find(const char* name, const char* release) const;
   void add(const Step&, int status);
   void wait();

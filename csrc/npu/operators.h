@@ -54,7 +54,7 @@ struct Operator {
   }
 };
 
-// The header is aclnnop/aclnn_<header>.h.
+// The header is aclnn_<header>.h, in aclnnop or in aclnnop/level2.
 #define KP_OPERATOR(Name, header, release, ...) \
   constexpr Operator<__VA_ARGS__> k##Name { "aclnn" #Name, release }
 
@@ -96,7 +96,7 @@ KP_OPERATOR(ScatterPaKvCache, scatter_pa_kv_cache, "8.3.RC1",
     Tensor /*valueCacheRef*/, Tensor, Tensor, Tensor /*three for compression*/,
     Text /*cacheMode*/, Text /*scatterMode*/, Integers /*strides*/, Integers /*offsets*/);
 
-KP_OPERATOR(MoeGatingTopKSoftmaxV2, moe_gating_top_k_softmax_v2, "9.0.0",
+KP_OPERATOR(MoeGatingTopKSoftmaxV2, moe_gating_top_k_softmax_v2, "8.1.RC1",
     Tensor /*x*/, Tensor /*finished*/, int64_t /*k*/, int64_t /*renorm*/,
     bool /*outputSoftmaxResultFlag*/, Tensor /*yOut*/, Tensor /*expertIdxOut*/,
     Tensor /*softmaxResultOut*/);
@@ -110,7 +110,7 @@ KP_OPERATOR(MoeInitRoutingV2, moe_init_routing_v2, "8.3.RC1",
     int64_t /*expertNum*/, int64_t /*dropPadMode*/, int64_t /*expertTokensCountOrCumsumFlag*/,
     bool /*expertTokensBeforeCapacityFlag*/, Tensor /*expandedXOut*/, Tensor /*expandedRowIdxOut*/,
     Tensor /*expertTokensCountOrCumsumOut*/, Tensor /*expertTokensBeforeCapacityOut*/);
-KP_OPERATOR(MoeTokenUnpermute, moe_token_unpermute, "8.2.RC1",
+KP_OPERATOR(MoeTokenUnpermute, moe_token_unpermute, "8.1.RC1",
     Tensor /*permutedTokens*/, Tensor /*sortedIndices*/, Tensor /*probs*/, bool /*paddedMode*/,
     Integers /*restoreShape*/, Tensor /*out*/);
 KP_OPERATOR(GroupedMatmulV5, grouped_matmul_v5, "8.2.RC1",

@@ -6,9 +6,12 @@ import shutil
 from ctypes import byref, c_double, c_int64, c_uint64, c_void_p
 from pathlib import Path
 
+import numpy as np
+
 from ascend.tools import stand_in
 
 FLOAT, FLOAT16, BOOL, ND = 0, 1, 12, 2
+_TYPES = {"float32": FLOAT, "float16": FLOAT16, "int32": 3, "bfloat16": 27}
 TO_DEVICE, TO_HOST = 1, 2
 
 
@@ -57,13 +60,37 @@ class Acl:
         assert self.aclrtMemcpy(into, size, address, size, TO_HOST) == 0
         return into.raw
 
-    def tensor(self, address, shape, dtype=FLOAT16, strides=None):
+    def tensor(self, address, shape, dtype=FLOAT16, strides=None, storage=None):
         strides = strides or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         sizes = (_integers(shape), len(shape))
-        return self.aclCreateTensor(*sizes, dtype, _integers(strides), 0, ND, *sizes, address)
+        stored = (_integers([storage]), 1) if storage else sizes
+        return self.aclCreateTensor(*sizes, dtype, _integers(strides), 0, ND, *stored, address)
 
-    def list_of(self, tensor):
-        return self.aclCreateTensorList(_integers([tensor]), 1)
+    def list_of(self, *tensors):
+        return self.aclCreateTensorList(_integers(tensors), len(tensors))
+
+    def run(self, name, *arguments):
+        """The first error of an operator. Arrays, each the start of its base, are read back."""
+        placed = []
+
+        def in_c(given):
+            if isinstance(given, list):
+                return self.list_of(*map(in_c, given))
+            if not isinstance(given, np.ndarray):
+                return c_double(given) if isinstance(given, float) else given
+            whole = given if given.base is None else given.base
+            placed.append((whole, address := self.memory(whole.nbytes, whole.tobytes())))
+            strides = [step // given.itemsize for step in given.strides]
+            return self.tensor(address, given.shape, _TYPES[given.dtype.name], strides, whole.size)
+
+        size, executor, stream = c_uint64(), c_void_p(), self.stream()
+        plan, launch = getattr(self, f"{name}GetWorkspaceSize"), getattr(self, name)
+        status = plan(*map(in_c, arguments), byref(size), byref(executor))
+        status = status or launch(self.memory(size.value), size, executor, stream)
+        status = status or self.aclrtSynchronizeStream(stream)
+        for whole, address in placed:
+            whole.flat = np.frombuffer(self.read(address, whole.nbytes), whole.dtype)
+        return status
 
 
 class Attention:

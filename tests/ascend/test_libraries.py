@@ -8,10 +8,12 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from ctypes import c_float
 from pathlib import Path
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 from ascend.acl import BOOL, FLOAT, TO_DEVICE, TO_HOST, Acl, Attention, as_cann
 from ascend.tools import ROOT, copy_of_checkout, only, stand_in, verify
@@ -104,6 +106,74 @@ def test_a_causal_mask_must_be_the_large_triangle(acl, call):
     assert [call.plan(), call.launch(), call.sync()] == [0, 0, 507015]
 
 
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+def test_add_rms_norm_rounds_as_its_kernel_does(acl, dtype):
+    """Before gamma too, and the sum only in fp16."""
+    x1, x2, gamma = (np.random.default_rng(n).normal(size=64).astype(dtype) for n in range(3))
+    y, total, rstd = np.empty_like(x1), np.empty_like(x1), np.empty(1, "f4")
+    assert acl.run("aclnnAddRmsNorm", x1, x2, gamma, 0.0, y, rstd, total) == 0
+    source = x1.astype("f4") + x2.astype("f4") if dtype is bfloat16 else total.astype("f4")
+    assert (total == x1 + x2).all()
+    assert (y == (source * rstd).astype(dtype) * gamma).all()
+
+
+def test_attention_update_drops_a_part_whose_lse_is_infinite(acl):
+    logs = [np.array([np.inf, -np.inf], "f4"), np.zeros(2, "f4")]
+    parts, out = [np.full((2, 8), n, "f4") for n in (3, 5)], np.empty((2, 8), "f4")
+    assert acl.run("aclnnAttentionUpdate", logs, parts, 0, out, None) == 0
+    assert (out == 5).all()
+
+
+def ones(*shape, dtype="f2"):
+    return np.ones(shape, dtype)
+
+
+def cache_write(cache, *slots):
+    keys, modes = ones(len(slots), 2, 8), (b"Norm", b"None")
+    arrays = keys, cache, np.array(slots, "i4"), keys, ones(*cache.shape)
+    return "aclnnScatterPaKvCache", *arrays, None, None, None, *modes, None, None
+
+
+def chunks(beta=1, key=1, length=2):
+    q, state = ones(2, 1, 4, dtype=bfloat16), ones(1, 1, 4, 4, dtype=bfloat16)
+    arrays = q, np.full_like(q, key), q, np.full((2, 1), beta, bfloat16), state
+    rest = np.array([length], "i4"), None, c_float(1), q.copy(), state.copy()
+    return "aclnnChunkGatedDeltaRule", *arrays, *rest
+
+
+def unpermute(*places):
+    arrays = ones(2, 8), np.array(places, "i4"), None
+    return "aclnnMoeTokenUnpermute", *arrays, 0, None, ones(2, 8)
+
+
+def select(index, out):
+    return "aclnnIndexSelect", ones(2, 8), 0, index, out
+
+
+@pytest.mark.parametrize(
+    ("given", "status"),
+    [
+        (cache_write(ones(4, 2, 2, 8)[::2], 0, 3), 0),
+        (cache_write(ones(2, 2, 2, 16)[..., :8], 0, 3), 161002),
+        (cache_write(ones(1, 2, 2, 8), 0, 1, 0), 561002),
+        (cache_write(ones(2, 2, 2, 8), 3, 3), 507015),
+        (chunks(), 0),
+        (chunks(beta=2), 507015),
+        (chunks(key=2), 507015),
+        (chunks(length=1), 507015),
+        (unpermute(1, 0), 0),
+        (unpermute(1, 1), 507015),
+        (select(ones(2, dtype="i4"), ones(2, 8)), 0),
+        (select(ones(4, dtype="i4")[::2], ones(2, 8)), 161002),
+        (select(ones(2, dtype="i4"), ones(2, 16)[:, :8]), 161002),
+        (("aclnnGemmaRmsNorm", ones(8), ones(4), 0.0, ones(8), ones(1, dtype="f4")), 561002),
+        (("aclnnApplyTopKTopP", ones(1, 8), np.array([2], "f2"), None, ones(1, 8)), 507015),
+    ],
+)
+def test_an_operator_keeps_to_its_reference(acl, given, status):
+    assert acl.run(*given) == status, acl.message()
+
+
 def test_the_ascend_950_does_not_run_v2(call, monkeypatch):
     monkeypatch.setenv("ACL_STANDIN_CHIP", "Ascend950")
     assert call.plan() == 361001
@@ -173,7 +243,8 @@ def test_with_cann_the_same_source_is_linked_to_its_libraries(library, capsys, m
     cann, cpu = Path("cann").absolute(), platform.machine()
     shutil.copytree(OUR_HEADERS, cann / "include", ignore=shutil.ignore_patterns("acl"))
     shutil.copytree(real_headers(), cann / "include", dirs_exist_ok=True)
-    (swi_glu := cann / "include/aclnnop/aclnn_swi_glu.h").write_text(
+    (cann / "include/aclnnop/level2").mkdir()  # where some releases keep some headers
+    (swi_glu := cann / "include/aclnnop/level2/aclnn_swi_glu.h").write_text(
         "aclnnStatus aclnnSwiGluGetWorkspaceSize("
         "const aclTensor*, int64_t dim, const aclTensor*, uint64_t*, aclOpExecutor**);"
     )

@@ -91,6 +91,9 @@ MISTAKES = {
     "padding slots passed on": Mistake(
         "cache_write", "«given[token] >= 0»", "true", "reshape_paged_cache"
     ),
+    "strides within a block passed on": Mistake(
+        "cache_write", "«cache.slice(0, 0, 1).is_dense()»", "true", "reshape_paged_cache"
+    ),
     # Workspace
     "the first operator's workspace for all": Mistake(
         "call.cpp", "«std::max(most, step.workspace_bytes)»", "uint64_t{64}", "rms_norm"
@@ -103,7 +106,7 @@ MISTAKES = {
         "call.cpp", "executor, «context_.stream»", "nullptr", "rms_norm", ("side-stream",)
     ),
     "the caller's device": Mistake(
-        "call.cpp", "«current == context.device»", "true", "rms_norm", ("second-device",)
+        "call.cpp", "«current == context_.device»", "true", "rms_norm", ("second-device",)
     ),
     "the device not restored": Mistake(
         "call.cpp", "«callers_device_ >= 0»", "false", "rms_norm", ("second-device",)

@@ -69,6 +69,7 @@ KP_STANDIN_OPERATOR(aclnnClippedSwiglu, const aclTensor* x, const aclTensor* gro
                     const aclTensor* out) {
   return first_phase(__func__, workspaceSize, executor, [&](Operands& operands) -> Work {
     expect(!groupIndexOptional, "the stand-in does not model groupIndex");
+    expect(limit > 0 || !is_ascend_950(), "limit must be positive", kTilingError);
     Halves halves(operands.input(x, "x", kFloatTypes, 0, Strides::contiguous), dim);
     expect(dim == -1 || !interleaved, "the stand-in interleaves only along dim -1");
     const Tensor product = operands.output(out, "out", halves.left.type, halves.left.shape);

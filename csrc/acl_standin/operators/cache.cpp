@@ -3,6 +3,7 @@
 using namespace kp::acl;
 
 // The reference promises nothing for a slot out of range, so a negative one is a fault here too.
+// It allows any strides, but the kernel of A2 and A3 follows only those from block to block.
 KP_STANDIN_OPERATOR(aclnnScatterPaKvCache, const aclTensor* key, aclTensor* keyCacheRef,
                     const aclTensor* slotMapping, const aclTensor* value, aclTensor* valueCacheRef,
                     const aclTensor* compressLensOptional,
@@ -28,9 +29,14 @@ KP_STANDIN_OPERATOR(aclnnScatterPaKvCache, const aclTensor* key, aclTensor* keyC
            "keyCacheRef must be [num_blocks, block_size, num_head, k_head_size]");
     const Tensor value_cache = operands.input_like(valueCacheRef, "valueCacheRef", keys.type,
                                                    {blocks, block_size, heads, values.shape[2]});
+    at_most(tokens, blocks * block_size, "the number of tokens", kTilingError);
+    expect(is_ascend_950() ||
+               (keys.is_contiguous && values.is_contiguous &&
+                entry_of(key_cache, 0).is_contiguous && entry_of(value_cache, 0).is_contiguous),
+           "key, value and each block of the caches must be contiguous");
     return [=] {
       int64_t token = 0;
-      for (const int64_t slot : integers_of(slots)) {
+      for (const int64_t slot : distinct_integers_of(slots)) {
         const auto place = [&](const Tensor& cache) {
           return entry_of(entry_of(cache, slot / block_size), slot % block_size);
         };

@@ -64,14 +64,14 @@ struct DeltaRule {
         store(entry_of(states, slot_of[token]), state);
       }
     }
+    require(token == q.shape[0], kFault, "actualSeqLengths must sum to T");
   }
 
   // The state is kept in its own type from one chunk to the next.
   void run_chunks(const Tensor& finals) const {
     constexpr int64_t kChunk = 64;
-    for (const float decay : g.span ? floats_of(g) : Floats{}) {
-      if (!(decay >= -1 && decay <= 0)) throw Failure{kFault, "g must be from -1 to 0"};
-    }
+    if (g.span) require_within(g, -1, 0);
+    require_within(beta, 0, 1), require_within(q, -1, 1), require_within(k, -1, 1);
     int64_t token = 0, sequence = 0;
     for (const int64_t length : integers_of(lengths)) {
       require(length >= 1 && token + length <= q.shape[0], kFault,
@@ -83,6 +83,7 @@ struct DeltaRule {
         if (done % kChunk == 0 || done == length) store(kept, state), state = floats_of(kept);
       }
     }
+    require(token == q.shape[0], kFault, "actualSeqLengths must sum to T");
   }
 };
 
@@ -117,8 +118,8 @@ KP_STANDIN_OPERATOR(aclnnChunkGatedDeltaRule, const aclTensor* query, const aclT
     operands.shape_error = kTilingError;
     DeltaRule r(operands, query, key, value, beta, gOptional, initialState, actualSeqLengths,
                 scaleValue);
-    at_most(r.v.shape[1], 64, "Nv");
-    at_most(std::max(r.q.shape[2], r.v.shape[2]), 128, "Dk or Dv");
+    at_most(r.v.shape[1], 64, "Nv", kTilingError);
+    at_most(std::max(r.q.shape[2], r.v.shape[2]), 128, "Dk or Dv", kTilingError);
     expect(r.states.type == ACL_BF16 || is_ascend_950(), "only the 950 takes a state in fp32");
     expect(r.states.shape[0] == r.lengths.shape[0], "each sequence needs a state", kTilingError);
     r.out = operands.output(out, "out", ACL_BF16, r.v.shape);

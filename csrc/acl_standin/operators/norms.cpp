@@ -1,4 +1,4 @@
-// The RMS norms. They compute in fp32 and round once, after gamma.
+// The RMS norms. They compute in fp32, and only AddRmsNorm rounds before gamma too.
 #include <cmath>
 
 #include "acl_standin/operators/operands.h"
@@ -18,24 +18,34 @@ struct Norm {
     const size_t axes = gamma.shape.size();
     expect(axes <= x.shape.size() && Shape(x.shape.end() - axes, x.shape.end()) == gamma.shape,
            "gamma must have the last axes of x", operands.shape_error);
-    expect(epsilon_ >= 0, "epsilon is negative");
+    expect(epsilon_ >= 0, "epsilon is negative", operands.shape_error);
     Shape reduced = x.shape;
     std::fill(reduced.end() - axes, reduced.end(), 1);
     y = operands.output(y_, "yOut", x.type, x.shape, outputs);
     rstd = operands.output(rstd_, "rstdOut", ACL_FLOAT, reduced, outputs);
   }
 
-  void apply(Floats x, float gamma_offset = 0) const {
-    Floats weights = floats_of(gamma), roots;
+  Floats normalised(Floats x) const {
+    const int64_t width = gamma.count();
+    Floats roots;
+    for (float* row = x.data(); row < x.data() + x.size(); row += width) {
+      const float root = 1 / std::sqrt(dot(row, row, width) / width + epsilon);
+      for (int64_t i = 0; i < width; ++i) row[i] *= root;
+      roots.push_back(root);
+    }
+    store(rstd, roots);
+    return x;
+  }
+
+  void store_weighted(Floats x, float gamma_offset = 0) const {
+    Floats weights = floats_of(gamma);
     for (float& weight : weights) weight += gamma_offset;
     const int64_t width = weights.size();
     const float* const factors = weights.data();
     for (float* row = x.data(); row < x.data() + x.size(); row += width) {
-      const float root = 1 / std::sqrt(dot(row, row, width) / width + epsilon);
-      for (int64_t i = 0; i < width; ++i) row[i] = row[i] * root * factors[i];
-      roots.push_back(root);
+      for (int64_t i = 0; i < width; ++i) row[i] *= factors[i];
     }
-    store(y, x), store(rstd, roots);
+    store(y, x);
   }
 };
 
@@ -48,16 +58,17 @@ KP_STANDIN_OPERATOR(aclnnRmsNorm, const aclTensor* x, const aclTensor* gamma, do
     const Tensor input = operands.input(x, "x", kFloatTypes);
     const Norm norm(operands, input, gamma, {input.type, ACL_FLOAT}, epsilon, yOut, rstdOut,
                     Strides::contiguous);
-    return [=] { norm.apply(floats_of(input)); };
+    return [=] { norm.store_weighted(norm.normalised(floats_of(input))); };
   });
 }
 
 KP_STANDIN_OPERATOR(aclnnGemmaRmsNorm, const aclTensor* x, const aclTensor* gamma, double epsilon,
                     aclTensor* yOut, aclTensor* rstdOut) {
   return first_phase(__func__, workspaceSize, executor, [&](Operands& operands) -> Work {
+    operands.shape_error = kTilingError;
     const Tensor input = operands.input(x, "x", kFloatTypes);
     const Norm norm(operands, input, gamma, {input.type}, epsilon, yOut, rstdOut);
-    return [=] { norm.apply(floats_of(input), 1); };
+    return [=] { norm.store_weighted(norm.normalised(floats_of(input)), 1); };
   });
 }
 
@@ -73,7 +84,9 @@ KP_STANDIN_OPERATOR(aclnnAddRmsNorm, const aclTensor* x1, const aclTensor* x2,
       Floats values = floats_of(first);
       scale_and_add(values.data(), 1, floats_of(second).data(), 1, values.size());
       store(sum, values);
-      norm.apply(floats_of(sum));
+      // Its kernel adds fp16 in fp16. Of bf16 it normalises the sum in fp32, not the stored one.
+      store(norm.y, norm.normalised(sum.type == ACL_BF16 ? values : floats_of(sum)));
+      norm.store_weighted(floats_of(norm.y));
     };
   });
 }

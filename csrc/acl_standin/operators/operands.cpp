@@ -16,9 +16,25 @@ std::string written(const Shape& shape) {
 
 void expect(bool holds, const std::string& otherwise, int code) { require(holds, code, otherwise); }
 
-void at_most(int64_t value, int64_t limit, const std::string& what) {
-  expect(value <= limit,
-         what + " is " + std::to_string(value) + ", above " + std::to_string(limit));
+void at_most(int64_t value, int64_t limit, const std::string& what, int code) {
+  expect(value <= limit, what + " is " + std::to_string(value) + ", above " + std::to_string(limit),
+         code);
+}
+
+Shape distinct_integers_of(const Tensor& tensor) {
+  const Shape values = integers_of(tensor);
+  require(std::set<int64_t>(values.begin(), values.end()).size() == values.size(), kFault,
+          tensor.name + std::string(" holds a value twice"));
+  return values;
+}
+
+void require_within(const Tensor& tensor, int least, int most) {
+  const Floats values = floats_of(tensor);
+  for (const float *x = values.data(), *end = x + values.size(); x < end; ++x) {
+    if (!(*x < least || *x > most)) continue;
+    throw Failure{kFault, tensor.name + (" must be from " + std::to_string(least)) + " to " +
+                              std::to_string(most)};
+  }
 }
 
 Tensor Operands::input(const aclTensor* handle, const char* name_, const Types& types, size_t axes,

@@ -14,7 +14,11 @@ inline const Types kFloatTypes{ACL_FLOAT, ACL_FLOAT16, ACL_BF16}, kIndexTypes{AC
 enum class Strides { any, contiguous };
 
 void expect(bool holds, const std::string& otherwise, int code = kBadArgument);
-void at_most(int64_t value, int64_t limit, const std::string& what);
+void at_most(int64_t value, int64_t limit, const std::string& what, int code = kBadArgument);
+
+// What the reference leaves to the caller is a fault, as the work runs.
+Shape distinct_integers_of(const Tensor&);
+void require_within(const Tensor&, int least, int most);
 
 class Operands {
  public:

@@ -61,7 +61,7 @@ KP_STANDIN_OPERATOR(aclnnMoeTokenUnpermute, const aclTensor* permutedTokens,
            "probs must be [tokens, topK], with a topK of at most 512", kTilingError);
     const Tensor sums = operands.output(out, "out", rows.type, {rows.shape[0] / topk, width});
     return [=] {
-      const Shape sources = integers_of(places);
+      const Shape sources = distinct_integers_of(places);
       const Floats weights = probs.span ? floats_of(probs) : Floats(sources.size(), 1);
       Floats total(sums.count());
       for (size_t i = 0; i < sources.size(); ++i) {

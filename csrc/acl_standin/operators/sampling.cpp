@@ -32,6 +32,7 @@ KP_STANDIN_OPERATOR(aclnnApplyTopKTopP, const aclTensor* logits, const aclTensor
     const Tensor top_k = k ? operands.input_like(k, "k", ACL_INT32, {rows}) : Tensor{};
     const Tensor kept = operands.output(out, "out", all.type, all.shape, Strides::any);
     return [=] {
+      if (top_p.span) require_within(top_p, 0, 1);
       const Floats shares = top_p.span ? floats_of(top_p) : Floats{};
       const Shape counts = top_k.span ? integers_of(top_k) : Shape(rows);
       for (int64_t row = 0; row < rows; ++row) {

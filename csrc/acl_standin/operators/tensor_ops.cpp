@@ -1,4 +1,4 @@
-// Copies, fills, arithmetic and indexing. Any of their tensors may be strided.
+// Copies, fills, arithmetic and indexing. A tensor may be strided only if its reference says so.
 #include <cstring>
 
 #include "acl_standin/operators/operands.h"
@@ -57,6 +57,7 @@ KP_STANDIN_OPERATOR(aclnnArange, const aclScalar* start, const aclScalar* end,
                   by = scalars.at(step);
     expect(by > 0 && length > 0, "the stand-in models only a range that ascends");
     const aclDataType type = runtime().tensors.at(out).type;
+    expect(element_bytes(type) > 1, "out cannot have a type of one byte");
     const Tensor numbers = operands.output(out, "out", type, {(length + by - 1) / by});
     return [=] {
       Shape values(numbers.count());
@@ -71,7 +72,7 @@ KP_STANDIN_OPERATOR(aclnnAdd, const aclTensor* self, const aclTensor* other, con
   return first_phase(__func__, workspaceSize, executor, [&](Operands& operands) -> Work {
     const Tensor a = operands.input(self, "self", kFloatTypes);
     const Tensor b = operands.input_like(other, "other", a.type, a.shape);
-    const Tensor sum = operands.output(out, "out", a.type, a.shape, Strides::any);
+    const Tensor sum = operands.output(out, "out", a.type, a.shape);
     const float factor = runtime().scalars.at(alpha);
     return [=] {
       Floats values = floats_of(a);
@@ -90,7 +91,7 @@ KP_STANDIN_OPERATOR(aclnnDiv, const aclTensor* self, const aclTensor* other, acl
       if (b.shape[axis] == 1) b.shape[axis] = a.shape[axis], b.strides[axis] = 0;
     }
     b.measure();
-    const Tensor quotient = operands.output(out, "out", a.type, a.shape, Strides::any);
+    const Tensor quotient = operands.output(out, "out", a.type, a.shape);
     return [=] {
       Floats values = floats_of(a), divisors = floats_of(b);
       const float* by = divisors.data();
@@ -112,9 +113,8 @@ KP_STANDIN_OPERATOR(aclnnIndexSelect, const aclTensor* self, int64_t dim, const 
                     aclTensor* out) {
   return first_phase(__func__, workspaceSize, executor, [&](Operands& operands) -> Work {
     const Tensor all = operands.input(self, "self", kAnyType);
-    const Tensor picks = operands.input(index, "index", kIndexTypes, 1);
-    const Tensor chosen =
-        operands.output(out, "out", all.type, indexed_shape(all, dim, picks), Strides::any);
+    const Tensor picks = operands.input(index, "index", kIndexTypes, 1, Strides::contiguous);
+    const Tensor chosen = operands.output(out, "out", all.type, indexed_shape(all, dim, picks));
     return [=] {
       int64_t place = 0;
       for (const int64_t pick : integers_of(picks)) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "npu/call.h"
 #include "ops/cache_write/params.h"
@@ -36,6 +37,23 @@ Tensor in_blocks(const CacheWrite& write, aclDataType type, int64_t capacity, in
                  {block_stride, slots.stride[0], write.cache.stride, size});
 }
 
+bool has_dense_blocks(Tensor cache) {
+  cache.data = nullptr;  // it may lie anywhere
+  return cache.slice(0, 0, 1).is_dense();
+}
+
+// Renumbers the slots as those of a cache that holds only the blocks in use, and gives these.
+Integers keep_blocks_in_use(Integers& slots, int64_t block_size) {
+  std::map<int64_t, int64_t> places;
+  Integers blocks;
+  for (int64_t& slot : slots) {
+    const auto [place, is_new] = places.emplace(slot / block_size, blocks.size());
+    if (is_new) blocks.push_back(place->first);
+    slot = place->second * block_size + slot % block_size;
+  }
+  return blocks;
+}
+
 }  // namespace
 }  // namespace npu
 
@@ -63,9 +81,24 @@ void reshape_paged_cache(const ReshapePagedCacheParams& p, const Context& contex
     const Tensor all = call.input(tensor_of(write.source, type, width), {p.tokens, heads, width});
     return tokens.size() == given.size() ? all : call.gathered(all, tokens);
   };
-  call.plan(kScatterPaKvCache, source(key), in_blocks(key, type, p.capacity, block_size),
-            call.upload(slots, p.capacity > INT32_MAX ? ACL_INT64 : ACL_INT32), source(value),
-            in_blocks(value, type, p.capacity, block_size), {}, {}, {}, "Norm", "None", {}, {});
+  const auto plan_write = [&](const Tensor& keys, const Tensor& values) {
+    call.plan(kScatterPaKvCache, source(key), keys,
+              call.upload(slots, p.capacity > INT32_MAX ? ACL_INT64 : ACL_INT32), source(value),
+              values, {}, {}, {}, "Norm", "None", {}, {});
+  };
+
+  // The operator accepts strides within a block, and then its kernel for A2 and A3 ignores them.
+  const Tensor key_cache = in_blocks(key, type, p.capacity, block_size);
+  const Tensor value_cache = in_blocks(value, type, p.capacity, block_size);
+  if (has_dense_blocks(key_cache) && has_dense_blocks(value_cache)) {
+    plan_write(key_cache, value_cache);
+  } else {
+    const Integers blocks = keep_blocks_in_use(slots, block_size);
+    const Tensor keys = call.gathered(key_cache, blocks);
+    const Tensor values = call.gathered(value_cache, blocks);
+    plan_write(keys, values);
+    call.scatter(key_cache, blocks, keys), call.scatter(value_cache, blocks, values);
+  }
   call.run();
 }
 

@@ -103,8 +103,11 @@ bool suits_chunks(Call& call, const DeltaRuleParams& p, const Schedule& schedule
       !find_function(kChunkGatedDeltaRule.name)) {
     return false;
   }
-  const std::vector<float> g = call.read_floats(tensor_of(p.g, p.v.heads.count));
-  return std::all_of(g.begin(), g.end(), [](float each) { return each >= -1 && each <= 0; });
+  const auto is_within = [&](const AnyRows& gates, float least, float most) {
+    const std::vector<float> all = call.read_floats(tensor_of(gates, p.v.heads.count));
+    return std::all_of(all.begin(), all.end(), [&](float x) { return x >= least && x <= most; });
+  };
+  return is_within(p.g, -1, 0) && is_within(p.beta, 0, 1);
 }
 
 // Each launch takes the next few tokens of every sequence that has any left.
