@@ -83,6 +83,20 @@ def test_an_index_out_of_range_never_reaches_cann():
     assert (f"positions[0] is {1 << 40}" in str(made.error), is_untouched) == (True, True)
 
 
+def test_a_beta_above_one_goes_to_the_recurrent_operator(monkeypatch):
+    op = "chunk_gated_delta_rule"
+    given = spec_of(case := first_green(op, "/bf16")).arguments(case, 0)
+    monkeypatch.setenv("ACL_STANDIN_FAIL", "aclnnChunkGatedDeltaRule=507011")
+
+    def error_with(beta):
+        values = {"g": -0.5, "beta": beta}
+        gates = {n: read(given[n].dtype, np.full(given[n].shape, x)) for n, x in values.items()}
+        return attempt(case, use_qk_l2norm_in_kernel=True, **gates)[0].error
+
+    assert "aclnnChunkGatedDeltaRule failed" in str(error_with(1))
+    assert error_with(1.5) is None
+
+
 @pytest.mark.parametrize(
     "function", ["aclnnInplaceCopyGetWorkspaceSize", "aclnnAddRmsNorm", "aclCreateTensor"]
 )
@@ -137,7 +151,7 @@ def test_a_model_fails_on_just_the_parts_that_have_no_operator(capsys):
 
 
 def test_bench_verifies_on_the_stand_in_and_gives_no_times():
-    flags = [*map(str, staged()), "--only", "rms_norm/decode", "--json", "bench.json"]
+    flags = [*map(str, staged()), "--only", "rms_norm/decode,delta_rule", "--json", "bench.json"]
     assert main(["bench", *flags]) == 0
     report = json.loads(Path("bench.json").read_text())
     assert report["machine"]["ran_on"] == "stand-in"

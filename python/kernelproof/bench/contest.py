@@ -138,7 +138,9 @@ class Contest:
 
     def _bound(self, name: str, peer: Peer, /, *args: object, **kwargs: object) -> Call:
         convert = self.timer.for_us if name in self.builds else self.timer.for_peers
-        return peer(*map(convert, args), **{key: convert(each) for key, each in kwargs.items()})
+        # Named, so that they outlive the peer's exception: freeing one runs Python, which loses it.
+        given, named = [*map(convert, args)], {key: convert(each) for key, each in kwargs.items()}
+        return peer(*given, **named)
 
     def _verify(self, name: str, peer: Peer) -> Entry:
         """Holds the very call that is timed to the op's spec."""

@@ -24,6 +24,7 @@ from kernelproof.device.npu import Npu
 from kernelproof.errors import KernelproofError, UnsupportedError, UsageError
 from kernelproof.impls.base import Impl
 from kernelproof.impls.choice import Choice
+from kernelproof.impls.npu import with_narrow_arguments
 from kernelproof.impls.staged import StagedModules, only_one, staged_subjects
 from kernelproof.numerics.formats import FLOATS
 from kernelproof.specs import peers
@@ -159,6 +160,8 @@ def _measure(builds: Builds, measuring: Measuring) -> Iterator[dict[str, Any] | 
     scale = measuring.scale or (1 if is_timed else SIMULATED_SCALE)
     yield _machine(subject, impls[OURS], timer) | {"scale": scale}
     for workload in measuring.workloads(scale):
+        if isinstance(device, Npu):
+            workload = replace(workload, case=with_narrow_arguments([workload.case])[0])
         try:
             contest = Contest(workload, timer, impls, measuring.peers or peers.NAMES)
         except (UnsupportedError, MemoryError) as error:

@@ -99,7 +99,7 @@ def interleave(stopwatches: Mapping[str, Stopwatch], seconds: float) -> dict[str
             for name in order:
                 if done < _LEAST_SAMPLES or sum(samples[name]) * counts[name] < seconds:
                     samples[name].append(sample(name, counts[name]))
-            order.append(order.pop(0))
+            order = order[1:] + order[:1]
     finally:
         gc.enable()
     return samples
