@@ -16,6 +16,7 @@ from typing import Any
 from kernelproof.catalog import all_specs
 from kernelproof.errors import Inconclusive, UsageError
 from kernelproof.impls.foreign.subjects import InProcess, device_for, foreign_impl
+from kernelproof.impls.npu import with_narrow_arguments
 from kernelproof.numerics.approx import Approx, normal_cdf, sigmoid
 from kernelproof.numerics.expected import Bounded, Exact, accumulated, after_rounding
 from kernelproof.numerics.formats import (
@@ -206,14 +207,27 @@ def _check_slack(slack: float) -> None:
 
 
 def _rows(chosen: Sequence[Check], kernel: Kernel, arrays: str, device: str) -> list[Row]:
-    impl = foreign_impl(device_for(arrays, device), {check.case.op: kernel for check in chosen})
     if not callable(kernel):
         raise TypeError(f"the kernel is a {type(kernel).__name__}, expected a function")
+    place = device_for(arrays, device)
+    impl = foreign_impl(place, {check.case.op: kernel for check in chosen})
     subject = InProcess(getattr(kernel, "__name__", type(kernel).__name__), impl)
+
+    def cases_of(check: Check) -> list[Case]:
+        is_for_cann = str(device).startswith("npu") and check.spec is all_specs().get(check.case.op)
+        return with_narrow_arguments([check.case]) if is_for_cann else [check.case]
+
     tasks = [
         Task(
-            subject, [c.case], Options(c.seed, c.slack, strict=c.strict), c.may_be_declined, c.spec
+            subject,
+            cases_of(c),
+            Options(c.seed, c.slack, strict=c.strict),
+            c.may_be_declined,
+            c.spec,
         )
         for c in chosen
     ]
-    return verify(Plan(tasks, in_process=True))
+    try:
+        return verify(Plan(tasks, in_process=True))
+    finally:
+        place.leave()

@@ -1,6 +1,8 @@
 """What we ask of torch_npu, against doubles of it: the real one needs an NPU."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +12,10 @@ import pytest
 from ascend.tools import script, stand_in, verify
 from kernelproof.cli import main
 from kernelproof.impls import npu
+from models.configs import saved, without_transformers
+from models.test_runs import SMALL
 
+DOUBLE = Path(__file__).with_name("double")
 no_npu = pytest.mark.skipif(bool(npu.sign_of_npu()), reason="this host has an NPU")
 
 # Its tensors are on the stand-in, and have no DLPack. Its own launches wait in a queue until the
@@ -70,25 +75,16 @@ with pytest.raises(ValueError, match="input is on .*mlu.*npu back end"):
     norm.rms_norm(out, x, weight)
 """
 
-# For the real torch. Its tensors stay on the host, and it notes which devices were asked for.
-PLUGIN = """
-import os, types, torch
-empty, torch.npu = torch.empty, types.SimpleNamespace(is_available=lambda: True)
-
-def on_the_host(*shape, device=None, **options):
-    if str(device).startswith("npu:"):
-        print(device, file=open(f"asked-{os.getpid()}", "w"))
-    return empty(*shape, **options)
-
-torch.empty = on_the_host
-"""
+# A porter's file: one op that Ascend lacks, and ours for others.
 KERNELS = """
 import torch
-DEVICE = "npu"
+from kernelproof.ops import fused_recurrent_gated_delta_rule, mrope, silu_and_mul
 
-def silu_and_mul(out, input):
-    gate, up = input.chunk(2, -1)
-    out.copy_(torch.nn.functional.silu(gate) * up)
+DEVICE = "npu"
+ONE = torch.ones(1, device=DEVICE)
+
+def attention_gate(out, x, gate):
+    out.copy_(x * torch.sigmoid(gate.float()) * ONE)
 """
 
 
@@ -98,24 +94,53 @@ def test_the_modules_take_its_tensors_and_its_stream():
 
 @pytest.fixture
 def two_npus(monkeypatch):
-    script(Path(), "exit 0", "npu-smi")
-    Path("libascendcl.so").symlink_to(stand_in().with_name("libacl_standin.so"))
-    Path("torch_npu.py").write_text(PLUGIN)
-    monkeypatch.syspath_prepend(Path.cwd())
+    """A host whose CANN is the stand-in, and whose staged build is said to be for CANN."""
+    here, staged = Path.cwd(), Path(shutil.copytree(stand_in().parent, "ascend-0")).absolute()
+    manifest = staged / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"arch": "cann"}))
+    script(here, "exit 0", "npu-smi")
+    Path("libascendcl.so").symlink_to(staged / "libacl_standin.so")
+    Path("kernels.py").write_text(KERNELS)
+    monkeypatch.syspath_prepend(DOUBLE)
+    monkeypatch.setenv("KERNELPROOF_PREBUILT", str(staged))
     monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "4,6")
-    for name in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
-        monkeypatch.setenv(name, ":".join(filter(None, [str(Path.cwd()), os.environ.get(name)])))
+    for name, folder in {"PATH": here, "LD_LIBRARY_PATH": here, "PYTHONPATH": DOUBLE}.items():
+        monkeypatch.setenv(name, ":".join(filter(None, [str(folder), os.environ.get(name)])))
 
 
 @no_npu
-@pytest.mark.parametrize("impl", ["kernels.py", "torch"])
+def test_in_a_process_that_has_it(two_npus):
+    flags = "-q", "--noconftest", "-p", "no:cacheprovider", DOUBLE / "in_process.py"
+    subprocess.run([sys.executable, "-m", "pytest", *flags], check=True)
+
+
+@no_npu
+@pytest.mark.parametrize("impl", ["torch", "ascend-0"])
 def test_users_own_operators_get_a_worker_on_each_npu(two_npus, capsys, impl):
-    Path("kernels.py").write_text(KERNELS)
     run = verify(capsys, "--impl", impl, "--only", "silu_and_mul/with+tail")
     assert run.status == 0, run.out + run.err
-    assert {row["extra"]["device_id"] for row in run.rows} == {0, 1}
-    assert sorted(path.read_text() for path in Path().glob("asked-*")) == ["npu:0\n", "npu:1\n"]
+    places = {(row["extra"]["device_id"], row["device"].split()[0]) for row in run.rows}
+    assert places == {(0, "npu:0"), (1, "npu:1")}
     assert verify(capsys, "--impl", impl, "--devices", "2").status == 3
+
+
+@no_npu
+def test_a_file_may_serve_a_model_with_its_operators_and_ours(two_npus, capsys):
+    flags = "--model", saved(SMALL["qwen3.5"]), "--skip", "full-size,lacking"
+    with without_transformers():
+        run = verify(capsys, "--impl", "kernels.py", *flags)
+    assert run.status == 0, run.out + run.err
+    green = [row for row in run.rows if row["status"] == "GREEN"]
+    assert {row["device"].split()[0] for row in green} == {"npu:0", "npu:1"}
+    assert {row["family"] for row in green} == {
+        *("attention_gate", "fused_recurrent_gated_delta_rule", "mrope", "silu_and_mul")
+    }
+
+
+@no_npu
+def test_a_device_that_is_not_there_is_all_that_is_blamed(two_npus, capsys):
+    run = verify(capsys, "--backend", "npu", "--devices", "2")
+    assert (run.status, "no npu device 2" in run.err, "set_env" in run.err) == (3, True, False)
 
 
 @no_npu
@@ -134,7 +159,7 @@ def test_make_hardware_takes_every_step_on_the_build_for_cann(two_npus, monkeypa
     from kernelproof.builder.toolchains import npu as toolchain
 
     built, commands = [], []
-    recipe = Recipe("npu", stand_in().parent.name, "cann", "")
+    recipe = Recipe("npu", "ascend-standin", "cann", "")
     monkeypatch.setattr(toolchain, "recipes", lambda archs: [recipe])
     monkeypatch.setattr(hardware, "build_all", lambda *asked: built.append(asked[:2]) or [])
     monkeypatch.setattr(hardware, "_call", lambda words: commands.append(words[3:]) or (0, ""))

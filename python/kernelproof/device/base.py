@@ -56,6 +56,9 @@ class Device(ABC):
         """This device, used in one of the ways that its Subject lists, such as on a side stream."""
         return self
 
+    def leave(self) -> None:  # noqa: B027
+        """Makes current again the device that was so when this one was opened."""
+
     def begin_case(self) -> None:  # noqa: B027
         """Forgets where the last case ran."""
 

@@ -37,6 +37,10 @@ print(count.value)
 """
 
 
+class _NoSuchDeviceError(DeviceError):
+    """CANN works, so neither set_env.sh nor the stand-in is the remedy."""
+
+
 class Aclnn(Program):
     def __init__(self, target: Target, wanted: tuple[int, ...]) -> None:
         super().__init__(target.path / PROGRAM, "npu")
@@ -49,7 +53,7 @@ class Aclnn(Program):
             raise DeviceError(f"{self.path} sees no device")
         for device in wanted:
             if device >= len(chips):
-                raise DeviceError(
+                raise _NoSuchDeviceError(
                     f"there is no npu device {device}: {self.name} sees {len(chips)}, and visible "
                     "devices are numbered from 0"
                 )
@@ -178,6 +182,8 @@ def _usable(targets: list[Target], choice: Choice) -> tuple[list[Aclnn], str]:
     for target in targets if choice.place != "sim" else []:
         try:
             usable.append(Aclnn(target, choice.devices))
+        except _NoSuchDeviceError:
+            raise
         except DeviceError as error:
             cause = f"{error}. {_SOURCE_CANN.rstrip('.')}"
     return usable, cause

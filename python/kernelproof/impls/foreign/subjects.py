@@ -90,6 +90,9 @@ class Foreign(Subject):
         """Then each NPU gets a worker, and `open` chooses its own."""
         return False
 
+    def own_cases(self, cases: list[Case]) -> list[Case]:
+        return npu.with_narrow_arguments(cases) if self.is_for_an_npu() else cases
+
     def place(self, choice: Choice) -> None:
         """Has the simulator take the place of the vendors' runtimes, if it is wanted or needed."""
         self.must_simulate, flags = choice.on == "sim", ["--on", "sim"]
@@ -201,6 +204,9 @@ class Candidate(PythonFile):
         file = self.reference.file
         return super().is_for_a_gpu() or (file.suffix == ".py" and _names_a_gpu(file))
 
+    def own_cases(self, cases: list[Case]) -> list[Case]:
+        return cases  # the reference may share the name of an op of ours
+
     def open(self, device: int) -> Impl:
         from kernelproof.matching.files.formats import spec_for
         from kernelproof.matching.files.judged import Judged
@@ -235,9 +241,6 @@ class ModuleFolder(Foreign):
 
     def is_for_an_npu(self) -> bool:
         return isfile(Path(self.argument, npu.PROGRAM))
-
-    def own_cases(self, cases: list[Case]) -> list[Case]:
-        return npu.with_narrow_arguments(cases) if self.is_for_an_npu() else cases
 
     def open(self, device: int) -> Impl:
         device_for("torch", "cpu")  # a module that links to libtorch needs it loaded first

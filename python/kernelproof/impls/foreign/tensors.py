@@ -80,9 +80,14 @@ class Tensors(Device):
         self._runtime = getattr(torch, self.device.type) if self.device.type != "cpu" else None
         self.name = cpu_name()
         if self._runtime:
+            self._callers_device = self._runtime.current_device()
             self._runtime.set_device(self.device)
             self.name = self._runtime.get_device_name(self.device)
         self.is_simulated = self.device.type == "cuda" and control.active()
+
+    def leave(self) -> None:
+        if self._runtime and self._callers_device != self.device.index:
+            self._runtime.set_device(self._callers_device)
 
     def allocate(self, size: int) -> Allocation:
         if self.is_simulated:

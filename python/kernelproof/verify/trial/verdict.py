@@ -225,7 +225,9 @@ def is_declined(error: Exception, kernel: Kernel) -> bool:
     while last.tb_next:
         last = last.tb_next
     code = last.tb_frame.f_code
-    package = str(last.tb_frame.f_globals.get("__name__")).partition(".")[0]
+    if (module := str(last.tb_frame.f_globals.get("__name__"))) == "kernelproof.ops":
+        return True  # one of our builds lacks the op, or declined it
+    package = module.partition(".")[0]
     if dis.opname[code.co_code[last.tb_lasti]] != "RAISE_VARARGS":  # compiled code raised it
         return package == "kernelproof" and not hasattr(kernel, "__code__")
     if package in _FRAMEWORKS:
