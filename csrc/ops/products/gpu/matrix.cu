@@ -258,8 +258,13 @@ class MatrixBlock {
   float factor_ = 1, sums_[S::kTokens / F::kTokens][4] = {};
 };
 
+// Unpacking FP8 without an instruction for it takes more registers than two blocks leave.
+template <int kBits, typename S>
+constexpr int kResidentProducts = S::kSlices > 1 && (kBits != 8 || kFp8Shrinks == 1) ? 2 : 1;
+
 template <typename T, int kBits, typename S>
-__global__ __launch_bounds__(kProductThreads) void multiply_tiles(const GroupGemmParams p) {
+__global__ KP_BOUNDS(kProductThreads,
+                     (kResidentProducts<kBits, S>)) void multiply_tiles(const GroupGemmParams p) {
   using Block = MatrixBlock<T, kBits, S>;
   __shared__ typename Block::Shared shared;
   for_tiles<S>(p, [&](const ProductTile<S>& tile) { Block(p, tile, shared).run(); });
