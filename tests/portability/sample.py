@@ -15,18 +15,20 @@ from pathlib import Path
 import numpy as np
 
 from kernelproof.catalog import all_specs
+from kernelproof.device.gpu import SETTINGS
 from kernelproof.impls.cpu import CpuModules
 from kernelproof.prebuilt.target import Target
+from kernelproof.verify.select import Selection, select
 from kernelproof.verify.trial import run_trial
 
 GUARD_BYTES = 256
 
 
-def sample(spec, count, elements, dtype):
+def sample(cases, count, elements, dtype):
     """The same random choice among the small cases on every run."""
     small = [
         case
-        for case in spec.cases()
+        for case in cases
         if "quick" in case.suites and math.prod(filter(None, case.shape)) <= elements
         if dtype in (None, case.dtype.name)
     ]
@@ -70,6 +72,7 @@ def main():
     parser.add_argument("--elements", type=int, required=True, help="at most, in a case's shape")
     parser.add_argument("--dtype")
     parser.add_argument("--poison", action="store_true")
+    parser.add_argument("--combinations", action="store_true", help="of the axes, too")
     args = parser.parse_args()
 
     impl = CpuModules(Target.at(args.target).check()).open(0)
@@ -77,11 +80,14 @@ def main():
         functions = {op: with_poisoned_guards(f) for op, f in impl.functions.items()}
         impl = replace(impl, functions=functions)
 
-    verdicts = []
+    verdicts, whole_suite = [], []
+    if args.combinations:
+        whole_suite = [case for case in select(Selection()) if case.setting not in SETTINGS]
     for op, spec in all_specs().items():
-        for case in (
-            sample(spec, args.count, args.elements, args.dtype) if op in impl.functions else ()
-        ):
+        if op not in impl.functions:
+            continue
+        cases = [case for case in whole_suite if case.op == op] if whole_suite else spec.cases()
+        for case in sample(cases, args.count, args.elements, args.dtype):
             print(case.name, file=sys.stderr, flush=True)  # the last one names a crash
             verdict = run_trial(spec, case, impl)
             verdicts.append([op, case.name, str(verdict.status), verdict.detail])

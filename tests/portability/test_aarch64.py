@@ -77,5 +77,7 @@ def whole_target(tmp_path_factory, python):
 @pytest.mark.soak
 @pytest.mark.parametrize(("cpu", "isa"), [("cortex-a57", "neon"), ("max,sve=off", "neonbf16")])
 def test_the_whole_quick_suite(python, whole_target, cpu, isa):
-    ran = verify_sample([python], whole_target, sys.maxsize, sys.maxsize, QEMU_CPU=cpu)
+    ran = verify_sample(
+        [python], whole_target, sys.maxsize, sys.maxsize, "--combinations", QEMU_CPU=cpu
+    )
     assert ran == ("aarch64", isa)
