@@ -188,6 +188,17 @@ def test_llamas_limit_is_real(tmp_path):
         transformers.AutoConfig.from_pretrained(folder)
 
 
+def test_another_model_type_can_bring_another_tokenizer(tmp_path, planned):
+    folder = saved(tmp_path / "m", "llama")
+    transformers.GPT2Tokenizer(vocab={"a": 0}, merges=[]).save_pretrained(folder)
+    for ranks, is_mistral in ((3, True), (2, False)):
+        out = tmp_path / f"tp{ranks}"
+        warnings = planned(folder, ranks, "--intermediate", 60, "--out", out)["model"]["warnings"]
+        found = type(transformers.AutoTokenizer.from_pretrained(out))
+        assert (found is not transformers.GPT2Tokenizer) == is_mistral
+        assert any("--tokenizer" in warning for warning in warnings) == is_mistral
+
+
 @pytest.mark.parametrize("source", smollm2.SOURCES)
 def test_smollm2(source, tmp_path_factory, tmp_path, pad):
     snapshot = smollm2.folder_from(source, tmp_path_factory)

@@ -6,14 +6,14 @@ from fractions import Fraction
 from kernelproof.errors import UsageError
 from kernelproof.pad.families import QWEN2
 from kernelproof.pad.formats import MXFP4_BLOCKS
-from kernelproof.pad.forms import MARKER
+from kernelproof.pad.forms import MARKER, stand_in
 from kernelproof.pad.geometry import Axis, round_up
 from kernelproof.pad.plan import VOCAB_MULTIPLE, Job, Plan
 
 
 def warnings(job: Job, plan: Plan) -> list[str]:
     found = [*_vocabulary(plan), *_wider_experts(plan), *_mtp(plan), *_no_tower(plan)]
-    found += [*_head_dim(plan), *_padded_twice(plan)]
+    found += [*_head_dim(plan), *_other_tokenizer(plan), *_padded_twice(plan)]
     found += [*_own_code(plan), *_absent_head(plan)]
     if plan is job.drafter:
         found += _shared_kv_heads(job.model, plan)
@@ -74,6 +74,16 @@ def _head_dim(plan: Plan) -> Iterator[str]:
         yield (
             f"Older vLLM, such as 0.32, has Qwen2 code that ignores head_dim, and would take "
             f"{derived} for {plan.after.head_dim}. There, serve with --model-impl transformers."
+        )
+
+
+def _other_tokenizer(plan: Plan) -> Iterator[str]:
+    if other := stand_in(plan.model, plan.after):
+        yield (
+            "transformers picks a tokenizer's class by model_type, so the same files may split "
+            f"text differently as {other.name}. For the original's tokens, serve with its "
+            "tokenizer (--tokenizer in vLLM, --tokenizer-path in SGLang). Ignore any advice to set "
+            "fix_mistral_regex."
         )
 
 
