@@ -1,5 +1,6 @@
 """The self-check passes, and fails when a bug is planted in the padder."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -177,7 +178,8 @@ def test_a_planted_bug_fails_the_proof(tmp_path, monkeypatch, bug):
         check.prove(folder, int(ranks))
 
 
-def test_the_self_check(pad):
+def test_the_self_check(pad, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # a thousand waits for the disk
     assert pad("--self-check").out.count(" ok, differs by ") == 16
 
 

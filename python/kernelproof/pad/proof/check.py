@@ -2,8 +2,9 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from kernelproof.errors import UsageError
 from kernelproof.pad.plan import make_job
 from kernelproof.pad.proof.engine import Engine
 from kernelproof.pad.proof.samples import FAMILIES, FORMATS, sample_config, write_sample
-from kernelproof.pad.proof.shards import LoadError
+from kernelproof.pad.proof.shards import Array, LoadError
 from kernelproof.pad.writer import write_job
 
 # On 6/2 heads: 2 pads only the MLP, 3 adds KV groups, 4 and 8 widen them and share KV heads.
@@ -22,19 +23,26 @@ MAX_RANKS = 16
 TOLERANCE = 1e-11
 _TABLES = ("embed_tokens.weight", "head.weight")
 
+Run = tuple[Engine, dict[str, Array]]
+Runner = Callable[[Path, int], Run]
+
 
 class ProofError(Exception):
     """The padded model does not load, or computes something else."""
 
 
-def compare(original: Path, padded: Path, ranks: int) -> float:
-    """The largest difference, relative to the largest output."""
+def _run(folder: Path, ranks: int) -> Run:
     try:
-        with np.errstate(all="ignore"):  # a NaN is reported below
-            whole, split = Engine(original, 1), Engine(padded, ranks)
-            expected, actual = whole.run(), split.run()
+        with np.errstate(all="ignore"):  # `compare` reports a NaN
+            engine = Engine(folder, ranks)
+            return engine, engine.run()
     except LoadError as error:
         raise ProofError(f"it would not load: {error}") from error
+
+
+def compare(original: Path, padded: Path, ranks: int, run: Runner = _run) -> float:
+    """The largest difference, relative to the largest output."""
+    (whole, expected), (split, actual) = run(original, 1), _run(padded, ranks)
     if split.window != whole.window:
         raise ProofError(f"it attends within a window of {split.window}, not {whole.window}")
     worst = 0.0
@@ -57,13 +65,13 @@ def compare(original: Path, padded: Path, ranks: int) -> float:
     return worst
 
 
-def prove(original: Path, ranks: int) -> float:
+def prove(original: Path, ranks: int, run: Runner = _run) -> float:
     padded = original.with_name(f"{original.name}-tp{ranks}")
     try:
         if not (job := make_job(original, ranks)).needs_padding:
             raise ProofError("nothing was padded, so nothing would be proved")
         write_job(job, padded, sync=False)
-        return compare(original, padded, ranks)
+        return compare(original, padded, ranks, run)
     finally:
         shutil.rmtree(padded, ignore_errors=True)
 
@@ -82,9 +90,10 @@ def prove_all(ranks: int | None = None) -> list[str]:
         differences = []
         for storage in FORMATS:
             with _sample(family, storage, counts[0]) as sample:
+                run_once = cache(_run)  # the original is the same for every count
                 for count in counts:
                     try:
-                        differences.append(prove(sample, count))
+                        differences.append(prove(sample, count, run_once))
                     except (ProofError, UsageError) as error:
                         failures.append(f"{family} in {storage} on {count} ranks: {error}")
         passed = len(differences) == len(FORMATS) * len(counts)
