@@ -35,6 +35,7 @@ OPS = {
     "gpt_oss": {*ROTARY, "gated_layer_norm", "moe_fused_topk", "fused_experts"},
     "gemma3_text": {*GEMMA, "gelu_tanh_and_mul"},
 }
+OPS["qwen3_next"] = OPS["qwen3_5_moe_text"]
 
 
 def check_generation(model, batch, **options):
@@ -55,7 +56,7 @@ def test_prefill_and_cached_decode(family, lengths):
     check_generation(model, batch)
 
 
-@each_family
+@pytest.mark.parametrize("family", OPS)
 def test_every_op_of_the_family_runs_and_is_within_its_bound(family):
     model = small(family)
     with kernelproof.patch(model, check=True) as patched:

@@ -1,6 +1,7 @@
 """`impl=`: someone else's kernels in a model, and the first call that goes wrong."""
 
 import functools
+import pickle
 import types
 
 import pytest
@@ -9,7 +10,7 @@ import torch
 import kernelproof
 from kernelproof import ops
 from kernelproof.prebuilt.find import find_targets
-from patch.small_models import assert_same, generated, logits, prompts, small
+from patch.small_models import FAMILIES, assert_same, generated, logits, prompts, small
 
 QWEN = "qwen3_5_moe_text"
 RIGHT_NORM = """
@@ -127,6 +128,25 @@ def test_their_norm_also_gets_the_heads_if_they_lack_the_fused_op():
         with kernelproof.patch(model, impl) as patched:
             logits(model, prompts())
         assert patched.judged["rms_norm"] == count
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_library_by_its_name(family):
+    model = small(family)
+    expected = generated(model, prompts(), 2)
+    with kernelproof.patch(model, "torch") as patched:
+        assert_same(generated(model, prompts(), 2), expected)
+    assert patched.judged and "From torch: " in str(patched)
+
+
+def test_a_failure_can_be_saved():
+    model = small("llama")
+    patched = kernelproof.patch(model, {"rms_norm": lambda *_: None})
+    with pytest.raises(AssertionError):
+        logits(model, prompts())
+    copy = pickle.loads(pickle.dumps(patched.failure))
+    assert (str(copy), copy.op) == (str(patched.failure), "rms_norm")
+    assert torch.equal(copy.arguments["input"], patched.failure.arguments["input"])
 
 
 def test_a_module_and_a_folder():

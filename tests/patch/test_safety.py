@@ -362,6 +362,7 @@ def test_a_skipped_norm_is_not_fused_into_its_parent():
         ({"slack": 0}, ValueError, "positive"),
         ({"impl": 3}, TypeError, "a path, a module or a mapping"),
         ({"impl": "absent.py"}, UsageError, "absent.py is no .py file"),
+        ({"impl": "ixformer"}, UsageError, "cannot load ixformer"),
         ({"impl": {"rmsnorm": print}}, UsageError, "Is it rms_norm"),
         ({"impl": {"rms_norm": 1}}, UsageError, "expected a function"),
         ({"impl": {}}, UsageError, "defines none"),

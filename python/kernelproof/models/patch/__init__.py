@@ -194,7 +194,7 @@ def patch(
 ) -> Patch:
     """Replaces what it can of a transformers model by the ops, in place.
 
-    `impl` has someone else's kernels: a file or a folder as for `--impl`, a module, or a mapping.
+    `impl` has someone else's kernels: what `--impl` takes, a module, or a mapping.
     `check`, the default with `impl`, judges each of their calls, and raises at the first that
     leaves its bound times `slack`. `skip` names ops, or modules, to leave to transformers.
     """

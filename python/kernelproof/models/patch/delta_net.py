@@ -1,5 +1,6 @@
-"""Qwen3.5's gated delta net, on transformers' own cache."""
+"""The gated delta net of Qwen3.5 and Qwen3-Next, on transformers' own cache."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,8 +8,22 @@ from torch import Tensor
 
 from kernelproof.models.patch.site import Declined, Site
 
+Projected = tuple[Tensor, Tensor, Tensor, Tensor]  # q, k and v side by side; the gate; b; a
+
+
+def projected_apart(module: Any, x: Tensor) -> Projected:
+    return module.in_proj_qkv(x), module.in_proj_z(x), module.in_proj_b(x), module.in_proj_a(x)
+
+
+def projected_by_key_head(module: Any, x: Tensor) -> Projected:
+    fused = module.in_proj_qkvz(x), module.in_proj_ba(x)
+    *qkv, gate, b, a = module.fix_query_key_value_ordering(*fused)
+    mixed = torch.cat([each.flatten(2) for each in qkv], -1)
+    return mixed, gate, b.contiguous(), a.contiguous()
+
 
 def gated_delta_net(
+    project: Callable[[Any, Tensor], Projected],
     site: Site,
     module: Any,
     hidden_states: Tensor,
@@ -28,13 +43,12 @@ def gated_delta_net(
     state = None if cache is None else cache.get_recurrent_state(index)
     is_decoding = state is not None and tokens == 1
 
-    mixed = module.in_proj_qkv(x)
+    mixed, gate, b, a = project(module, x)
     mixed = (_convolve_one if is_decoding else _convolve)(site, module, mixed, cache)
     widths = [module.key_dim, module.key_dim, module.value_dim]
     q, k, v = mixed.view(batch, tokens, module.conv_dim).split_with_sizes(widths, -1)
     q, k = (each.unflatten(-1, (module.num_k_heads, module.head_k_dim)) for each in (q, k))
     v = v.unflatten(-1, (module.num_v_heads, module.head_v_dim))
-    a, b = module.in_proj_a(x), module.in_proj_b(x)
     g, beta = ops.fused_gdn_gating(module.A_log, a, b, module.dt_bias)
 
     options = {"initial_state": state, "use_qk_l2norm_in_kernel": True}
@@ -47,7 +61,7 @@ def gated_delta_net(
         )
         if keeps:
             cache.update_recurrent_state(state, index)
-    gate = module.in_proj_z(x).reshape(-1, module.head_v_dim)
+    gate = gate.reshape(-1, module.head_v_dim)
     out = module.norm(out.reshape(gate.shape), gate)
     return module.out_proj(out.view(batch, tokens, module.value_dim))
 

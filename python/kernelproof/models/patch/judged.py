@@ -12,6 +12,7 @@ import torch
 
 from kernelproof import ops
 from kernelproof.catalog import all_specs, signatures
+from kernelproof.errors import NotApplicableError
 from kernelproof.impls.foreign.triton_interpreter import as_if_compiled
 from kernelproof.models.patch.kernels import Theirs
 from kernelproof.row import Status
@@ -32,6 +33,10 @@ class KernelFailure(AssertionError):
     def __init__(self, message: str, layer: str, op: str, arguments: Mapping[str, Any]) -> None:
         super().__init__(message)
         self.layer, self.op, self.arguments = layer, op, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can be saved, or leave a worker process."""
+        return type(self), (str(self), self.layer, self.op, self.arguments)
 
 
 @dataclass
@@ -60,7 +65,8 @@ class Referee:
             with as_if_compiled():
                 returned = _as_the_verifier_calls(op, kernel or getattr(ops, op), given)
         except Exception as error:
-            if not (kernel and is_declined(error, kernel)):
+            is_past_a_limit = isinstance(error, NotApplicableError)  # of a library's adapter
+            if not (kernel and (is_past_a_limit or is_declined(error, kernel))):
                 raise failure(f"raised {said(error)}{place_of(error)}") from error
             self.declined[op] += 1
             return getattr(ops, op)(*args, **kwargs)

@@ -14,11 +14,12 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from kernelproof.catalog import signatures
+from kernelproof.catalog import peers_in, signatures
 from kernelproof.errors import UsageError
 from kernelproof.files import import_file, module_name
-from kernelproof.impls.foreign.subjects import ModuleFolder
+from kernelproof.impls.foreign.subjects import LIBRARIES, ModuleFolder
 from kernelproof.prebuilt.choose import target_for_device
+from kernelproof.specs.peers import load_library
 from kernelproof.specs.signature import Kernel
 from kernelproof.torch.tensors import dtype_of
 
@@ -37,6 +38,14 @@ def ours_on(device: Any) -> Collection[str]:
     return target_for_device(backend, device.index or 0).check().manifest.ops.keys()
 
 
+def _library(name: str) -> Mapping[str, Any]:
+    try:
+        place, _ = load_library(name)
+    except ImportError as error:
+        raise UsageError(f"impl: cannot load {name}: {error}") from error
+    return {**peers_in(name), "DEVICE": None if name == "torch" else place}
+
+
 def _names_in(impl: Any) -> tuple[str, Mapping[str, Any]]:
     if isinstance(impl, ModuleType):
         return Path(getattr(impl, "__file__", None) or impl.__name__).name, vars(impl)
@@ -52,11 +61,16 @@ def _names_in(impl: Any) -> tuple[str, Mapping[str, Any]]:
         return "impl", impl
     if not isinstance(impl, str | os.PathLike):
         raise TypeError(f"impl is a {type(impl).__name__}, expected a path, a module or a mapping")
-    path = Path(impl)
+    if isinstance(impl, str) and impl in LIBRARIES:
+        return impl, _library(impl)
+    path = Path(impl).expanduser()
     if path.is_dir():
         return path.resolve().name, ModuleFolder(path).open(0).functions
     if path.suffix != ".py" or not path.is_file():
-        raise UsageError(f"impl: {path} is no .py file, and no folder of xllm_*.so")
+        raise UsageError(
+            f"impl: {path} is no .py file, no folder of xllm_*.so, and none of "
+            + ", ".join(LIBRARIES)
+        )
     sys.modules.pop(module_name(path.absolute()), None)  # it may have been mended since
     return path.name, vars(import_file(path))
 

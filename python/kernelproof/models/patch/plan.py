@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -67,15 +68,18 @@ def _router(forward: Callable[..., Any], op: str = "moe_fused_topk") -> Planner:
     return plan
 
 
-def _delta_net(module: Any) -> Plan:
-    if module.activation not in ("silu", "swish") or not 2 <= module.conv_kernel_size <= 4:
-        raise Left("its convolution does not have SiLU and from 2 to 4 taps")
-    if module.head_k_dim > 256:
-        raise Left("its keys have more than 256 elements")
-    convolutions = "causal_conv1d_fn", "causal_conv1d_update"
-    rules = "chunk_gated_delta_rule", "fused_recurrent_gated_delta_rule"
-    ways = [(*convolutions, "fused_gdn_gating", *rules)]
-    return Plan(ways, delta_net.gated_delta_net, absorbs=("conv1d",))
+def _delta_net(project: Callable[..., Any]) -> Planner:
+    def plan(module: Any) -> Plan:
+        if module.activation not in ("silu", "swish") or not 2 <= module.conv_kernel_size <= 4:
+            raise Left("its convolution does not have SiLU and from 2 to 4 taps")
+        if module.head_k_dim > 256:
+            raise Left("its keys have more than 256 elements")
+        convolutions = "causal_conv1d_fn", "causal_conv1d_update"
+        rules = "chunk_gated_delta_rule", "fused_recurrent_gated_delta_rule"
+        ways = [(*convolutions, "fused_gdn_gating", *rules)]
+        return Plan(ways, partial(delta_net.gated_delta_net, project), absorbs=("conv1d",))
+
+    return plan
 
 
 def _through_the_interface(module: Any, is_known: bool, *head_sizes: int) -> dict[str, Any]:
@@ -148,7 +152,11 @@ FORWARDS: dict[str, tuple[str, Planner]] = {
         "deepseek_v3.DeepseekV3TopkRouter",
         _router(mlp.grouped_router, "grouped_topk"),
     ),
-    "941a170c51d5": ("qwen3_5.Qwen3_5GatedDeltaNet", _delta_net),
+    "941a170c51d5": ("qwen3_5.Qwen3_5GatedDeltaNet", _delta_net(delta_net.projected_apart)),
+    "bd3f132c76e5": (
+        "qwen3_next.Qwen3NextGatedDeltaNet",
+        _delta_net(delta_net.projected_by_key_head),
+    ),
     "fcc9b0f66b30": ("llama.LlamaAttention", _rotary()),
     "f72acbcb71ce": ("mistral.MistralAttention", _rotary()),
     "0b41c4d1b3d2": ("qwen2.Qwen2Attention", _rotary()),
