@@ -11,9 +11,11 @@ from kernelproof import ops, testing
 from kernelproof.catalog import all_specs
 from kernelproof.models import parts
 from kernelproof.models.reading import read_model
+from kernelproof.pad.plan import make_job
 from kernelproof.verify.select import Selection, select
 from models import published
 from models.configs import LLAMA, as_its_family, every, saved, without_transformers
+from pad.checkpoints import sample
 from verifier.tools import norm_file, write
 
 TINY = {"hidden_size": 128, "num_hidden_layers": 4, "vocab_size": 500, "intermediate_size": 256}
@@ -224,6 +226,15 @@ def test_ranks_keep_whole_blocks_of_fp8():
     assert all(part.columns % 128 == 0 for part in every(anatomy, parts.Fp8Projection))
 
 
+@pytest.mark.parametrize("storage", ["awq", "gptq", "ct-int4", "ct-int8"])
+def test_a_config_alone_gives_the_padders_width_for_integers(storage):
+    folder = sample(Path("model"), "qwen2", storage, intermediate_size=7 * 32)
+    width = make_job(folder, 2).model.after.intermediate_size
+    with without_transformers():
+        [activation] = every(read_model(folder / "config.json", 2), parts.Activation)
+    assert 2 * activation.width == width == (224 if storage == "ct-int8" else 256)
+
+
 def test_fp8_projections_have_the_shapes_of_transformers_weights():
     import torch
     import transformers
@@ -311,5 +322,9 @@ def test_refusals(cli, config, flags, said):
 
 def test_flags_that_lead_nowhere(cli):
     assert "config.json is missing" in cli("list", "--model", ".").err
+    assert "hf download Qwen/Qwen3-8B config.json" in cli("list", "--model", "Qwen/Qwen3-8B").err
+    assert "holds weights" in cli("list", "--model", "model.safetensors").err
+    Path("entry/snapshots/abc").mkdir(parents=True)
+    assert "give a snapshot, " in cli("list", "--model", "entry").err
     assert "--tp needs --model" in cli("list", "--tp", 2).err
     assert "matches no op" in cli("list", "--skip", "uncovered").err

@@ -22,8 +22,7 @@ class Quantisation:
 
     @classmethod
     def of(cls, config: Config) -> "Quantisation":
-        key = "quantization_config"
-        table = config.table(key) if config.get(key) else config.language_model().table(key)
+        table = settings_of(config)
         method, block = table.get("quant_method"), table.listed("weight_block_size", int, 2)
         if not table.entries:
             return cls(unknown="MLX's format" * bool(config.get("quantization")))
@@ -58,6 +57,11 @@ class Quantisation:
             if self.weights not in ("", MXFP4):
                 for shape in _projections(part, layer, hidden):
                     yield Fp8Projection(self.weights, *shape, self.is_input_scale_static)
+
+
+def settings_of(config: Config) -> Config:
+    key = "quantization_config"
+    return config.table(key) if config.get(key) else config.language_model().table(key)
 
 
 def _compressed_tensors(table: Config) -> Quantisation:

@@ -11,7 +11,7 @@ from kernelproof.models.config import Config
 from kernelproof.models.parts import Anatomy, Part
 from kernelproof.pad import formats, plan, search
 from kernelproof.pad.geometry import COUNTS, Axis, Geometry
-from kernelproof.pad.model import describe
+from kernelproof.pad.model import Model, describe
 from kernelproof.pad.rules import Rule
 
 _QUERY_PARTS = (parts.Attention, parts.Rope, parts.Mrope)
@@ -61,9 +61,8 @@ def _planned(config: Config, source: Path, ranks: int) -> tuple[Geometry, Geomet
     if source.is_dir() and any(source.glob("*.safetensors")):
         return model.geometry, plan.make_job(source, ranks).model.after
     weights, block = quantised.Quantisation.of(config).weights, (quantised.FP8_BLOCK,) * 2
-    dense = (
-        formats.scaled_bytes("FP8", block) if weights == quantised.BLOCK_FP8 else formats.PLAIN[0]
-    )
+    dense = formats.scaled_bytes("FP8", block) if weights == quantised.BLOCK_FP8 else None
+    dense = dense or _packed_integers(config, model) or formats.PLAIN[0]
     routed = formats.MXFP4_BLOCKS if weights == quantised.MXFP4 else dense
     rules = {rule for layer in model.layers for own in (layer.mixer, *layer.mlps) for rule in own}
     storage = frozenset(
@@ -73,6 +72,13 @@ def _planned(config: Config, source: Path, ranks: int) -> tuple[Geometry, Geomet
     )
     request = search.Request(model.family, model.geometry, storage, head_limit=model.head_limit)
     return model.geometry, search.cheapest(request, ranks)
+
+
+def _packed_integers(config: Config, model: Model) -> formats.Format | None:
+    """No op of ours reads them, but their groups decide the widths of the other parts."""
+    if quantised.settings_of(config).get("format") == "int-quantized":  # a byte for each weight
+        return None
+    return next((it for it in model.formats if {"qweight", "weight_shape"} & it.parts.keys()), None)
 
 
 def _is_quantised(rule: Rule) -> bool:

@@ -16,6 +16,8 @@ from kernelproof.models.parts import Anatomy, Framework, Layer, Part, Uncovered,
 from kernelproof.models.quantised import Quantisation
 from kernelproof.models.ranks import one_rank
 from kernelproof.numerics.formats import BF16, BY_LIBRARY_NAME, FLOATS
+from kernelproof.pad import hub
+from kernelproof.pad.checkpoint import CONFIG, read_config
 from kernelproof.pad.files import read_json
 
 # Of the sizes that decide how long transformers takes to build a model, by the end of their keys.
@@ -27,14 +29,14 @@ _LIMITS = {
     "vocab_size": MOST_TOKENS,
 }
 _CLASS_ENDINGS = ("ForCausalLM", "ForConditionalGeneration", "Model", "TextModel")
+_WEIGHTS = (".safetensors", ".gguf", ".bin")
 _TOWERS = {"vision_config": "vision tower", "audio_config": "audio tower"}
 _DRAFTERS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
 
 
 def read_model(path: Path, ranks: int = 1) -> Anatomy:
     """`path` is a config, or the folder that holds config.json. The sizes are one rank's."""
-    file = path / "config.json" if path.is_dir() else path
-    config = Config(str(file), read_json(file))
+    config = _config_at(path)
     anatomy = _whole(config.place, json.dumps(config.entries), installed_transformers())
     anatomy = one_rank(anatomy, config, path, ranks) if ranks > 1 else anatomy
     stored = Quantisation.of(config)
@@ -45,6 +47,19 @@ def read_model(path: Path, ranks: int = 1) -> Anatomy:
         for each in stored.applied(_as_served(part, stored.has_fp8_cache), own, anatomy.hidden)
     ]
     return replace(anatomy, layers=by_layer(served))
+
+
+def _config_at(path: Path) -> Config:
+    if path.is_dir():
+        return Config(str(path / CONFIG), read_config(path))
+    if hub.is_name(path) and path.suffix != ".json":
+        raise UsageError(
+            f"{path} is missing. For a model on the Hub, give the file that "
+            f"`hf download {path.as_posix().replace('@', ' --revision ')} {CONFIG}` names"
+        )
+    if path.suffix in _WEIGHTS:
+        raise UsageError(f"{path} holds weights: give the model's {CONFIG}, or its folder")
+    return Config(str(path), read_json(path))
 
 
 def installed_transformers() -> str:
