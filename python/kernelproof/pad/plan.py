@@ -19,7 +19,7 @@ from kernelproof.pad.model import MAX_SIZE, Model, describe, text_config
 VOCAB_MULTIPLE = 64  # vLLM and SGLang round a vocabulary up to this before they split it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Growth:
     """How the tensors of a split grow along its `dim`, in their own stored entries."""
 
@@ -29,7 +29,7 @@ class Growth:
     fill: float
     matrix: tuple[int, ...]  # the new shape of the weight that they are part of
 
-    @property
+    @cached_property
     def added_bytes(self) -> int:
         """To each of them."""
         tensor = self.split.tensors[0]

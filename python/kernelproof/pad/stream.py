@@ -2,12 +2,13 @@
 
 import itertools
 import math
+import os
 import struct
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from io import FileIO
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,29 @@ _NUMPY = {"F32": "<f4", "F16": "<f2", "I32": "<i4", "I64": "<i8"}
 Bytes = NDArray[np.uint8]
 
 
+class _Lines(NamedTuple):
+    """A tensor as lines that each hold the growing axis once: its rows, or all of it. In bytes."""
+
+    number: int
+    old: int
+    new: int
+    runs: list[tuple[int, int, int]]  # source, target, length
+    gaps: list[tuple[int, int]]  # before each run, and after the last
+    item: np.unsignedinteger[Any]  # the bits of a dummy entry
+
+    @classmethod
+    def of(cls, growth: Growth) -> "_Lines":
+        tensor, dim = growth.split.tensors[0], growth.split.dim
+        item = _encode(growth.fill, tensor.dtype)
+        step = math.prod(tensor.shape[dim + 1 :]) * len(item)
+        old, new = tensor.shape[dim] * step, growth.shape[dim] * step
+        runs = [(m.source * step, m.target * step, m.length * step) for m in growth.moves]
+        ends = [0, *(target + length for _, target, length in runs)]
+        gaps = list(zip(ends, [*(target for _, target, _ in runs), new], strict=True))
+        bits = np.frombuffer(item, f"u{len(item)}")[0]
+        return cls(math.prod(tensor.shape[:dim]), old, new, runs, gaps, bits)
+
+
 class Stream:
     """Appends to `target`, and tells `advance` of every byte. A thread writes while this one reads.
 
@@ -41,6 +65,7 @@ class Stream:
         self._buffer, self._used = next(self._buffers), 0
         self._writer = ThreadPoolExecutor(1)
         self._pending: deque[Future[int]] = deque()
+        self._lines: dict[Growth, _Lines] = {}  # thousands of experts share each
 
     def __enter__(self) -> "Stream":
         return self
@@ -72,17 +97,12 @@ class Stream:
             self._pad_lines(tensor, growth)
 
     def _pad_lines(self, tensor: Tensor, growth: Growth) -> None:
-        """Write a tensor as lines that each hold the growing axis once: its rows, or all of it."""
-        dim, item = growth.split.dim, _encode(growth.fill, tensor.dtype)
-        lines = math.prod(tensor.shape[:dim])
-        step = math.prod(tensor.shape[dim + 1 :]) * len(item)
-        old, new = tensor.shape[dim] * step, growth.shape[dim] * step
-        runs = [(m.source * step, m.target * step, m.length * step) for m in growth.moves]
-        ends = [0, *(target + length for _, target, length in runs)]
-        gaps = list(zip(ends, [*(target for _, target, _ in runs), new], strict=True))
+        if not (lines := self._lines.get(growth)):
+            lines = self._lines[growth] = _Lines.of(growth)
+        count, old, new, runs, gaps, item = lines
 
-        if lines == 1 or new > CHUNK_BYTES:
-            for line in range(lines):
+        if new > CHUNK_BYTES:
+            for line in range(count):
                 for (start, end), run in itertools.zip_longest(gaps, runs):
                     self._fill(item, end - start)
                     if run:
@@ -90,16 +110,20 @@ class Stream:
             return
 
         # Short lines go many at a time.
-        dummies = np.frombuffer(item * (new // len(item)), np.uint8)
-        for start, room in self._rooms(lines * new, unit=new):
+        size = item.itemsize
+        for start, room in self._rooms(count * new, unit=new):
             padded = room.reshape(-1, new)
-            real = self._read(
-                tensor.offset + start // new * old, self._scratch[: len(padded) * old]
-            )
-            for source, target, length in runs:
-                padded[:, target : target + length] = real.reshape(-1, old)[:, source:][:, :length]
+            if count == 1:
+                for source, target, length in runs:
+                    self._read(tensor.offset + source, room[target : target + length])
+            else:
+                real = self._scratch[: len(padded) * old]
+                real = self._read(tensor.offset + start // new * old, real).reshape(-1, old)
+                for source, target, length in runs:
+                    padded[:, target : target + length] = real[:, source : source + length]
             for first, end in gaps:
-                padded[:, first:end] = dummies[first:end]
+                if first < end:
+                    padded.view(item.dtype)[:, first // size : end // size].fill(item)
 
     def _pad_group_index(self, tensor: Tensor, growth: Growth) -> None:
         """Real columns follow their groups, in any order. Dummies fill the groups around them."""
@@ -151,17 +175,16 @@ class Stream:
             rest = rest[self._target.write(rest) :]
         return len(data)
 
-    def _fill(self, item: bytes, size: int) -> None:
-        for _, room in self._rooms(size, unit=len(item)):
-            room.view(f"u{len(item)}")[:] = np.frombuffer(item, f"u{len(item)}")
+    def _fill(self, item: np.unsignedinteger[Any], size: int) -> None:
+        for _, room in self._rooms(size, unit=item.itemsize):
+            room.view(item.dtype).fill(item)
 
     def _read(self, offset: int, into: Bytes) -> Bytes:
         rest = into.data
-        self._source.seek(offset)
         while rest:
-            if not (count := self._source.readinto(rest)):
+            if not (count := os.preadv(self._source.fileno(), [rest], offset)):
                 raise UsageError(f"{self._source.name} became shorter while it was being read")
-            rest = rest[count:]
+            rest, offset = rest[count:], offset + count
         return into
 
 
