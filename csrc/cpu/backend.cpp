@@ -57,11 +57,22 @@ bool is_default(const std::string& isa) {
 int choose_isa() {
   const char* variable = std::getenv("KERNELPROOF_CPU_ISA");
   const std::string forced = variable ? variable : "";
+  constexpr int kNewest = std::size(kNames) - 1;
+  // Only a wanted set is tried: asking for the tiles binds the process to large signal stacks.
+  for (int isa = kNewest; isa >= 0; --isa) {
+    const bool is_wanted = forced.empty() ? is_default(kNames[isa]) : forced == kNames[isa];
+    if (is_wanted && is_usable(kNames[isa])) return isa;
+  }
+#ifdef KP_BUILT_amx
+  if (forced == "amx" && has_amx()) {
+    throw std::runtime_error(
+        "KERNELPROOF_CPU_ISA is 'amx', but Linux refuses the tiles. They need Linux 5.16, and room "
+        "on every signal stack.");
+  }
+#endif
   std::string usable;
-  for (int isa = static_cast<int>(std::size(kNames)) - 1; isa >= 0; --isa) {
-    if (!is_usable(kNames[isa])) continue;
-    if (forced.empty() ? is_default(kNames[isa]) : forced == kNames[isa]) return isa;
-    usable += (usable.empty() ? "" : ", ") + std::string(kNames[isa]);
+  for (int isa = kNewest; isa >= 0; --isa) {
+    if (is_usable(kNames[isa])) usable += (usable.empty() ? "" : ", ") + std::string(kNames[isa]);
   }
   throw std::runtime_error("KERNELPROOF_CPU_ISA is '" + forced +
                            "', but this build and this CPU offer only: " + usable);

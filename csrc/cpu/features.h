@@ -30,13 +30,16 @@ inline bool has_avx512() {
 inline bool has_avx512_bf16() { return has_avx512() && Cpuid(7, 1).eax >> 5 & 1; }
 inline bool has_avx512_fp16() { return has_avx512() && Cpuid(7, 0).edx >> 23 & 1; }
 
+inline bool has_amx() {
+  constexpr unsigned kBf16AndTiles = 1 << 22 | 1 << 24;
+  return has_avx512() && (Cpuid(7, 0).edx & kBf16AndTiles) == kBf16AndTiles;
+}
+
 // Linux ends a process that uses the tiles without asking. Its answer holds for every thread, and
 // after a fork. It refuses if it is older than 5.16, or if a signal stack is too small for them.
 inline bool may_use_amx() {
-  constexpr unsigned kBf16AndTiles = 1 << 22 | 1 << 24;
-  constexpr int kRequestPermission = 0x1023, kTileData = 18;
-  return has_avx512() && (Cpuid(7, 0).edx & kBf16AndTiles) == kBf16AndTiles &&
-         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  return has_amx() && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 inline bool may_use_amx_fp16() { return may_use_amx() && Cpuid(7, 1).eax >> 21 & 1; }
 #elif defined(__aarch64__)

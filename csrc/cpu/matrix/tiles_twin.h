@@ -24,7 +24,20 @@ inline auto& data_of(int tile) {
   return state().data[tile];
 }
 
-inline void configure(const Configuration& from) { state() = {from, {}}; }
+// Palette 0 releases the tiles, whatever else is given.
+inline void configure(const Configuration& from) {
+  state() = {};
+  if (from.palette == 0) return;
+  bool is_valid = from.palette == 1;
+  for (const uint8_t byte : from.reserved) is_valid &= byte == 0;
+  for (int tile = 0; tile < 16; ++tile) {
+    const int rows = from.rows[tile], bytes = from.row_bytes[tile];
+    const bool fits = tile < kCount && rows <= kRows && bytes <= kRowBytes;
+    is_valid &= rows && bytes ? fits : rows == bytes;
+  }
+  if (!is_valid) __builtin_trap();
+  state().configuration = from;
+}
 inline void save(Configuration& to) { to = state().configuration; }
 
 template <int kTile>
