@@ -56,9 +56,10 @@ KP_EXPORT const char* kp_peak_name(int n) {
 // Runs it on each thread, and returns the floating-point operations of all.
 KP_EXPORT int64_t kp_peak(int n, int64_t turns) {
   const kp::cpu::Peak& peak = kp::cpu::peaks()[n];
-#pragma omp parallel
-  peak.run(turns);
-  return peak.operations * turns * omp_get_max_threads();
+  int64_t threads = 0;  // OpenMP may give fewer than were asked for
+#pragma omp parallel reduction(+ : threads)
+  peak.run(turns), ++threads;
+  return peak.operations * turns * threads;
 }
 
 // Each thread issues `count` instructions that wait for nothing, and so run at the core's own pace.

@@ -1,6 +1,7 @@
 """What a contest makes of contenders that are wrong, and how it takes its samples."""
 
 import itertools
+import sys
 from dataclasses import replace
 
 import pytest
@@ -15,6 +16,7 @@ from kernelproof.impls.cpu import CpuModules
 from kernelproof.numerics.formats import BF16
 from kernelproof.prebuilt.find import find_target
 from kernelproof.specs import peers
+from programs import run
 
 
 class NumpyTimer(HostTimer):
@@ -107,6 +109,29 @@ def test_a_contender_above_the_limit_is_an_error(impl, monkeypatch):
     result = contest(impl, name, 1 / 64, close=right, beyond=right)
     assert result.above_limit == ["beyond"]
     assert "wrong: beyond is faster than this CPU's limit" in summary(Report({}, [result]))
+
+
+@pytest.mark.parametrize(("known", "turns"), [(9, [5, 5, 1, 5, 5]), (1, [5] * 5)])
+def test_an_interrupted_loop_does_not_lower_the_limit(impl, monkeypatch, known, turns):
+    name = "attention/prefill/bf16"
+    work = next(w.work for w in all_workloads([BF16], 1 / 64) if w.case.name == name)
+    samples = {"kernelproof": [2.0] * 5, "limit": turns}
+    yardstick = Yardstick("matmul", None, work, is_ceiling=True, seconds=known)
+    monkeypatch.setattr("kernelproof.bench.contest.interleave", lambda *args: samples)
+    monkeypatch.setattr(NumpyTimer, "yardstick", lambda *_: yardstick)
+    result = contest(impl, name, 1 / 64)
+    assert result.above_limit == []
+    assert (result.limit_rate, result.of_limit()) == pytest.approx((work / 1.05, 1.05 / 2))
+
+
+def test_the_limit_counts_only_the_threads_that_ran():
+    library = find_target("cpu").path / "liblimits.so"
+    code = f"import ctypes; print(ctypes.CDLL({str(library)!r}).kp_peak(0, ctypes.c_int64(1)))"
+    one, two, held_to_one = (
+        int(run(sys.executable, "-c", code, OMP_NUM_THREADS=asked, OMP_THREAD_LIMIT=most).stdout)
+        for asked, most in ((1, 2), (2, 2), (2, 1))
+    )
+    assert (two, held_to_one) == (2 * one, one)
 
 
 def test_contenders_take_turns_and_a_slow_one_stops_early():

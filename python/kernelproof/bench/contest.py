@@ -102,12 +102,15 @@ class Contest:
         result = self._result(threads, entries | timed)
         if workload.case.dtype.name != "fp32":
             result.goal = timer.goal(workload)
+        if yardstick and yardstick.is_ceiling:
+            best = min(yardstick.seconds, *samples[_YARDSTICK])
+            least = best / yardstick.work * result.work / _CLOCKS_DIFFER
+            result.above_limit = [n for n, it in timed.items() if (it.seconds or least) < least]
+            # A slower turn lost its core to other work, and would flatter every contender.
+            samples[_YARDSTICK] = [min(it, best * _CLOCKS_DIFFER) for it in samples[_YARDSTICK]]
         if yardstick:
             result.limit = yardstick.limit
             result.limit_rate = yardstick.work / statistics.median(samples[_YARDSTICK])
-        if yardstick and yardstick.is_ceiling:
-            least = min(samples[_YARDSTICK]) / yardstick.work * result.work / _CLOCKS_DIFFER
-            result.above_limit = [n for n, it in timed.items() if (it.seconds or least) < least]
         if yardstick and ours:
             result.share = times_as_long(samples[_YARDSTICK], ours) * result.work / yardstick.work
         if metronome and ours:

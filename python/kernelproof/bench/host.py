@@ -67,14 +67,12 @@ class HostTimer(Timer):
         elif limit == "read":
             words = ctypes.c_int64(size // 8)
             call, work = partial(self._limits.kp_read, ctypes.c_void_p(start), words), size
-        elif peak := self._fastest_peak(dtype):
-            call, work = peak, peak()
         else:
-            return None
-        return Yardstick(limit, self.stopwatch([call], False), work, is_ceiling=limit == "matmul")
+            return self._fastest_peak(dtype)
+        return Yardstick(limit, self.stopwatch([call], False), work)
 
-    def _fastest_peak(self, dtype: DType) -> Call | None:
-        """Of the loops that multiply this dtype, or fp32. A call returns its operations."""
+    def _fastest_peak(self, dtype: DType) -> Yardstick | None:
+        """Of the loops that multiply this dtype, or fp32. A loop returns its operations."""
         name_of, run = self._limits.kp_peak_name, self._limits.kp_peak
         name_of.restype, run.restype = ctypes.c_char_p, ctypes.c_int64
         names = itertools.takewhile(bool, map(name_of, itertools.count()))
@@ -85,7 +83,11 @@ class HostTimer(Timer):
                 seconds = min(timeit.repeat(trial, number=1, repeat=20))
                 turns = ctypes.c_int64(math.ceil(_PEAK_TURNS * _PEAK_SECONDS / seconds))
                 by_rate[trial() / seconds] = partial(run, number, turns)
-        return by_rate[max(by_rate)] if by_rate else None
+        if not by_rate:
+            return None
+        rate = max(by_rate)
+        work, stopwatch = by_rate[rate](), self.stopwatch([by_rate[rate]], False)
+        return Yardstick("matmul", stopwatch, work, is_ceiling=True, seconds=work / rate)
 
     def metronome(self) -> Stopwatch | None:
         idle = partial(self._limits.kp_idle, ctypes.c_int64(IDLE_INSTRUCTIONS))

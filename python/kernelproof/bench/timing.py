@@ -32,6 +32,7 @@ class Yardstick:
     stopwatch: Stopwatch
     work: int  # bytes read and written, or floating-point operations
     is_ceiling: bool = False  # nothing can be faster
+    seconds: float = math.inf  # of a call, at the best rate that is already known
 
 
 class Timer(ABC):
