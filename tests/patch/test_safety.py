@@ -319,6 +319,12 @@ def test_code_that_someone_has_changed_is_not_replaced(monkeypatch):
     assert "something else" in patched.left["model.layers.1.mlp"]
 
 
+def test_the_experts_of_an_older_transformers_are_left():
+    model = small("gpt_oss")
+    del model.model.layers[0].mlp.experts._is_expert_parallel
+    assert "this release" in kernelproof.patch(model).left["model.layers.0.mlp.experts"]
+
+
 @pytest.mark.parametrize(
     ("family", "changes", "part", "cause"),
     [

@@ -120,7 +120,12 @@ def _latent(module: Any) -> Plan:
     return Plan([("rotary_embedding", "attention")], attention.latent_attention, config)
 
 
+_OF_EXPERTS = ("_is_expert_parallel", "has_post_expert_norm", "has_gate", "is_transposed")
+
+
 def _experts(module: Any) -> Plan:
+    if not all(hasattr(module, name) for name in _OF_EXPERTS):
+        raise Left("this release of transformers describes its experts in another way")
     if module._is_expert_parallel or module.has_post_expert_norm or not module.has_gate:
         raise Left("its experts are spread over ranks, have a norm, or have no gate")
     gating = GATINGS.get(code.digest(type(module)._apply_gate, type(module)))
