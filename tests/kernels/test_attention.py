@@ -4,10 +4,18 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
 from attention.oracle import assert_rounds_from, attend, randn
+from kernelproof.catalog import all_specs
+from kernelproof.device.host import Host
+from kernelproof.numerics.formats import BF16
+from kernelproof.row import Status
+from kernelproof.specs.operand import read
+from kernelproof.verify.trial.rig import NAN_POISON, Rig
+from kernelproof.verify.trial.verdict import judged
 
 from .guarded import BesideForbiddenPages
 
@@ -98,3 +106,17 @@ def test_a_stack_of_64_kib_is_enough(each_isa, queries):
         threading.stack_size(previous)
     for result in results:
         assert_rounds_from(result, attend(q, k, v)[0])
+
+
+def test_values_whose_products_are_flushed_stay_within_the_bound(each_isa):
+    spec = all_specs()["attention"]
+    case = spec.case("faint-values", BF16, (1, 40, 1, 64), keys=1000, group=1, data="normal")
+    arguments = spec.arguments(case, 0)
+    arguments["v"] = read(BF16, np.full(arguments["v"].shape, 2.0**-120))
+    arguments["q"] = read(BF16, 2 * arguments["q"].values)  # so that most weights are below 2⁻⁶
+    for ops in each_isa:
+        with Rig(Host(""), arguments) as rig:
+            attempt = rig.attempt(ops.attention, NAN_POISON)
+        assert attempt.error is None
+        verdict = judged(spec, case, arguments, attempt.outputs, slack=1)
+        assert verdict.status is Status.GREEN, (ops.variant, verdict.detail)

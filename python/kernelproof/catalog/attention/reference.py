@@ -149,7 +149,8 @@ def _attend(s: Sequence, queries: slice, heads: slice, wants_bias: bool) -> Rows
 
     # The total of the probabilities falls by at most this factor.
     least = np.maximum(1 - total_moves, np.exp(-total_moves) / 2)
-    error = (error + np.abs(out) * total_moves) / least
+    # Each product p·v may be flushed. The total that divides it is at least 1.
+    error = (error + seen * TINY32 + np.abs(out) * total_moves) / least
 
     # One dominant key leaves the result beside a stored value, and long sums may drift either way.
     is_fair = (p.max(-1, keepdims=True, initial=0) < 0.9) & (seen * EPS32 < dtype.unit_roundoff / 2)
