@@ -115,8 +115,9 @@ struct Instruction {
   Flow flow = Flow::Probed;
   uint8_t source_count = 0;
   bool clamps = false, sets_exec = false;
-  int8_t scale = 0;   // of the result, as a power of two
-  uint32_t mode = 0;  // the handler's own
+  bool signals = false;  // it is a strong store or an atomic
+  int8_t scale = 0;      // of the result, as a power of two
+  uint32_t mode = 0;     // the handler's own
 
   Operand dst, flags;  // the second is a lane mask: a carry, or a comparison
   Operand src[6];      // a packed instruction has those of its high half in the last three

@@ -33,7 +33,7 @@ TaskRef Agenda::add(Job job, Timeline timeline, std::vector<TaskRef> after) {
 
 // A stream can be very long, so this keeps its own stack. Dependencies are dropped only once they
 // are done, so that an exception from a job loses none.
-void Agenda::complete(const TaskRef& goal) {
+bool Agenda::advance(const TaskRef& goal, bool is_awaited) {
   const Setting outermost(goal_, goal_ ? goal_ : goal.get());
   std::vector<TaskRef> stack;
   if (goal) stack.push_back(goal);
@@ -44,6 +44,7 @@ void Agenda::complete(const TaskRef& goal) {
       stack.push_back(task->after.back());
       continue;
     }
+    if (task->job.run && admit_ && !admit_(task, is_awaited)) return false;
     stack.pop_back();
     task->done = true;
     if (!task->job.run) continue;
@@ -52,6 +53,7 @@ void Agenda::complete(const TaskRef& goal) {
     if (line->second.empty()) pending_.erase(line);
     perform_(*task, std::exchange(task->job, {}));
   }
+  return true;
 }
 
 TaskRef Agenda::oldest(const std::vector<Moment>& beside, bool only_waiters) const {
@@ -61,10 +63,38 @@ TaskRef Agenda::oldest(const std::vector<Moment>& beside, bool only_waiters) con
     const auto holds_it_back = [&](const Moment& other) { return first->follows(other); };
     if (std::any_of(beside.begin(), beside.end(), holds_it_back)) continue;
     const Moment not_yet_run{first->timeline, first->serial, UINT64_MAX};
-    if (only_waiters && !(first->job.may_wait && goal_->follows(not_yet_run))) continue;
+    if (only_waiters &&
+        !(first->job.habits.waits_for_global_flags() && goal_->follows(not_yet_run)))
+      continue;
     if (!found || first->serial < found->serial) found = first;
   }
   return found;
+}
+
+std::vector<TaskRef> Agenda::ready_beside(const std::vector<Moment>& beside, size_t most,
+                                          bool (*test)(const Task&)) const {
+  std::vector<TaskRef> ready;
+  std::map<Timeline, size_t> taken;
+  const auto next_of = [&](const auto& line) {
+    const size_t index = taken[line.first];
+    return index < line.second.size() ? line.second[index] : nullptr;
+  };
+  const auto is_ready = [&](const Task& task) {
+    const auto holds_it_back = [&](const Moment& other) { return task.follows(other); };
+    const auto is_before_it = [&](const auto& line) {
+      const TaskRef other = line.first == task.timeline ? nullptr : next_of(line);
+      return other && task.follows({other->timeline, other->serial, UINT64_MAX});
+    };
+    return std::none_of(beside.begin(), beside.end(), holds_it_back) &&
+           std::none_of(pending_.begin(), pending_.end(), is_before_it);
+  };
+  for (size_t before = SIZE_MAX; std::exchange(before, ready.size()) != ready.size();) {
+    for (const auto& line : pending_) {
+      const TaskRef task = ready.size() < most ? next_of(line) : nullptr;
+      if (task && test(*task) && is_ready(*task)) ready.push_back(task), ++taken[line.first];
+    }
+  }
+  return ready;
 }
 
 bool Agenda::complete_oldest() {

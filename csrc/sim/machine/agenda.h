@@ -1,13 +1,17 @@
 // Work that has been asked for, and runs only when something waits for it.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "sim/machine/listing.h"
 
 namespace kernelproof::sim {
 
@@ -29,7 +33,7 @@ struct Job {
   bool shows_on_host = false;  // the host may wait for its effects without calling the runtime
   std::vector<HostUse> host_uses;
   bool starts_early = false;  // a kernel that may overlap the one before it
-  bool may_wait = false;      // a kernel that may wait for a flag in global memory
+  Habits habits;              // of a kernel
 };
 
 // A timeline is a series of tasks of which each comes after the one before, as on a stream.
@@ -55,13 +59,19 @@ struct Task {
   std::map<Timeline, uint64_t> clock;  // of each timeline, the last task that it comes after
   bool done = false;
   bool queried = false;
+  uint32_t times_a_rival = 0;  // in a rehearsal
+  std::optional<std::chrono::steady_clock::time_point> held_since;
 };
 
 class Agenda {
  public:
   using Perform = std::function<void(const Task&, const Job&)>;
+  // Sees each task just before it runs, and may hold it back. `is_awaited` in `complete`.
+  using Admit = std::function<bool(const TaskRef&, bool is_awaited)>;
 
-  explicit Agenda(Perform perform) : perform_(std::move(perform)) {}
+  // `pause` lets time pass while a task that is awaited is held back.
+  explicit Agenda(Perform perform, Admit admit = {}, Work pause = {})
+      : perform_(std::move(perform)), admit_(std::move(admit)), pause_(std::move(pause)) {}
 
   Timeline new_timeline() { return ++timelines_; }
   // `after` holds the timeline's last task, and may hold nulls and finished tasks.
@@ -69,13 +79,20 @@ class Agenda {
 
   // Performs `goal` and all that it depends on, and nothing else. Where the dependencies leave a
   // choice, the task issued last goes first, so that a missing one shows.
-  void complete(const TaskRef& goal);
+  void complete(const TaskRef& goal) {
+    while (!advance(goal, true)) pause_();
+  }
+  // The same, but it gives up at a task that is held back.
+  bool try_to_complete(const TaskRef& goal) { return advance(goal, false); }
   // Performs the oldest task that is pending. False if there is none.
   bool complete_oldest();
 
   // The oldest task that is pending and comes after none of these, or null. With `only_waiters`, it
   // is one that may wait, and that the host is waiting for anyway.
   TaskRef oldest(const std::vector<Moment>& beside = {}, bool only_waiters = false) const;
+  // Pending tasks that pass the test and could run now, one after the other, without those moments.
+  std::vector<TaskRef> ready_beside(const std::vector<Moment>& beside, size_t most,
+                                    bool (*test)(const Task&)) const;
 
   uint64_t issued() const { return serial_; }
   size_t pending() const { return pending_count_; }
@@ -91,7 +108,11 @@ class Agenda {
   }
 
  private:
+  bool advance(const TaskRef& goal, bool is_awaited);
+
   const Perform perform_;
+  const Admit admit_;
+  const Work pause_;
   std::map<Timeline, std::deque<TaskRef>> pending_;  // the tasks with work; no entry is empty
   const Task* goal_ = nullptr;                       // the outermost
   uint64_t serial_ = 0, timelines_ = 0;

@@ -65,6 +65,11 @@ inline const Allocation* GlobalMemory::locate(uint32_t site, uint64_t address, u
                                             : move_window(window, address, bytes);
 }
 
+inline const Allocation& GlobalMemory::in_use(const Allocation& allocation, const Placed& placed) {
+  Rehearsal* const rehearsal = block_.launch.rehearsal;
+  return __builtin_expect(!rehearsal, true) ? allocation : rehearsal->copy_of(allocation, placed);
+}
+
 KP_RARE const Allocation* GlobalMemory::move_window(Window& window, uint64_t address,
                                                     uint64_t bytes) {
   if (window.range.holds(address, 1)) return nullptr;
@@ -116,7 +121,7 @@ inline LaneMask GlobalMemory::for_each_allocation(const Access& access, Traits t
       shape = &block_.shapes.of(own, false);
     }
     Placed placed{own, *shape, own.base(), zone_of(*owner), with_width(traits, own.size)};
-    visit(placed, *owner);
+    visit(placed, in_use(*owner, placed));
     note_footprints(placed);
   }
   return rejected;
@@ -247,6 +252,7 @@ KP_RARE void GlobalMemory::read_strongly(Placed& placed, const Allocation& alloc
   placed.repeats = ordering_.repeats_poll(access, payload);
   if (!placed.repeats) remember_reads(placed, allocation, false);
   ordering_.read_flags(access, false);
+  block_.polled_afar = true;
 }
 
 void GlobalMemory::load(const Access& access, Payload& payload) {
@@ -276,6 +282,7 @@ void GlobalMemory::load_prefix(const Access& access, uint32_t bytes, Payload& pa
   const Placed placed{prefix, shape, address, zone_of(*allocation),
                       Traits(access.traits & ~kAsync)};
   if (access.traits & kAsync) sources_.add(placed);
+  allocation = &in_use(*allocation, placed);
   std::memcpy(payload.bytes + lane * access.size, allocation->at(address), bytes);
   mark_undefined(prefix, *allocation, payload);
   remember_reads(placed, *allocation, false);
@@ -347,7 +354,7 @@ void GlobalMemory::apply(Placed& placed, const Allocation& allocation, const Ato
   const Access& access = placed.access;
   const uint32_t size = access.size;
   GridHistory::Pass pass(across_blocks_, placed);
-  for (int lane : EachLane(access.lanes)) {
+  for (int lane : block_.launch.in_turn(access.lanes)) {
     const uint64_t address = access.address[lane], sector = address / kSectorBytes;
     const uint32_t bytes = low_bits(size) << address % kSectorBytes;
     uint8_t *memory = allocation.at(address), *old = previous.bytes + lane * size;
@@ -392,7 +399,7 @@ void GlobalMemory::update(const Access& access, const AtomicUpdate& update, Payl
         count(placed, true, true);
       });
   zero_lanes(previous, rejected, access.size);
-  block_.polled = true;
+  block_.polled = block_.polled_afar = true;
 }
 
 }  // namespace kernelproof::sim

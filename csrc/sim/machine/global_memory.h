@@ -45,6 +45,7 @@ class GlobalMemory {
   LaneMask for_each_allocation(const Access& access, Traits traits, Visit visit);
   LaneMask find_owners(const Access& access, Traits traits, const Allocation** owners);
   const Allocation* locate(uint32_t site, uint64_t address, uint64_t bytes);
+  const Allocation& in_use(const Allocation& allocation, const Placed& placed);
   const Allocation* move_window(Window& window, uint64_t address, uint64_t bytes);
   void reject(const Access& access, int lane, uint32_t bytes, Traits traits);
 

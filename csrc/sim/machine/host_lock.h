@@ -10,10 +10,14 @@ namespace kernelproof::sim {
 class HostLock {
  public:
   void lock();
-  void unlock() { mutex_.unlock(); }
+  void unlock() { --depth_, mutex_.unlock(); }
+  // Lets other threads have it for a moment. Not for a thread that has locked it twice.
+  void nap();
+  bool can_nap() const { return depth_ == 1; }
 
  private:
   std::recursive_mutex mutex_;
+  int depth_ = 0;
 };
 
 }  // namespace kernelproof::sim

@@ -33,4 +33,16 @@ class EachLane {
   LaneMask rest_;
 };
 
+// The same, in either order.
+struct LanesInTurn {
+  LanesInTurn begin() const { return *this; }
+  LanesInTurn end() const { return {}; }
+  int operator*() const { return is_descending ? 63 - __builtin_clzll(rest) : first_lane(rest); }
+  void operator++() { rest ^= lane_bit(**this); }
+  bool operator!=(const LanesInTurn& other) const { return rest != other.rest; }
+
+  LaneMask rest;
+  bool is_descending;
+};
+
 }  // namespace kernelproof::sim

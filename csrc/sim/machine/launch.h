@@ -10,6 +10,7 @@
 #include "sim/machine/address_space.h"
 #include "sim/machine/counters.h"
 #include "sim/machine/finding.h"
+#include "sim/machine/races/rehearsal.h"
 #include "sim/machine/races/signals.h"
 #include "sim/machine/races/touch_store.h"
 #include "sim/machine/status.h"
@@ -21,6 +22,14 @@ enum class Lull {
   Begins,        // all its blocks poll
   GoesOn,        // and have done nothing else since the last time
   BeforeSignal,  // see Ordering::pauses_before_signal
+};
+
+struct Execution {
+  int device;
+  const DeviceModel& model;
+  std::shared_ptr<const Listing> listing;
+  LaunchShape shape;
+  const std::vector<uint8_t>& arguments;
 };
 
 class Launch {
@@ -52,6 +61,9 @@ class Launch {
     return listing.sites[site].heeds_flags || shape.cluster.volume() > 1;  // its barriers are flags
   }
 
+  // The order in which a block's warps, or an atomic's lanes, have their turns.
+  LanesInTurn in_turn(LaneMask all) const { return {all, rehearsal && rehearsal->is_backwards}; }
+
   // Ends the launch early. The first status given is the one that the runtime returns.
   void stop(Status status);
   Status status() const { return status_.load(std::memory_order_relaxed); }
@@ -72,6 +84,7 @@ class Launch {
   TouchStore& touches;
   Board* board = &own_board_;
   Company* company = nullptr;
+  Rehearsal* rehearsal = nullptr;  // null in the real run
   // Lets other tasks run, and says whether it has started one.
   std::function<bool(Lull)> give_way;
 
@@ -99,10 +112,15 @@ struct BlockContext {
   uint64_t index = 0;
   bool has_awaited_grid = false, has_launched_dependents = false;
 
-  bool polled = false;      // in this time slice, it read memory that others may change
-  bool progressed = false;  // in this time slice, it did work that a waiting loop would not
-  bool paused = false;      // this time slice has ended before a signal
-  uint64_t accesses = 0;    // in this time slice, one for each lane
+  bool polled = false;       // in this time slice, it read memory that others may change
+  bool polled_afar = false;  // and that was global memory
+  bool progressed = false;   // in this time slice, it did work that a waiting loop would not
+  bool paused = false;       // this time slice has ended before a signal
+  uint64_t accesses = 0;     // in this time slice, one for each lane
+
+  void begin_slice() { polled = polled_afar = progressed = paused = false, accesses = 0; }
+  // In a rehearsal, those who are ahead in the order go on first after each pause.
+  bool must_end_slice() const { return paused && launch.rehearsal; }
 
   void report(FindingKind kind, uint32_t site, uint32_t thread, std::optional<uint64_t> address,
               std::string detail) const {

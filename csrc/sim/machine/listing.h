@@ -51,6 +51,7 @@ struct Habits {
   bool can_await_grid = false;     // code for older chips cannot, and Thrust asks all the same
   bool has_relaxed_flags = false;  // strong loads and stores of global memory, not only atomics
 
+  bool waits_for_global_flags() const { return waits && reads_global_flags; }
   bool signals_between_blocks() const {
     return observes && (has_device_fence || has_relaxed_flags);
   }

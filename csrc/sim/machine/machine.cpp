@@ -63,16 +63,19 @@ uint32_t usable_cores() {
 Machine::Machine(const char* chip_name)
     : devices(setting("KERNELPROOF_SIM_DEVICES", 2, 0, 64)),
       memory(devices),
-      agenda([this](const Task& task, const Job& job) { perform(task, job); }),
+      agenda([this](const Task& task, const Job& job) { perform(task, job); },
+             [this](const TaskRef& task, bool is_awaited) { return admit(task, is_awaited); },
+             [this] { return_to_host(), mutex.nap(); }),
       streams(devices, agenda, [this](const TaskRef& task) { note_issued(task); }),
       journal(variable(kLogVariable)),
       chosen_chip_(chip_called(chip_name ? chip_name : variable(kChipVariable))),
       limits_{uint32_t(setting("KERNELPROOF_SIM_THREADS", usable_cores(), 1, 1024)),
               setting("KERNELPROOF_SIM_MAX_INSTRUCTIONS", 250'000'000, 1, INT64_MAX)},
       races_(agenda),
+      other_orders_(memory, agenda),
       host_guard_(memory),
       callback_watch_(memory),
-      progress_(mutex, [this](const TaskRef& task) { complete_unasked(task); }),
+      progress_(mutex, [this](const TaskRef& task) { return complete_unasked(task); }),
       failures_(devices) {}
 
 const Chip& Machine::chip(Vendor vendor) const {
@@ -89,6 +92,7 @@ void Machine::note_issued(const TaskRef& task) {
   if (task->job.kind == JobKind::Kernel) journal.add_queued(task->job.name);
   if (task->job.shows_on_host) progress_.watch(task);
   host_guard_.claim(*task);
+  holdback_.note_issue();
 }
 
 StreamRaces::HostAccesses Machine::host_accesses(uint64_t task, bool omits_polls) {
@@ -111,6 +115,29 @@ void Machine::return_to_host() {
   host_guard_.restore();
 }
 
+bool Machine::admit(const TaskRef& task, bool is_awaited) {
+  using Need = OtherOrders::Need;
+  const Habits& habits = task->job.habits;
+  if (!habits.observes && !habits.has_device_fence) return true;
+  check_poller();
+  host_guard_.lift(), callback_watch_.lift();
+  const Need need = other_orders_.rehearse_alone(task);
+  // The host can set a flag while the kernel runs, unless it is inside a query.
+  const bool is_query = !is_awaited && !is_unasked_;
+  if ((need == Need::OtherWork || (need == Need::TheHostOrOtherWork && is_query)) &&
+      !is_performing() && mutex.can_nap()) {
+    const bool has_rivals = bool(agenda.oldest({{task->timeline, task->serial, UINT64_MAX}}));
+    if (holdback_.holds(*task, is_awaited, has_rivals)) return false;
+  }
+  other_orders_.rehearse_with_rivals(task, running_);
+  return true;
+}
+
+void Machine::file(const Finding& finding) {
+  other_orders_.note(finding);
+  journal.add(finding);
+}
+
 // A callback may call the runtime, and so run other tasks inside its own.
 void Machine::perform(const Task& task, const Job& job) {
   const bool is_outermost = !is_performing();
@@ -125,6 +152,9 @@ void Machine::perform(const Task& task, const Job& job) {
                               [&](const Moment& it) { return it.serial == task.serial; }));
   if (is_outermost) finish_strands();
   races_.forget_settled();
+  if (is_outermost) {
+    for (const Finding& race : other_orders_.take_due()) journal.add(race);
+  }
   if (failure) std::rethrow_exception(failure);
   if (is_outermost) strands_.rethrow(), memory.release_retired(agenda.first_pending());
 }
@@ -147,7 +177,7 @@ void Machine::perform_checked(const Task& task, const Job& job) {
     is_watched ? callback_watch_.run(job.run, *memory.footprint) : job.run();
   }
   const std::vector<Finding> races = running ? races_.end(*running) : std::vector<Finding>();
-  for (const Finding& race : races) journal.add(race);
+  for (const Finding& race : races) file(race);
   check_poller();
   if (meets_host && is_polled_ && races.empty() &&
       races_.awaits_host(*running, host_accesses(task.serial, false))) {
@@ -186,17 +216,19 @@ void Machine::finish_strands() {
   memory.released.reset(), idle_turns_ = 0;
 }
 
-void Machine::complete_unasked(const TaskRef& task) {
-  if (task->done) return;
+bool Machine::complete_unasked(const TaskRef& task) {
+  if (task->done) return true;
   const Setting unasked(is_unasked_, true);
   const Setting polled(is_polled_, host_guard_.hold_poller());
+  bool is_held_back = false;
   try {
-    agenda.complete(task);
+    is_held_back = !agenda.try_to_complete(task);
   } catch (const Error& error) {
     journal.add_refusal(error.what());
   }
   return_to_host();
   host_guard_.release_poller();
+  return !is_held_back;
 }
 
 void Machine::limit_backlog() {
@@ -230,6 +262,7 @@ void check_shape(const DeviceModel& model, Dim3 grid, Dim3 block) {
 void Machine::execute(const Execution& what, const RunnerFactory& make_runner) {
   const int device = what.device;
   if (failures_[device] && is_lasting(*failures_[device])) return;
+  if (other_orders_.is_rehearsing()) return other_orders_.run(what, launches_ + 1, make_runner);
   const auto own_touches = running_.size() > 1 ? std::make_unique<TouchStore>() : nullptr;
   Launch launch(++launches_, device, what.model, memory, *what.listing, what.shape,
                 own_touches ? *own_touches : touches_);
@@ -239,7 +272,7 @@ void Machine::execute(const Execution& what, const RunnerFactory& make_runner) {
   if (traced_) races_.leave(*traced_, launch);
   std::string cause = "the simulator stopped " + what.listing->name;
   for (const Finding& finding : launch.findings()) {
-    journal.add(finding);
+    file(finding);
     if (finding.kind == FindingKind::Unsupported) cause += ": " + finding.detail;
   }
   journal.add({what.listing, device, what.shape, std::move(counters)});

@@ -5,10 +5,12 @@
 
 #include "sim/machine/address_space.h"
 #include "sim/machine/chips.h"
+#include "sim/machine/holdback.h"
 #include "sim/machine/journal.h"
 #include "sim/machine/progress.h"
 #include "sim/machine/races/callback_watch.h"
 #include "sim/machine/races/host_guard.h"
+#include "sim/machine/races/other_orders.h"
 #include "sim/machine/races/stream_races.h"
 #include "sim/machine/scheduler.h"
 #include "sim/machine/strands.h"
@@ -17,14 +19,6 @@
 namespace kernelproof::sim {
 
 void check_shape(const DeviceModel& model, Dim3 grid, Dim3 block);
-
-struct Execution {
-  int device;
-  const DeviceModel& model;
-  std::shared_ptr<const Listing> listing;
-  LaunchShape shape;
-  const std::vector<uint8_t>& arguments;
-};
 
 class Machine {
  public:
@@ -63,13 +57,15 @@ class Machine {
 
  private:
   void note_issued(const TaskRef& task);
+  bool admit(const TaskRef& task, bool is_awaited);
+  void file(const Finding& finding);
   void perform(const Task& task, const Job& job);
   void perform_checked(const Task& task, const Job& job);
   bool give_way(Lull lull);
   void finish_strands();
   StreamRaces::HostAccesses host_accesses(uint64_t task, bool omits_polls);
   void check_poller();
-  void complete_unasked(const TaskRef& task);
+  bool complete_unasked(const TaskRef& task);
   void excuse_outputs(const std::vector<uint8_t>& arguments);
 
   const Chip& chosen_chip_;
@@ -77,6 +73,8 @@ class Machine {
   TouchStore touches_;
   StreamRaces races_;
   StreamRaces::Running* traced_ = nullptr;  // the task that is running
+  OtherOrders other_orders_;
+  Holdback holdback_;
   HostGuard host_guard_;
   CallbackWatch callback_watch_;
   bool is_unasked_ = false, is_polled_ = false;

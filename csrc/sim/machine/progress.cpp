@@ -24,7 +24,8 @@ void Progress::keep_watch() {
     std::this_thread::sleep_for(kNap);
     const std::lock_guard guard(lock_);
     while (!due_.empty() && (due_.begin()->second->done || due_.begin()->first < Clock::now())) {
-      complete_(due_.extract(due_.begin()).mapped());
+      const TaskRef task = due_.extract(due_.begin()).mapped();
+      if (!complete_(task)) due_.emplace(Clock::now() + kForCallbacks, task);
     }
     if (due_.empty()) return void(has_thread_ = false);
   }

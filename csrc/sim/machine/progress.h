@@ -12,7 +12,7 @@ namespace kernelproof::sim {
 // thread lives only while there is such work.
 class Progress {
  public:
-  Progress(HostLock& lock, std::function<void(const TaskRef&)> complete)
+  Progress(HostLock& lock, std::function<bool(const TaskRef&)> complete)
       : lock_(lock), complete_(std::move(complete)) {}
 
   void watch(const TaskRef& task);
@@ -24,7 +24,7 @@ class Progress {
   void keep_watch();
 
   HostLock& lock_;
-  const std::function<void(const TaskRef&)> complete_;
+  const std::function<bool(const TaskRef&)> complete_;
   std::multimap<Clock::time_point, TaskRef> due_;
   bool has_thread_ = false;
 };

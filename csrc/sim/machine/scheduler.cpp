@@ -21,6 +21,14 @@ constexpr uint64_t kInstructionsBeforeThreads = 30'000;
 constexpr uint64_t kMostBlocksInStep = 32;
 constexpr uint32_t kMostPauses = 256;
 
+// A rehearsal turns the order round within windows of so many blocks, as a device starts them
+// roughly in order. Past the first count of instructions it opens no more, and at the second it
+// ends.
+constexpr uint64_t kWindow = 32, kInstructionsForWindows = 1 << 18, kMostRehearsed = 1 << 23;
+// Its first waits last so many time slices longer, so that a loop which can give up does so.
+constexpr uint32_t kSlicesOfPatience = 16;
+constexpr uint32_t kIdleRoundsOfAStall = 4;
+
 // The program may have changed the rounding mode, or turned subnormals off.
 class DefaultFloatEnvironment {
  public:
@@ -61,12 +69,25 @@ class Deadlock {
   int threads_ = 0, convinced_ = 0;
 };
 
+uint64_t most_resident(const Launch& launch) {
+  const LaunchShape& shape = launch.shape;
+  return uint64_t{launch.model.multiprocessors} *
+         std::max(launch.model.resident_blocks(shape.block.volume(), shape.shared_bytes), 1u) /
+         shape.cluster.volume();
+}
+
+struct Slot {
+  BlockContext context;
+  std::unique_ptr<BlockRunner> runner;
+  uint64_t executed = 0;
+};
+
 struct Grid {
   Launch& launch;
   const RunnerFactory& make_runner;
   const SchedulerLimits limits;
-  const uint64_t blocks;
-  const uint64_t max_resident;
+  const uint64_t blocks = launch.shape.clusters().volume();
+  const uint64_t max_resident = most_resident(launch);
   std::atomic<uint64_t> next_block{0};
   std::atomic<uint64_t> resident{0};
   std::atomic<uint32_t> productive_workers{0};
@@ -77,6 +98,17 @@ struct Grid {
   uint64_t block_at(uint64_t turn) const {
     if (!turn || blocks > max_resident || !launch.habits.signals_between_blocks()) return turn;
     return turn == 1 ? blocks - 1 : turn - 1;
+  }
+
+  // The first of `idle`, which it fills if that is empty.
+  Slot& spare_slot(std::list<Slot>& idle, Counters& counters, Shapes& shapes) const {
+    if (idle.empty()) {
+      std::list<Slot> fresh;
+      Slot& slot = fresh.emplace_back(Slot{{launch, counters, shapes}, nullptr});
+      slot.runner = make_runner(slot.context);
+      idle.splice(idle.end(), fresh);
+    }
+    return idle.front();
   }
 };
 
@@ -116,21 +148,9 @@ class Worker {
   std::exception_ptr failure;
 
  private:
-  struct Slot {
-    BlockContext context;
-    std::unique_ptr<BlockRunner> runner;
-    uint64_t executed = 0;
-  };
-
   bool admit() {
     if (grid_.next_block.load(std::memory_order_relaxed) >= grid_.blocks) return false;
-    if (idle_.empty()) {
-      std::list<Slot> fresh;
-      Slot& slot = fresh.emplace_back(Slot{{grid_.launch, counters, shapes_}, nullptr});
-      slot.runner = grid_.make_runner(slot.context);
-      idle_.splice(idle_.end(), fresh);
-    }
-    Slot& slot = idle_.front();
+    Slot& slot = grid_.spare_slot(idle_, counters, shapes_);
     if (++grid_.resident > grid_.max_resident ||
         (slot.context.index = grid_.next_block++) >= grid_.blocks) {
       --grid_.resident;
@@ -148,9 +168,8 @@ class Worker {
     uint64_t polling = 0;
     for (auto next = active_.begin(); next != active_.end() && !grid_.launch.stopped();) {
       const auto slot = next++;
-      slot->context.polled = slot->context.progressed = false;
-      slot->context.accesses = 0;
-      const bool signals = std::exchange(slot->context.paused, false);
+      const bool signals = slot->context.paused;
+      slot->context.begin_slice();
       const BlockRunner::Slice slice = slot->runner->run_slice();
       // Counting accesses too makes the limit take about as long to reach in any loop.
       const uint64_t work = slice.instructions + slot->context.accesses;
@@ -202,15 +221,17 @@ class Worker {
       admitted = give_way(std::exchange(has_progressed_, false) ? Lull::Begins : Lull::GoesOn);
     if (admitted) return grid_.deadlock.note_change();
     if (grid_.deadlock.is_certain(witness_, polling, grid_.limits.instructions_per_block)) {
-      give_up(active_.front(), "every resident block is still polling memory");
+      give_up(active_.front(), "every resident block is still polling memory",
+              ": no block that can start, and no work that has been issued, has ended its wait");
     }
   }
 
-  void give_up(const Slot& slot, const char* state) {
+  void give_up(const Slot& slot, const char* state, const char* why = "") {
     const BlockRunner::Position position = slot.runner->position();
-    slot.context.report(FindingKind::NeverEnds, position.site, position.thread, {},
-                        text({state, " after ", grid_.limits.instructions_per_block,
-                              " instructions and accesses (KERNELPROOF_SIM_MAX_INSTRUCTIONS)"}));
+    slot.context.report(
+        FindingKind::NeverEnds, position.site, position.thread, {},
+        text({state, " after ", grid_.limits.instructions_per_block,
+              " instructions and accesses (KERNELPROOF_SIM_MAX_INSTRUCTIONS)", why}));
     grid_.launch.stop(Status::LaunchTimeout);
   }
 
@@ -230,17 +251,69 @@ class Worker {
   bool productive_ = false, has_progressed_ = true;
 };
 
+class Rehearser {
+ public:
+  explicit Rehearser(Grid& grid)
+      : grid_(grid), counters_(grid.launch.listing.sites.size()), shapes_(counters_.sites.size()) {}
+
+  Progression run() {
+    uint32_t idle_rounds = 0, patience = kSlicesOfPatience;
+    for (auto next = active_.end(); !grid_.launch.stopped() && executed_ < kMostRehearsed;) {
+      if (next == active_.end()) {
+        const bool has_admitted = admit();
+        if (active_.empty())
+          return turn_ < grid_.blocks ? Progression::CutShort : Progression::Ended;
+        if (!has_admitted && ++idle_rounds > kIdleRoundsOfAStall) return Progression::Stalled;
+        next = has_admitted ? std::prev(active_.end()) : active_.begin();
+      }
+      BlockContext& block = next->context;
+      block.begin_slice();
+      const BlockRunner::Slice slice = next->runner->run_slice();
+      executed_ += slice.instructions;
+      if (!slice.finished && !block.paused && block.polled_afar && !block.progressed) {
+        patience ? void(--patience) : void(++next);
+        continue;
+      }
+      idle_rounds = 0, grid_.launch.rehearsal->has_paused |= block.paused;
+      if (slice.finished) idle_.splice(idle_.begin(), active_, next++);
+      // With more blocks than that, to look at them all each time would take too long.
+      if ((slice.finished || block.paused) && active_.size() <= kWindow) next = active_.begin();
+    }
+    return Progression::CutShort;
+  }
+
+ private:
+  bool admit() {
+    const uint64_t window = std::min(kWindow, grid_.max_resident), first = turn_ / window * window;
+    if (turn_ == grid_.blocks || active_.size() == grid_.max_resident) return false;
+    if (turn_ == first && active_.empty() && executed_ > kInstructionsForWindows) return false;
+    const uint64_t mirrored = std::min(first + window, grid_.blocks) - 1 - (turn_ - first);
+    Slot& slot = grid_.spare_slot(idle_, counters_, shapes_);
+    slot.context.index = grid_.block_at(grid_.launch.rehearsal->is_backwards ? mirrored : turn_);
+    slot.runner->begin();
+    active_.splice(active_.end(), idle_, idle_.begin());
+    return ++turn_, true;
+  }
+
+  Grid& grid_;
+  Counters counters_;
+  Shapes shapes_;
+  std::list<Slot> active_, idle_;
+  uint64_t turn_ = 0, executed_ = 0;
+};
+
 }  // namespace
 
+Progression rehearse_blocks(Launch& launch, const RunnerFactory& make_runner) {
+  const DefaultFloatEnvironment environment;
+  Grid grid{launch, make_runner};
+  return Rehearser(grid).run();
+}
+
 Counters run_blocks(Launch& launch, const RunnerFactory& make_runner, SchedulerLimits limits) {
-  const LaunchShape& shape = launch.shape;
   // Which block follows which then depends on the program alone.
   if (launch.habits.signals_between_blocks()) limits.host_threads = 1;
-  Grid grid{
-      launch, make_runner, limits, shape.clusters().volume(),
-      uint64_t{launch.model.multiprocessors} *
-          std::max(launch.model.resident_blocks(shape.block.volume(), shape.shared_bytes), 1u) /
-          shape.cluster.volume()};
+  Grid grid{launch, make_runner, limits};
 
   // Threads live for one launch only, which leaves the program free to fork.
   std::list<Worker> workers;

@@ -283,7 +283,7 @@ void SharedMemory::update(const Access& access, const AtomicUpdate& update, Payl
   const uint32_t size = valid.size;
   Placed placed = place(valid, *shape, traits_of(access, update));
   NarrowSwaps narrow(valid, update);
-  for (int lane : EachLane(valid.lanes)) {
+  for (int lane : block_.launch.in_turn(valid.lanes)) {
     const uint64_t address = valid.address[lane];
     uint8_t *const old = previous.bytes + lane * size, *const memory = &owner.bytes_[address];
     const Flaws flaws = owner.flaws_at(address, size);

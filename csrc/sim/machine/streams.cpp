@@ -170,8 +170,7 @@ TaskRef Streams::goal_of(const Event& event) {
 
 bool Streams::query(const TaskRef& goal) {
   if (goal && !goal->done && !goal->queried) return !(goal->queried = true);
-  agenda_.complete(goal);
-  return true;
+  return agenda_.try_to_complete(goal);
 }
 
 void Streams::synchronize_device(int device) {

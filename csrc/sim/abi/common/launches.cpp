@@ -178,7 +178,7 @@ Node node_for(Runtime& cuda, const KernelParameters& launch, Manner manner) {
   return {NodeKind::Kernel,
           {JobKind::Kernel, demangled(kernel.symbol), [run = std::move(run), kept] { run(); },
            origin, machine.memory.has_host_memory(), host_uses_of(machine.memory, *kept),
-           manner.starts_early, kernel.may_wait(machine, device)},
+           manner.starts_early, kernel.habits(machine, device)},
           own};
 }
 

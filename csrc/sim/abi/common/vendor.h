@@ -44,7 +44,7 @@ class Kernel {
   virtual ~Kernel() = default;
 
   virtual std::vector<Parameter> parameters(Machine& machine, int device) const = 0;
-  virtual bool may_wait(Machine&, int) const { return false; }  // as Job::may_wait, if it is known
+  virtual Habits habits(Machine& machine, int device) const = 0;
   // Checks the launch, copies the arguments, and returns the work of running it.
   virtual Work prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64_t dynamic_shared,
                        void* const* arguments, Manner manner) const = 0;

@@ -61,9 +61,8 @@ std::vector<Kernel::Parameter> PtxKernel::parameters(Machine& machine, int devic
   return places;
 }
 
-bool PtxKernel::may_wait(Machine& machine, int device) const {
-  const Habits& habits = program(machine, device)->listing->habits;
-  return habits.waits && habits.reads_global_flags;
+Habits PtxKernel::habits(Machine& machine, int device) const {
+  return program(machine, device)->listing->habits;
 }
 
 uint32_t PtxKernel::occupancy(Machine& machine, int device, uint32_t threads,

@@ -28,7 +28,7 @@ class PtxKernel final : public Kernel {
   uint32_t occupancy(Machine& machine, int device, uint32_t threads, uint64_t dynamic_shared) const;
 
   std::vector<Parameter> parameters(Machine& machine, int device) const override;
-  bool may_wait(Machine& machine, int device) const override;
+  Habits habits(Machine& machine, int device) const override;
   Work prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64_t dynamic_shared,
                void* const* arguments, Manner manner) const override;
   uint32_t most_ranks() const { return allows_large_clusters ? 16 : 8; }

@@ -32,6 +32,7 @@ class CdnaKernel final : public Kernel {
   uint32_t max_dynamic_shared(Machine& machine) const;
 
   std::vector<Parameter> parameters(Machine& machine, int device) const override;
+  Habits habits(Machine& machine, int) const override { return program(machine).listing->habits; }
   Work prepare(Machine& machine, int device, Dim3 grid, Dim3 block, uint64_t dynamic_shared,
                void* const* arguments, Manner manner) const override;
 

@@ -47,6 +47,15 @@ class Sweep {
     }
   }
 
+  // Every loop has a branch back over each of its instructions.
+  bool polls_in_a_loop() const {
+    const auto polls = [](const Instruction& in) { return in.access & kObserves; };
+    return std::any_of(branches_.begin(), branches_.end(), [&](const auto& branch) {
+      const Instruction* const last = &program_.code[branch.first];
+      return last->target < last && std::any_of(last->target, last, polls);
+    });
+  }
+
   bool calls = false;
 
  private:
@@ -73,7 +82,7 @@ class Sweep {
     Habits& habits = program_.listing->habits;
     if (in.access & kStrong && in.dst.dwords) in.access |= kObserves, habits.observes = true;
     habits.reads_global_flags |= in.access & kObserves && in.space != Space::Shared;
-    habits.waits = habits.observes;
+    in.signals = in.access & kStrong && (in.run == run_atomic || !in.dst.dwords);
     habits.has_device_fence |= decoder.name == "buffer_wbl2";
     habits.has_block_fence |= in.access & kStrong;  // see with_block_fences
     habits.has_block_atomic |= (in.access & kBlockScoped) != 0;
@@ -120,6 +129,8 @@ std::unique_ptr<Program> sweep(const Chip& chip, const CodeObject& elf, const Ke
   }
   if (code.calls && !has_calls) return sweep(chip, elf, kernel, true);
   code.link();
+  Habits& habits = program->listing->habits;
+  habits.waits = has_calls ? habits.observes : code.polls_in_a_loop();
   return program;
 }
 

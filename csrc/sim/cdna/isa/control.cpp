@@ -61,7 +61,7 @@ void run_trap(Wave& wave, const Instruction& in) {
 
 void run_message(Wave& wave, const Instruction& in) {
   try {
-    wave.block.dispatch.serve_host_calls();
+    wave.block.dispatch.serve_host_calls(!wave.block.context.launch.rehearsal);
   } catch (const Error& error) {
     wave.refuse(in, error);
   }

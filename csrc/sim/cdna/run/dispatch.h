@@ -24,7 +24,7 @@ class DispatchMemory {
   // Null if the range is outside.
   uint8_t* at(uint64_t address, uint64_t bytes);
   // Answers the calls that waves have posted. Throws for a service that it lacks.
-  void serve_host_calls();
+  void serve_host_calls(bool prints);
 
  private:
   template <class T>

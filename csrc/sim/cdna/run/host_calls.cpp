@@ -94,7 +94,7 @@ void DispatchMemory::set_up_host_calls() {
   }
 }
 
-void DispatchMemory::serve_host_calls() {
+void DispatchMemory::serve_host_calls(bool prints) {
   require(host_calls_, Status::NotSupported, "messages to the host from this kernel");
   auto& buffer = cell<HostCallBuffer>(host_calls_);
   for (uint64_t link = std::exchange(buffer.ready_stack, 0); link;) {
@@ -109,7 +109,7 @@ void DispatchMemory::serve_host_calls() {
       std::string& message = messages_[words[0] >> 8];
       message.append(reinterpret_cast<const char*>(words + 1), 8 * field(words[0], 5, 3));
       if (words[0] & 2) {
-        print_message(Bytes(message, "a message of printf"));
+        if (prints) print_message(Bytes(message, "a message of printf"));
         messages_.erase(words[0] >> 8);
       }
     }

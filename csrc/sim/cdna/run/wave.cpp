@@ -1,5 +1,7 @@
 #include "sim/cdna/run/wave.h"
 
+#include <utility>
+
 namespace kernelproof::sim::cdna {
 namespace {
 
@@ -90,7 +92,9 @@ void Wave::set_mode(const Instruction& in, uint32_t value) {
 int64_t Wave::run(int64_t budget, uint64_t* visits) {
   int64_t used = 0;
   for (; used < budget && state == State::Running; ++used) {
-    const Instruction& in = *next++;
+    const Instruction& in = *next;
+    if (__builtin_expect(in.signals, false) && pauses()) break;
+    ++next;
     ++visits[in.site];
     if (__builtin_expect(indexes_registers, false)) {
       run_indexed(in);
@@ -104,6 +108,13 @@ int64_t Wave::run(int64_t budget, uint64_t* visits) {
   if (state == State::Yielding) state = State::Running;
   block.executed += used;
   return used;
+}
+
+// The release is the one that the signal is taken to have: see with_block_fences.
+bool Wave::pauses() {
+  if (std::exchange(has_paused_, false)) return false;
+  block.ordering.fence(index, kAllLanes, kBlockScope, Fence::Release);
+  return has_paused_ = block.ordering.pauses_before_signal(false);
 }
 
 void Wave::run_watched(const Instruction& in) {

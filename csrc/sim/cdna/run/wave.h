@@ -87,10 +87,12 @@ struct Wave {
     uint32_t words[kLanes];
   };
 
+  bool pauses();
   void run_watched(const Instruction& in);
   void run_indexed(const Instruction& in);
 
   std::unique_ptr<Row[]> file_;
+  bool has_paused_ = false;  // before the next instruction
 };
 
 }  // namespace kernelproof::sim::cdna

@@ -78,6 +78,7 @@ int print(const Reader& reader, const std::string& format, uint64_t arguments) {
       output += conversion == '%' ? "%" : specification + conversion;
     }
   }
+  if (reader.warp.block.context.launch.rehearsal) return count;
   std::fwrite(output.data(), 1, output.size(), stdout);
   std::fflush(stdout);
   return count;

@@ -48,8 +48,9 @@ class PtxBlockRunner final : public BlockRunner {
     const uint64_t before = state_.executed;
     for (int64_t used = 0; barriers_.running() && used < kWarpTurn;) {
       const int64_t used_before = used;
-      for (WarpRunner& runner : warps_) {
-        if (!runner.can_run()) continue;
+      for (int index : state_.context.launch.in_turn(low_bits(warps_.size()))) {
+        WarpRunner& runner = warps_[index];
+        if (!runner.can_run() || state_.context.must_end_slice()) continue;
         const uint32_t failed = runner.warp.failed_waits;
         used += runner.run(kWarpTurn);
         if (runner.warp.failed_waits == failed) runner.warp.failed_waits = 0;  // it has moved on

@@ -38,9 +38,10 @@ class ClusterRunner final : public BlockRunner {
       all = {all.instructions + own.instructions, all.finished && own.finished};
     }
     for (BlockContext& own : contexts_) {
-      context_.polled |= std::exchange(own.polled, false);
-      context_.progressed |= std::exchange(own.progressed, false);
-      context_.accesses += std::exchange(own.accesses, 0);
+      context_.polled |= own.polled, context_.polled_afar |= own.polled_afar;
+      context_.progressed |= own.progressed, context_.paused |= own.paused;
+      context_.accesses += own.accesses;
+      own.begin_slice();
     }
     if (!all.finished) check_for_deadlock();
     return all;

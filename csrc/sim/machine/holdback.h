@@ -1,0 +1,44 @@
+// Once a kernel has started, nothing can be issued until it ends. So one that would only wait for
+// other work is held back for as long as that work may still come.
+#pragma once
+
+#include <chrono>
+#include <thread>
+
+#include "sim/machine/agenda.h"
+
+namespace kernelproof::sim {
+
+class Holdback {
+ public:
+  void note_issue() {
+    last_issue_ = Clock::now();
+    note_thread();
+  }
+
+  // `is_awaited` if the calling thread does nothing until the kernel has run. `has_rivals` if work
+  // is pending that could run beside it.
+  bool holds(Task& task, bool is_awaited, bool has_rivals) {
+    using namespace std::chrono_literals;
+    if (is_awaited) note_thread();
+    const auto now = Clock::now();
+    if (!task.held_since) task.held_since = now;
+    if (now - *task.held_since > (is_awaited && !has_threads_ ? 1s : 10s)) return false;
+    return !has_rivals || (has_threads_ && now - last_issue_ < 200ms);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void note_thread() {
+    const std::thread::id own = std::this_thread::get_id();
+    has_threads_ |= last_thread_ != std::thread::id() && last_thread_ != own;
+    last_thread_ = own;
+  }
+
+  Clock::time_point last_issue_;
+  std::thread::id last_thread_;
+  bool has_threads_ = false;  // several have issued work or waited for it
+};
+
+}  // namespace kernelproof::sim

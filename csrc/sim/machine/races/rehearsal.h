@@ -1,0 +1,37 @@
+// One run of some launches in another order than the real one, of which only the races are kept.
+#pragma once
+
+#include <unordered_map>
+#include <utility>
+
+#include "sim/machine/races/touch.h"
+
+namespace kernelproof::sim {
+
+class Rehearsal {
+ public:
+  explicit Rehearsal(bool is_backwards) : is_backwards(is_backwards) {}
+
+  // What stands in for the allocation, with the sectors of this access filled in. Neither the
+  // program nor a host that polls can see what is stored there.
+  const Allocation& copy_of(const Allocation& allocation, const Placed& placed);
+
+  const bool is_backwards;  // the last blocks, warps and lanes go first
+  bool has_paused = false;  // before a signal
+  bool uses_host_memory = false;
+
+ private:
+  static constexpr uint64_t kChunkBytes = 256;
+
+  struct Copy {
+    explicit Copy(const Allocation& original);
+    void fill(const Allocation& original, uint64_t chunk);
+
+    Allocation allocation;
+    ZeroedArray<bool> is_filled;  // by chunk
+  };
+
+  std::unordered_map<uint32_t, Copy> copies_;  // by the allocation's serial
+};
+
+}  // namespace kernelproof::sim
