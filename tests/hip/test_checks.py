@@ -5,6 +5,7 @@ import pytest
 
 from hip.tools import CHIPS, kernels, line_of
 from kernelproof.sim import KernelFaultError, Uninitialised
+from sim import turns
 
 # The kind of each kernel's finding, and some of its words.
 TWINS = {
@@ -53,6 +54,16 @@ def test_faulty_kernel_and_its_twin(name, chip):
     assert {finding.kernel for finding in findings} == {name}
     if name not in EITHER_OF_TWO_LINES:
         assert [f.source for f in findings if f.kind == kind] == [line_of("twins.hip", name)]
+
+
+@pytest.mark.parametrize("name", turns.races(is_hip=True))
+def test_race_that_one_order_hides(name):
+    turns.check_race_and_correction(kernels(turns.SOURCE, "gfx942", "-xhip"), name)
+
+
+@pytest.mark.parametrize("name", turns.RIGHT)
+def test_idiom_that_is_right_in_any_order(name):
+    assert turns.run(kernels(turns.SOURCE, "gfx942", "-xhip"), name) == 21
 
 
 def test_a_finding_names_the_thread_and_the_instruction():

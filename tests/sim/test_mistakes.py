@@ -25,7 +25,13 @@ ACROSS_TASKS = {
     "flag_copied_before_its_data": ("stream-race", "a copy writes"),
     "atomics_of_two_devices": ("stream-race", "only with system scope"),
     "unlocked_without_a_fence": ("stream-race", NO_FENCE),
+    "sum_set_up_outside_the_lock": ("stream-race", "set_up_and_add"),
     "next_round_overwrites_a_peers_input": ("stream-race", "all_reduce"),
+    "ranks_in_threads_overwrite_an_input": ("stream-race", "all_reduce"),
+    "sender_issued_after_many_queries": ("stream-race", NO_FENCE),
+    "sender_issued_after_a_callback_is_due": ("stream-race", NO_FENCE),
+    "clean_workspace_cleared_beside_its_user": ("stream-race", NO_WAIT),
+    "read_goes_past_its_own_stores": ("stream-race", NO_WAIT),
     "host_hears_a_narrow_release": ("host-race", NO_SYSTEM_FENCE),
     "host_is_heard_without_an_acquire": ("host-race", NO_ACQUIRE),
     "progress_taken_for_the_end": ("host-race", NO_SYSTEM_FENCE),
@@ -73,7 +79,7 @@ EVERYDAY = {
     "semaphore_cleared_on_another_stream": ("stream-race", "a fill writes"),
 }
 MISTAKES = {"across_tasks": ACROSS_TASKS, "everyday": EVERYDAY}
-SLOW_IN_ONE_ORDER = ("host_hears", "progress", "server", "long_backlog")
+SLOW_IN_ONE_ORDER = ("host_hears", "progress", "server", "long_backlog", "sender")
 
 
 def run(program, *arguments, is_faulty):

@@ -8,6 +8,7 @@ import pytest
 
 from kernelproof.sim import KernelFaultError
 from kernelproof.sim.program import run_program
+from sim import turns
 from sim.tools import PROGRAMS, SIMULATED, build, kernels, scenarios
 
 SOURCE = PROGRAMS / "races.cu"
@@ -76,6 +77,16 @@ def test_race_and_its_correction(name):
 @pytest.mark.parametrize("name", RIGHT)
 def test_idiom(name):
     assert run(name)[0] == RIGHT[name]
+
+
+@pytest.mark.parametrize("name", turns.races(is_hip=False))
+def test_race_that_one_order_hides(name):
+    turns.check_race_and_correction(kernels("turns"), name)
+
+
+@pytest.mark.parametrize("name", turns.RIGHT)
+def test_idiom_that_is_right_in_any_order(name):
+    assert turns.run(kernels("turns"), name) == 21
 
 
 def on_host(*arguments):

@@ -290,14 +290,17 @@ void GlobalMemory::load_prefix(const Access& access, uint32_t bytes, Payload& pa
   count(placed, true, false).width = access.size;
 }
 
+void GlobalMemory::read_again(const Access& access) {
+  for_each_allocation(access, access.traits,
+                      [&](const Placed& placed, const Allocation& allocation) {
+                        remember_reads(placed, allocation, false);
+                      });
+}
+
 // To other blocks, and other tasks, it reads once more as it lands.
 void GlobalMemory::land_copy(uint64_t copy, LaneMask lanes, Agent copier) {
   sources_.land(copy, lanes, copier, [&](const Access& access) {
-    if (copier || access.size & (access.size - 1)) return;
-    for_each_allocation(access, access.traits,
-                        [&](const Placed& placed, const Allocation& allocation) {
-                          remember_reads(placed, allocation, false);
-                        });
+    if (!copier && !(access.size & (access.size - 1))) read_again(access);
   });
 }
 

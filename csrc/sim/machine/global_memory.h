@@ -30,6 +30,8 @@ class GlobalMemory {
   // The loads with kAsync from now on are this copy's, and go on until it lands.
   uint64_t open_copy() { return sources_.open(); }
   void land_copy(uint64_t copy, LaneMask lanes, Agent copier);
+  // For the checks alone: a load that is still going on now.
+  void read_again(const Access& access);
 
   void end_block() { idle_reads_.end_block(), sources_.end_block(); }
 

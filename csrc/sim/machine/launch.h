@@ -21,6 +21,7 @@ namespace kernelproof::sim {
 enum class Lull {
   Begins,        // all its blocks poll
   GoesOn,        // and have done nothing else since the last time
+  Busy,          // one has polled for long, but does other things too
   BeforeSignal,  // see Ordering::pauses_before_signal
 };
 
@@ -117,7 +118,12 @@ struct BlockContext {
   bool progressed = false;   // in this time slice, it did work that a waiting loop would not
   bool paused = false;       // this time slice has ended before a signal
   uint64_t accesses = 0;     // in this time slice, one for each lane
+  uint32_t turns = 0;
 
+  // If all turns were equally long, a loop might hold its lock at the end of each.
+  int64_t turn_length(int64_t least) {
+    return launch.habits.waits ? least + ++turns * 0x9E3779B1u / 0x10000 % (least / 2) : least;
+  }
   void begin_slice() { polled = polled_afar = progressed = paused = false, accesses = 0; }
   // In a rehearsal, those who are ahead in the order go on first after each pause.
   bool must_end_slice() const { return paused && launch.rehearsal; }

@@ -191,7 +191,7 @@ void Machine::perform_checked(const Task& task, const Job& job) {
 // The launches that wait take turns. Once all of them are idle, one more task starts.
 bool Machine::give_way(Lull lull) {
   idle_turns_ = lull == Lull::GoesOn ? idle_turns_ + 1 : 0;
-  const bool is_stuck = idle_turns_ > kPatience + strands_.others();
+  const bool is_stuck = lull == Lull::Busy || idle_turns_ > kPatience + strands_.others();
   if (is_stuck) host_guard_.release_poller();
   if (host_jobs_) return false;
   const bool may_start =

@@ -21,13 +21,17 @@ constexpr uint64_t kInstructionsBeforeThreads = 30'000;
 constexpr uint64_t kMostBlocksInStep = 32;
 constexpr uint32_t kMostPauses = 256;
 
+// A loop may change memory as it waits, as by taking a lock to look at a queue. So for each so much
+// work of a block that polls, one more block starts.
+constexpr uint64_t kWorkOfABusyWait = 1 << 15;
+
 // A rehearsal turns the order round within windows of so many blocks, as a device starts them
 // roughly in order. Past the first count of instructions it opens no more, and at the second it
 // ends.
 constexpr uint64_t kWindow = 32, kInstructionsForWindows = 1 << 18, kMostRehearsed = 1 << 23;
 // Its first waits last so many time slices longer, so that a loop which can give up does so.
 constexpr uint32_t kSlicesOfPatience = 16;
-constexpr uint32_t kIdleRoundsOfAStall = 4;
+constexpr uint32_t kIdleRoundsOfAStall = 4, kSlicesOfABusyWait = 16;
 
 // The program may have changed the rounding mode, or turned subnormals off.
 class DefaultFloatEnvironment {
@@ -184,6 +188,8 @@ class Worker {
         productive = true;
         if ((slot->executed += work) > grid_.limits.instructions_per_block) {
           give_up(*slot, "the block is still running");
+        } else if (slot->context.polled_afar && slot->executed % kWorkOfABusyWait < work) {
+          suspect_a_wait();
         }
       }
       if ((signals || slot->context.paused) && let_others_go_first(slot, slice.finished)) {
@@ -194,6 +200,11 @@ class Worker {
     set_productive(productive);
     has_progressed_ |= productive;
     if (!productive) wait_for_others(polling);
+  }
+
+  void suspect_a_wait() {
+    const Launch& launch = grid_.launch;
+    if (launch.habits.waits && !admit() && launch.give_way) launch.give_way(Lull::Busy);
   }
 
   // Returns whether the round must start again.
@@ -257,7 +268,7 @@ class Rehearser {
       : grid_(grid), counters_(grid.launch.listing.sites.size()), shapes_(counters_.sites.size()) {}
 
   Progression run() {
-    uint32_t idle_rounds = 0, patience = kSlicesOfPatience;
+    uint32_t idle_rounds = 0, busy_slices = 0, patience = kSlicesOfPatience;
     for (auto next = active_.end(); !grid_.launch.stopped() && executed_ < kMostRehearsed;) {
       if (next == active_.end()) {
         const bool has_admitted = admit();
@@ -275,7 +286,11 @@ class Rehearser {
         continue;
       }
       idle_rounds = 0, grid_.launch.rehearsal->has_paused |= block.paused;
-      if (slice.finished) idle_.splice(idle_.begin(), active_, next++);
+      if (slice.finished) {
+        idle_.splice(idle_.begin(), active_, next++);
+      } else if (block.polled_afar && !block.paused && ++busy_slices % kSlicesOfABusyWait == 0) {
+        ++next;
+      }
       // With more blocks than that, to look at them all each time would take too long.
       if ((slice.finished || block.paused) && active_.size() <= kWindow) next = active_.begin();
     }

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <cuda/atomic>
+#include <thread>
 
 #include "mistakes.h"
 
@@ -182,6 +183,22 @@ SCENARIO(unlocked_without_a_fence) {
   expect_result(box, 12);
 }
 
+__global__ void set_up_and_add(int* box, int start) {
+  if (faulty && start) *box = start;
+  while (atomicCAS(box + kFlag, 0, 1)) continue;
+  __threadfence();
+  *box += 1 + !faulty * start;
+  __threadfence();
+  atomicExch(box + kFlag, 0);
+}
+
+SCENARIO(sum_set_up_outside_the_lock) {
+  int* const box = zeros();
+  in_either_order([&] { set_up_and_add<<<1, 1, 0, new_stream()>>>(box, 100); },
+                  [&] { set_up_and_add<<<1, 1, 0, new_stream()>>>(box, 0); });
+  expect_result(box, 102);
+}
+
 // Each rank writes its share, and sums all once the others have. They wait for each other.
 __global__ void all_reduce(int* box, int rank, int round) {
   cuda::atomic_ref<int> arrived(box[kFlag]);
@@ -207,6 +224,69 @@ SCENARIO(next_round_overwrites_a_peers_input) {
   };
   in_either_order([&] { rounds(0); }, [&] { rounds(1); });
   expect_result(box + kResult + 1, 3 + 5 + 7);
+}
+
+// The first rank waits for its kernel before the second has issued its own.
+SCENARIO(ranks_in_threads_overwrite_an_input) {
+  int* const box = zeros();
+  const auto rounds = [&](int rank) {
+    usleep(30'000 * (rank != is_swapped));
+    run_on(rank, box, {});
+    for (int round = 1; round <= 2; ++round) all_reduce<<<1, 64>>>(box, rank, round);
+    OK(cudaDeviceSynchronize());
+  };
+  std::thread other(rounds, 1);
+  rounds(0), other.join();
+  expect_result(box + kResult + 1, 3 + 5);
+}
+
+SCENARIO(sender_issued_after_many_queries) {
+  int* const box = zeros();
+  const cudaStream_t stream = new_stream();
+  receive<kDevice><<<1, 64, 0, stream>>>(box);
+  for (int time = 0; time < 5; ++time) EXPECT(cudaStreamQuery(stream) == cudaErrorNotReady);
+  run_on(0, box, {send<faulty ? kBlock : kDevice>});
+  expect_result(box + kResult, 64 * 65 / 2);
+}
+
+SCENARIO(sender_issued_after_a_callback_is_due) {
+  int* const box = zeros();
+  const cudaStream_t stream = new_stream();
+  receive<kDevice><<<1, 64, 0, stream>>>(box);
+  OK(cudaLaunchHostFunc(stream, [](void*) {}, nullptr));
+  usleep(100'000);
+  run_on(0, box, {send<faulty ? kBlock : kDevice>});
+  expect_result(box + kResult, 64 * 65 / 2);
+}
+
+// It leaves the workspace as it found it, so clearing that afterwards changes nothing.
+__global__ void use_workspace(int* box) {
+  box[threadIdx.x] = threadIdx.x + 1;
+  __syncthreads();
+  atomicAdd(box + kResult, box[63 - threadIdx.x]);
+  __syncthreads();
+  box[threadIdx.x] = 0;
+}
+
+SCENARIO(clean_workspace_cleared_beside_its_user) {
+  int* const box = zeros();
+  in_either_order([&] { run_on(0, box, {use_workspace}); },
+                  [&] { OK(cudaMemsetAsync((char*)box + 256 - faulty * 4, 0, 8, new_stream())); });
+  expect_result(box + kResult, 64 * 65 / 2);
+}
+
+// A read is safe after its own store of the same value, but only in those bytes.
+__global__ void store_and_load(int* box, int stored, int loaded) {
+  if (threadIdx.x < stored) box[threadIdx.x] = 1;
+  __syncthreads();
+  if (threadIdx.x < loaded) atomicAdd(box + kResult, box[threadIdx.x]);
+}
+
+SCENARIO(read_goes_past_its_own_stores) {
+  int* const box = zeros();
+  in_either_order([&] { store_and_load<<<1, 64, 0, new_stream()>>>(box, 64, 0); },
+                  [&] { store_and_load<<<1, 64, 0, new_stream()>>>(box, 40, 40 + faulty); });
+  expect_result(box + kResult, 40);
 }
 
 SCENARIO(host_hears_a_narrow_release) {

@@ -174,6 +174,9 @@ void run_load_to_shared(Wave& wave, const Instruction& in) {
     }
   }
   start_in_shared(wave, in, address, wave.exec(), payload);
+  if (wave.block.context.launch.habits.signals_between_blocks()) {
+    wave.waits.note.source = std::make_shared<Request>(from);
+  }
 }
 
 // Each sixteen lanes read a tile, row after row, and each gets one of its sixteen columns.

@@ -28,11 +28,12 @@ class CdnaBlockRunner final : public BlockRunner {
   // Gives each wave at least one turn.
   Slice run_slice() override {
     int64_t used = 0;
-    const BlockContext& context = state_.context;
+    BlockContext& context = state_.context;
     while (used < kWaveTurn && !context.paused && first_in(Wave::State::Running)) {
       for (int index : context.launch.in_turn(low_bits(waves_.size()))) {
         if (context.launch.stopped()) return {uint64_t(used), true};
-        if (!context.must_end_slice()) used += waves_[index].run(kWaveTurn, visits_.data());
+        if (context.must_end_slice()) break;
+        used += waves_[index].run(context.turn_length(kWaveTurn), visits_.data());
       }
       if (!first_in(Wave::State::Running)) open_barrier();
     }

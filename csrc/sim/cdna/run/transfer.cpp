@@ -221,4 +221,10 @@ void land_in_shared(Wave& wave, const Instruction& in, uint32_t address, LaneMas
   }
 }
 
+void read_again(Wave& wave, const Instruction& in, const Request& source) {
+  if (source.space == Space::Global && source.lanes && alignment_of(source) == source.size) {
+    wave.block.global.read_again(access_of(wave, in, source));
+  }
+}
+
 }  // namespace kernelproof::sim::cdna

@@ -46,5 +46,8 @@ void collect(Wave& wave, const Instruction& in, const Operand& from, const Reque
 void start_in_shared(Wave& wave, const Instruction& in, uint32_t address, LaneMask lanes,
                      Payload& payload);
 void land_in_shared(Wave& wave, const Instruction& in, uint32_t address, LaneMask lanes);
+// A block's accesses reach its cache in order, so only for other blocks can such a load be late:
+// when its wave has signalled without waiting for it.
+void read_again(Wave& wave, const Instruction& in, const Request& source);
 
 }  // namespace kernelproof::sim::cdna

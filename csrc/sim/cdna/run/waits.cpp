@@ -14,10 +14,13 @@ constexpr size_t kMostVectorAccesses = 63, kMostSharedAccesses = 15;
 }  // namespace
 
 void Waits::issue(const Instruction& in) {
-  const Note told = std::exchange(note, {});
-  const bool flat = in.queue == Queue::Flat;
-  if (flat || in.queue == Queue::Vector) vector_.push_back({&in, told, !told.only_shared});
-  if (flat || in.queue == Queue::Shared) shared_.push_back({&in, {}, !flat || told.only_shared});
+  const bool flat = in.queue == Queue::Flat, only_shared = note.only_shared;
+  if (in.signals && in.space != Space::Shared && !only_shared) {
+    for (Entry& entry : vector_) entry.is_overtaken = true;
+  }
+  if (flat || in.queue == Queue::Vector) vector_.push_back({&in, std::move(note), !only_shared});
+  if (flat || in.queue == Queue::Shared) shared_.push_back({&in, {}, !flat || only_shared});
+  note = {};
   if (in.queue == Queue::Scalar && std::none_of(scalar_.begin(), scalar_.end(),
                                                 [&](const Entry& old) { return old.in == &in; })) {
     scalar_.push_back({&in, {}, true});
@@ -46,6 +49,8 @@ bool Waits::retire(Entries& entries, size_t left) {
     if (entry->note.lds_lanes) {
       land_in_shared(wave_, *entry->in, entry->note.lds_address, entry->note.lds_lanes);
     }
+    if (entry->is_overtaken && entry->note.source)
+      read_again(wave_, *entry->in, *entry->note.source);
   }
   entries.erase(entries.begin(), end);
   return arrived;

@@ -2,11 +2,14 @@
 // shared memory read, until the wave has waited for it.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "sim/cdna/instruction.h"
 
 namespace kernelproof::sim::cdna {
+
+struct Request;
 
 class Waits {
  public:
@@ -16,7 +19,8 @@ class Waits {
   struct Note {
     uint32_t lds_address = 0;  // of a load straight into shared memory
     LaneMask lds_lanes = 0;
-    bool only_shared = false;  // of a flat access
+    bool only_shared = false;               // of a flat access
+    std::shared_ptr<const Request> source;  // of that load, if other blocks can be signalled
   } note;
 
   void issue(const Instruction& in);
@@ -30,7 +34,8 @@ class Waits {
   struct Entry {
     const Instruction* in;
     Note note;
-    bool delivers;  // a flat access raises both counters, but its data comes by one
+    bool delivers;              // a flat access raises both counters, but its data comes by one
+    bool is_overtaken = false;  // by a signal
   };
   using Entries = std::vector<Entry>;
 

@@ -23,14 +23,6 @@ inline uint32_t owners_of(Part part, uint32_t first_thread, uint32_t size) {
   return (thread + kSectorBytes - (first_lane(part.bytes) >> first_lane(size))) << 8 | size;
 }
 
-// Counts the steps of a check.
-struct CountedTouches {
-  const Touch& operator[](uint32_t number) const { return ++steps, touches[number]; }
-
-  const Touch* touches;
-  uint64_t& steps;
-};
-
 }  // namespace
 
 void BlockHistory::forget() {

@@ -50,43 +50,63 @@ void ByteSet::add(uint64_t begin, uint64_t end) {
   ranges_.emplace_hint(next, begin, end);
 }
 
-std::optional<uint64_t> ByteSet::first_in(uint64_t begin, uint64_t end) const {
-  const auto next = ranges_.upper_bound(begin);
-  if (next != ranges_.begin() && std::prev(next)->second > begin) return begin;
-  if (next != ranges_.end() && next->first < end) return next->first;
-  for (auto page = pages_.lower_bound(begin & -kPageBytes);
-       page != pages_.end() && page->first < end; ++page) {
-    for (uint64_t start = page->first; start < page->first + kPageBytes; start += 64) {
-      const uint64_t bits = page->second[start % kPageBytes / 64] & bits_of(start, begin, end);
-      if (bits) return start + first_lane(bits);
-    }
+template <class Visit>
+void ByteSet::for_each_range_in(uint64_t begin, uint64_t end, Visit visit) const {
+  auto next = ranges_.upper_bound(begin);
+  if (next != ranges_.begin() && std::prev(next)->second > begin) --next;
+  for (; next != ranges_.end() && next->first < end; ++next) {
+    visit(std::max(begin, next->first), std::min(end, next->second));
   }
-  return {};
 }
 
-std::optional<uint64_t> ByteSet::first_shared_with(const ByteSet& other) const {
-  if (ranges_.size() + pages_.size() > other.ranges_.size() + other.pages_.size()) {
-    return other.first_shared_with(*this);
+bool ByteSet::has_any_in(uint64_t begin, uint64_t end) const {
+  const auto next = ranges_.upper_bound(begin);
+  if (next != ranges_.begin() && std::prev(next)->second > begin) return true;
+  if (next != ranges_.end() && next->first < end) return true;
+  for (auto page = pages_.lower_bound(begin & -kPageBytes);
+       page != pages_.end() && page->first < end; ++page) {
+    if (has_any(page->second, page->first, begin, end)) return true;
   }
-  for (const auto& [begin, end] : ranges_) {
-    if (const auto address = other.first_in(begin, end)) return address;
-  }
-  for (const auto& [first, words] : pages_) {
+  return false;
+}
+
+uint32_t ByteSet::bytes_in(uint64_t sector) const {
+  const uint64_t start = sector * kSectorBytes;
+  const auto page = pages_.find(start & -kPageBytes);
+  uint32_t bytes = page == pages_.end() ? 0 : page->second[start % kPageBytes / 64] >> start % 64;
+  for_each_range_in(start, start + kSectorBytes,
+                    [&](uint64_t begin, uint64_t end) { bytes |= bits_of(start, begin, end); });
+  return bytes;
+}
+
+void ByteSet::add_pages_shared(const ByteSet& paged, const ByteSet& other) {
+  for (const auto& entry : paged.pages_) {
+    const uint64_t first = entry.first;
     const auto twin = other.pages_.find(first);
-    auto range = other.ranges_.upper_bound(first);
-    if (range != other.ranges_.begin()) --range;
     Page theirs = twin == other.pages_.end() ? Page{} : twin->second;
-    for (; range != other.ranges_.end() && range->first < first + kPageBytes; ++range) {
-      for (size_t word = 0; range->second > first && word < words.size(); ++word) {
-        theirs[word] |= bits_of(first + 64 * word, range->first, range->second);
+    other.for_each_range_in(first, first + kPageBytes, [&](uint64_t begin, uint64_t end) {
+      for (size_t word = 0; word < theirs.size(); ++word) {
+        theirs[word] |= bits_of(first + 64 * word, begin, end);
       }
-    }
-    for (size_t word = 0; word < words.size(); ++word) {
-      if (const uint64_t both = words[word] & theirs[word])
-        return first + 64 * word + first_lane(both);
+    });
+    for (size_t word = 0; word < theirs.size(); ++word) {
+      if (const uint64_t both = entry.second[word] & theirs[word]) pages_[first][word] |= both;
     }
   }
-  return {};
+}
+
+ByteSet ByteSet::shared_with(const ByteSet& other) const {
+  if (ranges_.size() > other.ranges_.size()) return other.shared_with(*this);
+  ByteSet shared;
+  for (const auto& range : ranges_) {
+    other.for_each_range_in(range.first, range.second,
+                            [&](uint64_t begin, uint64_t end) { shared.add(begin, end); });
+  }
+  // A side's pages meet what the other has no pages for only in its ranges.
+  const bool has_fewer = pages_.size() <= other.pages_.size();
+  if (has_fewer || !other.ranges_.empty()) shared.add_pages_shared(*this, other);
+  if (!has_fewer || !ranges_.empty()) shared.add_pages_shared(other, *this);
+  return shared;
 }
 
 std::map<uint64_t, LastUsers::Range>::const_iterator LastUsers::range_from(uint64_t address) const {

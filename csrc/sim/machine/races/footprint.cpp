@@ -2,6 +2,11 @@
 
 namespace kernelproof::sim {
 
+uint64_t Footprint::next_turn() {
+  static std::atomic<uint64_t> turns;
+  return ++turns;
+}
+
 Footprint::Part Footprint::part_for(Use use, bool signals) {
   constexpr Traits kOfUse[] = {kPlain, kWrites, kWrites | kSilent, kWrites | kStrong | kUpdates};
   return {kOfUse[int(use)], signals && use == Use::Write};

@@ -29,6 +29,9 @@ class Footprint {
     }
   };
 
+  // Counts the first accesses of parts, and stamps, of all tasks in the order in which they happen.
+  static uint64_t next_turn();
+
   // Which neighbouring lanes made an access, when, and what they had heard by then.
   struct Stamp {
     static constexpr uint32_t kMostBytes = kMaxLanes * kMaxAccessBytes;
@@ -40,6 +43,7 @@ class Footprint {
     uint8_t warp, lane, lanes;
     bool spread;
     Hearsay knows;
+    uint64_t turn = next_turn();
 
     uint64_t begin_of(int index) const { return begin + spread * index * bytes; }
     uint64_t end() const { return begin_of(lanes - 1) + bytes; }
@@ -49,6 +53,7 @@ class Footprint {
     ByteSet bytes;
     std::vector<Stamp> stamps;
     Mark seen;  // of flags: a thread that has read one of them has heard of this
+    uint64_t turn = next_turn();
   };
 
   // Only a launch that uses fences or flags needs stamps. If they grow too many it keeps none, and
@@ -83,7 +88,7 @@ class Footprint {
   template <class Test>
   bool has_part_in(uint64_t begin, uint64_t end, Test test) const {
     return std::any_of(parts.begin(), parts.end(), [&](const auto& entry) {
-      return test(entry.first) && entry.second.bytes.first_in(begin, end);
+      return test(entry.first) && entry.second.bytes.has_any_in(begin, end);
     });
   }
 

@@ -130,7 +130,7 @@ Link StreamRaces::told_by_writers(Running& running, uint64_t address, FenceScope
     if (!writer || writer == running.trace.get()) return;
     for (auto& [part, touched] : writer->footprint.parts) {
       if (!tells_in(scope, *writer, part, running.trace->device)) continue;
-      if (!touched.bytes.first_in(address, end)) continue;
+      if (!touched.bytes.has_any_in(address, end)) continue;
       if (!touched.seen.link.node) touched.seen = board_.signals.mark(writer->tells);
       told = board_.signals.join(told, touched.seen.link);
     }

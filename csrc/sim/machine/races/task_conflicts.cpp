@@ -7,26 +7,26 @@ namespace {
 
 using Stamp = Footprint::Stamp;
 
-// Beyond this many pairs of accesses that flags order, the rest of two tasks' are taken to be so.
-constexpr int64_t kMostPairs = 1 << 22;
+// A sector that thousands of threads use would take steps by their square. Its check ends when two
+// tasks have used up these.
+constexpr uint64_t kSpareSteps = 1 << 24, kStepsOfATouch = 64;
 
-// The rule of find_conflict, for two accesses to one byte that nothing orders.
+// To another device, an atomic of the device's scope is as one of a block's is to another block.
+Touch touch_of(Traits traits, uint32_t bytes, bool is_one_device) {
+  const bool is_too_narrow = !is_one_device && traits & kDeviceScoped;
+  return {{}, bytes, 0, 0, 0, Traits(traits | (is_too_narrow ? kBlockScoped : 0))};
+}
+
+// Whether the later of two accesses to a byte would race with the earlier, if nothing ordered them.
 bool would_race(Traits earlier, Traits later, bool is_one_device) {
-  const auto touch_of = [&](Traits traits) {
-    const bool is_too_narrow = !is_one_device && traits & kDeviceScoped;
-    return Touch{{}, 1, 0, 0, 0, Traits(traits | (is_too_narrow ? kBlockScoped : 0))};
-  };
-  const Touch touches[] = {{}, touch_of(earlier)};
-  Touch last = touch_of(later);
+  const Touch touches[] = {{}, touch_of(earlier, 1, is_one_device)};
+  Touch last = touch_of(later, 1, is_one_device);
   last.follow(touches, 1);
-  const auto is_guess = [](Traits one, Traits other) {
-    return one & kStrong && lies_beside(one, other);
-  };
-  return find_conflict(touches, last, true,
-                       [&](const Touch&, uint32_t, const Touch&, bool any) {
-                         return !any && (is_guess(earlier, later) || is_guess(later, earlier));
-                       })
-      .has_value();
+  return find_conflict(touches, last, true, [](auto&&...) { return false; }).has_value();
+}
+
+bool could_race(Traits one, Traits other, bool is_one_device) {
+  return would_race(one, other, is_one_device) || would_race(other, one, is_one_device);
 }
 
 // One instruction's accesses. With a stamp, only one lane's.
@@ -35,6 +35,8 @@ struct Side {
   const Footprint* footprint;
   Footprint::Part part;
   const Footprint::Touched* touched;
+  uint64_t turn;       // of its stamp, or else of its instruction's first access
+  uint32_t bytes = 0;  // in the sector that is being checked
   const Stamp* stamp = nullptr;
   int lane = 0;
 
@@ -53,92 +55,127 @@ bool is_flag_of(const Side& plain, const Side& strong) {
   return !(own & kUpdates) || strong.trace->listing->habits.has_device_fence;
 }
 
+std::vector<Side> sides_of(const Trace& trace, const Footprint& footprint) {
+  std::map<uint32_t, uint64_t> turns;  // by site
+  for (const auto& [part, touched] : footprint.parts) {
+    uint64_t& turn = turns.try_emplace(part.site, touched.turn).first->second;
+    turn = std::min(turn, touched.turn);
+  }
+  std::vector<Side> sides;
+  for (const auto& [part, touched] : footprint.parts) {
+    sides.push_back({&trace, &footprint, part, &touched, turns[part.site]});
+  }
+  return sides;
+}
+
+// Makes the history of each sector that both tasks use from their footprints, for find_conflict.
 class Judge {
  public:
   Judge(Signals& signals, const Trace& first, const Trace& second, Meeting meeting)
       : signals_(signals),
+        first_(first),
+        second_(second),
         meeting_(meeting),
         is_one_device_(first.device == second.device),
         overlap_(first.ended > second.began && !first.is_host() && !second.is_host()) {}
 
-  std::optional<Finding> check(Side earlier, Side later) {
-    if (!conflict(earlier, later)) return {};
-    const auto address = later.touched->bytes.first_shared_with(earlier.touched->bytes);
-    if (!address) return {};
-    if (!later.is_stamped()) return check_bytes(earlier, later, *address);
-    for (const Stamp& stamp : later.touched->stamps) {
-      if (!earlier.touched->bytes.first_in(stamp.begin, stamp.end())) continue;
-      for (int index = 0; index < stamp.lanes && pairs_ < kMostPairs; ++index) {
-        later.stamp = &stamp, later.lane = stamp.lane + index;
-        const uint64_t begin = stamp.begin_of(index);
-        if (auto finding = check_range(earlier, later, begin, begin + stamp.bytes)) return finding;
-      }
-    }
-    return {};
-  }
-
- private:
-  bool conflict(const Side& earlier, const Side& later) const {
-    const Traits one = earlier.part.traits, other = later.part.traits;
-    if (!would_race(one, other, is_one_device_)) return false;
-    if (overlap_ && !would_race(other, one, is_one_device_)) return false;
-    if (meeting_ == Meeting::AfterAFlag && one & kStrong) return false;
-    // Unless it lets the next start sooner, a kernel's blocks have exited, and so have read all.
-    if (meeting_ == Meeting::EarlyStart && !earlier.part.writes() &&
-        !earlier.trace->listing->habits.launches_dependents) {
-      return false;
-    }
-    return !is_flag_of(earlier, later) && !is_flag_of(later, earlier);
-  }
-
-  // For a later task whose accesses are all alike.
-  std::optional<Finding> check_bytes(Side earlier, const Side& later, uint64_t shared) {
-    if (!earlier.is_stamped()) return check_pair(earlier, later, shared);
-    for (const Stamp& stamp : earlier.touched->stamps) {
-      for (int index = 0; index < stamp.lanes; ++index) {
-        const uint64_t begin = stamp.begin_of(index);
-        const auto address = later.touched->bytes.first_in(begin, begin + stamp.bytes);
-        earlier.stamp = &stamp, earlier.lane = stamp.lane + index;
-        if (auto finding = address ? check_pair(earlier, later, *address) : std::nullopt) {
-          return finding;
+  std::optional<Finding> check() {
+    const bool is_early = meeting_ == Meeting::EarlyStart;
+    const std::vector<Side> early = sides_of(first_, first_.footprint),
+                            late = sides_of(second_, is_early ? second_.early : second_.footprint);
+    ByteSet contested;
+    for (const Side& later : late) {
+      for (const Side& earlier : early) {
+        if (could_race(earlier.part.traits, later.part.traits, is_one_device_)) {
+          contested.add(later.touched->bytes.shared_with(earlier.touched->bytes));
         }
       }
     }
-    return {};
+    if (contested.empty()) return {};
+    for (const std::vector<Side>* sides : {&early, &late}) {
+      for (const Side& side : *sides) {
+        if (!side.touched->bytes.shared_with(contested).empty()) involved_.push_back(side);
+      }
+    }
+    std::optional<Finding> finding;
+    contested.any_sector([&](uint64_t sector) { return bool(finding = check_sector(sector)); });
+    return finding;
   }
 
-  // For one later lane.
-  std::optional<Finding> check_range(Side earlier, const Side& later, uint64_t begin,
-                                     uint64_t end) {
-    const auto address = earlier.touched->bytes.first_in(begin, end);
-    if (!address) return {};
-    if (!earlier.is_stamped()) return check_pair(earlier, later, *address);
-    const std::vector<Stamp>& stamps = earlier.touched->stamps;
+ private:
+  void add_uses(Side side, uint64_t sector) {
+    if (!(side.bytes = side.touched->bytes.bytes_in(sector))) return;
+    if (!side.is_stamped()) return uses_.push_back(side);
+    const uint64_t begin = sector * kSectorBytes, end = begin + kSectorBytes;
+    const std::vector<Stamp>& stamps = side.touched->stamps;
     auto next = std::partition_point(stamps.begin(), stamps.end(), [&](const Stamp& stamp) {
       return stamp.begin + Stamp::kMostBytes <= begin;
     });
     for (; next != stamps.end() && next->begin < end; ++next) {
       for (int index = 0; index < next->lanes && next->end() > begin; ++index) {
-        const uint64_t own = next->begin_of(index);
-        if (own >= end || own + next->bytes <= begin) continue;
-        earlier.stamp = &*next, earlier.lane = next->lane + index;
-        if (auto finding = check_pair(earlier, later, std::max(own, begin))) return finding;
+        const auto below = [&](uint64_t at) {
+          return low_bits(std::clamp(at, begin, end) - begin);
+        };
+        side.bytes = below(next->begin_of(index) + next->bytes) & ~below(next->begin_of(index));
+        side.stamp = &*next, side.lane = next->lane + index, side.turn = next->turn;
+        if (side.bytes) uses_.push_back(side);
       }
+    }
+  }
+
+  // A store can be silent because of a change, so where only turns of instructions are known, it
+  // comes after those of its own, and in the first task after all.
+  auto place_of(const Side& side) const {
+    const bool is_silent = side.part.traits & kSilent, is_first = side.trace == &first_;
+    return std::tuple(!overlap_ && !is_first, !overlap_ && is_first && is_silent && !side.stamp,
+                      side.turn, is_silent || !side.part.writes());
+  }
+
+  std::optional<Finding> check_sector(uint64_t sector) {
+    uses_.clear(), touches_.assign(1, {});
+    for (const Side& side : involved_) add_uses(side, sector);
+    std::sort(uses_.begin(), uses_.end(),
+              [&](const Side& a, const Side& b) { return place_of(a) < place_of(b); });
+    most_steps_ += kStepsOfATouch * uses_.size();
+    const auto side_of = [&](const Touch& touch) { return &uses_[&touch - &touches_[1]]; };
+    bool scopes_matter = false, is_shared = false;
+    for (const Side& later : uses_) {
+      Touch touch = touch_of(later.part.traits, later.bytes, is_one_device_);
+      touch.follow(touches_, touches_.size() - 1);
+      touches_.push_back(touch);
+      scopes_matter |= touch.traits & kBlockScoped, is_shared |= later.trace != uses_[0].trace;
+      if (!is_shared || steps_ > most_steps_) continue;
+      const auto conflict = find_conflict(
+          CountedTouches{touches_.data(), steps_}, touch, scopes_matter,
+          [&](const Touch& earlier, uint32_t, const Touch&, bool any) {
+            return any ? vouches(*side_of(earlier), later) : is_safe(*side_of(earlier), later);
+          });
+      if (!conflict) continue;
+      const uint64_t address = sector * kSectorBytes + first_lane(conflict->bytes);
+      return describe(*side_of(conflict->earlier), later, address);
     }
     return {};
   }
 
-  std::optional<Finding> check_pair(const Side& earlier, const Side& later, uint64_t address) {
-    ++pairs_;
-    if (precedes(earlier, later, later.part.traits)) return {};
-    if (meeting_ != Meeting::EarlyStart && precedes(later, earlier, earlier.part.traits)) return {};
-    // A read is safe after any one store of its value.
-    const auto is_silent = [](Footprint::Part part) { return part.traits & kSilent; };
-    if (later.trace->listing && !later.part.writes() && is_plain_write(earlier.part.traits) &&
-        later.footprint->has_part_in(address, address + 1, is_silent)) {
-      return {};
+  // Which thread has read a flag is told by the flag's mark, as another task may have done that.
+  bool vouches(const Side& earlier, const Side& later) {
+    return earlier.part.traits & kSilent &&
+           (earlier.trace == later.trace || precedes(earlier, later, later.part.traits));
+  }
+
+  // A launch's own accesses have been checked as it ran.
+  bool is_safe(const Side& earlier, const Side& later) {
+    const Traits one = earlier.part.traits, other = later.part.traits;
+    if (earlier.trace == later.trace || is_flag_of(earlier, later) || is_flag_of(later, earlier) ||
+        (one & kStrong && lies_beside(one, other)) ||
+        (other & kStrong && lies_beside(other, one))) {
+      return true;
     }
-    return describe(earlier, later, address);
+    if (meeting_ == Meeting::AfterAFlag && one & kStrong) return true;
+    if (precedes(earlier, later, other)) return true;
+    if (meeting_ != Meeting::EarlyStart) return precedes(later, earlier, one);
+    // Unless it lets the next start sooner, a kernel's blocks have exited, and so have read all.
+    return !earlier.part.writes() && !earlier.trace->listing->habits.launches_dependents;
   }
 
   bool precedes(const Side& earlier, const Side& later, Traits later_traits) {
@@ -177,7 +214,7 @@ class Judge {
     for (const auto& [part, touched] : reader.footprint->parts) {
       if (!(part.traits & kObserves)) continue;
       for (const auto& [other, flags] : writer.footprint->parts) {
-        if (other.signals && touched.bytes.first_shared_with(flags.bytes)) return true;
+        if (other.signals && !touched.bytes.shared_with(flags.bytes).empty()) return true;
       }
     }
     return false;
@@ -250,30 +287,27 @@ class Judge {
   }
 
   Signals& signals_;
+  const Trace &first_, &second_;
   const Meeting meeting_;
   const bool is_one_device_, overlap_;
-  int64_t pairs_ = 0;
+  std::vector<Side> involved_;
+  // Of one sector, from the oldest on. The touches start at 1.
+  std::vector<Side> uses_;
+  std::vector<Touch> touches_;
+  uint64_t steps_ = 0, most_steps_ = kSpareSteps;
 };
 
 }  // namespace
 
 bool may_conflict(Footprint::Part one, Footprint::Part other) {
-  return would_race(one.traits, other.traits, false) || would_race(other.traits, one.traits, false);
+  return could_race(one.traits, other.traits, false);
 }
 
 std::optional<Finding> race_between(Signals& signals, const Trace& first, const Trace& second,
                                     Meeting meeting) {
   if (first.runs_on_host() && second.runs_on_host() && !first.is_host())
     return {};  // as by a mutex
-  Judge judge(signals, first, second, meeting);
-  const Footprint& own = meeting == Meeting::EarlyStart ? second.early : second.footprint;
-  for (const auto& [part, touched] : own.parts) {
-    for (const auto& [other_part, other] : first.footprint.parts) {
-      const Side earlier{&first, &first.footprint, other_part, &other};
-      if (auto finding = judge.check(earlier, {&second, &own, part, &touched})) return finding;
-    }
-  }
-  return {};
+  return Judge(signals, first, second, meeting).check();
 }
 
 }  // namespace kernelproof::sim

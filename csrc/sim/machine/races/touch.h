@@ -121,6 +121,14 @@ struct Touch {
 };
 static_assert(sizeof(Touch) == kSectorBytes);
 
+// Counts the steps of a check.
+struct CountedTouches {
+  const Touch& operator[](uint32_t number) const { return ++steps, touches[number]; }
+
+  const Touch* touches;
+  uint64_t& steps;
+};
+
 struct Conflict {
   const Touch& earlier;
   uint32_t bytes;

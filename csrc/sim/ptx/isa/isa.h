@@ -47,6 +47,7 @@ bool lower_fp8_conversion(Lowering& to);  // false if it is none
 // Steps that several families use.
 Op copy_of(RegKind kind);
 Op select_of(RegKind kind);
+Op clock_reading();
 Op negate_predicate();
 Op combine_predicates(int and_or_xor);
 Op bitwise_and(RegKind kind);

@@ -121,6 +121,8 @@ constexpr std::pair<std::string_view, Special> kSpecialRegisters[] = {
 
 }  // namespace
 
+Op clock_reading() { return {read_clock, RegKind::Wide}; }
+
 Op copy_of(RegKind kind) {
   if (kind == RegKind::Predicate) return {copy_predicate, kind};
   return by_kind(kind, [](auto t) { return fast<same<decltype(t)>>(Flow::SameBit); });
@@ -165,7 +167,7 @@ Reg read_special_register(Lowering& to, std::string_view name) {
   if (name == "WARP_SZ") return to.constant(kWarpSize);
   if (name == "%gridid") return linker.preset(RegKind::Wide, Special::LaunchNumber, 0);
   if (name == "%clock" || name == "%clock64" || name == "%globaltimer") {
-    return to.apply({read_clock, RegKind::Wide}, {});
+    return to.apply(clock_reading(), {});
   }
   return kZero;
 }

@@ -52,7 +52,7 @@ class PtxBlockRunner final : public BlockRunner {
         WarpRunner& runner = warps_[index];
         if (!runner.can_run() || state_.context.must_end_slice()) continue;
         const uint32_t failed = runner.warp.failed_waits;
-        used += runner.run(kWarpTurn);
+        used += runner.run(state_.context.turn_length(kWarpTurn));
         if (runner.warp.failed_waits == failed) runner.warp.failed_waits = 0;  // it has moved on
         if (runner.paths.empty()) barriers_.retire(runner.warp.index);
         if (runner.at_barrier()) arrive(runner);
