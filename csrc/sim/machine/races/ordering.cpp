@@ -5,7 +5,7 @@
 namespace kernelproof::sim {
 namespace {
 
-constexpr size_t kRememberedPolls = 127;
+constexpr size_t kRememberedPolls = 127, kRememberedProofs = 61;
 constexpr uint32_t kPausesOfABlock = 64;
 
 uint64_t mixed(uint64_t hash, uint64_t value) {
@@ -304,7 +304,26 @@ bool Ordering::precedes(const Touch& earlier, uint32_t bytes, const Touch& later
       (is_guess(earlier, later) || is_guess(later, earlier))) {
     return true;
   }
-  return is_known_before(earlier, bytes, later, any, block_.launch.heeds_flags(later.site));
+  const bool heeds_flags = block_.launch.heeds_flags(later.site);
+  if (habits_.waits && heeds_flags && !any && !later.further_threads) {
+    return is_proved_before(earlier, bytes, later);
+  }
+  return is_known_before(earlier, bytes, later, any, heeds_flags);
+}
+
+// A thread that takes a lock again and again would else search through all its turns each time.
+bool Ordering::is_proved_before(const Touch& earlier, uint32_t bytes, const Touch& later) {
+  const auto [block, agent, lanes] = origin_of(earlier, bytes);
+  const Proof wanted{block_.index, lanes,        block,          agent,
+                     earlier.time, later.thread, earlier.traits, later.traits};
+  proofs_.resize(kRememberedProofs);
+  Proof& proof = proofs_[mixed(mixed(block, earlier.time), later.thread << 16 | later.traits) %
+                         kRememberedProofs];
+  if (!std::memcmp(&proof, &wanted, sizeof proof)) return true;
+  if (!is_known_before(earlier, bytes, later, false, true)) return false;
+  // Within a warp, the answer can go by the very bytes.
+  if (block != uint32_t(block_.index) || agent != warp_of(later.thread)) proof = wanted;
+  return true;
 }
 
 bool Ordering::is_known_before(const Touch& earlier, uint32_t bytes, const Touch& later, bool any,

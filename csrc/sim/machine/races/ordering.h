@@ -89,6 +89,13 @@ class Ordering {
     LaneMask lanes;
   };
 
+  // That some lanes' accesses precede a thread's, which stays so.
+  struct Proof {
+    uint64_t later_block = UINT64_MAX;
+    LaneMask lanes;
+    uint32_t block, agent, time, thread, earlier_traits, later_traits;
+  };
+
   template <class Change>
   void change_views(uint32_t warp, LaneMask lanes, Change change);
   void gather(const Knowledge& from, LaneMask lanes, Knowledge& into);
@@ -107,6 +114,7 @@ class Ordering {
   bool is_guess(const Touch& touch, const Touch& beside) const;
   bool is_known_before(const Touch& earlier, uint32_t bytes, const Touch& later, bool any,
                        bool heeds_flags);
+  bool is_proved_before(const Touch& earlier, uint32_t bytes, const Touch& later);
   void share_finished_loads(uint32_t warp, LaneMask lanes);
   Link own_finished_loads();
   int lane_of(uint32_t thread) const { return thread - (warp_of(thread) << warp_shift_); }
@@ -131,6 +139,7 @@ class Ordering {
   Time whole_meetings_[kMaxBlockWarps] = {};
   std::vector<std::pair<Time, LaneMask>> last_meetings_;  // by thread, of part of its warp
   std::vector<uint64_t> polls_;
+  std::vector<Proof> proofs_;  // a cache
 };
 
 }  // namespace kernelproof::sim
