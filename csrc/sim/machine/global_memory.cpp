@@ -23,24 +23,50 @@ KP_RARE uint32_t count_sectors(const Shape& shape, uint64_t base) {
 
 uint64_t zone_of(const Allocation& allocation) { return uint64_t{1} << allocation.serial % 64; }
 
+using HalfSector = uint64_t __attribute__((vector_size(16), aligned(1)));
+
+// Whether the two have an equal element in some place. It may say so wrongly of the widest.
+KP_INLINE inline bool have_an_equal(const uint8_t* one, const uint8_t* other, uint32_t bytes,
+                                    uint32_t size) {
+  // Whether an element of a word is zero shows in the borrow out of it.
+  const uint64_t ones = size == 1   ? 0x0101010101010101
+                        : size == 2 ? 0x0001000100010001
+                        : size == 4 ? 0x0000000100000001
+                                    : 1;
+  HalfSector zeros{};
+  for (uint32_t at = 0; at < bytes; at += sizeof zeros) {
+    const HalfSector differing = *reinterpret_cast<const HalfSector*>(one + at) ^
+                                 *reinterpret_cast<const HalfSector*>(other + at);
+    zeros |= (differing - ones) & ~differing;
+  }
+  return (zeros[0] | zeros[1]) & ones << (8 * std::min(size, 8u) - 1);
+}
+
+// The next warp tends to use what follows.
+KP_INLINE inline void prefetch_beyond(const Placed& placed, const Allocation& allocation) {
+  constexpr uint64_t kLine = 64, kMostBytes = 512;
+  const uint64_t span = placed.shape.span, next = placed.base + span;
+  if (span > kMostBytes) return;
+  for (uint64_t at = 0; at < span; at += kLine) __builtin_prefetch(allocation.at(next + at));
+  __builtin_prefetch(&allocation.cells()[next / kSectorBytes]);
+  __builtin_prefetch(&allocation.cells()[next / kSectorBytes] + 8);
+}
+
+Part first_part_of(const Run& run, uint64_t base, uint32_t size, bool is_silent) {
+  return {(base + run.offset) / kSectorBytes,        kWholeSector, uint8_t(run.lane),
+          uint8_t(kSectorBytes >> first_lane(size)), true,         is_silent};
+}
+
 // Copies the part's elements, and returns which of them were there already. Only the sector's
 // `known` bytes count.
 KP_INLINE inline LaneMask overwrite(uint8_t* place, const uint8_t* data, Part part, uint32_t size,
                                     uint32_t known) {
   if (part.bytes == kWholeSector) {
-    using Half = uint64_t __attribute__((vector_size(16), aligned(1)));
-    Half* const to = reinterpret_cast<Half*>(place);
-    const Half* const from = reinterpret_cast<const Half*>(data);
-    const Half low = to[0] ^ from[0], high = to[1] ^ from[1], either = low | high;
-    // Whether an element of the word is zero, by the borrow out of it.
-    const uint64_t ones = size == 1   ? 0x0101010101010101
-                          : size == 2 ? 0x0001000100010001
-                          : size == 4 ? 0x0000000100000001
-                                      : 1;
-    const Half zeros =
-        (((low - ones) & ~low) | ((high - ones) & ~high)) & ones << (8 * std::min(size, 8u) - 1);
-    if (!known || !(zeros[0] | zeros[1])) return to[0] = from[0], to[1] = from[1], 0;
-    if (known == kWholeSector && !(either[0] | either[1])) return low_bits(part.count);
+    if (!known || !have_an_equal(place, data, kSectorBytes, size)) {
+      return std::memcpy(place, data, kSectorBytes), 0;
+    }
+    if (known == kWholeSector && !std::memcmp(place, data, kSectorBytes))
+      return low_bits(part.count);
   }
   LaneMask same = 0;
   known >>= first_lane(part.bytes);
@@ -204,11 +230,16 @@ inline void GlobalMemory::remember_reads(const Placed& placed, const Allocation&
   const uint64_t marks = placed.traits & kConstant ? 0 : GridHistory::kRead;
   GridHistory::Pass pass(across_blocks_, placed);
   SectorCell* const cells = allocation.cells();
+  const uint32_t size = placed.access.size;
   for (const Run& run : placed.shape.runs()) {
-    for_each_part(run, placed.base, placed.access.size, placed.silent, false,
-                  [&](Part part) KP_INLINE {
-                    if (!only_silent || part.silent) pass.add(cells[part.sector], part, marks);
-                  });
+    if (!only_silent && is_regular(run, placed.base, size, 0)) {
+      pass.add_whole(cells, first_part_of(run, placed.base, size, false),
+                     run.count * size / kSectorBytes, marks);
+      continue;
+    }
+    for_each_part(run, placed.base, size, placed.silent, false, [&](Part part) KP_INLINE {
+      if (!only_silent || part.silent) pass.add(cells[part.sector], part, marks);
+    });
   }
   within_block_.add(placed);
 }
@@ -218,6 +249,7 @@ inline void GlobalMemory::read(const Placed& placed, const Allocation& allocatio
   const uint8_t* const base = allocation.at(placed.base);
   __builtin_prefetch(&allocation.cells()[placed.base / kSectorBytes]);
   __builtin_prefetch(&allocation.cells()[placed.base / kSectorBytes] + 8);
+  prefetch_beyond(placed, allocation);
   with_constant_size(placed.access.size, [&](auto size) {
     for (const Run& run : placed.shape.runs()) fetch(run, base, size, payload);
   });
@@ -312,7 +344,25 @@ inline void GlobalMemory::write(Placed& placed, const Allocation& allocation,
   uint8_t* const memory = allocation.at(0);
   const bool is_all_initialised = allocation.is_all_initialised();
   LaneMask all_silent = 0;
+  prefetch_beyond(placed, allocation);
   for (const Run& run : placed.shape.runs()) {
+    if (!pass.is_threaded() && is_regular(run, placed.base, size, 0)) {
+      const uint64_t address = placed.base + run.offset;
+      const uint8_t* const data = payload.bytes + run.lane * size;
+      const uint32_t bytes = run.count * size, sectors = bytes / kSectorBytes;
+      const bool changes_all = !have_an_equal(memory + address, data, bytes, size);
+      if (changes_all || (allocation.is_initialised(address, bytes) &&
+                          !std::memcmp(memory + address, data, bytes))) {
+        const Part first = first_part_of(run, placed.base, size, !changes_all);
+        if (changes_all) copy_run(memory + address, data, bytes);
+        if (!changes_all) all_silent |= low_bits(run.count) << run.lane;
+        for (uint32_t at = 0; !is_all_initialised && at < sectors; ++at) {
+          allocation.note_stored(first.sector + at, kWholeSector);
+        }
+        pass.add_whole(cells, first, sectors, GridHistory::kWritten);
+        continue;
+      }
+    }
     for_each_part(run, placed.base, size, 0, true, [&](Part part) KP_INLINE {
       SectorCell& cell = cells[part.sector];
       const uint64_t before = pass.lock(cell), address = start_of(part);

@@ -79,11 +79,21 @@ class Shapes {
   uint64_t logs_ = 0;
 };
 
+// Compilers turn a memcpy whose length they can bound into a string instruction, which starts
+// slowly.
+inline void copy_run(uint8_t* to, const uint8_t* from, size_t bytes) {
+  if (bytes == 16) return void(std::memcpy(to, from, 16));
+  if (bytes == 32) return void(std::memcpy(to, from, 32));
+  if (bytes == 64) return void(std::memcpy(to, from, 64));
+  asm("" : "+r"(bytes));
+  std::memcpy(to, from, bytes);
+}
+
 // Reads the run's elements. `base` is where the host has the first lane's.
 template <class Size>
 inline void fetch(const Run& run, const uint8_t* base, Size size, Payload& payload) {
   uint8_t* const to = payload.bytes + run.lane * size;
-  if (run.spread) return void(std::memcpy(to, base + run.offset, run.count * size));
+  if (run.spread) return copy_run(to, base + run.offset, run.count * size);
   uint8_t element[kMaxAccessBytes];
   std::memcpy(element, base + run.offset, size);
   std::memcpy(to, element, size);

@@ -42,6 +42,25 @@ class GridHistory {
       }
     }
 
+    // For whole sectors that follow each other. Most are like the one before, and become like it.
+    KP_INLINE void add_whole(SectorCell* cells, Part part, uint32_t sectors, uint64_t marks) {
+      for (const uint64_t end = part.sector + sectors; part.sector < end;) {
+        if (is_threaded_) {
+          add(cells[part.sector], part, marks), ++part.sector, part.lane += part.count;
+          continue;
+        }
+        const uint64_t first = part.sector, seen = cells[first].load(std::memory_order_relaxed);
+        const uint64_t before = of_this_launch(seen), after = extended(before, part) | marks;
+        uint64_t next = first;
+        do {
+          cells[next++].store(after, std::memory_order_relaxed);
+        } while (key_ && next < end && cells[next].load(std::memory_order_relaxed) == seen);
+        count(after & ~before, next - first);
+        part.sector = next, part.lane += (next - first) * part.count;
+      }
+    }
+    bool is_threaded() const { return is_threaded_; }
+
     // A store holds the sector while it compares and changes its bytes.
     KP_INLINE uint64_t lock(SectorCell& cell) {
       if (!is_threaded_) return of_this_launch(cell.load(std::memory_order_relaxed));
@@ -68,8 +87,8 @@ class GridHistory {
     KP_INLINE uint64_t of_this_launch(uint64_t state) const {
       return (state ^ launch_mark_) < kLocked ? state : launch_mark_;
     }
-    KP_INLINE void count(uint64_t marks) {
-      first_reads_ += (marks & kRead) != 0, first_writes_ += (marks & kWritten) != 0;
+    KP_INLINE void count(uint64_t marks, uint32_t sectors = 1) {
+      first_reads_ += marks & kRead ? sectors : 0, first_writes_ += marks & kWritten ? sectors : 0;
     }
 
     GridHistory& history_;
