@@ -231,7 +231,22 @@ inline void GlobalMemory::remember_reads(const Placed& placed, const Allocation&
   GridHistory::Pass pass(across_blocks_, placed);
   SectorCell* const cells = allocation.cells();
   const uint32_t size = placed.access.size;
-  for (const Run& run : placed.shape.runs()) {
+  for (const Run *next = placed.shape.runs().begin(), *end = placed.shape.runs().end();
+       next != end;) {
+    const Run run = *next;
+    const uint64_t address = placed.base + run.offset;
+    if (!only_silent && address % kSectorBytes + run.bytes(size) <= kSectorBytes) {
+      SectorCell& cell = cells[address / kSectorBytes];
+      const uint64_t seen = cell.load(std::memory_order_relaxed);
+      pass.add(
+          cell,
+          {address / kSectorBytes, uint32_t(low_bits(run.bytes(size)) << address % kSectorBytes),
+           uint8_t(run.lane), uint8_t(run.count), bool(run.spread), false},
+          marks);
+      next = pass.add_alike(cells, next, end, placed.base, seen);
+      continue;
+    }
+    ++next;
     if (!only_silent && is_regular(run, placed.base, size, 0)) {
       pass.add_whole(cells, first_part_of(run, placed.base, size, false),
                      run.count * size / kSectorBytes, marks);

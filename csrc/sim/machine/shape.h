@@ -91,7 +91,7 @@ inline void copy_run(uint8_t* to, const uint8_t* from, size_t bytes) {
 
 // Reads the run's elements. `base` is where the host has the first lane's.
 template <class Size>
-inline void fetch(const Run& run, const uint8_t* base, Size size, Payload& payload) {
+inline void fetch(const Run run, const uint8_t* base, Size size, Payload& payload) {
   uint8_t* const to = payload.bytes + run.lane * size;
   if (run.spread) return copy_run(to, base + run.offset, run.count * size);
   uint8_t element[kMaxAccessBytes];

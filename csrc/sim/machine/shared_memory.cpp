@@ -90,23 +90,26 @@ Access SharedMemory::within_variables(Access access, const char* what) const {
   return access;
 }
 
-inline Shape* SharedMemory::admit(Access& access, const char* what) {
-  if (!access.lanes) return nullptr;
+inline std::pair<const Access&, Shape*> SharedMemory::admit(const Access& access,
+                                                            const char* what) {
+  if (!access.lanes) return {access, nullptr};
+  const Access* valid = &access;
   Shape* shape = &block_.shapes.of(access, true);
   block_.accesses += shape->lane_total;
   const uint64_t lowest = access.base() + shape->lowest;
   if (!size_ || !shape->is_aligned(access.base()) ||
       !variable_near(lowest).holds(lowest, shape->span)) {
     const bool has_gaps = variables_.size() > 1;
-    access = within_bounds(block_, has_gaps ? within_variables(access, what) : access, size_, what);
-    if (!access.lanes) return nullptr;
-    shape = &block_.shapes.of(access, true);
+    trimmed_ =
+        within_bounds(block_, has_gaps ? within_variables(access, what) : access, size_, what);
+    if (!trimmed_.lanes) return {trimmed_, nullptr};
+    valid = &trimmed_, shape = &block_.shapes.of(trimmed_, true);
   }
   block_.counters.sites[access.site].bank_conflicts +=
-      shape->bank_conflicts.at(access.base() % kWord, [&] {
-        return count_bank_conflicts(access, shape->pattern, block_.launch.model.shared_banks);
+      shape->bank_conflicts.at(valid->base() % kWord, [&] {
+        return count_bank_conflicts(*valid, shape->pattern, block_.launch.model.shared_banks);
       });
-  return shape;
+  return {*valid, shape};
 }
 
 inline Placed SharedMemory::place(const Access& access, Shape& shape, Traits traits) const {
@@ -173,8 +176,9 @@ void SharedMemory::note_flaws(const Access& access, Payload& payload, const Shar
 }
 
 LaneMask SharedMemory::load(const Access& access, Payload& payload, SharedMemory& owner) {
-  Access valid = access;
-  Shape* const shape = admit(valid, "shared read");
+  const auto admitted = admit(access, "shared read");
+  const Access& valid = admitted.first;
+  Shape* const shape = admitted.second;
   if (valid.lanes != access.lanes) zero_lanes(payload, access.lanes & ~valid.lanes, access.size);
   block_.polled |= access.traits & kStrong;
   if (!shape) return 0;
@@ -212,8 +216,9 @@ LaneMask SharedMemory::load(const Access& access, Payload& payload, SharedMemory
 }
 
 LaneMask SharedMemory::store(const Access& access, const Payload& payload, SharedMemory& owner) {
-  Access valid = access;
-  Shape* const shape = admit(valid, "shared write");
+  const auto admitted = admit(access, "shared write");
+  const Access& valid = admitted.first;
+  Shape* const shape = admitted.second;
   if (!shape) return 0;
   const bool is_async = access.traits & kAsync;
   Placed placed = place(valid, *shape, (access.traits & ~kAsync) | kWrites);
@@ -274,8 +279,9 @@ void SharedMemory::land_read(const Access& access, Agent copier) {
 
 void SharedMemory::update(const Access& access, const AtomicUpdate& update, Payload& previous,
                           SharedMemory& owner) {
-  Access valid = access;
-  Shape* const shape = admit(valid, "shared atomic");
+  const auto admitted = admit(access, "shared atomic");
+  const Access& valid = admitted.first;
+  Shape* const shape = admitted.second;
   zero_lanes(previous, access.lanes & ~valid.lanes, access.size);
   block_.polled = true;
   if (!shape) return;

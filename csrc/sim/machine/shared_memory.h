@@ -46,8 +46,8 @@ class SharedMemory {
     uint32_t site : 21, thread : 10, is_silent : 1;
   };
 
-  // Takes out the lanes that fail the checks. Null if none is left.
-  Shape* admit(Access& access, const char* what);
+  // The access without the lanes that fail the checks, and its shape if any is left.
+  std::pair<const Access&, Shape*> admit(const Access& access, const char* what);
   Placed place(const Access& access, Shape& shape, Traits traits) const;
   const AddressRange& variable_near(uint64_t address) const;
   Access within_variables(Access access, const char* what) const;
@@ -68,6 +68,7 @@ class SharedMemory {
   std::vector<uint8_t> bytes_;
   std::vector<Flaws> flaws_;
   std::vector<Copy> copies_;  // empty until there is one
+  Access trimmed_;            // what admit gives if it has to look at each lane
   BlockHistory history_;
   std::optional<AsyncReaders> async_readers_;
 

@@ -59,6 +59,27 @@ class GridHistory {
         part.sector = next, part.lane += (next - first) * part.count;
       }
     }
+    // For the runs from `run` on, while each lies in one sector and is like the first was. That
+    // one has just been added, to a cell that held `seen`. Returns the first that is not.
+    KP_INLINE const Run* add_alike(SectorCell* cells, const Run* run, const Run* end, uint64_t base,
+                                   uint64_t seen) {
+      if (is_threaded_ || !key_) return run + 1;
+      const Run first = *run;
+      const uint64_t after =
+          cells[(base + first.offset) / kSectorBytes].load(std::memory_order_relaxed);
+      const Run* next = run + 1;
+      for (; next != end; ++next) {
+        const Run own = *next;
+        SectorCell& cell = cells[(base + own.offset) / kSectorBytes];
+        if ((own.offset ^ first.offset) % kSectorBytes || own.count != first.count ||
+            own.spread != first.spread || cell.load(std::memory_order_relaxed) != seen) {
+          break;
+        }
+        cell.store(after, std::memory_order_relaxed);
+      }
+      count(after & ~of_this_launch(seen), next - run - 1);
+      return next;
+    }
     bool is_threaded() const { return is_threaded_; }
 
     // A store holds the sector while it compares and changes its bytes.
