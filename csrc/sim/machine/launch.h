@@ -62,8 +62,9 @@ class Launch {
     return listing.sites[site].heeds_flags || shape.cluster.volume() > 1;  // its barriers are flags
   }
 
+  bool rehearses(Rehearsal::Order order) const { return rehearsal && rehearsal->order == order; }
   // The order in which a block's warps, or an atomic's lanes, have their turns.
-  LanesInTurn in_turn(LaneMask all) const { return {all, rehearsal && rehearsal->is_backwards}; }
+  LanesInTurn in_turn(LaneMask all) const { return {all, rehearses(Rehearsal::Backwards)}; }
 
   // Ends the launch early. The first status given is the one that the runtime returns.
   void stop(Status status);
@@ -126,7 +127,9 @@ struct BlockContext {
   }
   void begin_slice() { polled = polled_afar = progressed = paused = false, accesses = 0; }
   // In a rehearsal, those who are ahead in the order go on first after each pause.
-  bool must_end_slice() const { return paused && launch.rehearsal; }
+  bool must_end_slice() const {
+    return paused && launch.rehearsal && !launch.rehearses(Rehearsal::Mixed);
+  }
 
   void report(FindingKind kind, uint32_t site, uint32_t thread, std::optional<uint64_t> address,
               std::string detail) const {

@@ -5,6 +5,7 @@
 #include <exception>
 #include <list>
 #include <mutex>
+#include <random>
 #include <thread>
 #include <utility>
 
@@ -265,16 +266,22 @@ class Worker {
 class Rehearser {
  public:
   explicit Rehearser(Grid& grid)
-      : grid_(grid), counters_(grid.launch.listing.sites.size()), shapes_(counters_.sites.size()) {}
+      : grid_(grid),
+        rehearsal_(*grid.launch.rehearsal),
+        window_(std::min(kWindow, grid.max_resident)),
+        counters_(grid.launch.listing.sites.size()),
+        shapes_(counters_.sites.size()) {}
 
   Progression run() {
-    uint32_t idle_rounds = 0, busy_slices = 0, patience = kSlicesOfPatience;
-    for (auto next = active_.end(); !grid_.launch.stopped() && executed_ < kMostRehearsed;) {
+    while (rehearsal_.order == Rehearsal::Mixed && admit()) continue;
+    uint32_t idle_rounds = 0, patience = kSlicesOfPatience;
+    for (Place next = active_.begin(); !grid_.launch.stopped() && executed_ < kMostRehearsed;) {
       if (next == active_.end()) {
         const bool has_admitted = admit();
-        if (active_.empty())
-          return turn_ < grid_.blocks ? Progression::CutShort : Progression::Ended;
-        if (!has_admitted && ++idle_rounds > kIdleRoundsOfAStall) return Progression::Stalled;
+        if (!has_admitted && (active_.empty() || ++idle_rounds > kIdleRoundsOfAStall)) {
+          if (has_room()) return Progression::CutShort;
+          return active_.empty() ? Progression::Ended : Progression::Stalled;
+        }
         next = has_admitted ? std::prev(active_.end()) : active_.begin();
       }
       BlockContext& block = next->context;
@@ -283,38 +290,57 @@ class Rehearser {
       executed_ += slice.instructions;
       if (!slice.finished && !block.paused && block.polled_afar && !block.progressed) {
         patience ? void(--patience) : void(++next);
-        continue;
+      } else {
+        idle_rounds = 0, rehearsal_.has_paused |= block.paused;
+        next = after_progress(next, slice.finished);
       }
-      idle_rounds = 0, grid_.launch.rehearsal->has_paused |= block.paused;
-      if (slice.finished) {
-        idle_.splice(idle_.begin(), active_, next++);
-      } else if (block.polled_afar && !block.paused && ++busy_slices % kSlicesOfABusyWait == 0) {
-        ++next;
-      }
-      // With more blocks than that, to look at them all each time would take too long.
-      if ((slice.finished || block.paused) && active_.size() <= kWindow) next = active_.begin();
     }
     return Progression::CutShort;
   }
 
  private:
+  using Place = std::list<Slot>::iterator;
+
+  bool has_room() const { return turn_ < grid_.blocks && active_.size() < grid_.max_resident; }
+
   bool admit() {
-    const uint64_t window = std::min(kWindow, grid_.max_resident), first = turn_ / window * window;
-    if (turn_ == grid_.blocks || active_.size() == grid_.max_resident) return false;
-    if (turn_ == first && active_.empty() && executed_ > kInstructionsForWindows) return false;
-    const uint64_t mirrored = std::min(first + window, grid_.blocks) - 1 - (turn_ - first);
+    const uint64_t first = turn_ / window_ * window_;
+    const bool is_enough = rehearsal_.order == Rehearsal::Mixed ||
+                           (executed_ > kInstructionsForWindows && active_.size() < window_);
+    if (!has_room() || (turn_ && turn_ == first && is_enough)) return false;
+    const uint64_t mirrored = std::min(first + window_, grid_.blocks) - 1 - (turn_ - first);
     Slot& slot = grid_.spare_slot(idle_, counters_, shapes_);
-    slot.context.index = grid_.block_at(grid_.launch.rehearsal->is_backwards ? mirrored : turn_);
+    slot.context.index =
+        grid_.block_at(rehearsal_.order == Rehearsal::Backwards ? mirrored : turn_);
     slot.runner->begin();
     active_.splice(active_.end(), idle_, idle_.begin());
     return ++turn_, true;
   }
 
+  // The block that goes on.
+  Place after_progress(Place own, bool has_finished) {
+    const BlockContext& block = own->context;
+    if (has_finished) {
+      idle_.splice(idle_.begin(), active_, own++);
+    } else if (!block.paused) {
+      return block.polled_afar && ++busy_slices_ % kSlicesOfABusyWait == 0 ? std::next(own) : own;
+    } else if (rehearsal_.order == Rehearsal::Mixed && active_.size() > 1) {
+      const size_t steps =
+          std::distance(active_.begin(), own) + 1 + random_() % (active_.size() - 1);
+      return std::next(active_.begin(), steps % active_.size());
+    }
+    // With more blocks than that, to look at them all each time would take too long.
+    return active_.size() <= window_ ? active_.begin() : own;
+  }
+
   Grid& grid_;
+  Rehearsal& rehearsal_;
+  const uint64_t window_;
   Counters counters_;
   Shapes shapes_;
   std::list<Slot> active_, idle_;
-  uint64_t turn_ = 0, executed_ = 0;
+  uint64_t turn_ = 0, executed_ = 0, busy_slices_ = 0;
+  std::minstd_rand random_;  // the same in every run
 };
 
 }  // namespace

@@ -41,8 +41,7 @@ Counters run_blocks(Launch& launch, const RunnerFactory& make_runner, SchedulerL
 // It has stalled if all the blocks that can start only poll.
 enum class Progression { Ended, CutShort, Stalled };
 
-// Runs the first blocks, each for as long as it does not wait, and never while one that is ahead of
-// it in the launch's rehearsal can go on.
+// Runs the first blocks on one host thread, in the order of the launch's rehearsal.
 Progression rehearse_blocks(Launch& launch, const RunnerFactory& make_runner);
 
 }  // namespace kernelproof::sim

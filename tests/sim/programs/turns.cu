@@ -18,7 +18,7 @@
   __device__ __forceinline__ void name(int* data, int* flags, int t, int b)
 #define HELPER __device__ __forceinline__
 
-constexpr int kBlocks = 6, kThreads = 256;
+constexpr int kBlocks = 6;
 
 HELPER int peek(int* flag) { return *(volatile int*)flag; }
 HELPER void raise(int* flag, int value = 1) { __threadfence(), atomicExch(flag, value); }
@@ -70,6 +70,29 @@ RACE(lock_taken_in_rounds) {
   for (int round = 0; round < 4; ++round) lock(flags), ++data[0], unlock(flags);
   if (!faulty) await(flags + 1);
   if (b == 0) data[2] = data[1];  // lock_taken_in_rounds
+}
+
+// A block that takes the lock again at once hides it.
+RACE(sum_read_between_two_rounds) {
+  if (t || b > 1) return;
+  for (int round = 0; round < 3; ++round) {
+    lock(flags);
+    ++data[0];  // sum_read_between_two_rounds
+    if (!faulty && b == 1 && round == 1) data[1] = data[0];
+    unlock(flags);
+    if (faulty && b == 1 && round == 1) data[1] = data[0];  // sum_read_between_two_rounds
+  }
+}
+
+// If one block is the last in each round, the second store changes nothing.
+RACE(is_last_stored_again_too_soon) {
+  __shared__ int is_last;
+  for (int round = 0; round < 3; ++round) {
+    if (t == 0) is_last = draw_ticket(flags + round) == kBlocks - 1;  // is_last_stored_again_too_soon
+    __syncthreads();
+    if (t == 100 && is_last) data[round] = b + 1;  // is_last_stored_again_too_soon
+    if (!faulty) __syncthreads();
+  }
 }
 
 RACE(warps_set_up_outside_the_lock) {

@@ -29,7 +29,7 @@ void Ordering::begin_block() {
     std::fill_n(whole_meetings_, kMaxBlockWarps, 0);
   }
   paused_era_ = era_ = last_barrier_ = ++now_;
-  pauses_left_ = kPausesOfABlock;
+  pauses_left_ = kPausesOfABlock, rounds_ = 0, has_signalled_ = false;
   proxy_barrier_ = 0, proxied_ = {};
   busy_warps_ = ~0u;
   if (!std::exchange(changed_warps_, 0) && !habits_.observes) return;
@@ -210,6 +210,7 @@ Link Ordering::own_finished_loads() {
 }
 
 void Ordering::set_flags(const Access& access, LaneMask lanes, bool replaces, bool is_shared) {
+  has_signalled_ |= lanes != 0;
   replaces &= access.size >= Flags::kWordBytes;
   for (const FenceScope scope : kEveryScope) {
     if (!uses_flags(access, scope, is_shared)) continue;
@@ -265,8 +266,13 @@ void Ordering::read_flags(const Access& access, bool is_shared) {
 bool Ordering::pauses_before_signal(bool is_at_barrier) {
   if (!pauses_left_) return false;
   if (!is_at_barrier) {
-    if (!habits_.waits && !block_.launch.company) return false;
-    if (std::exchange(paused_era_, era_) == era_) return false;
+    const Launch& launch = block_.launch;
+    const bool has_released = std::exchange(paused_era_, era_) != era_;
+    if (has_released && ++rounds_ > 1 && launch.rehearsal) launch.rehearsal->has_rounds = true;
+    const bool pauses = launch.rehearses(Rehearsal::Mixed)
+                            ? std::exchange(has_signalled_, false) || has_released
+                            : has_released && (habits_.waits || launch.company);
+    if (!pauses) return false;
     block_.paused = true;
   }
   return --pauses_left_, true;

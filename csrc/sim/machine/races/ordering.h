@@ -131,7 +131,8 @@ class Ordering {
   uint32_t changed_warps_ = 0;            // since the last barrier of the whole block
   uint32_t busy_warps_ = 0;               // since their last fence
   std::pair<Time, Link> loads_before_barrier_;
-  uint32_t pauses_left_ = 0;
+  uint32_t pauses_left_ = 0, rounds_ = 0;
+  bool has_signalled_ = false;  // since the last pause
   Time paused_era_ = 0;
   Time proxy_barrier_ = 0;
   Knowledge proxied_;

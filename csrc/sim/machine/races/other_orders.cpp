@@ -45,15 +45,24 @@ void OtherOrders::run(const Execution& what, uint32_t id, const RunnerFactory& m
 
 OtherOrders::Need OtherOrders::rehearse_alone(const TaskRef& task) {
   if (!task->job.habits.observes) return Need::Nothing;
-  Need need = Need::Nothing;
-  for (const bool is_backwards : {true, false}) {
-    Rehearsal rehearsal(is_backwards);
+  const auto finds_a_race = [&](Rehearsal& rehearsal) {
     perform(*task, rehearsal);
+    return keep({task}, std::move(races_), "its threads");
+  };
+  Need need = Need::Nothing;
+  std::vector<Rehearsal::Order> further;
+  {
+    Rehearsal first(Rehearsal::Backwards);
+    const bool races = finds_a_race(first);
     if (progression_ == Progression::Stalled) {
-      need = rehearsal.uses_host_memory ? Need::TheHostOrOtherWork : Need::OtherWork;
+      need = first.uses_host_memory ? Need::TheHostOrOtherWork : Need::OtherWork;
     }
     // Without pauses, the real run is the forward one.
-    if (keep({task}, std::move(races_), "its threads") || !rehearsal.has_paused) break;
+    if (!races && first.has_paused) further.push_back(Rehearsal::Forwards);
+    if (!races && first.has_rounds) further.push_back(Rehearsal::Mixed);
+  }
+  for (const Rehearsal::Order order : further) {
+    if (Rehearsal rehearsal(order); finds_a_race(rehearsal)) break;
   }
   return need;
 }
@@ -79,7 +88,7 @@ std::vector<Finding> OtherOrders::rehearse_together(const std::vector<TaskRef>& 
   const auto follows = [](const Task& task, const Task& other) {
     return task.follows({other.timeline, other.serial, UINT64_MAX});
   };
-  Rehearsal rehearsal(false);
+  Rehearsal rehearsal(Rehearsal::Forwards);
   std::vector<Finding> races;
   std::vector<const Task*> unfinished;
   Agenda agenda([&](const Task& twin, const Job& job) {

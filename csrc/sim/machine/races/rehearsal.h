@@ -10,14 +10,21 @@ namespace kernelproof::sim {
 
 class Rehearsal {
  public:
-  explicit Rehearsal(bool is_backwards) : is_backwards(is_backwards) {}
+  enum Order {
+    Backwards,  // the last blocks, warps and lanes go first, each as far as it can
+    Forwards,   // the first do
+    Mixed,      // another block or warp goes on before each signal, and so between two locks too
+  };
+
+  explicit Rehearsal(Order order) : order(order) {}
 
   // What stands in for the allocation, with the sectors of this access filled in. Neither the
   // program nor a host that polls can see what is stored there.
   const Allocation& copy_of(const Allocation& allocation, const Placed& placed);
 
-  const bool is_backwards;  // the last blocks, warps and lanes go first
+  const Order order;
   bool has_paused = false;  // before a signal
+  bool has_rounds = false;  // a block has released and signalled more than once
   bool uses_host_memory = false;
 
  private:
