@@ -5,7 +5,6 @@
 #include <exception>
 #include <list>
 #include <mutex>
-#include <random>
 #include <thread>
 #include <utility>
 
@@ -282,6 +281,10 @@ class Rehearser {
           if (has_room()) return Progression::CutShort;
           return active_.empty() ? Progression::Ended : Progression::Stalled;
         }
+        // Another block is the last in each round, and none has two turns in a row.
+        if (rehearsal_.order == Rehearsal::Mixed && active_.size() > 2) {
+          active_.splice(active_.end(), active_, std::next(active_.begin()));
+        }
         next = has_admitted ? std::prev(active_.end()) : active_.begin();
       }
       BlockContext& block = next->context;
@@ -324,11 +327,10 @@ class Rehearser {
       idle_.splice(idle_.begin(), active_, own++);
     } else if (!block.paused) {
       return block.polled_afar && ++busy_slices_ % kSlicesOfABusyWait == 0 ? std::next(own) : own;
-    } else if (rehearsal_.order == Rehearsal::Mixed && active_.size() > 1) {
-      const size_t steps =
-          std::distance(active_.begin(), own) + 1 + random_() % (active_.size() - 1);
-      return std::next(active_.begin(), steps % active_.size());
+    } else if (rehearsal_.order == Rehearsal::Mixed) {
+      ++own;
     }
+    if (rehearsal_.order == Rehearsal::Mixed) return own;
     // With more blocks than that, to look at them all each time would take too long.
     return active_.size() <= window_ ? active_.begin() : own;
   }
@@ -340,7 +342,6 @@ class Rehearser {
   Shapes shapes_;
   std::list<Slot> active_, idle_;
   uint64_t turn_ = 0, executed_ = 0, busy_slices_ = 0;
-  std::minstd_rand random_;  // the same in every run
 };
 
 }  // namespace

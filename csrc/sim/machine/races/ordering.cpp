@@ -187,18 +187,26 @@ Link Ordering::read_flag(uint64_t address, FenceScope scope) {
   return link;
 }
 
-void Ordering::share_finished_loads(uint32_t warp, LaneMask lanes) {
-  Link all;
-  bool is_news = false;
-  for (const View& view : views_[warp]) {
-    if (!(view.lanes & lanes)) continue;
-    all = signals_.join(all, signals_.gather(view.knows.observed[kLoadsOnly], view.lanes & lanes));
+// In cooperative groups' tiles of several warps, one lane acquires in the block's scope and tells
+// the others by a shuffle alone.
+void Ordering::share_hearsay(uint32_t warp, LaneMask lanes) {
+  const auto share = [&](auto link_in) {
+    Link all;
+    bool is_news = false;
+    for (View& view : views_[warp]) {
+      if (!(view.lanes & lanes)) continue;
+      all = signals_.join(all, signals_.gather(link_in(view), view.lanes & lanes));
+    }
+    for (View& view : views_[warp]) is_news |= view.lanes & lanes && link_in(view) != all;
+    if (is_news) change_views(warp, lanes, [&](View& view) { link_in(view) = all; });
+    return is_news;
+  };
+  if (habits_.has_relaxed_flags) {
+    share([](View& view) -> Link& { return view.knows.observed[kLoadsOnly]; });
   }
-  for (const View& view : views_[warp]) {
-    is_news |= view.lanes & lanes && view.knows.observed[kLoadsOnly] != all;
+  if (habits_.has_block_atomic && share([](View& view) -> Link& { return view.knows.acquired; })) {
+    busy_warps_ |= 1u << warp;
   }
-  if (is_news)
-    change_views(warp, lanes, [&](View& view) { view.knows.observed[kLoadsOnly] = all; });
 }
 
 Link Ordering::own_finished_loads() {

@@ -35,7 +35,7 @@ class Ordering {
   // their own later stores cannot overtake those.
   void meet(uint32_t warp, LaneMask lanes) {
     ++meetings_;
-    if (habits_.has_relaxed_flags) share_finished_loads(warp, lanes);
+    if (habits_.has_relaxed_flags || habits_.has_block_atomic) share_hearsay(warp, lanes);
     if (lanes == kWholeWarp) return void(whole_meetings_[warp] = now_++);
     meet_in_part(warp, lanes);
   }
@@ -115,7 +115,7 @@ class Ordering {
   bool is_known_before(const Touch& earlier, uint32_t bytes, const Touch& later, bool any,
                        bool heeds_flags);
   bool is_proved_before(const Touch& earlier, uint32_t bytes, const Touch& later);
-  void share_finished_loads(uint32_t warp, LaneMask lanes);
+  void share_hearsay(uint32_t warp, LaneMask lanes);
   Link own_finished_loads();
   int lane_of(uint32_t thread) const { return thread - (warp_of(thread) << warp_shift_); }
   bool uses_flags(const Access& access, FenceScope scope, bool is_shared) const;
