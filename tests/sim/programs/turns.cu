@@ -90,7 +90,7 @@ RACE(is_last_stored_again_too_soon) {
   for (int round = 0; round < 3; ++round) {
     if (t == 0) is_last = draw_ticket(flags + round) == kBlocks - 1;  // is_last_stored_again_too_soon
     __syncthreads();
-    if (t == 100 && is_last) data[round] = b + 1;  // is_last_stored_again_too_soon
+    if (t == 100) data[8 * b + round] = is_last;  // is_last_stored_again_too_soon
     if (!faulty) __syncthreads();
   }
 }
