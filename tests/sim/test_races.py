@@ -89,6 +89,11 @@ def test_idiom_that_is_right_in_any_order(name):
     assert turns.run(kernels("turns"), name) == 21
 
 
+def test_a_rehearsal_prints_nothing(capfd):
+    assert turns.run(kernels("turns"), "tickets_printed") == 0
+    assert sorted(capfd.readouterr().out) == list("012345")
+
+
 def on_host(*arguments):
     outcome = run_program([str(build("host", *SIMULATED)), *arguments])
     return outcome.status, [finding.kind for finding in outcome.findings]

@@ -100,13 +100,19 @@ class Script:
         return " ".join(map(str, numbers))
 
 
-@pytest.mark.parametrize("seeds", [500, pytest.param(20_000, marks=pytest.mark.soak)])
+# In these, a later launch of a stream is ordered with a byte's other user, and an earlier is not.
+RARE = [1831, 5107, 5584, 17477]
+
+
+@pytest.mark.parametrize(
+    "seeds", [[*range(500), *RARE], pytest.param(range(20_000), marks=pytest.mark.soak)]
+)
 def test_the_same_scripts_race(seeds, tmp_path, capfd):
-    scripts = [Script(seed) for seed in range(seeds)]
+    scripts = [Script(seed) for seed in seeds]
     (tmp_path / "scripts").write_text("\n".join(map(str, scripts)))
     outcome = run_program([str(build("flag_scripts", *SIMULATED)), str(tmp_path / "scripts")])
     starts = list(map(int, capfd.readouterr().out.split()))
     assert (outcome.status, {finding.kind for finding in outcome.findings}) == (0, {"stream-race"})
     found = {np.searchsorted(starts, it.address, "right") - 1 for it in outcome.findings}
-    assert found == {seed for seed, script in enumerate(scripts) if script.races()}
-    assert 0.2 < len(found) / seeds < 0.8
+    assert found == {index for index, script in enumerate(scripts) if script.races()}
+    assert 0.2 < len(found) / len(seeds) < 0.8

@@ -245,7 +245,7 @@ SCENARIO(sender_issued_after_many_queries) {
   const cudaStream_t stream = new_stream();
   receive<kDevice><<<1, 64, 0, stream>>>(box);
   for (int time = 0; time < 5; ++time) EXPECT(cudaStreamQuery(stream) == cudaErrorNotReady);
-  run_on(0, box, {send<faulty ? kBlock : kDevice>});
+  run_on(0, box, {send < faulty ? kBlock : kDevice > });
   expect_result(box + kResult, 64 * 65 / 2);
 }
 
@@ -255,7 +255,7 @@ SCENARIO(sender_issued_after_a_callback_is_due) {
   receive<kDevice><<<1, 64, 0, stream>>>(box);
   OK(cudaLaunchHostFunc(stream, [](void*) {}, nullptr));
   usleep(100'000);
-  run_on(0, box, {send<faulty ? kBlock : kDevice>});
+  run_on(0, box, {send < faulty ? kBlock : kDevice > });
   expect_result(box + kResult, 64 * 65 / 2);
 }
 

@@ -48,6 +48,7 @@ __global__ void group_sums(int (*out)[256]) {
   const cg::thread_block block = cg::this_thread_block();
   const int t = block.thread_rank();
   out[0][t] = cg::reduce(cg::tiled_partition<64>(block), t, cg::plus<int>());
+  out[0][t] += cg::reduce(cg::tiled_partition<128>(block), 1, cg::plus<int>()) - 128;
   out[1][t] = cg::inclusive_scan(cg::tiled_partition<16>(block), t);
   out[2][t] = cg::reduce(cg::labeled_partition(cg::tiled_partition<32>(block), t % 3), t,
                          cg::greater<int>());

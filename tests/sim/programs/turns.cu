@@ -1,20 +1,22 @@
-// Races that one order of turns hides, for CUDA and HIP alike. Each kernel races if `faulty` is set,
-// and is its own correction if not. It runs as six blocks of 256 threads on zeros, and the lines that
-// the finding must name end in its name.
+// Races that one order of turns hides, for CUDA and HIP alike. Each kernel races if `faulty` is
+// set, and is its own correction if not. It runs as six blocks of 256 threads on zeros, and the
+// lines that the finding must name end in its name.
 #ifdef __HIP__
 #include <hip/hip_runtime.h>
 #endif
 
-#define RACE(name)                                                                              \
-  template <bool faulty>                                                                        \
-  __device__ __forceinline__ void name(int*, int*, int, int);                                   \
-  extern "C" __global__ void name##_faulty(int* data, int* flags) {                             \
-    name<true>(data, flags, threadIdx.x, blockIdx.x);                                           \
-  }                                                                                             \
-  extern "C" __global__ void name##_corrected(int* data, int* flags) {                          \
-    name<false>(data, flags, threadIdx.x, blockIdx.x);                                          \
-  }                                                                                             \
-  template <bool faulty>                                                                        \
+#include <cstdio>
+
+#define RACE(name)                                                     \
+  template <bool faulty>                                               \
+  __device__ __forceinline__ void name(int*, int*, int, int);          \
+  extern "C" __global__ void name##_faulty(int* data, int* flags) {    \
+    name<true>(data, flags, threadIdx.x, blockIdx.x);                  \
+  }                                                                    \
+  extern "C" __global__ void name##_corrected(int* data, int* flags) { \
+    name<false>(data, flags, threadIdx.x, blockIdx.x);                 \
+  }                                                                    \
+  template <bool faulty>                                               \
   __device__ __forceinline__ void name(int* data, int* flags, int t, int b)
 #define HELPER __device__ __forceinline__
 
@@ -85,12 +87,12 @@ RACE(sum_read_between_two_rounds) {
 }
 
 // If one block is the last in each round, the second store changes nothing.
-RACE(is_last_stored_again_too_soon) {
+RACE(is_last_reused) {
   __shared__ int is_last;
   for (int round = 0; round < 3; ++round) {
-    if (t == 0) is_last = draw_ticket(flags + round) == kBlocks - 1;  // is_last_stored_again_too_soon
+    if (t == 0) is_last = draw_ticket(flags + round) == kBlocks - 1;  // is_last_reused
     __syncthreads();
-    if (t == 100) data[8 * b + round] = is_last;  // is_last_stored_again_too_soon
+    if (t == 100) data[8 * b + round] = is_last;  // is_last_reused
     if (!faulty) __syncthreads();
   }
 }
@@ -112,11 +114,11 @@ RACE(warps_set_up_outside_the_lock) {
   if (t == 0) data[b] = sum;
 }
 
-RACE(first_ticket_taken_for_block_zero) {
+RACE(ticket_zero_assumed) {
   if (t) return;
-  if (b == 0) data[0] = 7;  // first_ticket_taken_for_block_zero
+  if (b == 0) data[0] = 7;  // ticket_zero_assumed
   const int ticket = draw_ticket(flags);
-  if (ticket >= (faulty ? 1 : kBlocks - 1)) data[1 + b] = data[0];  // first_ticket_taken_for_block_zero
+  if (ticket >= (faulty ? 1 : kBlocks - 1)) data[1 + b] = data[0];  // ticket_zero_assumed
 }
 
 RACE(counter_reset_by_the_last_index) {
@@ -256,15 +258,19 @@ RACE(lanes_set_up_outside_the_lock) {
   }
 }
 
+extern "C" __global__ void tickets_printed(int*, int* flags) {
+  if (threadIdx.x == 0) printf("%d", draw_ticket(flags));
+}
+
 #else
 
-RACE(source_given_away_before_its_copy_lands) {
+RACE(source_given_away) {
   __shared__ int tile[64];
   if (t >= 64 || b > 1) return;
-  if (b == 1) return await(flags), void(data[t] = 1);  // source_given_away_before_its_copy_lands
+  if (b == 1) return await(flags), void(data[t] = 1);  // source_given_away
   const int row = __builtin_amdgcn_readfirstlane(int(size_t(tile)));
   asm volatile("s_mov_b32 m0, %0" ::"s"(row));
-  asm volatile("global_load_lds_dword %0, off" ::"v"(data + t) : "memory");  // source_given_away_before_its_copy_lands
+  asm volatile("global_load_lds_dword %0, off" ::"v"(data + t) : "memory");  // source_given_away
   asm volatile("buffer_wbl2 sc1" ::: "memory");
   if (!faulty) asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
   asm volatile("global_atomic_or %0, %1, off" ::"v"(flags), "v"(1) : "memory");

@@ -8,6 +8,7 @@ namespace {
 // Of all traces together. With more signals than this, it forgets the tasks that have run.
 constexpr size_t kMostStamps = 1 << 17, kMostSignals = 1 << 21;
 constexpr size_t kLongestChain = 16;  // of kernels that start early
+constexpr size_t kMostHidden = 16;    // tasks of a stream, of those that ended before another began
 
 Footprint::Part kind_of(Footprint::Part part) { return {part.traits, part.signals}; }
 
@@ -160,6 +161,18 @@ void StreamRaces::check_rivals(const Running& running, std::vector<Finding>& fin
     for (const auto& [part, touched] : trace.footprint.parts) {
       for (const auto& [kind, users] : line.users) {
         if (may_conflict(kind, part)) users.find(touched.bytes, serials);
+      }
+    }
+    // But a last user that ran beside this task may come after it, and so hide the earlier ones.
+    const auto ran_beside = [&](uint64_t serial) {
+      const Trace* rival = line.rival(serial, running.task);
+      return rival && rival->ended > trace.began;
+    };
+    if (std::any_of(serials.begin(), serials.end(), ran_beside)) {
+      size_t before = 0;
+      for (auto other = line.traces.rbegin(); other != line.traces.rend(); ++other) {
+        if ((*other)->ended < trace.began && ++before > kMostHidden) break;
+        serials.insert((*other)->moment.serial);
       }
     }
     for (auto serial = serials.rbegin(); serial != serials.rend(); ++serial) {
