@@ -47,7 +47,7 @@ struct SamplingPlan : SamplingParams {
     constexpr int64_t kBlocksToFill = 512, kAtOnce = 8 * kSamplingThreads;
     const int64_t wanted =
         least<int64_t>(divide_up(kBlocksToFill, most<int64_t>(rows, 1)), kMostParts);
-    part_width = most(divide_up(width, wanted * kAtOnce), int64_t{2}) * kAtOnce;
+    part_width = most(divide_up(width, wanted * kAtOnce), int64_t{1}) * kAtOnce;
     parts = most<int64_t>(divide_up(width, part_width), 1);
   }
 

@@ -19,7 +19,6 @@ struct Plan : AttentionParams {
   int tile_rows, splits;
   int64_t tiles;       // of each sequence; with q_starts, the places for those of all
   int64_t first_item;  // of this launch
-  bool prefetches;
   bool q_aligned, qk_aligned, v_aligned, out_aligned;
 
   // With several splits, each leaves these for the merge: [rows, splits] and [rows, splits, Dv].
@@ -39,7 +38,6 @@ struct Plan : AttentionParams {
     q_aligned = qk_aligned = are_aligned(bits_of(q), bits_of(k));
     v_aligned = are_aligned(bits_of(v)) && v_column_stride == size_of(dtype);
     if (has_fp8_cache) q_aligned = are_aligned(bits_of(q)), qk_aligned = v_aligned = false;
-    prefetches = qk_aligned && v_aligned;
     out_aligned = are_aligned(bits_of(out));
     partial_values = static_cast<float*>(scratch);
     partial_states = reinterpret_cast<Softmax*>(partial_values + partials() * value_size);

@@ -38,8 +38,6 @@ KP_DEVICE void locate_keys(KeyTable<S::kKeys>& table, const Plan& p, const Work&
   table.k[own] = key.k;
   table.v[own] = key.v;
   table.seen_by[own] = key.seen_by;
-  if (!key.k || !p.prefetches) return;
-  prefetch<2 * S::kHeadSize>(key.k), prefetch<2 * S::kValueSize>(key.v);
 }
 
 template <typename T, typename S>

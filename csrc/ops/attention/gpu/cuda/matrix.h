@@ -40,13 +40,6 @@ struct Transfer {
   static KP_DEVICE void wait() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 };
 
-// Into the L2. Shared memory has room for only one tile on its way, which is too little in flight.
-template <int kBytes>
-KP_DEVICE void prefetch(const char* row) {
-#pragma unroll
-  for (int at = 0; at < kBytes; at += 128) asm volatile("prefetch.global.L2 [%0];" ::"l"(row + at));
-}
-
 template <bool kTransposed>
 KP_DEVICE Pack<Half> load_matrices(const Pack<Half>& own_row) {
   Pack<Half> m;

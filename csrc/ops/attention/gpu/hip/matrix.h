@@ -36,9 +36,6 @@ struct SharedTile {
 };
 
 // A pack waits in registers while the wave computes.
-template <int kBytes>
-KP_DEVICE void prefetch(const char*) {}  // it has no such instruction
-
 struct Transfer {
   using Words = Vector<uint32_t, 4>;
 
