@@ -2,7 +2,10 @@
 // other work is held back for as long as that work may still come.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <map>
+#include <string>
 #include <thread>
 
 #include "sim/machine/agenda.h"
@@ -23,12 +26,18 @@ class Holdback {
     if (is_awaited) note_thread();
     const auto now = Clock::now();
     if (!task.held_since) task.held_since = now;
-    if (now - *task.held_since > (is_awaited && !has_threads_ ? 1s : 10s)) return false;
-    return !has_rivals || (has_threads_ && now - last_issue_ < 200ms);
+    if (has_rivals && (!has_threads_ || now - last_issue_ >= 200ms)) return false;
+    // A loop that only looks for a request to stop seems to wait too, at each of its launches.
+    int& haste = hastes_.try_emplace(task.job.name, 1).first->second;
+    const Clock::duration longest = is_awaited && !has_threads_ ? 1s : 10s;
+    if (now - *task.held_since <= longest / (has_rivals ? 1 : haste)) return true;
+    if (!has_rivals) haste = std::min(haste * 4, kMostHaste);
+    return false;
   }
 
  private:
   using Clock = std::chrono::steady_clock;
+  static constexpr int kMostHaste = 64;
 
   void note_thread() {
     const std::thread::id own = std::this_thread::get_id();
@@ -36,6 +45,7 @@ class Holdback {
     last_thread_ = own;
   }
 
+  std::map<std::string, int> hastes_;  // by kernel; grows each time that no work has come
   Clock::time_point last_issue_;
   std::thread::id last_thread_;
   bool has_threads_ = false;  // several have issued work or waited for it

@@ -2,6 +2,8 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
 #include <thread>
 
 #include "streams.h"
@@ -152,6 +154,25 @@ SCENARIO(right_loader_thread_that_blocks_signals) {
   host[60000] = 3;
   OK(cudaDeviceSynchronize());
   EXPECT(host[0] == 1 && host[20000] == 'x');
+}
+
+__global__ void sleep_unless_stopped(volatile int* stop) {
+  const long long end = clock64() + 100'000;
+  while (clock64() < end && !*stop) continue;
+}
+
+// Its first launch is held back for work that never comes.
+SCENARIO(right_kernel_that_could_be_stopped) {
+  int* const stop = device_array<int>(1);
+  OK(cudaMemset(stop, 0, sizeof(int)));
+  std::chrono::steady_clock::duration times[8];
+  for (auto& time : times) {
+    const auto start = std::chrono::steady_clock::now();
+    sleep_unless_stopped<<<1, 1>>>(stop);
+    OK(cudaDeviceSynchronize());
+    time = std::chrono::steady_clock::now() - start;
+  }
+  EXPECT(2 * *std::min_element(times + 1, std::end(times)) < times[0]);
 }
 
 SCENARIO(crash) {
