@@ -275,8 +275,13 @@ class Rehearser {
     while (rehearsal_.order == Rehearsal::Mixed && admit()) continue;
     uint32_t idle_rounds = 0, patience = kSlicesOfPatience;
     for (Place next = active_.begin(); !grid_.launch.stopped() && executed_ < kMostRehearsed;) {
+      if (!straggler_.empty() && executed_ > straggles_until_) next = recall_straggler();
       if (next == active_.end()) {
         const bool has_admitted = admit();
+        if (!has_admitted && !straggler_.empty() && (active_.empty() || idle_rounds)) {
+          next = recall_straggler();
+          continue;
+        }
         if (!has_admitted && (active_.empty() || ++idle_rounds > kIdleRoundsOfAStall)) {
           if (has_room()) return Progression::CutShort;
           return active_.empty() ? Progression::Ended : Progression::Stalled;
@@ -308,7 +313,7 @@ class Rehearser {
 
   bool admit() {
     const uint64_t first = turn_ / window_ * window_;
-    const bool is_enough = rehearsal_.order == Rehearsal::Mixed ||
+    const bool is_enough = rehearsal_.order == Rehearsal::Mixed || rehearsal_.has_straggler() ||
                            (executed_ > kInstructionsForWindows && active_.size() < window_);
     if (!has_room() || (turn_ && turn_ == first && is_enough)) return false;
     const uint64_t mirrored = std::min(first + window_, grid_.blocks) - 1 - (turn_ - first);
@@ -320,6 +325,11 @@ class Rehearser {
     return ++turn_, true;
   }
 
+  Place recall_straggler() {
+    active_.splice(active_.begin(), straggler_);
+    return active_.begin();
+  }
+
   // The block that goes on.
   Place after_progress(Place own, bool has_finished) {
     const BlockContext& block = own->context;
@@ -329,6 +339,10 @@ class Rehearser {
       return block.polled_afar && ++busy_slices_ % kSlicesOfABusyWait == 0 ? std::next(own) : own;
     } else if (rehearsal_.order == Rehearsal::Mixed) {
       ++own;
+    } else if (rehearsal_.has_straggler() &&
+               ++pauses_ == (rehearsal_.order == Rehearsal::LateAtFirst ? 1 : 2)) {
+      straggles_until_ = executed_ + kInstructionsForWindows;
+      straggler_.splice(straggler_.end(), active_, own++);
     }
     if (rehearsal_.order == Rehearsal::Mixed) return own;
     // With more blocks than that, to look at them all each time would take too long.
@@ -340,8 +354,9 @@ class Rehearser {
   const uint64_t window_;
   Counters counters_;
   Shapes shapes_;
-  std::list<Slot> active_, idle_;
-  uint64_t turn_ = 0, executed_ = 0, busy_slices_ = 0;
+  std::list<Slot> active_, idle_, straggler_;
+  uint64_t straggles_until_ = 0;  // as the others may be busy while they wait for it
+  uint64_t turn_ = 0, executed_ = 0, busy_slices_ = 0, pauses_ = 0;
 };
 
 }  // namespace

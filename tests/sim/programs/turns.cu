@@ -219,6 +219,22 @@ RACE(ticket_lock_passed_on_too_soon) {
   if (!faulty || b != kBlocks - 2) raise(flags + 1, ticket + 1);
 }
 
+// A count of filled slots does not say which they are, unless the producers keep their order.
+RACE(slots_filled_out_of_turn) {
+  if (t || b > 3) return;
+  if (b < 3) {
+    const int slot = atomicAdd(flags, 1);
+    data[1 + slot] = b + 1;  // slots_filled_out_of_turn
+    if (!faulty) await(flags + 1, slot);
+    __threadfence(), atomicAdd(flags + 1, 1);
+    return;
+  }
+  for (int slot = 0; slot < 3; ++slot) {
+    await(flags + 1, slot + 1);
+    data[0] += data[1 + slot];  // slots_filled_out_of_turn
+  }
+}
+
 #ifndef __HIP__
 
 RACE(wait_gives_up_very_late) {

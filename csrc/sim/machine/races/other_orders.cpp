@@ -58,8 +58,9 @@ OtherOrders::Need OtherOrders::rehearse_alone(const TaskRef& task) {
       need = first.uses_host_memory ? Need::TheHostOrOtherWork : Need::OtherWork;
     }
     // Without pauses, the real run is the forward one.
-    if (!races && first.has_paused) further.push_back(Rehearsal::Forwards);
+    if (!races && first.has_paused) further = {Rehearsal::Forwards, Rehearsal::LateAtFirst};
     if (!races && first.has_rounds) further.push_back(Rehearsal::Mixed);
+    if (!races && first.has_rounds && first.has_paused) further.push_back(Rehearsal::LateAtSecond);
   }
   for (const Rehearsal::Order order : further) {
     if (Rehearsal rehearsal(order); finds_a_race(rehearsal)) break;

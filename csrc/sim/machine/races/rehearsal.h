@@ -11,9 +11,11 @@ namespace kernelproof::sim {
 class Rehearsal {
  public:
   enum Order {
-    Backwards,  // the last blocks, warps and lanes go first, each as far as it can
-    Forwards,   // the first do
-    Mixed,      // another block or warp goes on before each signal, and so between two locks too
+    Backwards,     // the last blocks, warps and lanes go first, each as far as it can
+    Forwards,      // the first do
+    Mixed,         // another block or warp goes on before each signal, and so between two locks too
+    LateAtFirst,   // forwards, but the first signal after a release waits until all others do
+    LateAtSecond,  // the second does, as the first may only draw a ticket
   };
 
   explicit Rehearsal(Order order) : order(order) {}
@@ -21,6 +23,8 @@ class Rehearsal {
   // What stands in for the allocation, with the sectors of this access filled in. Neither the
   // program nor a host that polls can see what is stored there.
   const Allocation& copy_of(const Allocation& allocation, const Placed& placed);
+
+  bool has_straggler() const { return order == LateAtFirst || order == LateAtSecond; }
 
   const Order order;
   bool has_paused = false;  // before a signal
