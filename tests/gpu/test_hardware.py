@@ -9,7 +9,10 @@ import pytest
 
 from gpu import mock_driver, mock_sanitizer
 from gpu.simulated import cuda_target
+from kernelproof.catalog import all_specs
+from kernelproof.hardware import SANITIZED
 from kernelproof.sim import preload
+from kernelproof.verify.select import select
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
 ONLY_MEMCHECK = ("--without", "torch,racecheck,synccheck,bench")
@@ -43,6 +46,11 @@ def hardware(tmp_path, driver):
         return done.returncode, done.stdout + done.stderr
 
     return run
+
+
+def test_the_sanitizers_get_few_cases_and_every_op():
+    cases = select(SANITIZED)
+    assert len(cases) < 1000 and {case.op for case in cases} == set(all_specs())
 
 
 def test_each_tool_catches_its_own_planted_fault_and_only_numpy_is_needed(hardware, tmp_path):

@@ -28,7 +28,11 @@ from kernelproof.row import DECLINED
 from kernelproof.verify.select import Selection, select
 
 OPTIONAL = ("torch", "sanitizer", *sanitizer.TOOLS, "bench")
-_SANITIZED_CASES = "settings,alignment,indices,masks,splits,ragged,head-sizes"
+# The tools slow a call many times, so they get a few hundred small cases, of every op.
+SANITIZED = Selection(
+    only=("settings", "alignment", "indices", "masks", "splits", "head-sizes"),
+    skip=("offsets", "grid", "long-keys", "longest-keys", "combinations"),
+)
 
 Outcome = tuple[int, str]  # the exit status, and what the summary says
 
@@ -150,10 +154,11 @@ def _steps(
     yield Step("verify on torch tensors", partial(_call, by_torch), ("torch",), absence_of_torch)
 
     def sanitize(program: str, tool: str) -> Outcome:
-        flags = (*staged, *on_one, "--skip", "offsets,grid,second-device,long-keys,longest-keys")
+        skipped = (term for term in SANITIZED.skip if not (only and term == "combinations"))
+        flags = (*staged, *on_one, "--skip", ",".join((*skipped, "second-device")))
         a_case = select(Selection(only=("settings",)))[0].name
         trial = command("verify", f"{tool}-planted", a_case, *flags)
-        cases = command("verify", tool, only or _SANITIZED_CASES, *flags)
+        cases = command("verify", tool, only or ",".join(SANITIZED.only), *flags)
         try:
             sanitizer.Sanitizer(program, tool, library("planted_faults")).check(trial, cases, out)
         except (sanitizer.NoEvidenceError, BuildError) as error:
