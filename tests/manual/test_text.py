@@ -20,6 +20,7 @@ OWN_LIMITS = {
     ("docs/padding.md", "docs/padding-support.md"): 1_900,
     ("docs/ascend.md",): 1_200,
     ("docs/cpu.md",): 500,
+    ("docs/gpu-figures.md",): 550,
     ("docs/hopper.md",): 650,
     ("docs/pytorch.md",): 650,
     ("docs/races.md",): 950,
