@@ -28,7 +28,8 @@ WITH_PACKED_ACCESS = (
 def results_of(k, spec, arguments):
     with Rig(k.gpu, arguments) as rig:
         attempt = rig.attempt(k.functions[spec.op], NAN_POISON)
-        assert (attempt.error, attempt.findings, attempt.damage) == (None, [], [])
+        faults = attempt.error, attempt.findings, attempt.damage
+        assert faults == (None, [], []), (spec.op, faults)
         found = attempt.outputs | fetched(spec.returns_of(arguments), attempt.returned, k.gpu.fetch)
     return {name: result.bits.tobytes() for name, result in found.items()}
 
@@ -42,7 +43,8 @@ def packed_cases(spec):
             if spec.op == "concat_and_cache_mla":  # it has two widths
                 others[1] *= 16
             dtype = BF16 if case.dtype == FP32 else case.dtype
-            yield replace(case, dtype=dtype, shape=(*others, -(-width // 32) * 32))
+            step = 32 * case.params.get("groups", 1) if spec.op == "gated_layer_norm" else 32
+            yield replace(case, dtype=dtype, shape=(*others, -(-width // step) * step))
 
 
 def faults_of_packed_calls(k, count):
