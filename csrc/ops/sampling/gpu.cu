@@ -1,4 +1,4 @@
-// Nothing is sorted: each pass over a row finds eight more bits of the least value that stays.
+// Nothing is sorted: each pass over a row finds a few more bits of the least value that stays.
 // Weights are whole numbers, so their sums are exact in any order.
 //
 // With many rows, a block takes one through all its passes. With few, a row is cut into parts, and
@@ -10,15 +10,36 @@
 
 namespace kp::gpu {
 
-constexpr int kDigitBits = 8, kDigits = 1 << kDigitBits, kMostPlaces = 32 / kDigitBits;
-constexpr int kSamplingThreads = kDigits, kMostParts = 128;
+constexpr int kMostParts = 128, kMostNarrowWidth = 256;
 
 using Mass = unsigned long long;
 constexpr float kMassOfBest = 0x1p40f;
 
-// The passes, in order. Top-k and top-p have one for each place of a key.
-constexpr int kFindsTop = 0, kTopK = 1, kTopP = kTopK + kMostPlaces, kWeighs = kTopP + kMostPlaces;
-constexpr int kEnds = kWeighs + 1;
+// A block has a thread for each digit, so narrow rows get small digits.
+template <int kBits>
+struct Passes {
+  static constexpr int kDigitBits = kBits, kDigits = 1 << kBits, kMostPlaces = 32 / kBits;
+  static constexpr int kThreads = most(kDigits, kTeam);
+
+  // In order. Top-k and top-p have one for each place of a key.
+  static constexpr int kFindsTop = 0, kTopK = 1, kTopP = kTopK + kMostPlaces;
+  static constexpr int kWeighs = kTopP + kMostPlaces, kEnds = kWeighs + 1;
+
+  static KP_INLINE int places(const SamplingParams& p) {
+    return 8 * size_of(p.values.type) / kBits;
+  }
+
+  // It leaves out those that no row needs. A temperature of 0 and a top-p of 0 mean a top-k of 1.
+  static KP_INLINE int after(int it, const SamplingParams& p) {
+    ++it;
+    if (it == kTopK + places(p)) it = kTopP;
+    if (it == kTopK && !p.top_k && !p.top_p && !p.temperatures) it = kTopP;
+    if (it == kTopP + places(p) || (it == kTopP && !p.top_p)) it = kWeighs;
+    return it == kWeighs && !p.ids ? kEnds : it;
+  }
+};
+using Wide = Passes<8>;
+using Narrow = Passes<4>;
 
 // What is known of a row after a pass.
 struct Search {
@@ -29,9 +50,9 @@ struct Search {
 };
 
 struct RowScratch {
-  Mass of_digit[kWeighs - kTopK][kDigits], of_part[kMostParts];
+  Mass of_digit[Wide::kWeighs - Wide::kTopK][Wide::kDigits], of_part[kMostParts];
   float tops[kMostParts];
-  Search before[kEnds];  // each pass
+  Search before[Wide::kEnds];  // each pass
 };
 
 struct SamplingPlan : SamplingParams {
@@ -43,26 +64,16 @@ struct SamplingPlan : SamplingParams {
       : SamplingParams(p),
         scratch(static_cast<RowScratch*>(memory)),
         last_pass(-1),
-        pass(kFindsTop) {
-    constexpr int64_t kBlocksToFill = 512, kAtOnce = 8 * kSamplingThreads;
+        pass(Wide::kFindsTop) {
+    constexpr int64_t kBlocksToFill = 512, kAtOnce = 8 * Wide::kThreads;
     const int64_t wanted =
         least<int64_t>(divide_up(kBlocksToFill, most<int64_t>(rows, 1)), kMostParts);
     part_width = most(divide_up(width, wanted * kAtOnce), int64_t{1}) * kAtOnce;
     parts = most<int64_t>(divide_up(width, part_width), 1);
   }
-
-  KP_INLINE int places() const { return 8 * size_of(values.type) / kDigitBits; }
-
-  // It leaves out those that no row needs. A temperature of 0 and a top-p of 0 mean a top-k of 1.
-  KP_INLINE int pass_after(int it) const {
-    ++it;
-    if (it == kTopK + places()) it = kTopP;
-    if (it == kTopK && !top_k && !top_p && !temperatures) it = kTopP;
-    if (it == kTopP + places() || (it == kTopP && !top_p)) it = kWeighs;
-    return it == kWeighs && (!ids || parts == 1) ? kEnds : it;
-  }
 };
 
+template <typename P>
 class RowSampler {
  public:
   KP_DEVICE RowSampler(const SamplingPlan& p, int64_t row, int part)
@@ -75,7 +86,7 @@ class RowSampler {
   KP_DEVICE void run_all_passes() {
     search_.top = find_top();
 #pragma unroll 1
-    for (int pass = p_.pass_after(kFindsTop); pass < kWeighs; pass = p_.pass_after(pass)) {
+    for (int pass = P::after(P::kFindsTop, p_); pass < P::kWeighs; pass = P::after(pass, p_)) {
       if (cuts(pass)) settle(pass, measure(pass));
     }
     p_.ids ? draw(0, p_.width, true, 0) : rewrite();
@@ -84,30 +95,31 @@ class RowSampler {
   KP_DEVICE void run_one_pass() {
     RowScratch& scratch = p_.scratch[row_];
     const int own = threadIdx.x, last = p_.last_pass, pass = p_.pass;
-    if (pass == kFindsTop) {
-      for (int i = part_; i < kWeighs - kTopK; i += p_.parts) scratch.of_digit[i][own] = 0;
+    if (pass == P::kFindsTop) {
+      for (int i = part_; i < P::kWeighs - P::kTopK; i += p_.parts) scratch.of_digit[i][own] = 0;
       const float top = find_top();
       if (own == 0) scratch.tops[part_] = top;
       return;
     }
 
-    if (last == kFindsTop) {
+    if (last == P::kFindsTop) {
       search_.top =
           block_reduce(own < p_.parts ? scratch.tops[own] : -kInfinity, Max{}, -kInfinity);
     } else {
       search_ = scratch.before[last];
-      if (last < kWeighs && cuts(last)) settle(last, scratch.of_digit[last - kTopK][digit()]);
+      if (last < P::kWeighs && cuts(last)) settle(last, scratch.of_digit[last - P::kTopK][digit()]);
     }
-    if (pass == kEnds) return p_.ids ? draw_from_parts(scratch.of_part) : rewrite();
+    if (pass == P::kEnds) return p_.ids ? draw_from_parts(scratch.of_part) : rewrite();
 
     if (part_ == 0 && own == 0) scratch.before[pass] = search_;
-    if (pass == kWeighs) {
+    if (pass == P::kWeighs) {
       Mass mass = 0;
       each([&](float x) { mass += mass_of(x); });
       mass = block_reduce(mass, Sum{}, Mass{});
       if (own == 0) scratch.of_part[part_] = mass;
     } else if (cuts(pass)) {
-      if (const Mass sum = measure(pass)) atomicAdd(&scratch.of_digit[pass - kTopK][digit()], sum);
+      if (const Mass sum = measure(pass))
+        atomicAdd(&scratch.of_digit[pass - P::kTopK][digit()], sum);
     }
   }
 
@@ -116,13 +128,13 @@ class RowSampler {
     return given ? read_element(given[row]) : 1;
   }
 
-  // Each thread has one, and the first has the highest.
-  static KP_DEVICE int digit() { return kDigits - 1 - threadIdx.x; }
+  // The first thread has the highest. It is negative for a thread that has none.
+  static KP_DEVICE int digit() { return P::kDigits - 1 - threadIdx.x; }
   static KP_DEVICE int shift_of(int pass) {
-    return 32 - kDigitBits * ((pass - kTopK) % kMostPlaces + 1);
+    return 32 - P::kDigitBits * ((pass - P::kTopK) % P::kMostPlaces + 1);
   }
   KP_DEVICE bool cuts(int pass) const {
-    return pass < kTopP ? options_.top_k < p_.width : options_.top_p < 1;
+    return pass < P::kTopP ? options_.top_k < p_.width : options_.top_p < 1;
   }
 
   // Calls visit(column, x) for eight columns at a time. What can never be drawn is -inf.
@@ -143,7 +155,7 @@ class RowSampler {
   template <typename Visit>
   KP_DEVICE void each_eight(const Visit& visit) const {
     const int first = part_ * p_.part_width, end = least(first + p_.part_width, p_.width);
-    each_eight(first + 8 * threadIdx.x, end, 8 * kSamplingThreads, visit);
+    each_eight(first + 8 * threadIdx.x, end, 8 * P::kThreads, visit);
   }
 
   template <typename Visit>
@@ -178,16 +190,16 @@ class RowSampler {
   KP_DEVICE Mass measure(int pass) const {
     // Most values share a few digits, so each has several bins. Shared memory adds only 32 bits in
     // one instruction.
-    constexpr int kBins = 8;
-    __shared__ uint32_t low[kBins][kDigits + 1], high[kBins][kDigits + 1];
+    constexpr int kBins = P::kThreads / kTeam;
+    __shared__ uint32_t low[kBins][P::kDigits + 1], high[kBins][P::kDigits + 1];
     const int shift = shift_of(pass), bin = threadIdx.x % kBins;
 #pragma unroll
-    for (int i = 0; i < kBins; ++i) low[i][digit()] = high[i][digit()] = 0;
+    for (int i = 0; i < kBins && digit() >= 0; ++i) low[i][digit()] = high[i][digit()] = 0;
     __syncthreads();
     each([&](float x) {
       const uint32_t its = (key_of(x) ^ search_.prefix) >> shift;
-      if (its >= kDigits || x == -kInfinity) return;
-      if (pass < kTopP) return void(atomicAdd(&low[bin][its], 1u));
+      if (its >= P::kDigits || x == -kInfinity) return;
+      if (pass < P::kTopP) return void(atomicAdd(&low[bin][its], 1u));
       const Mass mass = mass_of(x);
       if (!mass) return;
       const uint32_t part = mass, carries = atomicAdd(&low[bin][its], part) + part < part;
@@ -196,7 +208,8 @@ class RowSampler {
     __syncthreads();
     Mass sum = 0;
 #pragma unroll
-    for (int i = 0; i < kBins; ++i) sum += low[i][digit()] | Mass{high[i][digit()]} << 32;
+    for (int i = 0; i < kBins && digit() >= 0; ++i)
+      sum += low[i][digit()] | Mass{high[i][digit()]} << 32;
     return sum;
   }
 
@@ -205,13 +218,13 @@ class RowSampler {
     __shared__ Search found;
     const RunningSum<Mass> sums = block_running_sum(own);
     Search& s = search_;
-    if (pass == kTopK) s.goal = options_.top_k;
-    if (pass == kTopP)
+    if (pass == P::kTopK) s.goal = options_.top_k;
+    if (pass == P::kTopP)
       s.goal = static_cast<Mass>(static_cast<float>(sums.total) * options_.top_p) + 1;
     s.above += sums.before;
-    if (s.above < s.goal && (s.above + own >= s.goal || digit() == 0)) {
+    if (digit() >= 0 && s.above < s.goal && (s.above + own >= s.goal || digit() == 0)) {
       s.prefix |= static_cast<uint32_t>(digit()) << shift_of(pass);
-      if ((pass - kTopK) % kMostPlaces == p_.places() - 1) {
+      if ((pass - P::kTopK) % P::kMostPlaces == P::places(p_) - 1) {
         s.least = most(s.least, s.prefix), s.prefix = 0, s.above = 0;
       }
       found = s;
@@ -258,8 +271,8 @@ class RowSampler {
   KP_DEVICE void draw(int first, int end, bool is_whole_row, Mass left) const {
 #pragma unroll 1
     for (; end - first > 1; is_whole_row = false) {
-      const int lanes = end - first > 32 * kSamplingThreads ? kTeam : 1, lane = threadIdx.x % lanes;
-      const int each = divide_up(end - first, kSamplingThreads / lanes);
+      const int lanes = end - first > 32 * P::kThreads ? kTeam : 1, lane = threadIdx.x % lanes;
+      const int each = divide_up(end - first, P::kThreads / lanes);
       const int length = each > 1 ? (each + 7) & ~7 : 1,
                 start = first + threadIdx.x / lanes * length;
       Mass own = 0;
@@ -283,14 +296,15 @@ class RowSampler {
   Search search_{};
 };
 
-__global__ __launch_bounds__(kSamplingThreads) void sample_rows(const SamplingPlan p) {
+template <typename P>
+__global__ __launch_bounds__(P::kThreads) void sample_rows(const SamplingPlan p) {
   for (int64_t row = blockIdx.x; row < p.rows; row += gridDim.x)
-    RowSampler(p, row, 0).run_all_passes();
+    RowSampler<P>(p, row, 0).run_all_passes();
 }
 
-__global__ __launch_bounds__(kSamplingThreads) void pass_over_parts(const SamplingPlan p) {
+__global__ __launch_bounds__(Wide::kThreads) void pass_over_parts(const SamplingPlan p) {
   follow_earlier_launch();
-  RowSampler(p, blockIdx.y, blockIdx.x).run_one_pass();
+  RowSampler<Wide>(p, blockIdx.y, blockIdx.x).run_one_pass();
 }
 
 }  // namespace kp::gpu
@@ -303,10 +317,14 @@ void kp::sampling(const SamplingParams& p, const Context& context) {
   using namespace gpu;
   const Launcher launch(p.op, context);
   SamplingPlan plan(p, context.scratch);
-  if (plan.parts == 1) return launch(sample_rows, {blocks_for(p.rows, 1), kSamplingThreads}, plan);
-  for (; plan.pass <= kEnds; plan.last_pass = plan.pass, plan.pass = plan.pass_after(plan.pass)) {
-    const bool draws = plan.pass == kEnds && p.ids;
-    const Geometry geometry{dim3(draws ? 1 : plan.parts, p.rows), kSamplingThreads};
-    launch(pass_over_parts, plan.pass == kFindsTop ? geometry : following(geometry), plan);
+  if (p.width <= kMostNarrowWidth)
+    return launch(sample_rows<Narrow>, {blocks_for(p.rows, 1), Narrow::kThreads}, plan);
+  if (plan.parts == 1)
+    return launch(sample_rows<Wide>, {blocks_for(p.rows, 1), Wide::kThreads}, plan);
+  for (; plan.pass <= Wide::kEnds;
+       plan.last_pass = plan.pass, plan.pass = Wide::after(plan.pass, p)) {
+    const bool draws = plan.pass == Wide::kEnds && p.ids;
+    const Geometry geometry{dim3(draws ? 1 : plan.parts, p.rows), Wide::kThreads};
+    launch(pass_over_parts, plan.pass == Wide::kFindsTop ? geometry : following(geometry), plan);
   }
 }
