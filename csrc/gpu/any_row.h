@@ -93,11 +93,6 @@ KP_DEVICE uint32_t fetch_element(AnyRow from) {
   return *reinterpret_cast<const uint16_t*>(from.data);
 }
 
-KP_DEVICE float widen(Float type, uint32_t bits) {
-  if (type == Float::fp32) return __uint_as_float(bits);
-  return type == Float::fp16 ? Half::low(bits) : BFloat::low(bits);
-}
-
 KP_DEVICE Eight widen(Float type, const RawEight& raw) {
   if (type == Float::fp32) return Eight::of([&](int i) { return raw.halves[i / 4][i % 4]; });
   const auto as = [&](auto it) {

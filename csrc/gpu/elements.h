@@ -25,11 +25,15 @@ struct BFloat {
   static KP_DEVICE float high(uint32_t pair) { return __uint_as_float(pair & 0xFFFF0000); }
 };
 
+KP_DEVICE float widen(Float type, uint32_t bits) {
+  if (type == Float::fp32) return __uint_as_float(bits);
+  return type == Float::fp16 ? Half::low(bits) : BFloat::low(bits);
+}
+
 // One element of an array whose type is known only at run time.
 KP_DEVICE float read_element(Float dtype, const void* array, int64_t index = 0) {
   if (dtype == Float::fp32) return static_cast<const float*>(array)[index];
-  const uint16_t bits = static_cast<const uint16_t*>(array)[index];
-  return dtype == Float::fp16 ? Half::low(bits) : BFloat::low(bits);
+  return widen(dtype, static_cast<const uint16_t*>(array)[index]);
 }
 
 // Calls body(T{}) with the type that `dtype` names.

@@ -1,4 +1,4 @@
-// mma.sync m16n8k16.
+// mma.sync m16n8k16, and the loads that feed it.
 #pragma once
 
 #include "gpu/pack.h"
@@ -19,6 +19,28 @@ KP_DEVICE void multiply_eight(float* upper, float* lower, const Pack<Half>& a, c
     KP_MMA("bf16");
   }
 #undef KP_MMA
+}
+
+// Adds a 16 × 16 times 16 × 16 product to four elements each of a lane's two rows.
+template <typename T>
+KP_DEVICE void multiply_add(float* upper, float* lower, const Pack<Half>& a, const Pack<Half>& b) {
+  multiply_eight<T>(upper, lower, a, b.word);
+  multiply_eight<T>(upper + 2, lower + 2, a, b.word + 2);
+}
+
+template <bool kTransposed>
+KP_DEVICE Pack<Half> load_matrices(const Pack<Half>& own_row) {
+  Pack<Half> m;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.word[0]), "=r"(m.word[1]), "=r"(m.word[2]), "=r"(m.word[3])
+                 : "r"(shared_address(&own_row)));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.word[0]), "=r"(m.word[1]), "=r"(m.word[2]), "=r"(m.word[3])
+                 : "r"(shared_address(&own_row)));
+  }
+  return m;
 }
 
 }  // namespace kp::gpu

@@ -1,7 +1,6 @@
 // CANN's states are [value_size, key_size], so those in use are copied out and back, transposed.
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "npu/call.h"
 #include "npu/library.h"
@@ -97,7 +96,7 @@ Tokens take_tokens(Call& call, const DeltaRuleParams& p, const Integers& order, 
 // The chunked operator is far quicker for a prompt, and promises nothing outside these limits.
 bool suits_chunks(Call& call, const DeltaRuleParams& p, const Schedule& schedule) {
   const auto has_tokens = [](const Schedule::Run& run) { return run.tokens > 0; };
-  if (std::strcmp(p.op, "chunk_gated_delta_rule") != 0 || !p.normalises || p.v.heads.count > 64 ||
+  if (!p.is_chunked || !p.normalises || p.v.heads.count > 64 ||
       std::max<int64_t>(p.key_size, p.value_size) > 128 ||
       !std::all_of(schedule.runs.begin(), schedule.runs.end(), has_tokens) ||
       !find_function(kChunkGatedDeltaRule.name)) {

@@ -40,7 +40,7 @@ DeltaRuleParams describe_heads(const Array& q, const Array& k, const Array& v, c
   return p;
 }
 
-py::tuple apply_rule(const char* op, const Handles& h, Final final) {
+py::tuple apply_rule(const char* op, const Handles& h, Final final, bool is_chunked) {
   const Array q({op, "q", h.q}), k({op, "k", h.k}), v({op, "v", h.v}), g({op, "g", h.g}),
       beta({op, "beta", h.beta});
   const OptionalArray initial({op, "initial_state", h.initial_state}),
@@ -51,6 +51,7 @@ py::tuple apply_rule(const char* op, const Handles& h, Final final) {
   p.scale = h.scale.is_none() ? static_cast<float>(1 / std::sqrt(p.key_size))
                               : Argument{op, "scale", h.scale}.finite_float();
   p.normalises = Argument{op, "use_qk_l2norm_in_kernel", h.normalises}.boolean();
+  p.is_chunked = is_chunked;
   if (starts && q.size(0) != 1) q.wrong_shape("a batch of 1, as cu_seqlens is given");
   if (initial) {
     initial->expect_type(kFloat32);
@@ -94,7 +95,8 @@ py::tuple fused_recurrent(py::handle q, py::handle k, py::handle v, py::handle g
   constexpr const char* op = "fused_recurrent_gated_delta_rule";
   return apply_rule(
       op, {q, k, v, g, beta, scale, initial_state, cu_seqlens, slots, accepted, normalises},
-      Argument{op, "inplace_final_state", in_place}.boolean() ? Final::in_place : Final::anew);
+      Argument{op, "inplace_final_state", in_place}.boolean() ? Final::in_place : Final::anew,
+      false);
 }
 
 py::tuple chunked(py::handle q, py::handle k, py::handle v, py::handle g, py::handle beta,
@@ -109,7 +111,8 @@ py::tuple chunked(py::handle q, py::handle k, py::handle v, py::handle g, py::ha
   const py::none none;
   return apply_rule(
       op, {q, k, v, g, beta, scale, initial_state, cu_seqlens, none, none, normalises},
-      Argument{op, "output_final_state", output_final_state}.boolean() ? Final::anew : Final::none);
+      Argument{op, "output_final_state", output_final_state}.boolean() ? Final::anew : Final::none,
+      true);
 }
 
 void add_to_xllm_delta(py::module_& module) {

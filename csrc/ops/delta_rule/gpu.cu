@@ -4,6 +4,9 @@
 #include "gpu/sweep.h"
 #include "gpu/team.h"
 #include "ops/delta_rule/params.h"
+#ifdef KP_MATRIX
+#include "ops/delta_rule/gpu/chunk.h"
+#endif
 
 namespace kp::gpu {
 
@@ -247,10 +250,14 @@ int64_t kp::delta_rule_scratch_bytes(const DeltaRuleParams&) { return 0; }
 
 void kp::delta_rule(const DeltaRuleParams& p, const Context& context) {
   using namespace gpu;
+  const Launcher launch(p.op, context);
+#ifdef KP_MATRIX
+  if (p.is_chunked && delta_rule_in_chunks(launch, p)) return;
+#endif
   const int64_t items = divide_up(p.value_size, kDeltaColumns) * p.v.heads.count;
   const auto kernel = p.key_size <= 32    ? follow_delta_rule<4>
                       : p.key_size <= 128 ? follow_delta_rule<16>
                                           : follow_delta_rule<32>;
   const dim3 grid(blocks_for(items, 1), blocks_for(p.sequences.count, 1));
-  Launcher(p.op, context)(kernel, {grid, kDeltaThreads}, p);
+  launch(kernel, {grid, kDeltaThreads}, p);
 }

@@ -32,6 +32,7 @@ struct DeltaRuleParams {
   AnyRows g, beta;  // a row for each token
   float scale;
   bool normalises;
+  bool is_chunked;             // it may round its factors to the tokens' type
   DeltaStates initial, final;  // both by slot; they may be the same
   bool keeps_each_token;       // its state, in that token's slot
 };
