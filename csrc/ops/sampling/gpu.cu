@@ -3,17 +3,20 @@
 //
 // With many rows, a block takes one through all its passes. With few, a row is cut into parts, and
 // each pass is a launch that leaves its sums in the scratch for the next.
-#include "gpu/any_row.h"
-#include "gpu/sweep.h"
-#include "gpu/team.h"
+#include "core/arena.h"
+#include "ops/sampling/gpu/shortlist.h"
 #include "ops/sampling/params.h"
 
 namespace kp::gpu {
 
-constexpr int kMostParts = 128, kMostNarrowWidth = 256;
+constexpr int kMostParts = 128, kMostNarrowWidth = 256, kLeastShortlistedWidth = 4096;
 
 using Mass = unsigned long long;
 constexpr float kMassOfBest = 0x1p40f;
+
+KP_INLINE bool shortlists(const SamplingParams& p) {
+  return p.top_k && p.width >= kLeastShortlistedWidth;
+}
 
 // A block has a thread for each digit, so narrow rows get small digits.
 template <int kBits>
@@ -22,7 +25,7 @@ struct Passes {
   static constexpr int kThreads = most(kDigits, kTeam);
 
   // In order. Top-k and top-p have one for each place of a key.
-  static constexpr int kFindsTop = 0, kTopK = 1, kTopP = kTopK + kMostPlaces;
+  static constexpr int kFindsTop = 0, kShortlists = 1, kTopK = 2, kTopP = kTopK + kMostPlaces;
   static constexpr int kWeighs = kTopP + kMostPlaces, kEnds = kWeighs + 1;
 
   static KP_INLINE int places(const SamplingParams& p) {
@@ -32,6 +35,7 @@ struct Passes {
   // It leaves out those that no row needs. A temperature of 0 and a top-p of 0 mean a top-k of 1.
   static KP_INLINE int after(int it, const SamplingParams& p) {
     ++it;
+    if (it == kShortlists && !shortlists(p)) it = kTopK;
     if (it == kTopK + places(p)) it = kTopP;
     if (it == kTopK && !p.top_k && !p.top_p && !p.temperatures) it = kTopP;
     if (it == kTopP + places(p) || (it == kTopP && !p.top_p)) it = kWeighs;
@@ -40,6 +44,7 @@ struct Passes {
 };
 using Wide = Passes<8>;
 using Narrow = Passes<4>;
+using WideShortlist = Shortlist<Wide::kThreads>;
 
 // What is known of a row after a pass.
 struct Search {
@@ -52,24 +57,28 @@ struct Search {
 struct RowScratch {
   Mass of_digit[Wide::kWeighs - Wide::kTopK][Wide::kDigits], of_part[kMostParts];
   float tops[kMostParts];
-  Search before[Wide::kEnds];  // each pass
+  Search before[Wide::kEnds + 1];  // each pass
+  bool is_settled;                 // by its shortlist, so only the last pass has work
 };
 
 struct SamplingPlan : SamplingParams {
   int parts, part_width;
   RowScratch* scratch;
+  char* notes;  // each row's shortlist, and then its peaks
+  int64_t note_bytes;
   int last_pass, pass;  // of the launch before, and of this one
 
-  SamplingPlan(const SamplingParams& p, void* memory)
-      : SamplingParams(p),
-        scratch(static_cast<RowScratch*>(memory)),
-        last_pass(-1),
-        pass(Wide::kFindsTop) {
+  SamplingPlan(const SamplingParams& p, Arena& arena)
+      : SamplingParams(p), last_pass(-1), pass(Wide::kFindsTop) {
     constexpr int64_t kBlocksToFill = 512, kAtOnce = 8 * Wide::kThreads;
     const int64_t wanted =
         least<int64_t>(divide_up(kBlocksToFill, most<int64_t>(rows, 1)), kMostParts);
     part_width = most(divide_up(width, wanted * kAtOnce), int64_t{1}) * kAtOnce;
     parts = most<int64_t>(divide_up(width, part_width), 1);
+    scratch = arena.take<RowScratch>(parts > 1 ? rows : 0);
+    note_bytes =
+        round_up((WideShortlist::kMost + ceil_div(width, kSpan)) * size_of(values.type), 128);
+    notes = arena.take<char>(shortlists(p) ? rows * note_bytes : 0);
   }
 };
 
@@ -79,35 +88,47 @@ class RowSampler {
   KP_DEVICE RowSampler(const SamplingPlan& p, int64_t row, int part)
       : p_(p),
         row_(row),
-        values_(p.values[row]),
         options_(p, row, option(p.temperatures, row), option(p.top_p, row)),
-        part_(part) {}
+        part_(part) {
+    look_at_part();
+  }
 
   KP_DEVICE void run_all_passes() {
     search_.top = find_top();
-#pragma unroll 1
-    for (int pass = P::after(P::kFindsTop, p_); pass < P::kWeighs; pass = P::after(pass, p_)) {
-      if (cuts(pass)) settle(pass, measure(pass));
-    }
-    p_.ids ? draw(0, p_.width, true, 0) : rewrite();
+    const int* columns = look_at_shortlist();
+    cut_and_draw(columns);
+    if (!p_.ids) look_at_part(), rewrite();
+  }
+
+  // In one block for a row. If that gives a shortlist, only a rewrite is left to do.
+  KP_DEVICE void run_shortlist() {
+    RowScratch& scratch = p_.scratch[row_];
+    search_.top = top_of_parts(scratch);
+    const int* columns = look_at_shortlist();
+    columns ? cut_and_draw(columns) : clear_digits(scratch, 1);
+    if (threadIdx.x > 0) return;
+    scratch.is_settled = columns;
+    scratch.before[columns ? P::kEnds : P::kShortlists] = search_;
   }
 
   KP_DEVICE void run_one_pass() {
     RowScratch& scratch = p_.scratch[row_];
     const int own = threadIdx.x, last = p_.last_pass, pass = p_.pass;
     if (pass == P::kFindsTop) {
-      for (int i = part_; i < P::kWeighs - P::kTopK; i += p_.parts) scratch.of_digit[i][own] = 0;
+      if (!shortlists(p_)) clear_digits(scratch, p_.parts);
       const float top = find_top();
       if (own == 0) scratch.tops[part_] = top;
       return;
     }
 
-    if (last == P::kFindsTop) {
-      search_.top =
-          block_reduce(own < p_.parts ? scratch.tops[own] : -kInfinity, Max{}, -kInfinity);
+    if (shortlists(p_) && scratch.is_settled) {
+      if (pass < P::kEnds || p_.ids) return;
+      search_ = scratch.before[pass];
+    } else if (last == P::kFindsTop) {
+      search_.top = top_of_parts(scratch);
     } else {
       search_ = scratch.before[last];
-      if (last < P::kWeighs && cuts(last)) settle(last, scratch.of_digit[last - P::kTopK][digit()]);
+      if (cuts(last)) settle(last, scratch.of_digit[last - P::kTopK][digit()]);
     }
     if (pass == P::kEnds) return p_.ids ? draw_from_parts(scratch.of_part) : rewrite();
 
@@ -134,16 +155,55 @@ class RowSampler {
     return 32 - P::kDigitBits * ((pass - P::kTopK) % P::kMostPlaces + 1);
   }
   KP_DEVICE bool cuts(int pass) const {
+    if (pass < P::kTopK || pass >= P::kWeighs) return false;
     return pass < P::kTopP ? options_.top_k < p_.width : options_.top_p < 1;
+  }
+
+  KP_DEVICE bool has_peaks() const { return std::is_same_v<P, Wide> && shortlists(p_); }
+  KP_DEVICE AnyRow list() const { return {values_.type, p_.notes + row_ * p_.note_bytes}; }
+  KP_DEVICE AnyRow peaks() const { return list() + WideShortlist::kMost; }
+
+  KP_DEVICE void look_at_part() {
+    values_ = p_.values[row_];
+    first_ = part_ * p_.part_width, end_ = least(first_ + p_.part_width, p_.width);
+  }
+
+  // Returns its entries' columns, or null if the row has none.
+  KP_DEVICE const int* look_at_shortlist() {
+    if constexpr (std::is_same_v<P, Wide>) {
+      __shared__ WideShortlist shortlist;
+      const int count =
+          has_peaks() ? shortlist.gather(list(), values_, p_.width, peaks(), options_.top_k) : 0;
+      if (count > 0) return values_ = list(), end_ = count, shortlist.columns;
+    }
+    return nullptr;
+  }
+
+  KP_DEVICE void cut_and_draw(const int* columns) {
+#pragma unroll 1
+    for (int pass = P::after(P::kShortlists, p_); pass < P::kWeighs; pass = P::after(pass, p_)) {
+      if (cuts(pass)) settle(pass, measure(pass));
+    }
+    if (p_.ids) draw(0, end_, true, 0, columns);
+  }
+
+  KP_DEVICE void clear_digits(RowScratch& scratch, int blocks) const {
+    for (int i = part_; i < P::kWeighs - P::kTopK; i += blocks)
+      scratch.of_digit[i][threadIdx.x] = 0;
+  }
+
+  KP_DEVICE float top_of_parts(const RowScratch& scratch) const {
+    const int own = threadIdx.x;
+    return block_reduce(own < p_.parts ? scratch.tops[own] : -kInfinity, Max{}, -kInfinity);
   }
 
   // Calls visit(column, x) for eight columns at a time. What can never be drawn is -inf.
   template <typename Visit>
-  KP_DEVICE void each_eight(int first, int end, int step, const Visit& visit) const {
+  KP_DEVICE void each_eight(int first, int end, int stop, int step, const Visit& visit) const {
     const float floor = p_.are_probabilities ? 0 : -kInfinity;
     RawEight next = fetch(values_ + first, end - first);
 #pragma unroll 1
-    for (int column = first; column < end; column += step) {
+    for (int column = first; column < stop; column += step) {
       const RawEight raw = next;
       next = fetch(values_ + (column + step), end - column - step);
       const Eight x = widen(values_.type, raw);
@@ -152,10 +212,10 @@ class RowSampler {
     }
   }
 
+  // A team's lanes make the same number of calls.
   template <typename Visit>
   KP_DEVICE void each_eight(const Visit& visit) const {
-    const int first = part_ * p_.part_width, end = least(first + p_.part_width, p_.width);
-    each_eight(first + 8 * threadIdx.x, end, 8 * P::kThreads, visit);
+    each_eight(first_ + 8 * threadIdx.x, end_, round_up(end_, 8 * kTeam), 8 * P::kThreads, visit);
   }
 
   template <typename Visit>
@@ -168,7 +228,15 @@ class RowSampler {
 
   KP_DEVICE float find_top() const {
     float top = -kInfinity;
-    each([&](float x) { top = fmaxf(top, x); });
+    each_eight([&](int column, const Eight& x) {
+      float peak = x[0];
+#pragma unroll
+      for (int i = 1; i < 8; ++i) peak = fmaxf(peak, x[i]);
+      top = fmaxf(top, peak);
+      if (!has_peaks()) return;
+      peak = team_reduce(peak, Max{}, kSpanLanes);
+      if (column % kSpan == 0 && column < end_) write_element(peaks() + column / kSpan, peak);
+    });
     return block_reduce(top, Max{}, -kInfinity);
   }
 
@@ -233,13 +301,23 @@ class RowSampler {
     s = found;
   }
 
+  // A span that keeps nothing is not read.
   KP_DEVICE void rewrite() const {
-    each_eight([&](int column, const Eight& x) {
+    const auto stays = [&](float x) { return key_of(x) >= search_.least; };
+    const auto keep = [&](int column, const Eight& x) {
       const auto kept = [&](int i) {
-        return key_of(x[i]) >= search_.least ? x[i] / options_.temperature : -kInfinity;
+        return stays(x[i]) ? x[i] / options_.temperature : -kInfinity;
       };
-      store(values_ + column, Eight::of(kept), p_.width - column);
-    });
+      store(values_ + column, Eight::of(kept), end_ - column);
+    };
+    if (!has_peaks()) return each_eight(keep);
+    for (int column = first_ + 8 * threadIdx.x; column < end_; column += 8 * P::kThreads) {
+      if (stays(read_element(peaks() + column / kSpan))) {
+        each_eight(column, least(column + 8, end_), column + 1, 8, keep);
+      } else {
+        store(values_ + column, Eight::of([](int) { return -kInfinity; }), end_ - column);
+      }
+    }
   }
 
   // Each thread has a run of the row, and its mass. Returns the thread in whose run the draw falls,
@@ -263,12 +341,12 @@ class RowSampler {
     const int part =
         choose(static_cast<int>(threadIdx.x) < p_.parts ? masses[threadIdx.x] : 0, true, left);
     const int first = most(part, 0) * p_.part_width;
-    draw(first, part < 0 ? 0 : least(first + p_.part_width, p_.width), false, left);
+    draw(first, part < 0 ? 0 : least(first + p_.part_width, p_.width), false, left, nullptr);
   }
 
   // The run in which the draw falls is cut up again and again: among teams while it is long, so
   // that their loads are whole, and then among threads.
-  KP_DEVICE void draw(int first, int end, bool is_whole_row, Mass left) const {
+  KP_DEVICE void draw(int first, int end, bool is_whole_row, Mass left, const int* columns) const {
 #pragma unroll 1
     for (; end - first > 1; is_whole_row = false) {
       const int lanes = end - first > 32 * P::kThreads ? kTeam : 1, lane = threadIdx.x % lanes;
@@ -276,7 +354,8 @@ class RowSampler {
       const int length = each > 1 ? (each + 7) & ~7 : 1,
                 start = first + threadIdx.x / lanes * length;
       Mass own = 0;
-      each_eight(start + 8 * lane, least(start + length, end), 8 * lanes, [&](int, const Eight& x) {
+      const int stop = least(start + length, end);
+      each_eight(start + 8 * lane, stop, stop, 8 * lanes, [&](int, const Eight& x) {
 #pragma unroll
         for (int i = 0; i < 8; ++i) own += mass_of(x[i]);
       });
@@ -285,14 +364,15 @@ class RowSampler {
       if (chosen < 0) break;
       first += chosen / lanes * length, end = least(first + length, end);
     }
-    if (threadIdx.x == 0) p_.ids[row_] = first;
+    if (threadIdx.x == 0) p_.ids[row_] = columns ? columns[first] : first;
   }
 
   const SamplingPlan& p_;
   const int64_t row_;
-  const AnyRow values_;
   const SamplingOptions options_;
   const int part_;
+  AnyRow values_;  // what the passes look at
+  int first_, end_;
   Search search_{};
 };
 
@@ -307,24 +387,33 @@ __global__ __launch_bounds__(Wide::kThreads) void pass_over_parts(const Sampling
   RowSampler<Wide>(p, blockIdx.y, blockIdx.x).run_one_pass();
 }
 
+__global__ __launch_bounds__(Wide::kThreads) void settle_by_shortlist(const SamplingPlan p) {
+  follow_earlier_launch();
+  RowSampler<Wide>(p, blockIdx.y, 0).run_shortlist();
+}
+
 }  // namespace kp::gpu
 
 int64_t kp::sampling_scratch_bytes(const SamplingParams& p) {
-  return gpu::SamplingPlan(p, nullptr).parts > 1 ? p.rows * sizeof(gpu::RowScratch) : 0;
+  Arena arena;
+  gpu::SamplingPlan(p, arena);
+  return arena.used();
 }
 
 void kp::sampling(const SamplingParams& p, const Context& context) {
   using namespace gpu;
   const Launcher launch(p.op, context);
-  SamplingPlan plan(p, context.scratch);
+  Arena arena(context.scratch);
+  SamplingPlan plan(p, arena);
   if (p.width <= kMostNarrowWidth)
     return launch(sample_rows<Narrow>, {blocks_for(p.rows, 1), Narrow::kThreads}, plan);
   if (plan.parts == 1)
     return launch(sample_rows<Wide>, {blocks_for(p.rows, 1), Wide::kThreads}, plan);
   for (; plan.pass <= Wide::kEnds;
        plan.last_pass = plan.pass, plan.pass = Wide::after(plan.pass, p)) {
-    const bool draws = plan.pass == Wide::kEnds && p.ids;
-    const Geometry geometry{dim3(draws ? 1 : plan.parts, p.rows), Wide::kThreads};
-    launch(pass_over_parts, plan.pass == Wide::kFindsTop ? geometry : following(geometry), plan);
+    const bool lists = plan.pass == Wide::kShortlists, draws = plan.pass == Wide::kEnds && p.ids;
+    const Geometry geometry{dim3(lists || draws ? 1 : plan.parts, p.rows), Wide::kThreads};
+    launch(lists ? settle_by_shortlist : pass_over_parts,
+           plan.pass == Wide::kFindsTop ? geometry : following(geometry), plan);
   }
 }

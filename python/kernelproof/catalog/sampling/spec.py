@@ -160,6 +160,18 @@ class _Sampler(Tabled):
         )
         for k, p in ((100, 0), (1500, 0.95)):
             yield self.case(f"top-{k}", FP32, (16, 2600), "edges", data="flat", top_k=k, top_p=p)
+        # Rows that are long enough for a kernel to pick candidates first, and to find too many.
+        for data, dtype in (
+            ("ties", BF16),
+            ("masked", FP32),
+            ("non-finite", FP16),
+            ("extreme", BF16),
+        ):
+            yield self.case(
+                f"long-{data}", dtype, (12, 4500), "range", HARDENING, data=data, **every
+            )
+        yield self.case("long-top-250", BF16, (8, 33_000), "edges", top_k=250, top_p=0.9)
+        yield self.case("many-long-rows", FP16, (520, 4100), "large", suites=FULL, **every)
         yield self.case(
             "shared-options", FP32, (16, 90), "edges", HARDENING, data="shared", **every
         )
