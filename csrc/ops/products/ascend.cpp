@@ -53,6 +53,8 @@ void group_gemm(const GroupGemmParams& p, const Context& context) {
   using namespace npu;
   Call call(context);
   call.require(!p.b.scales.data && !p.b.exponents, "Atlas A2 and A3 have no FP8 and no MXFP4");
+  call.require(!p.gating.alphas && !p.gating.limits && !p.gating.offsets,
+               "aclnnClippedSwiglu takes the same numbers for all experts");
   call.require(p.groups <= 1024 && p.k > 0 && p.k < 65536,
                "aclnnGroupedMatmulV5 takes up to 1,024 groups, and a k from 1 to 65,535");
   const Integers all = call.read(tensor_of(p.counts));

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "bindings/array_list.h"
 #include "bindings/launch.h"
 #include "bindings/module.h"
@@ -136,6 +138,7 @@ enum class RowOrder { gate_up, up_gate, interleaved };
 struct Experts {
   const Array &out, &input, &ids, &weights, &w1, &w2;
   const Array *w1_scale, *w2_scale, *w1_bias, *w2_bias;
+  const Array *alphas = nullptr, *betas = nullptr, *limits = nullptr;
 };
 
 // This rank has the experts of w1, from `first` on, of `total`.
@@ -183,10 +186,10 @@ void apply_experts(const Experts& e, Gating gating, RowOrder order, int64_t firs
            nullptr};
 
   e.out.expect_shape_of(input);
-  e.out.expect_output(
-      {&input, &e.ids, &e.weights, &e.w1, &e.w2, e.w1_scale, e.w2_scale, e.w1_bias, e.w2_bias});
-  const Writes writes(
-      {&e.out}, {&input, &e.weights, &e.w1, &e.w2, e.w1_scale, e.w2_scale, e.w1_bias, e.w2_bias});
+  e.out.expect_output({&input, &e.ids, &e.weights, &e.w1, &e.w2, e.w1_scale, e.w2_scale, e.w1_bias,
+                       e.w2_bias, e.alphas, e.betas, e.limits});
+  const Writes writes({&e.out}, {&input, &e.weights, &e.w1, &e.w2, e.w1_scale, e.w2_scale,
+                                 e.w1_bias, e.w2_bias, e.alphas, e.betas, e.limits});
   if (e.out.count() > 0) launch(run_experts, p, input, experts_scratch_bytes);
 }
 
@@ -208,13 +211,11 @@ void fused_experts(py::handle out_, py::handle input_, py::handle ids, py::handl
   out.expect_type_of(input);
   const int kind =
       Argument{op, "activation", activation}.choice({"silu", "gelu", "gelu_tanh", "swigluoai"});
-  const Gating gating{kind == 3 ? Gating::Kind::clamped : Gating::Kind::plain,
-                      Activation{kind % 3},
-                      {Argument{op, "alpha", alpha}.finite_float(),
-                       Argument{op, "limit", limit}.positive_float(), 1},
-                      0,
-                      0,
-                      0};
+  Gating gating{};
+  gating.kind = kind == 3 ? Gating::Kind::clamped : Gating::Kind::plain;
+  gating.activation = Activation{kind % 3};
+  gating.clamped = {Argument{op, "alpha", alpha}.finite_float(),
+                    Argument{op, "limit", limit}.positive_float(), 1};
   const RowOrder order{
       Argument{op, "layout", layout}.choice({"gate_up", "up_gate", "interleaved"})};
   const int64_t total = num_experts.is_none() ? w1.size(0)
@@ -236,7 +237,9 @@ py::object cutlass_fused_moe(py::handle input_, py::handle ids, py::handle weigh
                              py::handle fc2, py::handle output_dtype, py::handle quant_scales,
                              py::handle tp_size, py::handle tp_rank, py::handle ep_size,
                              py::handle ep_rank, py::handle cluster_size, py::handle cluster_rank,
-                             py::handle fc1_biases, py::handle fc2_biases) {
+                             py::handle fc1_biases, py::handle fc2_biases, py::handle input_sf,
+                             py::handle swiglu_alpha, py::handle swiglu_beta,
+                             py::handle swiglu_limit, py::handle output) {
   constexpr const char* op = "cutlass_fused_moe";
   const Array input({op, "input", input_}), fc1({op, "fc1_expert_weights", fc1_});
   const OptionalArray fc2_bias({op, "fc2_expert_biases", fc2_biases});
@@ -257,17 +260,32 @@ py::object cutlass_fused_moe(py::handle input_, py::handle ids, py::handle weigh
   if (count != 0 && count != 2) {
     listed.value_error("has " + std::to_string(count) + " arrays", "none, or those of fc1 and fc2");
   }
+  if (!input_sf.is_none()) {
+    Argument{op, "input_sf", input_sf}.value_error("is given", "None, as tokens are not quantised");
+  }
   const Result out(
-      input, "result", input.leading_shape(2),
-      Argument{op, "output_dtype", output_dtype}.dtype({kBfloat16, kFloat16, kFloat32}));
+      input, "output", input.leading_shape(2),
+      Argument{op, "output_dtype", output_dtype}.dtype({kBfloat16, kFloat16, kFloat32}), output);
+  const OptionalArray alphas({op, "swiglu_alpha", swiglu_alpha}),
+      betas({op, "swiglu_beta", swiglu_beta}), limits({op, "swiglu_limit", swiglu_limit});
+  const auto of_experts = [&](const Array* given) -> const float* {
+    if (!given) return nullptr;
+    given->expect_type(kFloat32), given->expect_shape({groups});
+    return given->as<float>();
+  };
+  Gating gating{};
+  gating.kind = alphas || betas || limits ? Gating::Kind::clamped : Gating::Kind::plain;
+  gating.activation = Activation::silu;
+  gating.clamped = {1, std::numeric_limits<float>::infinity(), 0};
+  gating.alphas = of_experts(alphas), gating.offsets = of_experts(betas);
+  gating.limits = of_experts(limits);
   apply_experts(
       {out.array, input, Array({op, "token_selected_experts", ids}),
        Array({op, "token_final_scales", weights}), fc1, Array({op, "fc2_expert_weights", fc2}),
        count ? &scales.arrays()[0] : nullptr, count ? &scales.arrays()[1] : nullptr,
        OptionalArray({op, "fc1_expert_biases", fc1_biases}),
-       adds_bias ? static_cast<const Array*>(fc2_bias) : nullptr},
-      {Gating::Kind::plain, Activation::silu, {}, 0, 0, 0}, RowOrder::up_gate, first,
-      ranks * groups);
+       adds_bias ? static_cast<const Array*>(fc2_bias) : nullptr, alphas, betas, limits},
+      gating, RowOrder::up_gate, first, ranks * groups);
   return out.object;
 }
 
@@ -290,7 +308,9 @@ void add_to_xllm_moe(py::module_& module) {
          "token_selected_experts"_a, "token_final_scales"_a, "fc1_expert_weights"_a,
          "fc2_expert_weights"_a, "output_dtype"_a, "quant_scales"_a, "tp_size"_a = 1,
          "tp_rank"_a = 0, "ep_size"_a = 1, "ep_rank"_a = 0, "cluster_size"_a = 1,
-         "cluster_rank"_a = 0, "fc1_expert_biases"_a = none, "fc2_expert_biases"_a = none);
+         "cluster_rank"_a = 0, "fc1_expert_biases"_a = none, "fc2_expert_biases"_a = none,
+         "input_sf"_a = none, "swiglu_alpha"_a = none, "swiglu_beta"_a = none,
+         "swiglu_limit"_a = none, "output"_a = none);
 }
 
 }  // namespace kp::bindings::products

@@ -23,8 +23,8 @@ struct Memory {
   char* const of_threads;
 };
 
-Floats gated(const Gating& how, Floats gate, Floats up) {
-  if (how.kind == Gating::Kind::clamped) return activate(how.clamped, gate, up);
+Floats gated(const Gating& how, ClampedSwiglu clamp, Floats gate, Floats up) {
+  if (how.kind == Gating::Kind::clamped) return activate(clamp, gate, up);
   if (how.activation == Activation::silu) return silu(gate) * up;
   if (how.activation == Activation::gelu) return activate<Activation::gelu>(gate) * up;
   return activate<Activation::gelu_tanh>(gate) * up;
@@ -32,6 +32,7 @@ Floats gated(const Gating& how, Floats gate, Floats up) {
 
 void finish(const ProductTask& task, float* sums) {
   const GroupGemmParams& p = task.p;
+  const ClampedSwiglu clamp = p.gating.clamp_of(task.group);
   alignas(64) float bias[kTaskRows] = {};
   for (int sum = 0; p.b.bias && sum < kTaskRows; sum = task.next_run(sum, 1)) {
     bias[sum] = read_element(p.b.bias_at(task.group, task.weight_row(sum)));
@@ -42,7 +43,7 @@ void finish(const ProductTask& task, float* sums) {
       Block x = load(sums + i) + load(bias + i);
       if (p.gating) {
         const Block up = load(sums + kTaskRows / 2 + i) + load(bias + kTaskRows / 2 + i);
-        x = {gated(p.gating, x.a, up.a), gated(p.gating, x.b, up.b)};
+        x = {gated(p.gating, clamp, x.a, up.a), gated(p.gating, clamp, x.b, up.b)};
       }
       store(out + i, x, span);
     });

@@ -100,13 +100,19 @@ __global__ __launch_bounds__(kSweepThreads) void sum_rows_of_experts(const SumEx
 
 }  // namespace kp::gpu
 
-int64_t kp::group_gemm_scratch_bytes(const GroupGemmParams& p) { return p.groups * sizeof(int); }
+int64_t kp::group_gemm_scratch_bytes([[maybe_unused]] const GroupGemmParams& p) {
+#ifdef KP_HOPPER
+  return gpu::hopper_scratch_bytes(p);
+#else
+  return 0;
+#endif
+}
 
 void kp::group_gemm(const GroupGemmParams& p, const Context& context) {
   using namespace gpu;
   const Launcher launch(p.op, context);
 #ifdef KP_HOPPER
-  if (hopper_product(launch, p, static_cast<int*>(context.scratch))) return;
+  if (hopper_product(launch, p, context.scratch)) return;
 #endif
 #ifdef KP_MATRIX
   if (matrix_product(launch, p)) return;

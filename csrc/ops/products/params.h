@@ -47,8 +47,13 @@ struct Gating {
   Kind kind;
   Activation activation;
   ClampedSwiglu clamped;
+  const float *alphas, *limits, *offsets;  // if not null, each group has its own
   int64_t first_gate, first_up, step;
 
+  KP_INLINE ClampedSwiglu clamp_of(int64_t group) const {
+    return {alphas ? alphas[group] : clamped.alpha, limits ? limits[group] : clamped.limit,
+            offsets ? offsets[group] : clamped.offset};
+  }
   KP_INLINE explicit operator bool() const { return kind != Kind::none; }
   KP_INLINE int64_t row_of(int64_t column, bool is_up) const {
     return *this ? (is_up ? first_up : first_gate) + column * step : column;

@@ -318,8 +318,10 @@ class _Maker:
             ("few-experts", 2, min(2, part.experts), ()),
         )
         options: dict[str, Any] = {"activation": part.function} if part.function != "silu" else {}
+        clamp: dict[str, Any] = {}
         if part.limit:
             options |= {"layout": "interleaved", "alpha": part.alpha, "limit": part.limit}
+            clamp = {"alpha": part.alpha, "beta": 1, "limit": part.limit}
         of_tokens = "block" * (part.weights == quantised.BLOCK_FP8)
         products = {"up": (2 * part.width, part.hidden), "down": (part.hidden, part.width)}
 
@@ -333,7 +335,8 @@ class _Maker:
             )
             if run == "decode" and count > used:  # once is enough for so many weights
                 continue
-            xllms.append(self.case("cutlass_fused_moe", run, shape, *tags, topk=topk, **stack))
+            own = {"topk": topk, "swiglu": tuple(clamp), **clamp, **stack}
+            xllms.append(self.case("cutlass_fused_moe", run, shape, *tags, **own))
             for name, sizes in products.items():
                 label, shape = f"{name}-{run}", (tokens * topk, *sizes)
                 pieces.append(
@@ -347,7 +350,7 @@ class _Maker:
             *self.activation(part),
             *self.listed("moe_combine_result", view),
         ]
-        return Proof([fused, *[xllms] * (part.function == "silu"), pieces])
+        return Proof([fused, *[xllms] * (part.function in ("silu", "swigluoai")), pieces])
 
     def projection(self, part: parts.Fp8Projection) -> Proof:
         form, columns, block = _FORMS[part.weights], part.columns, quantised.FP8_BLOCK

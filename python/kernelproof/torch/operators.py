@@ -23,7 +23,7 @@ _LIBRARY = torch.library.Library("kernelproof", "DEF")
 
 # An op that returned its own argument could not be made functional. So one that ends in an
 # optional `out` and returns it has the overload `into`. This holds the place of that `out`.
-_PLACE_OF_OUT: dict[str, int] = {}
+_PLACE_OF_OUT: dict[str, tuple[int, str]] = {}  # and its name
 
 # In a tuple, the operator has an empty tensor for an argument, and for None.
 _MAY_RETURN_OTHERS: dict[str, Kernel] = {}  # their fake kernels, which say where
@@ -80,11 +80,11 @@ def register(kernel_of: Callable[[str], Kernel]) -> None:
         signature, kernel = inspect.signature(fake), kernel_of(op)
         parameters, returned = list(signature.parameters.values()), signature.return_annotation
         choosing = [p.name for p in parameters if p.annotation in (Choosing, Choosing | None)]
-        if returned == New and parameters[-1].name == "out":
+        if returned == New and parameters[-1].name in ("out", "output"):
             out = parameters.pop()
             if parameters[-1].default is signature.empty:  # or a schema needs its default too
                 out = out.replace(annotation=Out, default=signature.empty)
-            _PLACE_OF_OUT[op] = len(parameters)
+            _PLACE_OF_OUT[op] = len(parameters), out.name
             schema = _schema(f"{op}.into", [*parameters, out], None)
             _define(schema, _returning_nothing(kernel), _returning_nothing(fake), choosing)
         kinds = [each.annotation for each in parameters]
@@ -105,9 +105,9 @@ def traced(op: str, *args: Any, **kwargs: Any) -> Any:
         return tuple(result if _is_new(fake, given) else fake for fake, result in both)
     if op not in _PLACE_OF_OUT:
         return operator(*args, **kwargs)
-    place = _PLACE_OF_OUT[op]
-    out = args[place] if place < len(args) else kwargs.pop("out", None)
+    place, name = _PLACE_OF_OUT[op]
+    out = args[place] if place < len(args) else kwargs.pop(name, None)
     if out is None:
         return operator.default(*args[:place], **kwargs)
-    operator.into(*args[:place], **kwargs, out=out)
+    operator.into(*args[:place], **kwargs, **{name: out})
     return out

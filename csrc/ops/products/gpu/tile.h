@@ -40,6 +40,13 @@ KP_DEVICE void each_group(const GroupGemmParams& p, const Visit& visit) {
   }
 }
 
+KP_DEVICE float gated(const Gating& how, ClampedSwiglu clamp, float gate, float up) {
+  if (how.kind == Gating::Kind::clamped) return activate(clamp, gate, up);
+  if (how.activation == Activation::silu) return silu(gate) * up;
+  if (how.activation == Activation::gelu) return activate<Activation::gelu>(gate) * up;
+  return activate<Activation::gelu_tanh>(gate) * up;
+}
+
 template <typename S>
 struct ProductTile {
   int64_t group, first_token, first_column;
@@ -53,6 +60,7 @@ struct ProductTile {
 
   KP_DEVICE void finish(const GroupGemmParams& p, const typename S::Sums& sums) const {
     const int fours = S::columns(p) / 4;
+    const ClampedSwiglu clamp = p.gating.clamp_of(group);
 #pragma unroll 1
     for (int item = threadIdx.x; item < tokens * fours; item += blockDim.x) {
       const int token = item / fours, column = item % fours * 4;
@@ -61,7 +69,7 @@ struct ProductTile {
       const Pack<float> up = p.gating ? total(p, sums, token, column + S::kRows / 2) : x;
       float y[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) y[i] = p.gating ? gated(p.gating, x[i], up[i]) : x[i];
+      for (int i = 0; i < 4; ++i) y[i] = p.gating ? gated(p.gating, clamp, x[i], up[i]) : x[i];
       store(p.out[first_token + token] + (first_column + column), y, columns - column);
     }
   }
@@ -80,13 +88,6 @@ struct ProductTile {
       const int64_t row = weight_row(p, first + i);
       return row < 0 ? 0 : x[i] + read_element(p.b.bias_at(group, row));
     });
-  }
-
-  static KP_DEVICE float gated(const Gating& how, float gate, float up) {
-    if (how.kind == Gating::Kind::clamped) return activate(how.clamped, gate, up);
-    if (how.activation == Activation::silu) return silu(gate) * up;
-    if (how.activation == Activation::gelu) return activate<Activation::gelu>(gate) * up;
-    return activate<Activation::gelu_tanh>(gate) * up;
   }
 };
 
@@ -143,7 +144,8 @@ KP_DEVICE float power_of(uint32_t exponent) {
 // On matrix instructions, for tokens of 16 bits or FP8, in aligned rows of whole packs.
 bool matrix_product(const Launcher&, const GroupGemmParams&);
 
-// On an H100, for dense arrays with many tokens. The scratch holds an int for each group.
-bool hopper_product(const Launcher&, const GroupGemmParams&, int* scratch);
+// On an H100, for dense arrays with many tokens.
+bool hopper_product(const Launcher&, const GroupGemmParams&, void* scratch);
+int64_t hopper_scratch_bytes(const GroupGemmParams&);
 
 }  // namespace kp::gpu

@@ -7,9 +7,9 @@ def torch_attention_gate(out: Tensor, input: Tensor, gate: Tensor) -> None:
     out.copy_(input * gate.sigmoid())
 
 
-def clamped(gate: Tensor, up: Tensor, alpha: float, limit: float) -> Tensor:
+def clamped(gate: Tensor, up: Tensor, alpha: float, limit: float, offset: float = 1) -> Tensor:
     gate = gate.clamp(max=limit)
-    return (up.clamp(-limit, limit) + 1) * (gate * (gate * alpha).sigmoid())
+    return (up.clamp(-limit, limit) + offset) * (gate * (gate * alpha).sigmoid())
 
 
 def torch_swigluoai_and_mul(

@@ -19,10 +19,12 @@ from kernelproof.specs.tabled import Tabled
 ALPHA, LIMIT = 1.702, 7.0
 
 
-def clamped_swiglu(gate: Any, up: Any, alpha: float, limit: float, rnd: Any) -> Any:
+def clamped_swiglu(
+    gate: Any, up: Any, alpha: float, limit: float, rnd: Any, offset: float = 1
+) -> Any:
     """transformers rounds at every step."""
     gate, up = np.minimum(gate, limit), up.clip(-limit, limit)
-    return rnd(up + 1) * rnd(gate * rnd(sigmoid(rnd(gate * alpha))))
+    return rnd(up + offset) * rnd(gate * rnd(sigmoid(rnd(gate * alpha))))
 
 
 def _values(case: Case, rng: np.random.Generator, shape: tuple[int, ...], size: float) -> Array:
@@ -126,7 +128,9 @@ class SwigluoaiAndMul(_Gate):
         return call
 
 
-def swiglu_in_fp32(x: Array, alpha: float, limit: float, way: str, dtype: Any) -> Array:
+def swiglu_in_fp32(
+    x: Array, alpha: float, limit: float, way: str, dtype: Any, offset: float = 1
+) -> Array:
     def rnd(y: Array) -> Array:
         return nearest(y, dtype) if way == "rounds at each step" else y
 
@@ -136,4 +140,4 @@ def swiglu_in_fp32(x: Array, alpha: float, limit: float, way: str, dtype: Any) -
     gate = np.maximum(gate, -limit) if way == "clamps the gate below" else gate
     up = np.clip(up, None if way == "clamps up only above" else -limit, limit)
     active = rnd(gate * rnd(_sigmoid(rnd(gate * np.float32(alpha)), way)))
-    return fp32(rnd(up + (way != "forgets the 1")) * active)
+    return fp32(rnd(up + offset * (way != "forgets the 1")) * active)

@@ -78,9 +78,15 @@ def cutlass_fused_moe(
     cluster_rank: int = 0,
     fc1_expert_biases: In | None = None,
     fc2_expert_biases: In | None = None,
+    input_sf: In | None = None,
+    swiglu_alpha: In | None = None,
+    swiglu_beta: In | None = None,
+    swiglu_limit: In | None = None,
+    output: Out | None = None,
 ) -> New:
     """Returns `fused_experts` in xLLM's form, with `silu`: fc1 is **up, then gate**.
-    `quant_scales` is empty, or holds the scales of fc1 and fc2. Only `tp_rank` 0 adds fc2's biases,
-    and `cluster_size` must be 1.
+    `quant_scales` is empty, or holds the scales of fc1 and fc2. Only `tp_rank` 0 adds fc2's biases.
+    Any `swiglu_*`, fp32 `[E]`, makes it `swigluoai` with `beta` for its 1; those left out are 1, 0
+    and infinite. `cluster_size` must be 1, and `input_sf` None.
     """
     return input.new_empty(input.shape, dtype=output_dtype)

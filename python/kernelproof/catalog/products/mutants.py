@@ -8,17 +8,11 @@ import numpy as np
 
 from kernelproof.catalog.gates.spec import swiglu_in_fp32
 from kernelproof.catalog.products import weights
+from kernelproof.catalog.products.gating import Clamp, activation_of, halves, xllms_activation
 from kernelproof.numerics.formats import BF16, BY_LIBRARY_NAME, UINT8, Array
 from kernelproof.specs.faults import fp32, nearest, truncated
 
 _ERF = np.vectorize(math.erf, otypes=[np.float32])
-
-
-def halves(width: int, layout: str) -> tuple[slice, slice]:
-    """Of the gates and the ups."""
-    first, second = slice(width), slice(width, None)
-    turns = slice(0, None, 2), slice(1, None, 2)
-    return {"gate_up": (first, second), "up_gate": (second, first), "interleaved": turns}[layout]
 
 
 @dataclass(frozen=True)
@@ -98,14 +92,12 @@ class Product:
         self.grouped(a, b[None], np.array([len(a)]), out, a_scale, b_scale[None], one)
         return out
 
-    def _activated(
-        self, h: Array, activation: str, layout: str, *clamp: float, dtype: Any
-    ) -> Array:
+    def _activated(self, h: Array, activation: str | Clamp, layout: str, dtype: Any) -> Array:
         gate, up = (h[:, at] for at in halves(h.shape[1] // 2, layout))
         gate, up = (up, gate) if self.way == "swaps gate and up" else (gate, up)
-        if activation == "swigluoai":
-            pairs = np.stack([gate, up], -1).reshape(h.shape)
-            return swiglu_in_fp32(pairs, clamp[0], clamp[1], self.way, dtype)
+        if isinstance(activation, Clamp):
+            pairs, (alpha, limit, offset) = np.stack([gate, up], -1).reshape(h.shape), activation
+            return swiglu_in_fp32(pairs, alpha, limit, self.way, dtype, offset)
         inner = 0.7978845608 * (gate + 0.044715 * gate**3)
         share = 1 / (1 + np.exp(-gate if activation == "silu" else -2 * inner))
         share = (1 + _ERF(gate / 2**0.5)) / 2 if activation == "gelu" else share
@@ -123,7 +115,7 @@ class Product:
         w2_scale: Array | None = None,
         w1_bias: Array | None = None,
         w2_bias: Array | None = None,
-        activation: str = "silu",
+        activation: str | Clamp = "silu",
         layout: str = "gate_up",
         alpha: float = 1.702,
         limit: float = 7.0,
@@ -143,7 +135,13 @@ class Product:
             if self.way == "weighs the input":
                 x, weight = x * weight, np.float32(1) + 0 * weight
             h = rnd(self._times(x, w1, w1_scale, w1_bias, expert, dtype, "first"))
-            h = nearest(self._activated(h, activation, layout, alpha, limit, dtype=dtype), dtype)
+            own = activation_of(
+                0 if self.way == "takes the first expert's clamp" else expert,
+                activation,
+                alpha,
+                limit,
+            )
+            h = nearest(self._activated(h, own, layout, dtype), dtype)
             y = rnd(self._times(h, w2, w2_scale, w2_bias, expert, dtype, "second"))
             if self.way == "counts a repeated id once":
                 total[tokens] += y * weight
@@ -169,13 +167,20 @@ class Product:
         cluster_rank: int = 0,
         fc1_expert_biases: Array | None = None,
         fc2_expert_biases: Array | None = None,
+        input_sf: None = None,
+        swiglu_alpha: Array | None = None,
+        swiglu_beta: Array | None = None,
+        swiglu_limit: Array | None = None,
+        output: Array | None = None,
     ) -> Array:
-        out, count = np.zeros(input.shape, output_dtype), len(fc1_expert_weights)
+        out = np.zeros(input.shape, output_dtype) if output is None else output
+        count = len(fc1_expert_weights)
         w1_scale, w2_scale = quant_scales or (None, None)
         self.experts(
             *(out, input, token_selected_experts, token_final_scales),
             *(fc1_expert_weights, fc2_expert_weights, w1_scale, w2_scale),
             *(fc1_expert_biases, None if tp_rank else fc2_expert_biases),
+            activation=xllms_activation(swiglu_alpha, swiglu_limit, swiglu_beta),
             layout="up_gate",
             first_expert=ep_rank * count,
             num_experts=ep_size * count,

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from kernelproof.catalog.gates.peers import clamped
-from kernelproof.catalog.products.mutants import halves
+from kernelproof.catalog.products.gating import Clamp, activation_of, halves, xllms_activation
 from kernelproof.catalog.products.weights import BLOCK, MX_BLOCK
 
 _FP4 = [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
@@ -80,7 +80,7 @@ def torch_fused_experts(
     w2_scale: Tensor | None = None,
     w1_bias: Tensor | None = None,
     w2_bias: Tensor | None = None,
-    activation: str = "silu",
+    activation: str | Clamp = "silu",
     layout: str = "gate_up",
     alpha: float = 1.702,
     limit: float = 7.0,
@@ -94,8 +94,8 @@ def torch_fused_experts(
         tokens, choices = (ids == expert).nonzero().T
         h = _times(input[tokens], expert, w1, w1_scale, w1_bias).to(input.dtype)
         gate, up = (h[:, at] for at in halves(h.shape[1] // 2, layout))
-        is_clamped = activation == "swigluoai"
-        h = clamped(gate, up, alpha, limit) if is_clamped else _ACTIVATIONS[activation](gate) * up
+        own = activation_of(expert, activation, alpha, limit)
+        h = clamped(gate, up, *own) if isinstance(own, Clamp) else _ACTIVATIONS[own](gate) * up
         y = _times(h, expert, w2, w2_scale, w2_bias).to(input.dtype)
         total.index_add_(0, tokens, (y * topk_weights[tokens, choices, None]).to(input.dtype))
     out.copy_(total)
@@ -117,13 +117,20 @@ def torch_cutlass_fused_moe(
     cluster_rank: int = 0,
     fc1_expert_biases: Tensor | None = None,
     fc2_expert_biases: Tensor | None = None,
+    input_sf: None = None,
+    swiglu_alpha: Tensor | None = None,
+    swiglu_beta: Tensor | None = None,
+    swiglu_limit: Tensor | None = None,
+    output: Tensor | None = None,
 ) -> Tensor:
-    out, count = input.new_empty(input.shape, dtype=output_dtype), len(fc1_expert_weights)
+    out = input.new_empty(input.shape, dtype=output_dtype) if output is None else output
+    count = len(fc1_expert_weights)
     w1_scale, w2_scale = quant_scales or (None, None)
     torch_fused_experts(
         *(out, input, token_selected_experts, token_final_scales),
         *(fc1_expert_weights, fc2_expert_weights, w1_scale, w2_scale),
         *(fc1_expert_biases, None if tp_rank else fc2_expert_biases),
+        activation=xllms_activation(swiglu_alpha, swiglu_limit, swiglu_beta),
         layout="up_gate",
         first_expert=ep_rank * count,
         num_experts=ep_size * count,

@@ -14,7 +14,8 @@ import numpy as np
 
 from kernelproof.catalog.gates.spec import ALPHA, LIMIT, clamped_swiglu
 from kernelproof.catalog.products import weights
-from kernelproof.catalog.products.mutants import Product, halves
+from kernelproof.catalog.products.gating import Clamp, activation_of, halves, xllms_activation
+from kernelproof.catalog.products.mutants import Product
 from kernelproof.catalog.products.weights import Stack
 from kernelproof.numerics.approx import Approx, normal_cdf, sigmoid
 from kernelproof.numerics.expected import EPS32, Bounded, Expected, after_rounding
@@ -22,7 +23,16 @@ from kernelproof.numerics.formats import BF16, FLOATS, FP8, FP16, FP32, INT32, I
 from kernelproof.specs import common_axes, faults, kinds
 from kernelproof.specs.axes import Axis
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
-from kernelproof.specs.operand import OMITTED, Arrays, Operand, given, read, updated, written
+from kernelproof.specs.operand import (
+    OMITTED,
+    Arrays,
+    Operand,
+    given,
+    read,
+    updated,
+    values_given,
+    written,
+)
 from kernelproof.specs.spec import Arguments, Kernel, Results
 from kernelproof.specs.tabled import Tabled, fixing, flag
 
@@ -32,6 +42,8 @@ _OF_EXPERTS = (
     "takes the first expert's bias",
     "swaps the nibbles",
 )
+# The first expert's and the third's. A limit must be low enough to be reached.
+_SWIGLU = {"alpha": (4, 0.25), "beta": (1, 0.25), "limit": (0.25, 1)}
 _TOKENS = {
     "": range(4, 17),
     "one-token": range(1, 2),
@@ -293,24 +305,25 @@ class Fp8ScaledMatmul(_Product):
         return Product(way).scaled
 
 
-def _activated(gate: Any, up: Any, a: Arguments, rnd: Callable[[Any], Any] = lambda x: x) -> Any:
-    kind = given(a, "activation", "silu")
-    if kind == "swigluoai":
-        return rnd(
-            clamped_swiglu(gate, up, given(a, "alpha", ALPHA), given(a, "limit", LIMIT), rnd)
-        )
+def _activated(
+    gate: Any, up: Any, kind: str | Clamp, rnd: Callable[[Any], Any] = lambda x: x
+) -> Any:
+    if isinstance(kind, Clamp):
+        return rnd(clamped_swiglu(gate, up, kind.alpha, kind.limit, rnd, kind.offset))
     inner = (gate + 0.044715 * gate * gate * gate) * (2 * np.sqrt(2 / np.pi))
     share = normal_cdf(gate) if kind == "gelu" else sigmoid(gate if kind == "silu" else inner)
     return rnd(rnd(gate * share) * up)
 
 
-def _hidden(h: Any, a: Arguments, dtype: DType) -> Approx:
+def _hidden(h: Any, a: Arguments, expert: int, dtype: DType) -> Approx:
     """The errors of the gate, of `up` and of the activation are independent, so squares add."""
     places = halves(h.shape[1] // 2, given(a, "layout", "gate_up"))
     gate, up = (h[:, at].rounded(dtype) for at in places)
     exact = Approx(gate.value), Approx(up.value)
-    own = _activated(*exact, a, lambda x: x.rounded(dtype))
-    parts = own, _activated(gate, exact[1], a), _activated(exact[0], up, a)
+    numbers = given(a, "alpha", ALPHA), given(a, "limit", LIMIT)
+    kind = activation_of(expert, given(a, "activation", "silu"), *numbers)
+    own = _activated(*exact, kind, lambda x: x.rounded(dtype))
+    parts = own, _activated(gate, exact[1], kind), _activated(exact[0], up, kind)
     return Approx(own.value, np.sqrt(sum(np.square(part.error) for part in parts)))
 
 
@@ -324,7 +337,7 @@ def _experts(case: Case, a: Arguments, stored: DType) -> Bounded:
     total, sizes, worst, squares = np.zeros((4, *x.shape))
     for expert in np.unique(ids[(ids >= 0) & (ids < up.weights.shape[0])]):
         tokens, choices = np.nonzero(ids == expert)
-        h = _hidden(up.times(Approx(x[tokens]), expert, dtype, deviations=1), a, dtype)
+        h = _hidden(up.times(Approx(x[tokens]), expert, dtype, deviations=1), a, expert, dtype)
         y, share = down.times(h, expert, dtype, deviations=1), shares[tokens, choices, None]
         term, of_fp32 = y.value * share, y.arithmetic * np.abs(share)
         for whole, part in (
@@ -467,8 +480,9 @@ class FusedExperts(_Product):
 
 class CutlassFusedMoe(FusedExperts):
     op, returns = "cutlass_fused_moe", ("result",)
+    bugs = (*FusedExperts.bugs, "takes the first expert's clamp")
     sliced = (
-        *("token_selected_experts", "token_final_scales"),
+        *("token_selected_experts", "token_final_scales", "output"),
         *(f"fc{n}_expert_{part}" for n in (1, 2) for part in ("weights", "biases")),
     )
 
@@ -477,20 +491,37 @@ class CutlassFusedMoe(FusedExperts):
             *self.shared_axes("quant_scales", "fc1_expert_biases"),
             flag("one_rank", "one-rank", fixing("ep_rank", 0)),
             flag("is_later_rank", "tp-rank-1", fixing("tp_rank", 0), matters=lambda bias: bias),
+            Axis(
+                "swiglu",
+                {"": (), "swiglu": tuple(_SWIGLU)} | {f"only-{name}": (name,) for name in _SWIGLU},
+                fault={"swiglu": self.planting("takes the first expert's clamp")}
+                | {f"only-{name}": faults.ignoring(f"swiglu_{name}") for name in _SWIGLU},
+            ),
+            flag("into", "into-output", faults.ignoring("output")),
         ]
+
+    def slices(self, shape: tuple[int, ...], usual: str = "", **params: Any) -> Iterator[Case]:
+        return super().slices(shape, usual, into=True, **params)
 
     def own_cases(self) -> Iterator[Case]:
         yield self.case("fp32-result", BF16, (9, 32, 32), "edges", HARDENING, result=FP32)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o, a = self.options(case), super().inputs(case, rng)
+        stored, count = case.params.get("result", case.dtype), a["w1"].shape[0]
+
+        def for_each_expert(name: str) -> Any:
+            spread = np.resize(np.geomspace(*_SWIGLU[name], 3), count)
+            values = np.broadcast_to(case.params.get(name, spread), count)
+            return read(FP32, values) if name in o.swiglu else OMITTED
+
         return {
             "input": a["input"],
             "token_selected_experts": a["topk_ids"],
             "token_final_scales": a["topk_weights"],
             "fc1_expert_weights": a["w1"],
             "fc2_expert_weights": a["w2"],
-            "output_dtype": case.params.get("result", case.dtype),
+            "output_dtype": stored,
             "quant_scales": Arrays([a["w1_scale"], a["w2_scale"]] * (o.form != "plain")),
             "tp_size": 1 + o.is_later_rank,
             "tp_rank": int(o.is_later_rank),
@@ -500,6 +531,9 @@ class CutlassFusedMoe(FusedExperts):
             "cluster_rank": 0,
             "fc1_expert_biases": a["w1_bias"],
             "fc2_expert_biases": a["w2_bias"],
+            "input_sf": OMITTED,
+            **{f"swiglu_{name}": for_each_expert(name) for name in _SWIGLU},
+            "output": written(stored, a["input"].shape) if o.into else OMITTED,
         }
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
@@ -515,10 +549,13 @@ class CutlassFusedMoe(FusedExperts):
             "w2_bias": None
             if given(arguments, "tp_rank")
             else given(arguments, "fc2_expert_biases"),
+            "activation": xllms_activation(
+                *(values_given(arguments, f"swiglu_{name}") for name in ("alpha", "limit", "beta"))
+            ),
             "layout": "up_gate",
             "first_expert": given(arguments, "ep_rank", 0) * w1.shape[0],
         }
-        return {"result": _experts(case, ours, arguments["output_dtype"])}
+        return dict.fromkeys(results, _experts(case, ours, arguments["output_dtype"]))
 
     def kernel(self, way: str) -> Kernel:
         return Product(way).in_xllm_form
