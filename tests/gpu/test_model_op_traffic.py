@@ -10,7 +10,8 @@ from kernelproof.numerics.formats import BF16, DType
 from kernelproof.specs.operand import OMITTED, Operand
 
 SECTOR = 32
-Traffic = namedtuple("Traffic", "fetched asked written spilled")
+COUNTERS = "distinct_sectors_read", "sectors_read", "sectors_written", "distinct_sectors_written"
+Traffic = namedtuple("Traffic", "fetched asked written left spilled")
 
 # These read each array once, beside small tables that the cache serves.
 STREAMING = (
@@ -25,14 +26,23 @@ AT_THE_LEAST = [
     *(f"fused_experts/decode{form}" for form in ("", "-fp8", "-mxfp4")),
     "fused_recurrent_gated_delta_rule/decode",
 ]
-CONVOLUTION = "causal_conv1d_update/decode"
+CONVOLUTIONS = "causal_conv1d_update/decode", "causal_conv1d_fn/prefill"
+CHUNKED = "chunk_gated_delta_rule/prefill"
+SAMPLER, FILTER = "top_k_top_p_sample/decode", "apply_top_k_top_p/decode"
 OTHERS = [
-    *("chunk_gated_delta_rule/prefill", "fused_gdn_gating/prefill", "grouped_topk/prefill"),
-    *("group_gemm/prefill", "fp8_scaled_matmul/prefill", "top_k_top_p_sample/decode"),
-    *("apply_top_k_top_p/decode", "random_sample/decode", "causal_conv1d_fn/prefill"),
+    *("fused_gdn_gating/prefill", "grouped_topk/prefill", "group_gemm/prefill"),
+    *("fp8_scaled_matmul/prefill", "top_k_top_p_sample/decode-top-p", "random_sample/decode"),
 ]
-NAMES = [*AT_THE_LEAST, CONVOLUTION, *OTHERS]
-WORKLOADS = {it.case.name.removesuffix("/bf16"): it for it in all_workloads([BF16], 0.01)}
+NAMES = [*AT_THE_LEAST, *CONVOLUTIONS, CHUNKED, SAMPLER, FILTER, *OTHERS]
+
+
+def workloads_at(scale):
+    return {it.case.name.removesuffix("/bf16"): it for it in all_workloads([BF16], scale)}
+
+
+WORKLOADS = workloads_at(0.01)
+WORKLOADS |= {name: workloads_at(1)[name] for name in (SAMPLER, FILTER)}
+WORKLOADS[CHUNKED] = workloads_at(0.15)[CHUNKED]
 
 
 def on_device(k, value):
@@ -47,7 +57,7 @@ def measure(k):
         case = WORKLOADS[name].case
         arguments = all_specs()[case.op].arguments(case, 0).items()
         ran = k.launches(case.op, **{n: on_device(k, v) for n, v in arguments if v is not OMITTED})
-        counts = [(it.distinct_sectors_read, it.sectors_read, it.sectors_written) for it in ran]
+        counts = [[getattr(it, counter) for counter in COUNTERS] for it in ran]
         spilled = sum(it.resources().spill_stores + it.resources().stack_bytes for it in ran)
         found[name] = Traffic(*(SECTOR * sum(each) for each in zip(*counts, strict=True)), spilled)
     return found
@@ -67,9 +77,26 @@ def test_they_move_no_more_than_they_must(measured):
 
 def test_the_convolution_moves_its_weights_and_states_by_whole_vectors(measured):
     """A thread's 16 bytes are half a sector, whose other half its next instruction takes."""
-    traffic, least = measured[CONVOLUTION], WORKLOADS[CONVOLUTION].work
+    traffic, least = measured[CONVOLUTIONS[0]], WORKLOADS[CONVOLUTIONS[0]].work
     assert traffic.fetched <= least
     assert traffic.asked + traffic.written <= 2 * least
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_past_the_cache_the_convolution_moves_the_least(measured, name):
+    assert measured[name].fetched + measured[name].left <= 1.05 * WORKLOADS[name].work
+
+
+def test_the_chunked_rule_keeps_nothing_between_its_chunks_in_memory(measured):
+    tokens, key_heads, size = WORKLOADS[CHUNKED].case.shape
+    of_tokens, states = tokens * (2 + 2 + 2) * key_heads * size * 2, 2 * 2 * key_heads * size**2 * 4
+    assert measured[CHUNKED].fetched + measured[CHUNKED].written <= 1.05 * (of_tokens + states)
+
+
+def test_top_k_reads_its_row_once(measured):
+    row = WORKLOADS[SAMPLER].work
+    assert measured[SAMPLER].fetched <= 1.05 * row
+    assert measured[FILTER].fetched + measured[FILTER].left <= 1.05 * 2 * row
 
 
 def test_nothing_spills(measured):

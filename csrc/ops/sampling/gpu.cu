@@ -11,7 +11,6 @@ namespace kp::gpu {
 
 constexpr int kMostParts = 128, kMostNarrowWidth = 256, kLeastShortlistedWidth = 4096;
 
-using Mass = unsigned long long;
 constexpr float kMassOfBest = 0x1p40f;
 
 KP_INLINE bool shortlists(const SamplingParams& p) {
@@ -44,13 +43,13 @@ struct Passes {
 };
 using Wide = Passes<8>;
 using Narrow = Passes<4>;
-using WideShortlist = Shortlist<Wide::kThreads>;
 
 // What is known of a row after a pass.
 struct Search {
   float top;
   uint32_t least;    // of the keys that stay
   uint32_t prefix;   // of the key that is being looked for
+  uint32_t unused;   // so that a copy moves no undefined padding
   Mass above, goal;  // its betters measure less than the goal
 };
 
@@ -64,8 +63,8 @@ struct RowScratch {
 struct SamplingPlan : SamplingParams {
   int parts, part_width;
   RowScratch* scratch;
-  char* notes;  // each row's shortlist, and then its peaks
-  int64_t note_bytes;
+  char* peaks;
+  int64_t peak_bytes;   // of a row
   int last_pass, pass;  // of the launch before, and of this one
 
   SamplingPlan(const SamplingParams& p, Arena& arena)
@@ -76,9 +75,8 @@ struct SamplingPlan : SamplingParams {
     part_width = most(divide_up(width, wanted * kAtOnce), int64_t{1}) * kAtOnce;
     parts = most<int64_t>(divide_up(width, part_width), 1);
     scratch = arena.take<RowScratch>(parts > 1 ? rows : 0);
-    note_bytes =
-        round_up((WideShortlist::kMost + ceil_div(width, kSpan)) * size_of(values.type), 128);
-    notes = arena.take<char>(shortlists(p) ? rows * note_bytes : 0);
+    peak_bytes = round_up(ceil_div(width, kSpan) * size_of(values.type), 128);
+    peaks = arena.take<char>(shortlists(p) ? rows * peak_bytes : 0);
   }
 };
 
@@ -88,27 +86,33 @@ class RowSampler {
   KP_DEVICE RowSampler(const SamplingPlan& p, int64_t row, int part)
       : p_(p),
         row_(row),
+        values_(p.values[row]),
         options_(p, row, option(p.temperatures, row), option(p.top_p, row)),
-        part_(part) {
-    look_at_part();
-  }
+        part_(part),
+        first_(part * p.part_width),
+        end_(least(first_ + p.part_width, p.width)) {}
 
   KP_DEVICE void run_all_passes() {
     search_.top = find_top();
-    const int* columns = look_at_shortlist();
-    cut_and_draw(columns);
-    if (!p_.ids) look_at_part(), rewrite();
+    if (!settle_by_shortlist()) {
+#pragma unroll 1
+      for (int pass = P::after(P::kShortlists, p_); pass < P::kWeighs; pass = P::after(pass, p_)) {
+        if (cuts(pass)) settle(pass, measure(pass));
+      }
+      if (p_.ids) draw(0, p_.width, true, 0);
+    }
+    if (!p_.ids) rewrite();
   }
 
   // In one block for a row. If that gives a shortlist, only a rewrite is left to do.
   KP_DEVICE void run_shortlist() {
     RowScratch& scratch = p_.scratch[row_];
     search_.top = top_of_parts(scratch);
-    const int* columns = look_at_shortlist();
-    columns ? cut_and_draw(columns) : clear_digits(scratch, 1);
+    const bool is_settled = settle_by_shortlist();
+    if (!is_settled) clear_digits(scratch, 1);
     if (threadIdx.x > 0) return;
-    scratch.is_settled = columns;
-    scratch.before[columns ? P::kEnds : P::kShortlists] = search_;
+    scratch.is_settled = is_settled;
+    scratch.before[is_settled ? P::kEnds : P::kShortlists] = search_;
   }
 
   KP_DEVICE void run_one_pass() {
@@ -160,31 +164,23 @@ class RowSampler {
   }
 
   KP_DEVICE bool has_peaks() const { return std::is_same_v<P, Wide> && shortlists(p_); }
-  KP_DEVICE AnyRow list() const { return {values_.type, p_.notes + row_ * p_.note_bytes}; }
-  KP_DEVICE AnyRow peaks() const { return list() + WideShortlist::kMost; }
+  KP_DEVICE AnyRow peaks() const { return {values_.type, p_.peaks + row_ * p_.peak_bytes}; }
 
-  KP_DEVICE void look_at_part() {
-    values_ = p_.values[row_];
-    first_ = part_ * p_.part_width, end_ = least(first_ + p_.part_width, p_.width);
-  }
-
-  // Returns its entries' columns, or null if the row has none.
-  KP_DEVICE const int* look_at_shortlist() {
+  // Does all but the rewrite, with the same result as the passes. It fails if the row has none.
+  KP_DEVICE bool settle_by_shortlist() {
     if constexpr (std::is_same_v<P, Wide>) {
-      __shared__ WideShortlist shortlist;
-      const int count =
-          has_peaks() ? shortlist.gather(list(), values_, p_.width, peaks(), options_.top_k) : 0;
-      if (count > 0) return values_ = list(), end_ = count, shortlist.columns;
+      __shared__ Shortlist<P::kThreads> list;
+      if (!has_peaks() || !list.gather(values_, p_.width, peaks(), options_.top_k)) return false;
+      const auto weigh = [&] { return list.weigh([&](float x) { return mass_of(x); }); };
+      list.weigh([](float) { return 1; });
+      search_.least = key_of(list.least_within(options_.top_k));
+      if (options_.top_p < 1) {
+        search_.least = most(search_.least, key_of(list.least_within(goal_of_top_p(weigh()))));
+      }
+      if (p_.ids) list.write_column_at(drawn_from(weigh()), p_.ids[row_]);
+      return true;
     }
-    return nullptr;
-  }
-
-  KP_DEVICE void cut_and_draw(const int* columns) {
-#pragma unroll 1
-    for (int pass = P::after(P::kShortlists, p_); pass < P::kWeighs; pass = P::after(pass, p_)) {
-      if (cuts(pass)) settle(pass, measure(pass));
-    }
-    if (p_.ids) draw(0, end_, true, 0, columns);
+    return false;
   }
 
   KP_DEVICE void clear_digits(RowScratch& scratch, int blocks) const {
@@ -254,6 +250,15 @@ class RowSampler {
     return static_cast<Mass>((x == top ? 1 : fmaxf(share, 0)) * kMassOfBest);
   }
 
+  KP_DEVICE Mass goal_of_top_p(Mass total) const {
+    return static_cast<Mass>(static_cast<float>(total) * options_.top_p) + 1;
+  }
+
+  KP_DEVICE Mass drawn_from(Mass total) const {
+    const Mass steps = static_cast<uint32_t>(p_.uniform(row_) * 0x1p24f);
+    return (total >> 24) * steps + ((total & 0xFFFFFF) * steps >> 24);
+  }
+
   // The count or the mass of the values whose keys go on from the prefix with this thread's digit.
   KP_DEVICE Mass measure(int pass) const {
     // Most values share a few digits, so each has several bins. Shared memory adds only 32 bits in
@@ -287,8 +292,7 @@ class RowSampler {
     const RunningSum<Mass> sums = block_running_sum(own);
     Search& s = search_;
     if (pass == P::kTopK) s.goal = options_.top_k;
-    if (pass == P::kTopP)
-      s.goal = static_cast<Mass>(static_cast<float>(sums.total) * options_.top_p) + 1;
+    if (pass == P::kTopP) s.goal = goal_of_top_p(sums.total);
     s.above += sums.before;
     if (digit() >= 0 && s.above < s.goal && (s.above + own >= s.goal || digit() == 0)) {
       s.prefix |= static_cast<uint32_t>(digit()) << shift_of(pass);
@@ -327,10 +331,7 @@ class RowSampler {
     __shared__ Mass before;
     const RunningSum<Mass> sums = block_running_sum(own);
     if (sums.total == 0) return -1;
-    if (is_whole_row) {
-      const Mass steps = static_cast<uint32_t>(p_.uniform(row_) * 0x1p24f);
-      left = (sums.total >> 24) * steps + ((sums.total & 0xFFFFFF) * steps >> 24);
-    }
+    if (is_whole_row) left = drawn_from(sums.total);
     if (sums.before <= left && left - sums.before < own) chosen = threadIdx.x, before = sums.before;
     __syncthreads();
     return left -= before, chosen;
@@ -341,12 +342,12 @@ class RowSampler {
     const int part =
         choose(static_cast<int>(threadIdx.x) < p_.parts ? masses[threadIdx.x] : 0, true, left);
     const int first = most(part, 0) * p_.part_width;
-    draw(first, part < 0 ? 0 : least(first + p_.part_width, p_.width), false, left, nullptr);
+    draw(first, part < 0 ? 0 : least(first + p_.part_width, p_.width), false, left);
   }
 
   // The run in which the draw falls is cut up again and again: among teams while it is long, so
   // that their loads are whole, and then among threads.
-  KP_DEVICE void draw(int first, int end, bool is_whole_row, Mass left, const int* columns) const {
+  KP_DEVICE void draw(int first, int end, bool is_whole_row, Mass left) const {
 #pragma unroll 1
     for (; end - first > 1; is_whole_row = false) {
       const int lanes = end - first > 32 * P::kThreads ? kTeam : 1, lane = threadIdx.x % lanes;
@@ -364,20 +365,19 @@ class RowSampler {
       if (chosen < 0) break;
       first += chosen / lanes * length, end = least(first + length, end);
     }
-    if (threadIdx.x == 0) p_.ids[row_] = columns ? columns[first] : first;
+    if (threadIdx.x == 0) p_.ids[row_] = first;
   }
 
   const SamplingPlan& p_;
   const int64_t row_;
+  const AnyRow values_;
   const SamplingOptions options_;
-  const int part_;
-  AnyRow values_;  // what the passes look at
-  int first_, end_;
+  const int part_, first_, end_;
   Search search_{};
 };
 
 template <typename P>
-__global__ __launch_bounds__(P::kThreads) void sample_rows(const SamplingPlan p) {
+__global__ KP_BOUNDS(P::kThreads, 3) void sample_rows(const SamplingPlan p) {
   for (int64_t row = blockIdx.x; row < p.rows; row += gridDim.x)
     RowSampler<P>(p, row, 0).run_all_passes();
 }
@@ -387,7 +387,7 @@ __global__ __launch_bounds__(Wide::kThreads) void pass_over_parts(const Sampling
   RowSampler<Wide>(p, blockIdx.y, blockIdx.x).run_one_pass();
 }
 
-__global__ __launch_bounds__(Wide::kThreads) void settle_by_shortlist(const SamplingPlan p) {
+__global__ __launch_bounds__(Wide::kThreads) void shortlist_rows(const SamplingPlan p) {
   follow_earlier_launch();
   RowSampler<Wide>(p, blockIdx.y, 0).run_shortlist();
 }
@@ -413,7 +413,7 @@ void kp::sampling(const SamplingParams& p, const Context& context) {
        plan.last_pass = plan.pass, plan.pass = Wide::after(plan.pass, p)) {
     const bool lists = plan.pass == Wide::kShortlists, draws = plan.pass == Wide::kEnds && p.ids;
     const Geometry geometry{dim3(lists || draws ? 1 : plan.parts, p.rows), Wide::kThreads};
-    launch(lists ? settle_by_shortlist : pass_over_parts,
+    launch(lists ? shortlist_rows : pass_over_parts,
            plan.pass == Wide::kFindsTop ? geometry : following(geometry), plan);
   }
 }

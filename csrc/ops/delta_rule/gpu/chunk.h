@@ -45,12 +45,25 @@ struct ChunkWork {
   int64_t slot, head, first_column;
   TokenRun tokens;
   int columns;
+};
 
-  KP_DEVICE int64_t chunks() const { return divide_up(tokens.count, kChunk); }
-  KP_DEVICE int64_t first_token(int64_t chunk) const { return tokens.first + chunk * kChunk; }
-  KP_DEVICE int tokens_of(int64_t chunk) const {
-    return least<int64_t>(tokens.count - chunk * kChunk, kChunk);
+// A thread's row in every kStep tokens of a run. It steps, as finding a row takes divisions.
+template <int kStep>
+class TokenWalk {
+ public:
+  KP_DEVICE TokenWalk(const Rows& rows, TokenRun run, int token, int64_t offset) {
+    char* const first = rows.at<char>(run.first);
+    const int64_t stride = run.count > 1 ? rows.at<char>(run.first + 1) - first : 0;
+    at_ = first + token * stride + offset, step_ = kStep * stride;
   }
+  KP_DEVICE TokenWalk(const AnyHeads& of, TokenRun run, int token, int64_t head, int64_t column)
+      : TokenWalk(of.heads.tokens, run, token, head * of.heads.stride + 2 * column) {}
+
+  KP_DEVICE char* next() { return (at_ += step_) - step_; }
+
+ private:
+  char* at_;
+  int64_t step_;
 };
 
 template <int kPacks>

@@ -13,7 +13,11 @@ class StateStrip {
 
  public:
   KP_DEVICE StateStrip(const DeltaRuleParams& p, const ChunkWork& work, ChunkMemory& memory)
-      : p_(p), work_(work), memory_(memory) {}
+      : p_(p),
+        work_(work),
+        memory_(memory),
+        left_(work.tokens.count),
+        to_out_(p.out, work.tokens, Tile::lane() / 2, work.head, work.first_column + 8 * pack()) {}
 
   template <bool kSaves>
   KP_DEVICE void move_state(const DeltaStates& states) {
@@ -88,19 +92,20 @@ class StateStrip {
     }
   }
 
-  KP_DEVICE void write(int64_t chunk) const {
-    const int pack = first_column() / 8 + Tile::lane() % 2;
+  KP_DEVICE void write_next() {
 #pragma unroll
     for (int first = 0; first < kChunk; first += Tile::kLanes / 2) {
       const int token = first + Tile::lane() / 2;
-      if (token >= work_.tokens_of(chunk) || 8 * pack >= work_.columns) return;
-      const AnyRow to = p_.out.at(work_.first_token(chunk) + token, work_.head);
-      const Pack<Half> held = memory_.out[token][pack];
-      held.store<true>(reinterpret_cast<Half*>(to.data) + work_.first_column + 8 * pack);
+      char* const to = to_out_.next();
+      if (token >= left_ || 8 * pack() >= work_.columns) continue;
+      const Pack<Half> held = memory_.out[token][pack()];
+      held.store<true>(reinterpret_cast<Half*>(to));
     }
+    left_ -= kChunk;
   }
 
  private:
+  static KP_DEVICE int pack() { return first_column() / 8 + Tile::lane() % 2; }  // that it writes
   static KP_DEVICE int first_column() { return (Tile::warp() - kPreparers) * kSide; }
 
   // A factor for each token of a half, as this lane's sums need them.
@@ -113,6 +118,8 @@ class StateStrip {
   const DeltaRuleParams& p_;
   const ChunkWork& work_;
   ChunkMemory& memory_;
+  int64_t left_;  // tokens
+  TokenWalk<Tile::kLanes / 2> to_out_;
   Tile::Sums state_[kTiles];
 };
 
@@ -122,13 +129,18 @@ KP_DEVICE void follow(const DeltaRuleParams& p, const ChunkWork& work, ChunkMemo
   StateStrip<T> strip(p, work, memory);
   const bool prepares = Tile::warp() < kPreparers;
   if (!prepares) strip.template move_state<false>(p.initial);
+  const int64_t chunks = divide_up(work.tokens.count, kChunk);
 #pragma unroll 1
-  for (int64_t chunk = -preparer.kLead; chunk < work.chunks(); ++chunk) {
-    if (prepares) preparer.work_beside(chunk);
-    if (!prepares && chunk >= 0) strip.pass(memory.chunks[chunk & 1]);
+  for (int64_t passing = -preparer.kLead; passing < chunks; ++passing) {
+    Chunk &passed = memory.chunks[passing & 1], &next = memory.chunks[~passing & 1];
+    const bool fetches = prepares && passing + preparer.kLead < chunks;
+    if (fetches) preparer.fetch_next();
+    if (prepares && passing + 1 >= 0 && passing + 1 < chunks) preparer.make_tables(next);
+    if (fetches) preparer.finish_fetched();
+    if (!prepares && passing >= 0) strip.pass(passed);
     __syncthreads();
-    if (prepares) preparer.move_on_from(chunk);
-    if (!prepares && chunk >= 0) strip.write(chunk);
+    if (fetches) preparer.stage(passed);
+    if (!prepares && passing >= 0) strip.write_next();
     __syncthreads();
   }
   if (!prepares) strip.template move_state<true>(p.final);

@@ -12,28 +12,65 @@ class Preparer {
   static constexpr int kRowLanes = kPreparers * Tile::kLanes / kChunk, kSide = Tile::kSide;
   static constexpr int kKeyPacks = kChunkKeys / 8 / kRowLanes;
   static constexpr int kValuePacks = kMostStrips * kSide / 8 / kRowLanes;
-  static constexpr int kGateWarp = 2;  // it inverts nothing
+  static constexpr int kGateWarp = 0;  // it inverts nothing
 
  public:
-  KP_DEVICE Preparer(const DeltaRuleParams& p, const ChunkWork& work, ChunkMemory& memory)
-      : p_(p), work_(work), memory_(memory), key_head_(work.head / p.group) {}
+  // While the state passes a chunk, the next gets its tables, and the one after is fetched.
+  static constexpr int kLead = 2;
 
-  // While the state passes a chunk, the next gets its tables, and the one after is in registers.
-  static constexpr int kLead = 3;
+  KP_DEVICE Preparer(const DeltaRuleParams& p, const ChunkWork& w, ChunkMemory& memory)
+      : p_(p),
+        memory_(memory),
+        columns_(w.columns),
+        left_(w.slot < 0 ? 0 : w.tokens.count),
+        to_q_(p.q, w.tokens, token(), w.head / p.group, 8 * pack(0)),
+        to_k_(p.k, w.tokens, token(), w.head / p.group, 8 * pack(0)),
+        to_v_(p.v, w.tokens, token(), w.head, w.first_column + 8 * pack(0)),
+        to_g_(p.g.rows, w.tokens, Tile::lane(), w.head * size_of(p.g.type)),
+        to_beta_(p.beta.rows, w.tokens, Tile::lane(), w.head * size_of(p.beta.type)) {}
 
-  KP_DEVICE void work_beside(int64_t passing) {
-    if (exists(passing + 1)) make_tables(memory_.chunks[~passing & 1]);
-    if (exists(passing + 2) && p_.normalises) normalise(q_), normalise(k_);
+  // Tokens that do not exist are zeros, which leave the state as it is.
+  KP_DEVICE void fetch_next() {
+    const int count = most<int64_t>(least<int64_t>(left_, kChunk), 0);
+    const bool exists = token() < count;
+    fetch_row(k_, to_k_.next(), exists ? p_.key_size : 0);
+    fetch_row(q_, to_q_.next(), exists ? p_.key_size : 0);
+    fetch_row(v_, to_v_.next(), exists ? columns_ : 0);
+    left_ -= kChunk, g_ = beta_ = 0;
+    if (Tile::warp() == kGateWarp && Tile::lane() < count) {
+      g_ = fetch_element({p_.g.type, to_g_.next()});
+      beta_ = fetch_element({p_.beta.type, to_beta_.next()});
+    }
   }
 
-  KP_DEVICE void move_on_from(int64_t passed) {
-    if (exists(passed + 2)) stage(memory_.chunks[passed & 1]);
-    if (exists(passed + kLead)) fetch_chunk(passed + kLead);
+  KP_DEVICE void make_tables(Chunk& chunk) const {
+    const int half = Tile::warp() % 2;
+    if (Tile::warp() >= 2) return invert(chunk, half);
+    const Tile::Sums within = weigh(chunk, chunk.q, half * kSide, half * kSide);
+    const Tile::Sums across = weigh(chunk, half ? chunk.q : chunk.k, kSide, 0);
+    keep(chunk.reads[2 * half], within, 1);
+    keep(half ? chunk.reads[1] : chunk.couples, across, half ? 1 : -1);
+  }
+
+  KP_DEVICE void finish_fetched() {
+    if (p_.normalises) normalise(k_), normalise(q_);
+    if (Tile::warp() != kGateWarp) return;
+    // Any decay below this is 0 too. An infinite log would make NaN of the differences.
+    constexpr float kLeastLog = -160;
+    const float own = widen(p_.g.type, g_) * kLog2E;
+    log_ = team_running_sum(own < kLeastLog ? kLeastLog : own);
+    until_end_ = fast_exp2(shuffle(log_, kChunk - 1) - log_);
+  }
+
+  KP_DEVICE void stage(Chunk& to) const {
+    if (const int t = Tile::lane(); Tile::warp() == kGateWarp && t < kChunk) {
+      to.logs[t] = log_, to.betas[t] = widen(p_.beta.type, beta_);
+      to.since_start[t] = fast_exp2(log_), to.until_end[t] = until_end_;
+    }
+    stage_row(to.q[token()], q_), stage_row(to.k[token()], k_), stage_row(to.v[token()], v_);
   }
 
  private:
-  KP_DEVICE bool exists(int64_t chunk) const { return chunk >= 0 && chunk < work_.chunks(); }
-
   // Rows that are stored together lie four apart, and so share no bank.
   static KP_DEVICE int token() {
     const int n = threadIdx.x / kRowLanes;
@@ -42,36 +79,23 @@ class Preparer {
   static KP_DEVICE int pack(int i) { return i * kRowLanes + threadIdx.x % kRowLanes; }
 
   template <int kPacks>
-  static KP_DEVICE void fetch_row(Pack<T> (&to)[kPacks], AnyRow from, int size) {
+  static KP_DEVICE void fetch_row(Pack<T> (&to)[kPacks], const char* first, int size) {
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
-      const T* own = reinterpret_cast<const T*>(from.data) + 8 * pack(i);
+      const T* own = reinterpret_cast<const T*>(first) + 8 * i * kRowLanes;
       to[i] = 8 * pack(i) < size ? Pack<T>::template load<true>(own) : Pack<T>{};
     }
   }
 
-  // Tokens that do not exist are zeros, which leave the state as it is.
-  KP_DEVICE void fetch_chunk(int64_t chunk) {
-    const int count = work_.slot < 0 ? 0 : work_.tokens_of(chunk);
-    const bool is_real = token() < count;
-    const int64_t first = work_.first_token(chunk), own = first + token();
-    fetch_row(k_, p_.k.at(own, key_head_), is_real ? p_.key_size : 0);
-    fetch_row(q_, p_.q.at(own, key_head_), is_real ? p_.key_size : 0);
-    fetch_row(v_, p_.v.at(own, work_.head) + work_.first_column, is_real ? work_.columns : 0);
-    g_ = beta_ = 0;
-    if (Tile::warp() == kGateWarp && Tile::lane() < count) {
-      g_ = fetch_element(p_.g[first + Tile::lane()] + work_.head);
-      beta_ = fetch_element(p_.beta[first + Tile::lane()] + work_.head);
-    }
-  }
-
   static KP_DEVICE void normalise(Pack<T> (&row)[kKeyPacks]) {
-    float squares[2] = {};
+    float squares[4] = {};
 #pragma unroll
     for (int i = 0; i < 8 * kKeyPacks; ++i) {
-      squares[i % 2] = fmaf(row[i / 8][i % 8], row[i / 8][i % 8], squares[i % 2]);
+      squares[i % 4] = fmaf(row[i / 8][i % 8], row[i / 8][i % 8], squares[i % 4]);
     }
-    const float scale = rsqrtf(team_reduce(squares[0] + squares[1], Sum{}, kRowLanes) + kL2NormEps);
+    const float scale = rsqrtf(
+        team_reduce((squares[0] + squares[1]) + (squares[2] + squares[3]), Sum{}, kRowLanes) +
+        kL2NormEps);
 #pragma unroll
     for (Pack<T>& each : row) each = Pack<T>::rounded([&](int i) { return each[i] * scale; });
   }
@@ -83,20 +107,6 @@ class Preparer {
       row[i].template store<true>(reinterpret_cast<T*>(to + pack(i)));
   }
 
-  KP_DEVICE void stage(Chunk& to) const {
-    stage_row(to.q[token()], q_), stage_row(to.k[token()], k_), stage_row(to.v[token()], v_);
-    if (Tile::warp() != kGateWarp) return;
-    // Any decay below this is 0 too. An infinite log would make NaN of the differences.
-    constexpr float kLeastLog = -160;
-    const float own = widen(p_.g.type, g_) * kLog2E;
-    const float log = team_running_sum(own < kLeastLog ? kLeastLog : own);
-    const float last = shuffle(log, kChunk - 1);
-    if (const int t = Tile::lane(); t < kChunk) {
-      to.logs[t] = log, to.betas[t] = widen(p_.beta.type, beta_);
-      to.since_start[t] = fast_exp2(log), to.until_end[t] = fast_exp2(last - log);
-    }
-  }
-
   // A tile of `rows` · Kᵀ ∘ D.
   template <int kPacks>
   static KP_DEVICE Tile::Sums weigh(const Chunk& chunk, const Pack<Half> (*rows)[kPacks],
@@ -104,7 +114,8 @@ class Preparer {
     Tile::Sums sums{};
 #pragma unroll
     for (int at = 0; at < kChunkKeys; at += kSide) {
-      Tile::multiply<T>(sums, Tile::load(rows, first_row, at), Tile::load(chunk.k, first_key, at));
+      Tile::multiply<T>(sums, Tile::load_left(rows, first_row, at),
+                        Tile::load(chunk.k, first_key, at));
     }
 #pragma unroll
     for (int e = 0; e < Tile::kEach; ++e) {
@@ -153,21 +164,14 @@ class Preparer {
     for (int i = 0; i < kSide; ++i) element_of(chunk.solves[half], i, column) = T::pair(x[i], 0);
   }
 
-  KP_DEVICE void make_tables(Chunk& chunk) const {
-    const int half = Tile::warp() % 2;
-    if (Tile::warp() < 2) return invert(chunk, half);
-    const Tile::Sums within = weigh(chunk, chunk.q, half * kSide, half * kSide);
-    const Tile::Sums across = weigh(chunk, half ? chunk.q : chunk.k, kSide, 0);
-    keep(chunk.reads[2 * half], within, 1);
-    keep(half ? chunk.reads[1] : chunk.couples, across, half ? 1 : -1);
-  }
-
   const DeltaRuleParams& p_;
-  const ChunkWork& work_;
   ChunkMemory& memory_;
-  const int64_t key_head_;
+  const int columns_;
+  int64_t left_;  // tokens
+  TokenWalk<kChunk> to_q_, to_k_, to_v_, to_g_, to_beta_;
   Pack<T> q_[kKeyPacks], k_[kKeyPacks], v_[kValuePacks];
   uint32_t g_, beta_;
+  float log_, until_end_;
 };
 
 }  // namespace kp::gpu

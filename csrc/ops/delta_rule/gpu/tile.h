@@ -49,6 +49,13 @@ struct Tile {
     return {{pair(0), pair(2)}};
   }
 
+  // For the left of a product.
+  template <int kPacks>
+  static KP_DEVICE Operand load_left(const Pack<Half> (*rows)[kPacks], int first_row,
+                                     int first_column) {
+    return load(rows, first_row, first_column);
+  }
+
   // sums += a · bᵀ
   template <typename T>
   static KP_DEVICE void multiply(Sums& sums, const Operand& a, const Operand& b) {
@@ -74,6 +81,15 @@ struct Tile {
     const Pack<Half> m =
         load_matrices<kTransposed>(row[first_column / 8 + (kTransposed ? outer : inner)]);
     return {{m.word[0], m.word[1], m.word[2], m.word[3]}};
+  }
+
+  // Its registers come in the order that mma wants there, which saves moving them.
+  template <int kPacks>
+  static KP_DEVICE Operand load_left(const Pack<Half> (*rows)[kPacks], int first_row,
+                                     int first_column) {
+    const Pack<Half> m =
+        load_matrices<false>(rows[first_row + lane() % 16][first_column / 8 + lane() / 16]);
+    return {{m.word[0], m.word[2], m.word[1], m.word[3]}};
   }
 
   template <typename T>

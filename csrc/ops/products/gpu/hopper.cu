@@ -49,7 +49,7 @@ __global__ __launch_bounds__(kSweepThreads) void gate_products(const CorePlan p)
     for (const int64_t eight : along_x(p.n / 8)) {
       const Eight gate = load<A>(from, p.gating.first_gate + 8 * eight, 8);
       const Eight up = load<A>(from, p.gating.first_up + 8 * eight, 8);
-      const auto joined = [&](int i) { return gated(p.gating, p.gating.clamped, gate[i], up[i]); };
+      const auto joined = [&](int i) { return gated(p.gating, 0, gate[i], up[i]); };
       A::store(p.out[row], 8 * eight, Eight::of(joined), 8);
     }
   }

@@ -40,8 +40,8 @@ KP_DEVICE void each_group(const GroupGemmParams& p, const Visit& visit) {
   }
 }
 
-KP_DEVICE float gated(const Gating& how, ClampedSwiglu clamp, float gate, float up) {
-  if (how.kind == Gating::Kind::clamped) return activate(clamp, gate, up);
+KP_DEVICE float gated(const Gating& how, int64_t group, float gate, float up) {
+  if (how.kind == Gating::Kind::clamped) return activate(how.clamp_of(group), gate, up);
   if (how.activation == Activation::silu) return silu(gate) * up;
   if (how.activation == Activation::gelu) return activate<Activation::gelu>(gate) * up;
   return activate<Activation::gelu_tanh>(gate) * up;
@@ -60,7 +60,6 @@ struct ProductTile {
 
   KP_DEVICE void finish(const GroupGemmParams& p, const typename S::Sums& sums) const {
     const int fours = S::columns(p) / 4;
-    const ClampedSwiglu clamp = p.gating.clamp_of(group);
 #pragma unroll 1
     for (int item = threadIdx.x; item < tokens * fours; item += blockDim.x) {
       const int token = item / fours, column = item % fours * 4;
@@ -69,7 +68,7 @@ struct ProductTile {
       const Pack<float> up = p.gating ? total(p, sums, token, column + S::kRows / 2) : x;
       float y[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) y[i] = p.gating ? gated(p.gating, clamp, x[i], up[i]) : x[i];
+      for (int i = 0; i < 4; ++i) y[i] = p.gating ? gated(p.gating, group, x[i], up[i]) : x[i];
       store(p.out[first_token + token] + (first_column + column), y, columns - column);
     }
   }

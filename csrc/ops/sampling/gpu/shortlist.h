@@ -1,5 +1,6 @@
 // Top-k keeps few of a row's tokens. The pass that finds the row's top notes each span's peak,
-// which tells where those few can be. The other passes then run over a copy of them alone.
+// which tells where those few can be. A block then holds them all, and compares each with every
+// other.
 #pragma once
 
 #include <cfloat>
@@ -10,75 +11,112 @@
 
 namespace kp::gpu {
 
+using Mass = unsigned long long;
+
 constexpr int kSpan = 128, kSpanLanes = kSpan / 8;
 
-// For a block of kThreads. All of them must make each call.
+// It lies in the shared memory of a block of kThreads. All of them must make each call.
 template <int kThreads>
-struct Shortlist {
+class Shortlist {
   static constexpr int kMost = 4 * kThreads;
 
-  int columns[kMost];  // in order
-
-  // Copies to `list` some of `row`, with its k best and all their equals. Returns how many, or 0 if
-  // they are too many. `peaks` and `list` have the row's type.
-  KP_DEVICE int gather(AnyRow list, AnyRow row, int width, AnyRow peaks, int k) {
-    if (k > kThreads) return 0;
+ public:
+  // Takes some of the row, with its k best and all their equals. It fails if they are too many, or
+  // none. `peaks` have the row's type.
+  KP_DEVICE bool gather(AnyRow row, int width, AnyRow peaks, int k) {
+    if (k > kThreads) return false;
     const int spans = divide_up(width, kSpan), own = threadIdx.x;
-    if (own == 0) span_count_ = count_ = 0;
     const float floor = fmaxf(floor_of_best(peaks, spans, k), -FLT_MAX);
     for (int span = own; span < spans; span += kThreads) {
       if (!(read_element(peaks + span) >= floor)) continue;
       if (const int at = atomicAdd(&span_count_, 1); at < kMost) spans_[at] = span;
     }
     __syncthreads();
-    const int span_count = span_count_;
-    for (int i = own / kSpanLanes; i < span_count && span_count <= kMost;
-         i += kThreads / kSpanLanes) {
+    const int span_count = span_count_ <= kMost ? span_count_ : 0;
+#pragma unroll 1
+    for (int i = own / kSpanLanes; i < span_count; i += kThreads / kSpanLanes) {
       const int first = spans_[i] * kSpan + own % kSpanLanes * 8;
       const Eight x = load(row + first, width - first);
 #pragma unroll
       for (int j = 0; j < 8; ++j) {
         if (first + j >= width || !(x[j] >= floor)) continue;
-        if (const int at = atomicAdd(&count_, 1); at < kMost) found_[at] = {first + j, x[j]};
+        if (const int at = atomicAdd(&count_, 1); at < kMost) entries_[at] = {first + j, x[j], 0};
       }
     }
     __syncthreads();
-    const int count = count_ <= kMost ? count_ : 0;
-    for (int i = own; i < count; i += kThreads) {
-      const Found one = found_[i];
-      int place = 0;
-      for (int j = 0; j < count; ++j) place += found_[j].column < one.column;
-      columns[place] = one.column, write_element(list + place, one.value);
-    }
-    __syncthreads();
-    return count;
+    return count_ > 0 && count_ <= kMost;
+  }
+
+  // Gives each entry the mass of its value, and returns their sum.
+  template <typename MassOf>
+  KP_DEVICE Mass weigh(const MassOf& mass_of) {
+    Mass sum = 0;
+    each_own([&](Entry& entry) { sum += entry.mass = mass_of(entry.value); });
+    return block_reduce(sum, Sum{}, Mass{});
+  }
+
+  // The least value whose betters weigh less than the goal.
+  KP_DEVICE float least_within(Mass goal) {
+    float negated = -kInfinity;
+    each_own([&](const Entry own) {
+      const Mass above = mass_where([&](const Entry& other) { return other.value > own.value; });
+      if (above < goal) negated = fmaxf(negated, -own.value);
+    });
+    return -block_reduce(negated, Max{}, -kInfinity);
+  }
+
+  // Writes the column at which the masses along the row first exceed `draw`.
+  KP_DEVICE void write_column_at(Mass draw, int64_t& id) {
+    each_own([&](const Entry own) {
+      const Mass before = mass_where([&](const Entry& other) { return other.column < own.column; });
+      if (before <= draw && draw - before < own.mass) id = own.column;
+    });
   }
 
  private:
-  struct Found {
+  struct alignas(16) Entry {
     int column;
     float value;
+    Mass mass;
   };
+
+  template <typename Visit>
+  KP_DEVICE void each_own(const Visit& visit) {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < count_; i += kThreads) visit(entries_[i]);
+  }
+
+  template <typename Test>
+  KP_DEVICE Mass mass_where(const Test& test) const {
+    Mass sum = 0;
+#pragma unroll 8
+    for (int i = 0; i < count_; ++i) {
+      const Entry entry = entries_[i];
+      sum += test(entry) ? entry.mass : 0;
+    }
+    return sum;
+  }
 
   // At least k values reach it, unless it is -inf. Likely tokens lie together, so neighbouring
   // spans go to different threads.
   KP_DEVICE float floor_of_best(AnyRow peaks, int spans, int k) {
     float best = -kInfinity;
-#pragma unroll 4
+#pragma unroll 8
     for (int span = threadIdx.x; span < spans; span += kThreads) {
       best = fmaxf(best, read_element(peaks + span));
     }
     bests_[threadIdx.x] = best;
     __syncthreads();
+    if (threadIdx.x == 0) span_count_ = count_ = 0;
     int reaching = 0;
-#pragma unroll 16
+#pragma unroll 32
     for (int i = 0; i < kThreads; ++i) reaching += bests_[i] >= best;
     return block_reduce(reaching >= k ? best : -kInfinity, Max{}, -kInfinity);
   }
 
-  alignas(16) float bests_[kThreads];
+  Entry entries_[kMost];
+  float bests_[kThreads];
   int spans_[kMost], span_count_, count_;
-  Found found_[kMost];
 };
 
 }  // namespace kp::gpu
