@@ -63,13 +63,15 @@ struct VectorUnit {
     }
   }
 
+  // Word by word.
+  static KP_INLINE Floats add_products(Floats a, Floats b, Floats sums) {
+    if constexpr (kPairs) return dot_pairs(bit_cast<Words>(a), bit_cast<Words>(b), sums);
+    return fma(a, b, sums);
+  }
+
  private:
   static KP_INLINE Floats add_product(const char* word, Floats b, Floats sums) {
-    if constexpr (kPairs) {
-      return dot_pairs(Words{} + load_vector<uint32_t>(word), bit_cast<Words>(b), sums);
-    } else {
-      return fma(splat(load_vector<float>(word)), b, sums);
-    }
+    return add_products(bit_cast<Floats>(Words{} + load_vector<uint32_t>(word)), b, sums);
   }
 };
 using Singles = VectorUnit<false>;

@@ -25,6 +25,17 @@ KP_INLINE void transpose(Floats (&x)[kLanes]) {
   if constexpr (2 * kBit < kLanes) transpose<2 * kBit>(x);
 }
 
+// Lane i of the result is the sum of x[i]'s lanes.
+template <int kBit = 1>
+KP_INLINE Floats sums_of_lanes(Floats (&x)[kLanes]) {
+#pragma GCC unroll 8
+  for (int i = 0; i < kLanes; i += 2 * kBit) {
+    x[i] = shuffle<Trade<kBit, 0>>(x[i], x[i + kBit]) + shuffle<Trade<kBit, 1>>(x[i], x[i + kBit]);
+  }
+  if constexpr (2 * kBit < kLanes) return sums_of_lanes<2 * kBit>(x);
+  return x[0];
+}
+
 // A square of kLanes × kLanes words, whatever they hold. Steps are in words.
 inline void transpose(void* to, int64_t to_step, const void* from, int64_t from_step) {
   Floats x[kLanes];

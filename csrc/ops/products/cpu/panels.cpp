@@ -1,31 +1,35 @@
-// For many tokens, on the matrix core. The tokens are packed once, as far along k as L2 holds. The
-// weights unpack into L1 a block at a time, which then serves every panel of tokens.
-#include "cpu/matrix/transpose.h"
-#include "ops/products/cpu/task.h"
+// For many tokens, on the matrix core. The tokens are packed once, as far along k as L2 holds. A
+// block of weights serves every panel of tokens, from L1: where it lies, or once it is unpacked.
+#include "ops/products/cpu/leftovers.h"
 
 namespace kp::cpu::KP_ISA {
 namespace {
 
 constexpr int kBlockRows = 32, kBlockWords = 128, kWordStep = kBlockWords + 16;
-constexpr int kPackedWords = 1 << 16;  // of all a task's tokens
+constexpr int kPackedWords = 1 << 16, kMostWords = 1 << 12;  // of all a task's tokens, and of one
 
 template <typename Unit>
 class Panels {
  public:
   Panels(int tokens, Arena& arena)
-      : vectors_(ceil_div(tokens, kLanes)),
-        width_(ceil_div(vectors_, ceil_div(vectors_, Unit::kMostVectors))),
-        reach_(kPackedWords / (vectors_ * kLanes) / kBlockWords * kDepth),
+      : vectors_(ceil_div(tokens - Leftovers<Unit>::among(tokens), kLanes)),
+        width_(
+            ceil_div(std::max(vectors_, 1), ceil_div(std::max(vectors_, 1), Unit::kMostVectors))),
+        reach_(std::min<int>(kPackedWords / round_up(tokens, kLanes), kMostWords) / kBlockWords *
+               kDepth),
         packed_(arena.take<Floats>(kPackedWords / kLanes)),
-        sums_(arena.take<Floats>(kTaskRows * vectors_)),
-        block_(arena.take(kBlockRows * kWordStep)) {}
+        sums_(arena.take<Floats>(kTaskRows * ceil_div(tokens, kLanes))),
+        block_(arena.take(kBlockRows * kWordStep)),
+        leftovers_(tokens, kMostWords, arena) {}
 
   void multiply(const ProductTask& task, float* sums) {
     const int64_t k = task.p.k;
     std::fill_n(sums_, kTaskRows * vectors_, Floats{});
+    leftovers_.clear();
     for (int64_t first = 0; first < k; first += reach_) {
       const int64_t end = std::min(first + reach_, k);
       pack_tokens(task, first, end);
+      leftovers_.hold(task, first, end);
       for (int sum = 0, next; sum < kTaskRows; sum = next) {
         next = task.next_run(sum, kBlockRows);
         for (int i = 0; i < kBlockRows; ++i) {
@@ -48,6 +52,7 @@ class Panels {
                   vectors_ * kLanes);
       }
     }
+    leftovers_.write(sums);
   }
 
  private:
@@ -80,10 +85,17 @@ class Panels {
     const int count = std::min<int64_t>(kDepth, task.p.k - at);
     with_format<kPerWord>(w, [&](auto format) {
       using Row = decltype(format);
+      const int64_t step = task.p.gating ? task.p.gating.step : 1;
+      // Tiles read 16 rows at once, which would often share too few ways of L1.
+      const bool is_in_place = Row::bytes(2 * kPerWord) == 8 && !Unit::kRunsApart &&
+                               count % kBlock == 0 &&
+                               rows_[kBlockRows - 1] == rows_[0] + (kBlockRows - 1) * step;
+      weights_ = is_in_place ? Matrix{w.at(task.group, rows_[0]) + Row::bytes(at), step * w.row}
+                             : Matrix{reinterpret_cast<const char*>(block_), 4 * kWordStep};
       for (int i = 0; i < kBlockRows; ++i) {
         const Row row = Row::of(w, task.group, rows_[i]);
         float* const to = block_ + i * kWordStep;
-        for_blocks(count, [&](int64_t j, auto span) KP_INLINE_LAMBDA {
+        for_blocks(is_in_place ? 0 : count, [&](int64_t j, auto span) KP_INLINE_LAMBDA {
           store_vector(to + j / kPerWord, row.template at<kPerWord>(at + j, span));
         });
         wanted_[i] = w.at(task.group, later_rows[i]) + Row::bytes(later);
@@ -96,7 +108,7 @@ class Panels {
     const GroupGemmParams& p = task.p;
     const int count = round_up(std::min<int64_t>(kDepth, p.k - at), kBlock);
     const int step = p.b.scales.data ? kScaledBlock : kDepth;
-    const int turns = ceil_div(vectors_, width_) * ceil_div(count, step) * 4;
+    const int turns = std::max<int>(ceil_div(vectors_, width_), 1) * ceil_div(count, step) * 4;
     int fetched = 0;
     const auto fetch = [&, each = static_cast<int>(ceil_div(kBlockRows, turns))] {
       for (const int stop = std::min(fetched + each, kBlockRows); fetched < stop; ++fetched) {
@@ -106,15 +118,20 @@ class Panels {
     for (int part = 0; part < count; part += step) {
       const int64_t block = (at + part) / kScaledBlock;
       for (int i = 0; i < kBlockRows; ++i) of_rows_[i] = p.b.scales.at(task.group, rows_[i], block);
-      const Matrix weights{reinterpret_cast<const char*>(block_ + part / kPerWord), 4 * kWordStep};
+      const int words = std::min(step, count - part) / kPerWord;
+      const Matrix weights = weights_.from(0, part / kPerWord);
       for (int first = 0; first < vectors_; first += width_) {
         with_vectors<Unit>(vectors_of(first), [&](auto vectors) {
           Add<vectors> add{sums_ + sum * vectors_ + first, vectors_, of_rows_, {}};
           for (int n = 0; n < vectors; ++n) add.of_tokens[n] = token_scales(task, first + n, block);
-          Unit::template multiply<vectors>(
-              weights, panel(first) + (packed_at + part) / kPerWord * vectors, kBlockRows,
-              std::min(step, count - part) / kPerWord, add, fetch);
+          Unit::template multiply<vectors>(weights,
+                                           panel(first) + (packed_at + part) / kPerWord * vectors,
+                                           kBlockRows, words, add, fetch);
         });
+      }
+      if constexpr (!Unit::kRunsApart) {
+        leftovers_.add(task, weights, of_rows_, sum, kBlockRows, (packed_at + part) / kPerWord,
+                       words, block, fetch);
       }
     }
   }
@@ -144,10 +161,12 @@ class Panels {
   const int64_t reach_;  // the elements of each token that are packed at once
   Floats *const packed_, *const sums_;
   float* const block_;
+  Leftovers<Unit> leftovers_;
   int64_t rows_[kBlockRows], next_rows_[kBlockRows];
   float of_rows_[kBlockRows];
   const char* wanted_[kBlockRows];
   int wanted_bytes_ = 0;
+  Matrix weights_;
 };
 
 }  // namespace
