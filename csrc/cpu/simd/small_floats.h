@@ -24,19 +24,44 @@ KP_INLINE Block load(const Fp8* from, Part part) {
   return load(padded);
 }
 
-// In each lane's low byte, x clamped to ±448 and rounded. Beside 2^20 times x's binade, a float's
-// last place is that of x in FP8, so one addition rounds it and leaves its fraction at the bottom.
-KP_INLINE Words narrow_fp8(Floats x) {
-  const Floats size = min(splat(kMostFp8), abs(x));
-  const Words binade = bit_cast<Words>(max(splat(0x1p-6f), size)) & 0x7f800000;
-  constexpr uint32_t kLessBias = -(121 << 3) & 0xff;
-  const auto sum = bit_cast<Words>(size + bit_cast<Floats>(binade + (20 << 23 | kLessBias)));
-  const Words code = x == x ? sum + (binade >> 20) : Words{} + 0x7f;
-  return code | (bit_cast<Words>(x) >> 24 & 0x80);
+// x clamped to ±448 and rounded, with x.a in each lane's low half and x.b in its high one. Beside
+// 2^20 times x's binade, a float's last place is that of x in FP8. So one addition rounds it, and
+// leaves its fraction at the bottom and its binade at the top.
+KP_INLINE Halves narrow_fp8(Block x) {
+  const auto beside_binade = [](Floats y) KP_INLINE_LAMBDA {
+    const Words bits = bit_cast<Words>(y);
+    const Floats binade = max(splat(0x1p-6f), bit_cast<Floats>(bits & 0x7f800000));
+    const Floats with_sign = bit_cast<Floats>(bit_cast<Words>(binade) | (bits & 0x80000000));
+    return bit_cast<Words>(fma(with_sign, splat(0x1p20f), y));
+  };
+  constexpr uint16_t kBias = (121 + 20) << 3;
+  using Signed = int16_t __attribute__((vector_size(sizeof(Halves))));
+  const Words a = beside_binade(x.a), b = beside_binade(x.b);
+  const Halves high = bit_cast<Halves>(a >> 16 | (b & 0xffff0000)), size = high & 0x7fff;
+  const auto code =
+      bit_cast<Signed>(bit_cast<Halves>((a & 0xffff) | b << 16) + (size >> 4) - kBias);
+  const Signed most = Signed{} + 0x7e, clamped = code < most ? code : most;
+  return bit_cast<Halves>(bit_cast<Signed>(size) > 0x7f80 ? most + 1 : clamped) |
+         (high >> 8 & 0x80);
 }
 
 KP_INLINE void store(Fp8* to, Block x, Whole = {}) {
-  store_low_bytes(to, narrow_fp8(x.a), narrow_fp8(x.b));
+  const Words codes = bit_cast<Words>(narrow_fp8(x));
+  store_low_bytes(to, codes, codes >> 16);
+}
+
+// A block in the order that T loads in.
+template <typename T>
+KP_INLINE void store_block_of(Fp8* to, Block x, Whole = {}) {
+  using Codes = uint8_t __attribute__((vector_size(kBlock)));
+  if constexpr (!kSplitsEvenOdd<T>) return store(to, x);
+  store_vector(to, __builtin_convertvector(narrow_fp8(x), Codes));
+}
+template <typename T>
+KP_INLINE void store_block_of(Fp8* to, Block x, Part part) {
+  Fp8 padded[kBlock];
+  store_block_of<T>(padded, x);
+  std::memcpy(to, padded, part.count);
 }
 
 // For values that bf16 holds exactly.

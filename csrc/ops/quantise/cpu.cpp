@@ -12,6 +12,11 @@ namespace {
 
 constexpr int64_t kPiece = 4096;  // threads share pieces of rows, as there may be only one
 
+template <typename T>
+constexpr Float kTypeOf = sizeof(T) == 4      ? Float::fp32
+                          : kSplitsEvenOdd<T> ? Float::bf16
+                                              : Float::fp16;
+
 // The bits of the greatest magnitude. In each type they order as the sizes do.
 KP_INLINE int32_t amax_of(AnyRow x, int64_t count) {
   Ints most{};
@@ -35,11 +40,13 @@ KP_INLINE int32_t amax_of(AnyRow x, int64_t count) {
   return bit_cast<int32_t>(x.type == Float::bf16 ? to_float(Bf16{bits}) : to_float(Fp16{bits}));
 }
 
+template <typename T>
 KP_INLINE void scale_down(AnyRow out, AnyRow x, AnyRow next, int64_t count, float scale) {
   const Floats inverse = splat(1 / scale);
-  for_blocks(count, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
-    prefetch(next + i);
-    store(AnyRow{Float::fp8, out.data + i}, load(x + i, span) * inverse, span);
+  const auto fetch = [&](int64_t i) KP_INLINE_LAMBDA { prefetch<kL2>(next.data, i * sizeof(T)); };
+  for_blocks<T>(count, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
+    const Block y = load(reinterpret_cast<const T*>(x.data) + i, span) * inverse;
+    store_block_of<T>(reinterpret_cast<Fp8*>(out.data) + i, y, span);
   });
 }
 
@@ -56,9 +63,11 @@ void for_pieces(const QuantiseParams& p, const Work& work) {
 }
 
 // A few groups' scales are found before any is used, so that their divisions overlap.
+template <typename T>
 void by_groups(const QuantiseParams& p, int64_t row, int64_t ahead) {
   constexpr int kAtOnce = 8;
-  const AnyRow out = p.out[row], x = p.input[row], next = p.input[ahead];
+  const AnyRow out{Float::fp8, p.out[row].data}, x{kTypeOf<T>, p.input[row].data};
+  const AnyRow next{kTypeOf<T>, p.input[ahead].data};
   const int64_t width = p.width;
   for (int64_t group = 0; group < p.groups; group += kAtOnce) {
     const int count = std::min<int64_t>(kAtOnce, p.groups - group);
@@ -69,7 +78,7 @@ void by_groups(const QuantiseParams& p, int64_t row, int64_t ahead) {
     for (int i = 0; i < count; ++i) {
       const int64_t first = (group + i) * width;
       p.scale_of(row, group + i) = scales[i];
-      scale_down(out + first, x + first, next + first, width, scales[i]);
+      scale_down<T>(out + first, x + first, next + first, width, scales[i]);
     }
   }
 }
@@ -83,7 +92,10 @@ void quantise(const QuantiseParams& p, const Context&) {
     const int64_t row_bytes = p.groups * p.width * size_of(p.input.type);
     return parallel_ranges(p.rows, 2 * row_bytes, [&](int64_t begin, int64_t end) {
       const RowAhead ahead(row_bytes, end);
-      for (int64_t row = begin; row < end; ++row) by_groups(p, row, ahead(row));
+      with_type(p.input.type, [&](auto element) {
+        for (int64_t row = begin; row < end; ++row)
+          by_groups<decltype(element)>(p, row, ahead(row));
+      });
     });
   }
   if (p.kind == QuantiseParams::Scale::of_tensor) {
@@ -96,7 +108,10 @@ void quantise(const QuantiseParams& p, const Context&) {
   }
   for_pieces(p, [&](int64_t row, int64_t first, int64_t count) {
     const AnyRow x = p.input[row] + first;
-    scale_down(p.out[row] + first, x, x.bytes_on(kPageBytes), count, p.scale_of(0, 0));
+    with_type(x.type, [&](auto element) {
+      scale_down<decltype(element)>(p.out[row] + first, x, x.bytes_on(kPageBytes), count,
+                                    p.scale_of(0, 0));
+    });
   });
 }
 

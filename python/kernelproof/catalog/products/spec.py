@@ -356,7 +356,7 @@ def _experts(case: Case, a: Arguments, stored: DType) -> Bounded:
 
 class FusedExperts(_Product):
     op, first = "fused_experts", "input"
-    bugs = (
+    bugs: tuple[str, ...] = (
         *_OF_SCALES,
         *_OF_EXPERTS,
         "swaps gate and up",
