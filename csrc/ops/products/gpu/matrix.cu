@@ -2,6 +2,8 @@
 // of k at a time. The tokens wait in shared memory, in the order that the weights come out in. All
 // that a step needs is fetched during the step before.
 #ifdef KP_MATRIX
+#include <string_view>
+
 #include "gpu/alignment.h"
 #include "ops/products/gpu/tile.h"
 #ifdef __HIP__
@@ -258,16 +260,21 @@ class MatrixBlock {
   float factor_ = 1, sums_[S::kTokens / F::kTokens][4] = {};
 };
 
-// Unpacking FP8 without an instruction for it takes more registers than two blocks leave.
+// Whole tiles fit twice without spills only if their weights are narrow, and on an H100.
 template <int kBits, typename S>
-constexpr int kResidentProducts = S::kSlices > 1 && (kBits != 8 || kFp8Shrinks == 1) ? 2 : 1;
+constexpr int kResidentProducts =
+    S::kSlices > 1 || (kBits < 16 && std::string_view(kArch) == "sm_90a") ? 2 : 1;
 
+// A block takes one tile, as the state of a loop would not leave room for two blocks' registers.
 template <typename T, int kBits, typename S>
 __global__ KP_BOUNDS(kProductThreads,
                      (kResidentProducts<kBits, S>)) void multiply_tiles(const GroupGemmParams p) {
   using Block = MatrixBlock<T, kBits, S>;
   __shared__ typename Block::Shared shared;
-  for_tiles<S>(p, [&](const ProductTile<S>& tile) { Block(p, tile, shared).run(); });
+  follow_earlier_launch();
+  const ProductTile<S> tile =
+      find_tile<S>(p, int64_t{blockIdx.z} * gridDim.y + blockIdx.y, blockIdx.x * S::columns(p));
+  if (tile.tokens > 0) Block(p, tile, shared).run();
 }
 
 template <typename S>
@@ -277,12 +284,14 @@ void multiply_in(const Launcher& launch, const GroupGemmParams& p) {
   if (p.a.type == Float::bf16)
     kernel = has_fp8 ? multiply_tiles<BFloat, 8, S> : multiply_tiles<BFloat, 16, S>;
   if (p.b.exponents) kernel = multiply_tiles<BFloat, 4, S>;
-  launch(kernel, following({S::grid(p), kProductThreads}), p);
+  dim3 grid = S::grid(p);
+  grid.z = blocks_for(S::most_runs(p), grid.y);
+  launch(kernel, following({grid, kProductThreads}), p);
 }
 
 bool matrix_product(const Launcher& launch, const GroupGemmParams& p) {
   const int64_t row_bytes = p.b.exponents ? p.k / 2 : p.k * size_of(p.b.type);
-  if (p.a.type == Float::fp32 || (p.k | p.n) >= 1 << 28) return false;
+  if (p.a.type == Float::fp32 || p.k >= 1 << 28 || p.m > INT32_MAX || p.n >= 1 << 19) return false;
   if (!are_aligned(p.a.rows, p.b.data, p.b.group, p.b.row, row_bytes)) return false;
   constexpr int kBlocksToFill = 512;
   using Sliced = TileShape<4>;

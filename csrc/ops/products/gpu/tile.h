@@ -19,8 +19,11 @@ struct TileShape {
   using Sums = float[kSlices][kTokens][kRows + 4];
 
   static KP_INLINE int columns(const GroupGemmParams& p) { return p.gating ? kRows / 2 : kRows; }
+  static KP_INLINE int64_t most_runs(const GroupGemmParams& p) {  // of tokens
+    return least(p.m, p.m / kTokens + p.groups);
+  }
   static dim3 grid(const GroupGemmParams& p) {
-    return {blocks_for(p.n, columns(p)), blocks_for(least(p.m, p.m / kTokens + p.groups), 1)};
+    return {blocks_for(p.n, columns(p)), blocks_for(most_runs(p), 1)};
   }
 };
 
@@ -90,38 +93,37 @@ struct ProductTile {
   }
 };
 
-// It has no tokens if there are not so many tiles.
+// It has no tokens if there are not so many runs. All of a block's threads must make the call.
 template <typename S>
-KP_DEVICE ProductTile<S> find_tile(const GroupGemmParams& p, int64_t index) {
+KP_DEVICE ProductTile<S> find_tile(const GroupGemmParams& p, int64_t run, int64_t first_column) {
   const auto tile_of = [&](int64_t group, int64_t first, int64_t end) {
-    return ProductTile<S>{group, first, 0,
-                          static_cast<int>(least<int64_t>(end - first, S::kTokens)), 0};
+    return ProductTile<S>{group, first, first_column,
+                          static_cast<int>(least<int64_t>(end - first, S::kTokens)),
+                          static_cast<int>(least<int64_t>(p.n - first_column, S::columns(p)))};
   };
-  if (!p.counts) return tile_of(0, index * S::kTokens, p.m);
+  if (!p.counts) return tile_of(0, run * S::kTokens, p.m);
   __shared__ ProductTile<S> found;
   each_group(p, [&](int64_t group, int64_t first, int64_t end) {
     const int tiles = divide_up(end - first, S::kTokens);
     const RunningSum<int> sums = block_running_sum(tiles);
-    if (const int64_t own = index - sums.before; own >= 0 && own < tiles) {
+    if (const int64_t own = run - sums.before; own >= 0 && own < tiles) {
       found = tile_of(group, first + own * S::kTokens, end);
     }
-    return (index -= sums.total) < 0;
+    return (run -= sums.total) < 0;
   });
   __syncthreads();
-  return index < 0 ? found : ProductTile<S>{};
+  return run < 0 ? found : ProductTile<S>{};
 }
 
 // Calls work(tile) for each of this block's.
 template <typename S, typename Work>
 KP_DEVICE void for_tiles(const GroupGemmParams& p, const Work& work) {
   follow_earlier_launch();
-  const int each = S::columns(p);
-  for (int64_t index = blockIdx.y; index < least(p.m, p.m / S::kTokens + p.groups);
-       index += gridDim.y) {
-    ProductTile<S> tile = find_tile<S>(p, index);
-    if (tile.tokens <= 0) return;
-    for (int64_t first = int64_t{each} * blockIdx.x; first < p.n; first += each * gridDim.x) {
-      tile.first_column = first, tile.columns = least<int64_t>(p.n - first, each);
+  const int64_t each = S::columns(p);
+  for (int64_t run = blockIdx.y; run < S::most_runs(p); run += gridDim.y) {
+    for (int64_t first = each * blockIdx.x; first < p.n; first += each * gridDim.x) {
+      const ProductTile<S> tile = find_tile<S>(p, run, first);
+      if (tile.tokens <= 0) return;
       work(tile);
       __syncthreads();
     }
