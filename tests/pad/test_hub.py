@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from pad.checkpoints import hollow
+from pad.checkpoints import hollow, sample
 from pad.reported import REPORTED
 
 
@@ -82,6 +82,15 @@ def test_the_plan_is_the_folders_and_costs_only_the_headers(hub, ask, planned, t
     remote, local = json.loads((tmp_path / "remote.json").read_text()), planned(hub.folder, 8)
     assert remote["model"] == local["model"] | {"path": name}
     assert hub.sent < 10**6 < 10**9 < local["model"]["source_bytes"]
+
+
+@pytest.mark.parametrize(("name", "declared"), [(None, "mistral"), ("LlamaTokenizer", "seed_oss")])
+def test_a_llamas_tokenizer_is_read_there_too(hub, ask, tmp_path, name, declared):
+    hub.folder = sample(tmp_path / "llama", "llama")
+    if name:
+        (hub.folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": name}))
+    done = ask("acme/model", "--tp", "3")
+    assert f'model_type: "{declared}"' in done.stdout, done.stderr
 
 
 def test_a_name_that_the_hub_lacks(ask):

@@ -42,9 +42,16 @@ def test_head_counts(tmp_path, planned, config, tp, flags, expected):
     assert heads(planned(hollow(tmp_path / "m", config), tp, *flags)["model"]) == expected
 
 
-def test_no_form_of_a_llama_with_biases_loads_on_five_ranks(tmp_path, refusal):
-    message = refusal(hollow(tmp_path / "m", SMALL_LLAMA | {"attention_bias": True}), tp=5)
-    assert "no multiple of 5 divides 576; and Mistral, which has no such limit, has no" in message
+def test_a_llama_with_biases_has_a_form_for_five_ranks(tmp_path, planned):
+    plan = planned(hollow(tmp_path / "m", SMALL_LLAMA | {"attention_bias": True}), 5)["model"]
+    assert (heads(plan), plan["declared"]["model_type"]) == ((15, 5), "seed_oss")
+    assert any("keeps this model's biases" in warning for warning in plan["warnings"])
+
+
+def test_no_form_of_gemma_loads_on_five_ranks(tmp_path, refusal):
+    config = sample_config("gemma3", "bf16", hidden_size=576)
+    message = refusal(hollow(tmp_path / "m", config), tp=5)
+    assert "no multiple of 5 divides 576" in message
     assert "allows: 2, 3, 4, 6, 8, 9, 12, 16" in message
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from kernelproof.pad import forms, plan, search, stream
+from kernelproof.pad.families import MISTRAL
 from kernelproof.pad.geometry import Move
+from kernelproof.pad.plan import Source
 from kernelproof.pad.proof import check
 from pad.checkpoints import DRAFTER_27B, HYBRID_27B, edit_json, hollow, sample
 
@@ -114,11 +116,16 @@ BUGS = {
     "MTP rows left": ((stream.Stream, "pad", leaves_mtp_rows), "qwen3.5 bf16 4", "MTP logits"),
     "MTP not padded": (skips("mtp."), "qwen3.5 bf16 3", "mtp.layers.0"),
     "head_dim not stated": (omits("head_dim"), "qwen2 bf16 3", "not load"),
-    "Llama's limit ignored": (ANY_HEADS, "llama-biased bf16 3", "no biases"),
+    "Llama with biases as Mistral": (
+        (Source, "stand_in", lambda _: MISTRAL),
+        "llama-biased bf16 3",
+        "no biases",
+    ),
+    "Seed-OSS's last bias left off": (omits("attention_out_bias"), "llama-biased bf16 3", "o_proj"),
     "FP8 blocks cut": (CUT, "qwen3 fp8-blocks 3", "of 128"),
     "MXFP4 shard of 32": (CUT, "qwen3 mxfp4 3", "multiples of 64"),
     "Llama left as Llama": (
-        (forms, "stand_in", lambda _: lambda *_: None),
+        (forms, "needs_stand_in", lambda _: lambda *_: None),
         "llama bf16 3",
         "hidden",
     ),

@@ -13,6 +13,7 @@ import smollm2
 from kernelproof.pad.proof.engine import TOKENS, Engine
 from kernelproof.pad.proof.samples import FAMILIES
 from needs import need
+from pad import llama_tokenizers
 from pad.checkpoints import edit_json, sample
 from pad.reported import REPORTED, at_small_size
 
@@ -171,6 +172,23 @@ def test_gemma_without_its_tower_and_with_more_tokens(tmp_path, pad, planned):
     assert not planned(out, 3)["needs_padding"]
 
 
+@pytest.mark.parametrize("name", ["GemmaTokenizer", "PreTrainedTokenizerFast"])
+def test_gemma_without_its_tower_reads_and_stops_as_before(tmp_path, pad, name):
+    original, out = saved(tmp_path / "original", "gemma3"), tmp_path / "out"
+    llama_tokenizers.converted(original)
+    llama_tokenizers.write_settings(original, {})
+    edit_json(original / "config.json", tokenizer_class=name, eos_token_id=[1, 6])
+    (original / "generation_config.json").unlink()  # which would be copied
+    pad(original, "--tp", 3, "--text-only", "--out", out)
+
+    def seen(folder):
+        model = auto_class(json.loads((folder / "config.json").read_text())).from_pretrained(folder)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        return model.generation_config.to_diff_dict(), llama_tokenizers.behaviour(tokenizer)
+
+    assert seen(out) == seen(original)
+
+
 def test_phis_limit_is_real(tmp_path, refusal):
     factors = {"rope_type": "longrope", "short_factor": [1.0] * 16, "long_factor": [2.0] * 16}
     folder = sample(tmp_path / "m", "phi3", rope_scaling=factors, head_dim=32)
@@ -188,15 +206,32 @@ def test_llamas_limit_is_real(tmp_path):
         transformers.AutoConfig.from_pretrained(folder)
 
 
-def test_another_model_type_can_bring_another_tokenizer(tmp_path, planned):
-    folder = saved(tmp_path / "m", "llama")
-    transformers.GPT2Tokenizer(vocab={"a": 0}, merges=[]).save_pretrained(folder)
-    for ranks, is_mistral in ((3, True), (2, False)):
-        out = tmp_path / f"tp{ranks}"
-        warnings = planned(folder, ranks, "--intermediate", 60, "--out", out)["model"]["warnings"]
-        found = type(transformers.AutoTokenizer.from_pretrained(out))
-        assert (found is not transformers.GPT2Tokenizer) == is_mistral
-        assert any("--tokenizer" in warning for warning in warnings) == is_mistral
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"tokenizer_class": "LlamaTokenizer"},
+        {"tokenizer_class": "LlamaTokenizer", "pretraining_tp": None, "pad_token_id": 0},
+        {"attention_bias": True},
+        {"attention_bias": True, "mlp_bias": True},
+        {"mlp_bias": True},
+        {},
+    ],
+    ids=lambda settings: "-".join(settings),
+)
+def test_a_stand_in_has_llamas_settings_and_logits(tmp_path, pad, planned, settings):
+    original, out = sample(tmp_path / "m", "llama", "fp32", **settings), tmp_path / "out"
+    pad(original, "--tp", 3, "--out", out)
+    assert_equal_to_rounding(logits(out), logits(original))
+    before, after = (transformers.AutoConfig.from_pretrained(each) for each in (original, out))
+    assert after.model_type == ("seed_oss" if settings else "mistral")
+    grown = {"num_attention_heads", "num_key_value_heads", "intermediate_size"}
+    shared = (vars(before).keys() & vars(after).keys()) - grown - {"_name_or_path", "model_type"}
+    assert {key: vars(after)[key] for key in shared if vars(after)[key] != vars(before)[key]} in (
+        {},
+        {"pretraining_tp": 1},
+    )
+    assert not any(value for key, value in vars(after).items() if key.endswith("_dropout"))
+    assert not planned(out, 3)["needs_padding"]
 
 
 @pytest.mark.parametrize("source", smollm2.SOURCES)
@@ -207,7 +242,7 @@ def test_smollm2(source, tmp_path_factory, tmp_path, pad):
         return transformers.AutoTokenizer.from_pretrained(folder).encode("Zero heads add nothing.")
 
     expected = logits(snapshot, tokens(snapshot))
-    for ranks in (2, 4, 5, 8):  # on five, as Mistral
+    for ranks in (2, 4, 5, 8):  # on five, as a stand-in
         out = tmp_path / f"tp{ranks}"
         pad(snapshot, "--tp", ranks, "--out", out)
         assert_equal_to_rounding(logits(out, tokens(out)), expected)

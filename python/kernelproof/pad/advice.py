@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from kernelproof.errors import UsageError
-from kernelproof.pad.families import QWEN2
+from kernelproof.pad.families import LLAMA_AS_SEED_OSS, QWEN2
 from kernelproof.pad.formats import MXFP4_BLOCKS
-from kernelproof.pad.forms import MARKER, stand_in
+from kernelproof.pad.forms import MARKER
 from kernelproof.pad.geometry import Axis, round_up
 from kernelproof.pad.plan import VOCAB_MULTIPLE, Job, Plan
 
 
 def warnings(job: Job, plan: Plan) -> list[str]:
     found = [*_vocabulary(plan), *_wider_experts(plan), *_mtp(plan), *_no_tower(plan)]
-    found += [*_head_dim(plan), *_other_tokenizer(plan), *_padded_twice(plan)]
+    found += [*_head_dim(plan), *_seed_oss(plan), *_padded_twice(plan)]
     found += [*_own_code(plan), *_absent_head(plan)]
     if plan is job.drafter:
         found += _shared_kv_heads(job.model, plan)
@@ -77,13 +77,12 @@ def _head_dim(plan: Plan) -> Iterator[str]:
         )
 
 
-def _other_tokenizer(plan: Plan) -> Iterator[str]:
-    if other := stand_in(plan.model, plan.after):
+def _seed_oss(plan: Plan) -> Iterator[str]:
+    if plan.stand_in is LLAMA_AS_SEED_OSS:
+        kept = "biases" if plan.model.has_biases else "tokenizer"
         yield (
-            "transformers picks a tokenizer's class by model_type, so the same files may split "
-            f"text differently as {other.name}. For the original's tokens, serve with its "
-            "tokenizer (--tokenizer in vLLM, --tokenizer-path in SGLang). Ignore any advice to set "
-            "fix_mistral_regex."
+            f"The model_type seed_oss needs transformers 4.56 or later. It has Llama's layers and, "
+            f"unlike mistral, keeps this model's {kept}. vLLM and SGLang still run it as Llama."
         )
 
 

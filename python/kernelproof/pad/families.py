@@ -27,8 +27,7 @@ class Family:
     # What transformers' config class, which the engines use too, insists on:
     heads_divide_hidden: bool = False
     fixed_heads_with: str | None = None  # a rotary setting whose length it checks by the heads
-    # Other forms that the same weights can take:
-    stand_in: "Family | None" = None  # the same layers, with no limit on the heads
+    # Another form that the same weights can take:
     tower: str | None = None  # matches what the last model type and architecture do without
 
 
@@ -44,15 +43,20 @@ _DEEPSEEK_MTP = r"(model\.)?layers\.\d+\.(enorm|hnorm|eh_proj|shared_head\.norm)
 _DEEPSEEK_EXPERTS = _with_experts(rules.ROUTER_CORRECTION, *rules.SHARED_EXPERTS)
 
 MISTRAL = Family("Mistral", ("mistral",), ("MistralForCausalLM", "MistralModel"))
+# Its config wants heads that divide hidden_size. Where they do not, forms.py declares another.
 LLAMA = Family(
     "Llama",
     ("llama",),
     ("LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel"),
     _BIASED,
     mlp=rules.mlp(bias="mlp_bias"),
-    defaults={"max_position_embeddings": 2048},
-    heads_divide_hidden=True,
-    stand_in=MISTRAL,
+)
+LLAMA_AS_SEED_OSS = replace(
+    LLAMA,
+    name="Llama declared as Seed-OSS",
+    model_types=("seed_oss",),
+    attention=rules.attention("attention_bias", "attention_out_bias"),
+    defaults={"attention_bias": True, "head_dim": 128, "num_key_value_heads": 8},
 )
 MIXTRAL = Family(
     "Mixtral",
@@ -170,7 +174,7 @@ DFLASH2 = replace(
     unsplit=r"(model\.)?(fc|hidden_norm|candidate_selector|layers\.\d+\.(attention|mlp)_conv)\.",
 )
 FAMILIES = (
-    *(LLAMA, MISTRAL, MIXTRAL, PHI3, GEMMA3, GPT_OSS, DEEPSEEK_V3, GLM4_5),
+    *(LLAMA, LLAMA_AS_SEED_OSS, MISTRAL, MIXTRAL, PHI3, GEMMA3, GPT_OSS, DEEPSEEK_V3, GLM4_5),
     *(QWEN2, QWEN3, QWEN3_MOE, QWEN3_5, QWEN3_5_MOE, QWEN3_NEXT, DFLASH2),
 )
 

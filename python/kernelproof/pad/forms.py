@@ -2,9 +2,10 @@
 
 import copy
 import re
+from collections.abc import Mapping
 from typing import Any
 
-from kernelproof.pad.families import Family
+from kernelproof.pad.families import LLAMA, LLAMA_AS_SEED_OSS, MISTRAL, Family
 from kernelproof.pad.geometry import Geometry
 from kernelproof.pad.model import Model, text_config
 
@@ -14,19 +15,36 @@ _LANGUAGE_MODEL = re.compile(r"^(model\.language_model\.|language_model\.(model\
 # What a multimodal config holds for the language model too.
 _SHARED_KEYS = (
     *("bos_token_id", "eos_token_id", "pad_token_id", "dtype", "torch_dtype"),
-    *("quantization_config", "tie_word_embeddings", "transformers_version"),
+    *("quantization_config", "tie_word_embeddings", "transformers_version", "tokenizer_class"),
 )
+# A stand-in is told Llama's defaults, where its own differ.
+_MISTRAL_DEFAULTS: dict[str, object] = {"max_position_embeddings": 2048}
+_SEED_OSS_DEFAULTS = _MISTRAL_DEFAULTS | {
+    "attention_bias": False,
+    "attention_dropout": 0.0,
+    "pretraining_tp": 1,
+}
+_SEED_OSS_TOKENS = {"bos_token_id": 1, "pad_token_id": None}
+# With more tokens than this, transformers takes an older Mistral's tokenizer to be faulty. It then
+# urges fix_mistral_regex, or obeys that key in tokenizer_config.json, and either changes the ids.
+_SUSPECT_VOCABULARY = 100_000
+_FROM_VERSION_5 = re.compile(r"(?!5\.0\.0\D)([5-9]|\d\d+)\.")  # 5.0.0rc1 is older
 
 
-def stand_in(model: Model, after: Geometry) -> Family | None:
-    """The family that the padded model must be declared as, if its own would refuse it."""
+def needs_stand_in(model: Model, after: Geometry) -> bool:
+    """Whether its own config would refuse the padded model."""
     heads = after.num_attention_heads
-    is_refused = heads != model.geometry.num_attention_heads and after.hidden_size % heads
-    return model.family.stand_in if is_refused else None
+    has_grown = heads != model.geometry.num_attention_heads
+    return model.family is LLAMA and has_grown and after.hidden_size % heads != 0
 
 
 def padded_config(
-    config: dict[str, Any], model: Model, after: Geometry, ranks: int, text_only: bool
+    config: dict[str, Any],
+    model: Model,
+    after: Geometry,
+    ranks: int,
+    text_only: bool,
+    stand_in: Family | None,
 ) -> dict[str, Any]:
     before = model.geometry
     padded = _text_only(config, model.family) if text_only else copy.deepcopy(config)
@@ -39,8 +57,10 @@ def padded_config(
         origin["vocab_size"] = before.vocab_size
         for table in (text, padded) if "vocab_size" in padded else (text,):
             table["vocab_size"] = after.vocab_size
-    if other := stand_in(model, after):
-        _declare_as(padded, model.family, other)
+    if stand_in is MISTRAL:
+        _declare_as_mistral(padded)
+    elif stand_in is LLAMA_AS_SEED_OSS:
+        _declare_as_seed_oss(padded)
     if padded["model_type"] != config["model_type"]:
         origin["model_type"] = config["model_type"]
     if after != before or text_only:
@@ -52,7 +72,10 @@ def declared_changes(config: dict[str, Any], padded: dict[str, Any]) -> dict[str
     """What says that the padded model is of another kind than its source."""
     if padded["model_type"] == config["model_type"]:
         return {}
-    keys = ("model_type", "architectures", "sliding_window", "max_position_embeddings")
+    keys = (
+        *("model_type", "architectures", "sliding_window", *_SEED_OSS_DEFAULTS, *_SEED_OSS_TOKENS),
+        *("attention_out_bias", "residual_dropout", "transformers_version"),
+    )
     source = {**text_config(config), **config}
     return {
         key: padded[key] for key in keys if key in padded and source.get(key, ...) != padded[key]
@@ -64,15 +87,31 @@ def text_only_name(name: str) -> str:
     return _LANGUAGE_MODEL.sub(lambda old: "model." if old[0] != "language_model." else "", name)
 
 
-def _declare_as(config: dict[str, Any], family: Family, other: Family) -> None:
-    config["model_type"] = other.model_types[0]
+def _declare_as_mistral(config: dict[str, Any]) -> None:
+    _declare(config, MISTRAL, _MISTRAL_DEFAULTS)
     if names := config.get("architectures"):
-        with_head, bare = other.architectures
+        with_head, bare = MISTRAL.architectures
         config["architectures"] = [bare if name.endswith("Model") else with_head for name in names]
-    # Mistral's defaults differ, and with layer_types transformers takes it for Ministral.
-    config |= {key: value for key, value in family.defaults.items() if key not in config}
     config["sliding_window"] = None
-    config.pop("layer_types", None)
+    config.pop("layer_types", None)  # or transformers takes it for Ministral
+    is_older = not _FROM_VERSION_5.match(str(config.get("transformers_version")))
+    if is_older and config["vocab_size"] > _SUSPECT_VOCABULARY:
+        config["transformers_version"] = "5.0.0"
+
+
+def _declare_as_seed_oss(config: dict[str, Any]) -> None:
+    """Like Llama, this model_type has biases and no tokenizer of its own.
+
+    Engines go by `architectures`, and SGLang has no Seed-OSS, so that still says Llama.
+    """
+    _declare(config, LLAMA_AS_SEED_OSS, _SEED_OSS_DEFAULTS)
+    config |= {key: value for key, value in _SEED_OSS_TOKENS.items() if key not in config}
+    config |= {"attention_out_bias": config["attention_bias"], "residual_dropout": 0.0}
+
+
+def _declare(config: dict[str, Any], stand_in: Family, defaults: Mapping[str, object]) -> None:
+    config["model_type"] = stand_in.model_types[0]
+    config |= {key: value for key, value in defaults.items() if config.get(key) is None}
 
 
 def _text_only(config: dict[str, Any], family: Family) -> dict[str, Any]:

@@ -27,6 +27,16 @@ def read_config(place: Path) -> dict[str, Any]:
         return parse_object(saved.read_bytes(), str(place / CONFIG))
 
 
+def read_if_present(place: Path, name: str) -> bytes:
+    with _asking(place) as (hub, repo, revision):
+        try:
+            return Path(hub.hf_hub_download(repo, name, revision=revision)).read_bytes()
+        except hub.utils.LocalEntryNotFoundError:  # the Hub gave no answer
+            raise
+        except hub.utils.EntryNotFoundError:
+            return b""
+
+
 def read_checkpoint(place: Path, config: dict[str, Any]) -> Checkpoint:
     with _asking(place) as (hub, repo, revision):
         found = hub.get_safetensors_metadata(repo, revision=revision)

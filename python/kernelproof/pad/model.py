@@ -46,6 +46,7 @@ class Model:
     experts: int
     formats: tuple[Format, ...]
     head_limit: HeadLimit
+    has_biases: bool
 
     @property
     def layer_types(self) -> tuple[str, ...]:
@@ -115,7 +116,8 @@ def describe(config: dict[str, Any]) -> Model:
         formats=allowed_formats(
             config.get("quantization_config") or text.get("quantization_config")
         ),
-        head_limit=_head_limit(family, settings, any(rule.bias for rule in used)),
+        head_limit=_head_limit(family, settings),
+        has_biases=any(rule.bias for rule in used),
     )
 
 
@@ -211,13 +213,8 @@ def _layer_types(family: Family, settings: _Settings) -> tuple[str, ...]:
     return tuple(types)
 
 
-def _head_limit(family: Family, settings: _Settings, has_biases: bool) -> HeadLimit:
+def _head_limit(family: Family, settings: _Settings) -> HeadLimit:
     rotary = (settings.text.get(key) for key in ("rope_scaling", "rope_parameters"))
     if any(isinstance(table, dict) and family.fixed_heads_with in table for table in rotary):
         return HeadLimit.UNCHANGED
-    can_stand_in = family.stand_in and not has_biases  # Mistral has none
-    return (
-        HeadLimit.DIVIDE_HIDDEN
-        if family.heads_divide_hidden and not can_stand_in
-        else HeadLimit.NONE
-    )
+    return HeadLimit.DIVIDE_HIDDEN if family.heads_divide_hidden else HeadLimit.NONE

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from kernelproof.errors import UsageError
-from kernelproof.pad import forms, hub, search
+from kernelproof.pad import forms, hub, search, tokenizer
 from kernelproof.pad.checkpoint import CONFIG, Checkpoint, read_checkpoint, read_config
+from kernelproof.pad.families import LLAMA_AS_SEED_OSS, MISTRAL, Family
 from kernelproof.pad.formats import PLAIN, Content
 from kernelproof.pad.geometry import Axis, Geometry, Move, ceil_div, moves, round_up
 from kernelproof.pad.header import Tensor, byte_size
@@ -47,6 +48,12 @@ class Source:
     @cached_property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.checkpoint.tensors.values())
+
+    @cached_property
+    def stand_in(self) -> Family:
+        """For a Llama. More programs know Mistral, but it has no biases, and its own tokenizer."""
+        is_same = not self.model.has_biases and tokenizer.is_same_as_mistral(self.checkpoint)
+        return MISTRAL if is_same else LLAMA_AS_SEED_OSS
 
 
 @dataclass(frozen=True)
@@ -89,10 +96,21 @@ class Plan:
     def growth_by_name(self) -> dict[str, Growth]:
         return {tensor.name: growth for growth in self.growths for tensor in growth.split.tensors}
 
+    @property
+    def stand_in(self) -> Family | None:
+        """What the padded model is declared as, if not as itself."""
+        return self.source.stand_in if forms.needs_stand_in(self.model, self.after) else None
+
     @cached_property
     def config(self) -> dict[str, Any]:
-        config = self.checkpoint.config
-        return forms.padded_config(config, self.model, self.after, self.ranks, self.text_only)
+        return forms.padded_config(
+            self.checkpoint.config,
+            self.model,
+            self.after,
+            self.ranks,
+            self.text_only,
+            self.stand_in,
+        )
 
     @property
     def added_bytes(self) -> int:

@@ -202,8 +202,6 @@ def _why_nothing_loads(request: Request, ranks: int) -> str:
     else:
         size = f"exactly {stock.group_size}" if request.keep_group_size else f"{stock.group_size}+"
         refused += f"none that does forms KV groups of {size} heads that split {ranks} ways"
-    if other := request.family.stand_in:
-        refused += f"; and {other.name}, which has no such limit, has no biases"
     possible = [
         str(count)
         for count in CHOICES

@@ -105,8 +105,8 @@ def prove_all(ranks: int | None = None) -> list[str]:
 @contextmanager
 def _sample(family: str, storage: str, ranks: int) -> Iterator[Path]:
     config = sample_config(family, storage)
-    if family in ("llama-biased", "gemma3") and ranks not in RANKS:
-        # Their loaders allow only head counts that divide the hidden size.
+    if family == "gemma3" and ranks not in RANKS:
+        # Its loader allows only head counts that divide the hidden size.
         config["hidden_size"] *= ranks
         config.setdefault("head_dim", 32)
     with tempfile.TemporaryDirectory() as scratch:

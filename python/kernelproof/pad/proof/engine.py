@@ -65,6 +65,14 @@ class Engine:
             raise LoadError(f"{self._heads} heads do not divide {self._kind}'s hidden_size")
         if self._kind == "mistral" and "model.layers.0.self_attn.q_proj.bias" in self.weights:
             raise LoadError("Mistral has no biases")
+        if self._kind == "seed_oss":
+            for name, key, default in (
+                ("q_proj", "attention_bias", True),
+                ("o_proj", "attention_out_bias", False),
+            ):
+                has_bias = f"model.layers.0.self_attn.{name}.bias" in self.weights
+                if has_bias != config.get(key, default):
+                    raise LoadError(f"{name} does not agree with {key}")
 
     def _layer(self, layer: str, x: Array) -> Array:
         normed = self._norm(f"{layer}.input_layernorm", x)
