@@ -76,7 +76,7 @@ def leaves_mtp_rows(real):
 
 def keeps_the_groups_numbers(_):
     def pad_index(self, tensor, growth):
-        real = self._read(tensor.offset, np.empty(tensor.nbytes, np.uint8)).view(np.int32)
+        real = self._array(tensor.offset, tensor.nbytes).view(np.int32)
         padded = np.arange(growth.shape[0], dtype=np.int32) // 32
         for source, target, length in growth.moves:
             padded[target : target + length] = real[source : source + length]

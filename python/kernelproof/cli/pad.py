@@ -5,6 +5,9 @@ Without --tp, compares 2 to 16 ranks.
 """
 
 import argparse
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from kernelproof.cli import interrupted_once
 from kernelproof.cli._arguments import path, record
@@ -65,6 +68,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A plan is up to a million small objects without cycles, which each collection would walk."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def run(args: argparse.Namespace) -> int:
     options = record(Options, args)
     if args.self_check:
@@ -79,7 +93,11 @@ def run(args: argparse.Namespace) -> int:
     if args.sync is not None and not args.out:
         flag = "--sync" if args.sync else "--no-sync"
         raise UsageError(f"{flag} concerns what --out writes: give both")
+    with _rare_collections():
+        return _pad(args, options)
 
+
+def _pad(args: argparse.Namespace, options: Options) -> int:
     # Imported here, as a host that only verifies may lack rich, and planning needs no numpy.
     from kernelproof.cli._pad_display import print_choices, print_job, progress
 

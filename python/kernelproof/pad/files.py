@@ -38,11 +38,11 @@ def parse_object(text: bytes, where: str) -> dict[str, Any]:
     """Parse a JSON object. Given bytes, `json` sees to byte-order marks and UTF-16."""
 
     def without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in found and found[key] != value:
-                raise UsageError(f"{where} gives {key!r} twice, with different values")
-            found[key] = value
+        found = dict(pairs)
+        if len(found) < len(pairs):
+            for key, value in pairs:
+                if found[key] is not value and found[key] != value:
+                    raise UsageError(f"{where} gives {key!r} twice, with different values")
         return found
 
     try:

@@ -8,8 +8,9 @@ import math
 import reprlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelproof.errors import UsageError
 from kernelproof.pad.files import MAX_JSON_BYTES, open_source, parse_object
@@ -26,16 +27,12 @@ _MAX_AXES = 64
 _METADATA = "__metadata__"
 
 
-@dataclass(frozen=True, slots=True)
-class Tensor:
+class Tensor(NamedTuple):
     name: str
     dtype: str
     shape: tuple[int, ...]
     offset: int  # of its first byte in the file
-
-    @property
-    def nbytes(self) -> int:
-        return byte_size(self.dtype, self.shape)
+    nbytes: int
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.dtype} {list(self.shape)})"
@@ -72,7 +69,7 @@ def read_header(path: Path) -> Header:
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
         raise UsageError(f"the header of {path} has metadata that is not a table of strings")
     tensors = [checked_tensor(path, name, entry, start) for name, entry in entries.items()]
-    tensors.sort(key=lambda tensor: (tensor.offset, tensor.nbytes))
+    tensors.sort(key=attrgetter("offset", "nbytes"))
     _check_coverage(path, tensors, start, size)
     return Header(tuple(tensors), metadata)
 
@@ -92,27 +89,31 @@ def encode_header(
 
 
 def checked_tensor(path: Path, name: str, entry: Any, data_start: int) -> Tensor:
-    match entry:
-        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if len(
-            shape
-        ) <= _MAX_AXES and all(_is_size(n) for n in (*shape, begin, end)):
-            if dtype not in ITEM_BYTES:
-                raise UsageError(f"{path}: tensor {name!r} has the unknown dtype {dtype!r}")
-            tensor = Tensor(name, dtype, tuple(shape), data_start + begin)
-            if tensor.nbytes != end - begin:
-                raise UsageError(
-                    f"the header of {path} is wrong: {tensor} takes {tensor.nbytes:,} bytes, "
-                    f"but its offsets span {end - begin:,}"
-                )
-            return tensor
-    raise UsageError(
-        f"the header of {path} is wrong: {name!r} needs a dtype, a shape and two offsets, "
-        f"and has {reprlib.repr(entry)}"
-    )
+    try:
+        dtype, shape, (begin, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
+    except (KeyError, TypeError, ValueError):
+        dtype = shape = begin = end = None
+    if type(dtype) is not str or type(shape) is not list or not _are_sizes([begin, end, *shape]):
+        raise UsageError(
+            f"the header of {path} is wrong: {name!r} needs a dtype, a shape and two offsets, "
+            f"and has {reprlib.repr(entry)}"
+        )
+    if dtype not in ITEM_BYTES:
+        raise UsageError(f"{path}: tensor {name!r} has the unknown dtype {dtype!r}")
+    tensor = Tensor(name, dtype, tuple(shape), data_start + begin, byte_size(dtype, shape))
+    if tensor.nbytes != end - begin:
+        raise UsageError(
+            f"the header of {path} is wrong: {tensor} takes {tensor.nbytes:,} bytes, "
+            f"but its offsets span {end - begin:,}"
+        )
+    return tensor
 
 
-def _is_size(value: object) -> bool:
-    return type(value) is int and 0 <= value < 2**64
+def _are_sizes(offsets_and_shape: list[Any]) -> bool:
+    for value in offsets_and_shape:  # faster than all()
+        if type(value) is not int or not 0 <= value < 2**64:
+            return False
+    return len(offsets_and_shape) <= 2 + _MAX_AXES
 
 
 def _check_coverage(path: Path, tensors: list[Tensor], start: int, size: int) -> None:

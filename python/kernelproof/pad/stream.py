@@ -7,6 +7,7 @@ import struct
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from io import FileIO
 from typing import Any, NamedTuple
 
@@ -61,11 +62,11 @@ class Stream:
     def __init__(self, source: FileIO, target: FileIO, advance: Callable[[int], None]) -> None:
         self._source, self._target, self._advance = source, target, advance
         self._scratch, *buffers = np.empty((_BUFFERS + 1, CHUNK_BYTES), np.uint8)
-        self._buffers = itertools.cycle(buffers)
+        self._buffers = itertools.cycle(buffer.data for buffer in buffers)
         self._buffer, self._used = next(self._buffers), 0
         self._writer = ThreadPoolExecutor(1)
         self._pending: deque[Future[int]] = deque()
-        self._lines: dict[Growth, _Lines] = {}  # thousands of experts share each
+        self._padders: dict[Growth, Callable[[Tensor], None]] = {}  # thousands share each
 
     def __enter__(self) -> "Stream":
         return self
@@ -76,59 +77,74 @@ class Stream:
                 self._flush(most_pending=0)
         finally:
             self._writer.shutdown(cancel_futures=True)
+            self._padders.clear()  # they refer to this stream, and would keep its buffers alive
 
     def write(self, data: bytes) -> None:
         for start, room in self._rooms(len(data)):
-            room[:] = np.frombuffer(data, np.uint8, len(room), start)
+            room[:] = data[start : start + len(room)]
 
     def copy(self, offset: int, size: int) -> None:
         for start, room in self._rooms(size):
             self._read(offset + start, room)
 
     def pad(self, tensor: Tensor, growth: Growth) -> None:
+        if not (pad := self._padders.get(growth)):
+            pad = self._padders[growth] = self._padder(growth)
+        pad(tensor)
+
+    def _padder(self, growth: Growth) -> Callable[[Tensor], None]:
         content = growth.split.part.content
         if content is Content.SHAPE:
-            self.write(np.array(growth.matrix, _NUMPY[tensor.dtype]).tobytes())
-        elif content is Content.GROUP_INDEX:
-            self._pad_group_index(tensor, growth)
-        elif growth.split.rule.axis is Axis.VOCABULARY:
-            self._pad_table(tensor, growth)
-        else:
-            self._pad_lines(tensor, growth)
+            return lambda t: self.write(np.array(growth.matrix, _NUMPY[t.dtype]).tobytes())
+        if content is Content.GROUP_INDEX:
+            return lambda tensor: self._pad_group_index(tensor, growth)
+        if growth.split.rule.axis is Axis.VOCABULARY:
+            return lambda tensor: self._pad_table(tensor, growth)
+        lines = _Lines.of(growth)
+        if lines.new > CHUNK_BYTES:
+            return partial(self._pad_long_lines, lines)
+        if lines.number > 1:
+            return partial(self._pad_short_lines, lines)
+        size = lines.item.itemsize
+        fills = [(a, b, lines.item.tobytes() * ((b - a) // size)) for a, b in lines.gaps if a < b]
+        return partial(self._pad_short_line, lines, fills)
 
-    def _pad_lines(self, tensor: Tensor, growth: Growth) -> None:
-        if not (lines := self._lines.get(growth)):
-            lines = self._lines[growth] = _Lines.of(growth)
+    def _pad_long_lines(self, lines: _Lines, tensor: Tensor) -> None:
+        for line in range(lines.number):
+            for (start, end), run in itertools.zip_longest(lines.gaps, lines.runs):
+                self._fill(lines.item, end - start)
+                if run:
+                    self.copy(tensor.offset + line * lines.old + run[0], run[2])
+
+    def _pad_short_lines(self, lines: _Lines, tensor: Tensor) -> None:
+        """Many at a time."""
         count, old, new, runs, gaps, item = lines
-
-        if new > CHUNK_BYTES:
-            for line in range(count):
-                for (start, end), run in itertools.zip_longest(gaps, runs):
-                    self._fill(item, end - start)
-                    if run:
-                        self.copy(tensor.offset + line * old + run[0], run[2])
-            return
-
-        # Short lines go many at a time.
         size = item.itemsize
         for start, room in self._rooms(count * new, unit=new):
-            padded = room.reshape(-1, new)
-            if count == 1:
-                for source, target, length in runs:
-                    self._read(tensor.offset + source, room[target : target + length])
-            else:
-                real = self._scratch[: len(padded) * old]
-                real = self._read(tensor.offset + start // new * old, real).reshape(-1, old)
-                for source, target, length in runs:
-                    padded[:, target : target + length] = real[:, source : source + length]
+            padded = np.frombuffer(room, np.uint8).reshape(-1, new)
+            real = self._scratch[: len(padded) * old]
+            self._read(tensor.offset + start // new * old, real.data)
+            real = real.reshape(-1, old)
+            for source, target, length in runs:
+                padded[:, target : target + length] = real[:, source : source + length]
             for first, end in gaps:
                 if first < end:
                     padded.view(item.dtype)[:, first // size : end // size].fill(item)
 
+    def _pad_short_line(
+        self, lines: _Lines, fills: list[tuple[int, int, bytes]], tensor: Tensor
+    ) -> None:
+        """Without numpy, whose calls would cost more than the copying."""
+        room = self._room(lines.new, unit=lines.new)
+        for source, target, length in lines.runs:
+            self._read(tensor.offset + source, room[target : target + length])
+        for first, end, dummies in fills:
+            room[first:end] = dummies
+
     def _pad_group_index(self, tensor: Tensor, growth: Growth) -> None:
         """Real columns follow their groups, in any order. Dummies fill the groups around them."""
         group = growth.split.format.group or growth.matrix[COLUMNS]
-        real = self._read(tensor.offset, np.empty(tensor.nbytes, np.uint8)).view("<i4")
+        real = self._array(tensor.offset, tensor.nbytes).view("<i4")
         padded = (np.arange(growth.matrix[COLUMNS]) // group).astype("<i4")
         moved = np.concatenate(
             [m.target // group + np.arange(ceil_div(m.length, group)) for m in growth.moves]
@@ -146,25 +162,30 @@ class Stream:
         batch, total = max(CHUNK_BYTES // row_bytes, 1), np.zeros(width)
         for row in range(0, rows, batch):
             size = min(batch, rows - row) * row_bytes
-            data = self._read(tensor.offset + row * row_bytes, np.empty(size, np.uint8))
+            data = self._array(tensor.offset + row * row_bytes, size)
             total += _decode(data, tensor.dtype).reshape(-1, width).sum(0, np.float64)
             self.write(data.tobytes())
         mean = b"".join(_encode(value, tensor.dtype) for value in total / rows)
         for _ in range(growth.shape[0] - rows):
             self.write(mean)
 
-    def _rooms(self, size: int, unit: int = 1) -> Iterator[tuple[int, Bytes]]:
+    def _rooms(self, size: int, unit: int = 1) -> Iterator[tuple[int, memoryview]]:
         """Places for the next `size` bytes, in whole units, each with how many bytes precede it."""
         start = 0
         while start < size:
-            if CHUNK_BYTES - self._used < unit:
-                self._flush(most_pending=_BUFFERS - 1)
-            count = min(size - start, (CHUNK_BYTES - self._used) // unit * unit)
-            yield start, self._buffer[self._used : self._used + count]
-            start, self._used = start + count, self._used + count
+            yield start, (room := self._room(size - start, unit))
+            start += len(room)
+
+    def _room(self, most: int, unit: int) -> memoryview:
+        """To be filled before the next is asked for."""
+        if CHUNK_BYTES - self._used < unit:
+            self._flush(most_pending=_BUFFERS - 1)
+        first = self._used
+        self._used += min(most, (CHUNK_BYTES - first) // unit * unit)
+        return self._buffer[first : self._used]
 
     def _flush(self, most_pending: int) -> None:
-        self._pending.append(self._writer.submit(self._write_all, self._buffer[: self._used].data))
+        self._pending.append(self._writer.submit(self._write_all, self._buffer[: self._used]))
         self._buffer, self._used = next(self._buffers), 0
         while len(self._pending) > most_pending:
             self._advance(self._pending.popleft().result())
@@ -177,15 +198,18 @@ class Stream:
 
     def _fill(self, item: np.unsignedinteger[Any], size: int) -> None:
         for _, room in self._rooms(size, unit=item.itemsize):
-            room.view(item.dtype).fill(item)
+            np.frombuffer(room, item.dtype).fill(item)
 
-    def _read(self, offset: int, into: Bytes) -> Bytes:
-        rest = into.data
+    def _array(self, offset: int, size: int) -> Bytes:
+        data = np.empty(size, np.uint8)
+        self._read(offset, data.data)
+        return data
+
+    def _read(self, offset: int, rest: memoryview) -> None:
         while rest:
             if not (count := os.preadv(self._source.fileno(), [rest], offset)):
                 raise UsageError(f"{self._source.name} became shorter while it was being read")
             rest, offset = rest[count:], offset + count
-        return into
 
 
 # Both do without ml_dtypes, whose import can take as long as copying a gigabyte.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from io import FileIO
 from pathlib import Path
 
@@ -39,7 +40,7 @@ class _File:
     head: bytes = b""
     body: tuple[range | tuple[Tensor, Growth], ...] = ()
 
-    @property
+    @cached_property
     def size(self) -> int:
         return len(self.head) + sum(
             len(part) if isinstance(part, range) else part[0].nbytes + part[1].added_bytes
