@@ -20,7 +20,8 @@ class Hub(BaseHTTPRequestHandler):
         asked = re.fullmatch(r"/acme/model/resolve/(main|v2|a{40})/([\w.-]+)", self.path)
         path = asked and self.server.folder / asked[2]
         if not path or not path.exists():
-            self.answer(404, {"X-Error-Code": "EntryNotFound" if path else "RepoNotFound"}, 0)
+            code = {"X-Error-Code": "EntryNotFound" if path else "RepoNotFound"}
+            self.answer(404, {} if self.server.is_mirror else code, 0)
             return b""
         size = path.stat().st_size
         span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or f"bytes=0-{size}")
@@ -52,7 +53,7 @@ def hub(tmp_path):
     model = REPORTED["Qwen3-30B"]
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.folder = hollow(tmp_path / "served", model.config, model.storage, shards=3)
-        server.sent = 0
+        server.sent, server.is_mirror = 0, False
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -88,6 +89,7 @@ def test_the_plan_is_the_folders_and_costs_only_the_headers(hub, ask, planned, t
 def test_a_llamas_tokenizer_is_read_there_too(hub, ask, tmp_path, name, declared):
     hub.folder = sample(tmp_path / "llama", "llama")
     if name:
+        hub.is_mirror = True
         (hub.folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": name}))
     done = ask("acme/model", "--tp", "3")
     assert f'model_type: "{declared}"' in done.stdout, done.stderr

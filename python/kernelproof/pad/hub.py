@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,11 @@ def read_if_present(place: Path, name: str) -> bytes:
     with _asking(place) as (hub, repo, revision):
         try:
             return Path(hub.hf_hub_download(repo, name, revision=revision)).read_bytes()
-        except hub.utils.LocalEntryNotFoundError:  # the Hub gave no answer
-            raise
-        except hub.utils.EntryNotFoundError:
+        except (hub.utils.EntryNotFoundError, hub.utils.HfHubHTTPError) as error:
+            # The client words a mirror's bare 404 as it does a lost connection.
+            response = getattr(error.__cause__ or error, "response", None)
+            if getattr(response, "status_code", None) != HTTPStatus.NOT_FOUND:
+                raise
             return b""
 
 
