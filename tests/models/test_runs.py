@@ -328,3 +328,12 @@ def test_flags_that_lead_nowhere(cli):
     assert "give a snapshot, " in cli("list", "--model", "entry").err
     assert "--tp needs --model" in cli("list", "--tp", 2).err
     assert "matches no op" in cli("list", "--skip", "uncovered").err
+
+
+def test_a_llama_padded_as_seed_oss_is_read_as_llama():
+    named = {"architectures": ["LlamaForCausalLM"], "tokenizer_class": "LlamaTokenizer"}
+    config = make_job(sample(Path("m"), "llama", **named), 3).model.config
+    assert config["model_type"] == "seed_oss"
+    for anatomy in (read_model(saved(config), 3), as_its_family(config, 3)):
+        assert not every(anatomy, parts.Uncovered)
+        assert [part.heads for part in every(anatomy, parts.Attention)] == [3]
