@@ -1,4 +1,4 @@
-"""Sampling from Qwen3.5's vocabulary, for one sequence."""
+"""Sampling from Qwen3.5's vocabulary, for one sequence and for a batch."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -44,3 +44,6 @@ def workloads(dtype: DType, scale: float) -> Iterator[Workload]:
         case = specs[op].case(label, dtype, shape, is_random=True, **options)
         work = shape[1] * dtype.itemsize
         yield Workload(case, work, None, Goal(0, 5), {"transformers": peer}, cold=False)
+    batch = (scaled(64, scale), shape[1])
+    case = specs["top_k_top_p_sample"].case("batch", dtype, batch, is_random=True, **both)
+    yield Workload(case, batch[0] * work, "read")
