@@ -69,15 +69,10 @@ def test_the_matrix_core_is_right_on_the_bf16_instructions(python, tmp_path):
     assert report["isa"] == "neonbf16" and len(report["verdicts"]) >= 30
 
 
-@pytest.fixture(scope="module")
-def whole_target(tmp_path_factory, python):
-    return cross_build(tmp_path_factory.mktemp("aarch64-whole"), python, ROOT)
-
-
 @pytest.mark.soak
+@pytest.mark.parametrize("checkout", [None], ids=["whole"], indirect=True)
 @pytest.mark.parametrize(("cpu", "isa"), [("cortex-a57", "neon"), ("max,sve=off", "neonbf16")])
-def test_the_whole_quick_suite(python, whole_target, cpu, isa):
-    ran = verify_sample(
-        [python], whole_target, sys.maxsize, sys.maxsize, "--combinations", QEMU_CPU=cpu
-    )
+def test_the_whole_quick_suite(python, checkout, target, cpu, isa):
+    every = sys.maxsize, sys.maxsize, "--combinations"
+    ran = verify_sample([python], target, *every, root=checkout, QEMU_CPU=cpu)
     assert ran == ("aarch64", isa)
