@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from kernelproof.pad import rules
-from kernelproof.pad.families import QWEN3_5
-from kernelproof.pad.forms import MARKER
+from kernelproof.pad.families import MARKER, QWEN3_5
 from kernelproof.pad.model import FULL_ATTENTION, LINEAR_ATTENTION
 from radiance_tp3pad.preset import PROJECTIONS, STOCK, enabled, geometries
 from radiance_tp3pad.tensors import ShapePlan, pad_tensor, plan_shape

@@ -86,6 +86,23 @@ def test_the_plan_says_what_is_declared(llama, pad):
     assert "seed_oss" not in pad(llama, "--tp", 2).out
 
 
+def test_a_copy_that_transformers_saved(llama, padded, pad, planned, refusal, tmp_path):
+    write_settings(llama, {"tokenizer_class": "LlamaTokenizer"})
+    copy, again = tmp_path / "copy", tmp_path / "again"
+    transformers.AutoModelForCausalLM.from_pretrained(padded(llama)).save_pretrained(copy)
+    assert config_of(copy)["architectures"] == ["SeedOssForCausalLM"]
+    assert "no Seed-OSS" in str(planned(copy, 3)["model"]["engines"]["SGLang"])
+
+    printed = " ".join(pad(copy, "--tp", 5, "--out", again, "--no-sync").out.split())
+    assert 'will say architectures: ["LlamaForCausalLM"].' in printed
+    assert "no Seed-OSS" not in printed
+    assert config_of(again)["architectures"] == ["LlamaForCausalLM"]
+
+    real = {key: value for key, value in config_of(copy).items() if key != "kernelproof_pad"}
+    (copy / "config.json").write_text(json.dumps(real))
+    assert "unknown architecture" in refusal(copy)
+
+
 def test_mistrals_own_file_is_not_brought_into_use(llama, planned):
     (llama / "tekken.json").write_text("{}")
     assert planned(llama, 3)["model"]["declared"]["model_type"] == "seed_oss"

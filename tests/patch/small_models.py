@@ -83,6 +83,7 @@ RELATIVES = {  # they share code with those, in whole or in part
     "qwen3_moe": _EXPERTS | {"num_experts": 6, "norm_topk_prob": False},
     "qwen3_next": _QWEN3_5 | _QWEN_EXPERTS,
     "gemma2": _WINDOWS | {"attn_logit_softcapping": 1.5, "attn_implementation": "eager"},
+    "seed_oss": {"attention_out_bias": True, "mlp_bias": True},
     "phi3": {},
     "olmo2": {},
     "gpt2": {},

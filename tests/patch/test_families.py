@@ -35,7 +35,7 @@ OPS = {
     "gpt_oss": {*ROTARY, "gated_layer_norm", "moe_fused_topk", "fused_experts"},
     "gemma3_text": {*GEMMA, "gelu_tanh_and_mul"},
 }
-OPS["qwen3_next"] = OPS["qwen3_5_moe_text"]
+OPS |= {"qwen3_next": OPS["qwen3_5_moe_text"], "seed_oss": OPS["llama"]}
 
 
 def check_generation(model, batch, **options):
@@ -188,6 +188,15 @@ def test_qwen3_5_with_an_image():
     batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
     batch |= {"mm_token_type_ids": (ids == 96).long(), "pixel_values": torch.randn(24, 24)}
     check_generation(model, batch | {"image_grid_thw": torch.tensor([[1, 4, 6]])})
+
+
+def test_seed_oss_still_drops_out_in_training():
+    model, batch = build("seed_oss", attention_dropout=0.0).train(), prompts()
+    torch.manual_seed(1)
+    expected = logits(model, batch)
+    with kernelproof.patch(model), pytest.warns(UserWarning, match="dropout is on"):
+        torch.manual_seed(1)
+        assert_same(logits(model, batch), expected)
 
 
 def test_an_encoder_and_cross_attention():

@@ -18,9 +18,8 @@ from kernelproof.models.ranks import one_rank
 from kernelproof.numerics.formats import BF16, BY_LIBRARY_NAME, FLOATS
 from kernelproof.pad import hub
 from kernelproof.pad.checkpoint import CONFIG, read_config
-from kernelproof.pad.families import LLAMA_AS_SEED_OSS
+from kernelproof.pad.families import is_padded_as_seed_oss, with_llamas_classes
 from kernelproof.pad.files import read_json
-from kernelproof.pad.forms import MARKER
 
 # Of the sizes that decide how long transformers takes to build a model, by the end of their keys.
 _LIMITS = {
@@ -40,8 +39,8 @@ def read_model(path: Path, ranks: int = 1) -> Anatomy:
     """`path` is a config, or the folder that holds config.json. The sizes are one rank's."""
     config = _config_at(path)
     entries = config.entries
-    if MARKER in entries and entries.get("model_type") in LLAMA_AS_SEED_OSS.model_types:
-        entries = {**entries, "model_type": "llama"}  # as the engines run what `pad` wrote
+    if is_padded_as_seed_oss(entries):  # the engines run it as Llama
+        entries = with_llamas_classes(entries) | {"model_type": "llama"}
     anatomy = _whole(config.place, json.dumps(entries), installed_transformers())
     anatomy = one_rank(anatomy, config, path, ranks) if ranks > 1 else anatomy
     stored = Quantisation.of(config)

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from kernelproof.errors import UsageError
-from kernelproof.pad.families import LLAMA_AS_SEED_OSS, QWEN2
+from kernelproof.pad.families import LLAMA_AS_SEED_OSS, MARKER, QWEN2
 from kernelproof.pad.formats import MXFP4_BLOCKS
-from kernelproof.pad.forms import MARKER
 from kernelproof.pad.geometry import Axis, round_up
 from kernelproof.pad.plan import VOCAB_MULTIPLE, Job, Plan
 

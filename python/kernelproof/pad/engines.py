@@ -84,6 +84,11 @@ def _derived_head_dim(_: Engine, plan: Plan) -> Iterator[Finding]:
         )
 
 
+def _seed_oss_class(_: Engine, plan: Plan) -> Iterator[Finding]:
+    if families.with_llamas_classes(plan.config) != plan.config:
+        yield Finding("it has no Seed-OSS: set architectures in config.json back to Llama's")
+
+
 def _act_order(_: Engine, plan: Plan) -> Iterator[Finding]:
     if any(split.format.act_order for split in _splits(plan)):
         yield Finding("it reads no groups in activation order (g_idx), padded or not")
@@ -113,7 +118,7 @@ VLLM = Engine(
 SGLANG = Engine(
     "SGLang",
     "1.0",
-    (*_COMMON, _ragged_width, _derived_head_dim),
+    (*_COMMON, _ragged_width, _derived_head_dim, _seed_oss_class),
     dict.fromkeys(_QWEN_TOWERS, "--mm-enable-dp-encoder"),
     (*_QWEN_EXPERTS, families.DEEPSEEK_V3, families.GLM4_5),
     (families.MIXTRAL, families.QWEN3_MOE, families.QWEN3_NEXT, families.GLM4_5),

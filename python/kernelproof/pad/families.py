@@ -9,6 +9,8 @@ from kernelproof.pad import rules
 from kernelproof.pad.geometry import Axis
 from kernelproof.pad.rules import EACH_EXPERT, Block
 
+MARKER = "kernelproof_pad"  # the key that a padded config gains
+
 
 @dataclass(frozen=True)
 class Family:
@@ -179,14 +181,27 @@ FAMILIES = (
 )
 
 
+def is_padded_as_seed_oss(config: Mapping[str, Any]) -> bool:
+    return MARKER in config and config.get("model_type") in LLAMA_AS_SEED_OSS.model_types
+
+
+def with_llamas_classes(config: Mapping[str, Any]) -> dict[str, Any]:
+    """When transformers saves a Llama that was declared as Seed-OSS, it names that one's class."""
+    names = config.get("architectures")
+    if not is_padded_as_seed_oss(config) or not isinstance(names, list):
+        return dict(config)
+    return {**config, "architectures": [str(name).replace("SeedOss", "Llama") for name in names]}
+
+
 def family_of(config: Mapping[str, Any]) -> Family:
     """Both names must be known: other architectures borrow a model_type and change the layers."""
     model_type, architectures = config.get("model_type"), config.get("architectures") or []
     if not isinstance(architectures, list):
         raise UsageError(f"architectures must be a list of names, not {architectures!r}")
+    known_as = with_llamas_classes(config).get("architectures") or []
     for family in FAMILIES:
         if model_type in family.model_types and all(
-            name in family.architectures for name in architectures
+            name in family.architectures for name in known_as
         ):
             return family
     named = f", architectures {architectures}" if architectures else ""

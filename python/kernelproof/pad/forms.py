@@ -5,11 +5,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from kernelproof.pad.families import LLAMA, LLAMA_AS_SEED_OSS, MISTRAL, Family
+from kernelproof.pad.families import (
+    LLAMA,
+    LLAMA_AS_SEED_OSS,
+    MARKER,
+    MISTRAL,
+    Family,
+    with_llamas_classes,
+)
 from kernelproof.pad.geometry import Geometry
 from kernelproof.pad.model import Model, text_config
 
-MARKER = "kernelproof_pad"  # the key that a padded config gains
 MARKER_SCHEMA = 1
 _LANGUAGE_MODEL = re.compile(r"^(model\.language_model\.|language_model\.(model\.|(?=lm_head)))")
 # What a multimodal config holds for the language model too.
@@ -64,13 +70,14 @@ def padded_config(
     if padded["model_type"] != config["model_type"]:
         origin["model_type"] = config["model_type"]
     if after != before or text_only:
+        padded = with_llamas_classes(padded)
         padded[MARKER] = {"schema": MARKER_SCHEMA, "tp": ranks, "before": origin}
     return padded
 
 
 def declared_changes(config: dict[str, Any], padded: dict[str, Any]) -> dict[str, Any]:
     """What says that the padded model is of another kind than its source."""
-    if padded["model_type"] == config["model_type"]:
+    if all(padded.get(key) == config.get(key) for key in ("model_type", "architectures")):
         return {}
     keys = (
         *("model_type", "architectures", "sliding_window", *_SEED_OSS_DEFAULTS, *_SEED_OSS_TOKENS),

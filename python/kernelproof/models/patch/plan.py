@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from kernelproof.models.patch import attention, code, delta_net, dense, mlp, norms
 from kernelproof.models.patch.attention import HeadNorm, RotaryAttention
+from kernelproof.models.patch.site import Declined, Site
 
 ENTRY = "kernelproof"  # our name in transformers' interfaces
 Way = tuple[str, ...]  # the ops of one way to compute a module
@@ -115,6 +116,21 @@ def _rotary(has_norms: bool = False, **options: bool) -> Planner:
     return plan
 
 
+def _before_dropout(planner: Planner) -> Planner:
+    """Seed-OSS's layers are Llama's, and then a dropout."""
+
+    def unless_it_drops(forward: Any, site: Site, module: Any, *args: Any, **kwargs: Any) -> Any:
+        if module.training and module.residual_dropout:
+            raise Declined("dropout is on: use model.eval()")
+        return forward(site, module, *args, **kwargs)
+
+    def plan(module: Any) -> Plan:
+        llamas = planner(module)
+        return replace(llamas, forward=partial(unless_it_drops, llamas.forward))
+
+    return plan
+
+
 def _latent(module: Any) -> Plan:
     config = _through_the_interface(module, True, module.qk_head_dim, module.v_head_dim)
     return Plan([("rotary_embedding", "attention")], attention.latent_attention, config)
@@ -149,6 +165,7 @@ FORWARDS: dict[str, tuple[str, Planner]] = {
     "7a2ae796d834": ("gemma3.Gemma3RMSNorm", _norm(norms.by_one_plus_weight, "gemma_rms_norm")),
     "dc50d966e454": ("qwen3_5.Qwen3_5RMSNormGated", _norm(norms.gated, "gated_layer_norm")),
     "6a237578c2e3": ("llama.LlamaMLP", _mlp),
+    "32c8147db60b": ("seed_oss.SeedOssMLP", _before_dropout(_mlp)),
     "5ac85579084f": ("mixtral.MixtralTopKRouter", _router(mlp.mixtral_router)),
     "9a068041549c": ("qwen3_moe.Qwen3MoeTopKRouter", _router(mlp.qwen3_router)),
     "a6422ce1d735": ("qwen3_5_moe.Qwen3_5MoeTopKRouter", _router(mlp.qwen3_5_router)),
@@ -164,6 +181,7 @@ FORWARDS: dict[str, tuple[str, Planner]] = {
     ),
     "fcc9b0f66b30": ("llama.LlamaAttention", _rotary()),
     "f72acbcb71ce": ("mistral.MistralAttention", _rotary()),
+    "58de13b35758": ("seed_oss.SeedOssAttention", _before_dropout(_rotary())),
     "0b41c4d1b3d2": ("qwen2.Qwen2Attention", _rotary()),
     "48536f680041": ("qwen3.Qwen3Attention", _rotary(has_norms=True)),
     "25eaf93e4ab5": ("qwen3_5.Qwen3_5Attention", _rotary(has_norms=True, has_gate=True)),
