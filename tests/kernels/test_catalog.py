@@ -13,6 +13,7 @@ from kernelproof.numerics.formats import BF16
 from kernelproof.prebuilt.find import staged_targets
 from kernelproof.specs.combinations import Combinations
 from kernelproof.specs.operand import Operand, Role
+from kernelproof.specs.promises import NON_FINITE
 from kernelproof.specs.signature import Out, checked, without_annotations
 
 ROOT = Path(__file__).parents[2]
@@ -38,6 +39,13 @@ def test_a_signature_marks_what_the_op_writes(op):
             if isinstance(value, Operand) and name in kinds:
                 is_written[name] = is_written.get(name) or value.role is not Role.READ
     assert is_written == {name: kinds[name] in (Out, Out | None) for name in is_written}
+
+
+def test_only_strict_holds_a_kernel_to_its_results_for_nan():
+    for spec in all_specs().values():
+        for case in spec.cases():
+            if case.params.get("data") == "non-finite":
+                assert spec.promise_of(case) is NON_FINITE, case.name
 
 
 def test_every_gpu_target_has_every_op():

@@ -330,10 +330,26 @@ def test_flags_that_lead_nowhere(cli):
     assert "matches no op" in cli("list", "--skip", "uncovered").err
 
 
-def test_a_llama_padded_as_seed_oss_is_read_as_llama():
+@pytest.mark.parametrize("saved_as", ["LlamaForCausalLM", "SeedOssForCausalLM"])
+def test_a_llama_padded_as_seed_oss_is_read_as_llama(saved_as):
     named = {"architectures": ["LlamaForCausalLM"], "tokenizer_class": "LlamaTokenizer"}
     config = make_job(sample(Path("m"), "llama", **named), 3).model.config
     assert config["model_type"] == "seed_oss"
+    config["architectures"] = [saved_as]
     for anatomy in (read_model(saved(config), 3), as_its_family(config, 3)):
         assert not every(anatomy, parts.Uncovered)
         assert [part.heads for part in every(anatomy, parts.Attention)] == [3]
+
+
+def test_gpt_oss_reaches_its_limit_in_xllms_form(cli):
+    kernel = write(
+        "no_limit.py",
+        "from kernelproof import ops\n"
+        "ARRAYS = 'numpy'\n"
+        "def cutlass_fused_moe(*args, swiglu_limit, **others):\n"
+        "    return ops.cutlass_fused_moe(*args, **others)\n",
+    )
+    sizes = {"hidden_size": 512, "swiglu_limit": 7.0, "quantization_config": None}
+    model = saved(SMALL["gpt-oss"] | sizes)
+    run = cli.verify("--impl", kernel, "--model", model, "--only", "cutlass_fused_moe")
+    assert {row["status"] for row in run.rows} == {"DRIFT"}

@@ -12,8 +12,9 @@ from kernelproof.specs.faults import fp32, nearest, truncated
 
 _CHUNKED = (
     *("in chunks", "rounds its factors", "factors the decay", "forgets between chunks"),
-    "holds its factors in fp16",
+    *("holds its factors in fp16", "sums infinite logs", "clamps a 16-bit beta"),
 )
+_LEAST_LOG = -110  # below it, every decay is 0 in fp32
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Rule:
             return nearest(x, dtype) if self.way == "rounds its factors" else fp32(x)
 
         out, q, k = np.zeros(v.shape, np.float32), rnd(q), rnd(k)
+        g = g if self.way == "sums infinite logs" else np.maximum(g, _LEAST_LOG)
+        if self.way == "clamps a 16-bit beta" and dtype != np.float32:
+            beta = np.minimum(beta, 1)
         for first in range(0, q.shape[1], CHUNK):
             at = slice(first, first + CHUNK)
             logs, keys = np.cumsum(g[:, at], 1), k[:, at]

@@ -42,10 +42,14 @@ def _norm(x: Array, axis: int = 1) -> Array:
 
 class _Roundings:
     """The likely errors of a chunked kernel that rounds its factors to 16 bits. They are
-    independent, and their worst case would be as large as the result."""
+    independent, and their worst case would be as large as the result.
 
-    def __init__(self, state: Array, unit: float) -> None:
-        self.unit = unit
+    Rounding x changes it by at most `unit · max(|x|, least)`, where `least` is the least normal
+    number. So the square of each rounded value, change or element of the state gains `least²`.
+    """
+
+    def __init__(self, state: Array, unit: float, least: float) -> None:
+        self.unit, self.floor = unit, least**2
         self.squares = state * state  # of the terms that each element is the sum of
         self.energy = np.zeros(
             state.shape[::2]
@@ -54,7 +58,8 @@ class _Roundings:
 
     def take(self, decay: Array, k: Array, beta: Array, v: Array, change: Array) -> None:
         self.squares *= decay[..., None] ** 2
-        terms = beta**2 * (v**2 + _dot(k * k, self.squares)) + 2 * change**2
+        missing = v**2 + self.floor + _dot(k * k, self.squares + self.floor)
+        terms = beta**2 * missing + 2 * (change**2 + self.floor)
         self.squares += (k * k)[..., None] * (change**2)[:, None]
         self.energy = self.energy * decay**2 + terms * _norm(k) ** 2
         self.spread *= decay[..., None] ** 2
@@ -69,11 +74,11 @@ class _Roundings:
 
     def of_out(self, q: Array) -> Array:
         along = np.abs((_dot(q, self.spread) * q).sum(-1, keepdims=True))
-        return self._bound(_dot(q * q, self.squares), along, self.energy)
+        return self._bound(_dot(q * q, self.squares + self.floor), along, self.energy)
 
     def of_state(self) -> Array:
         along = np.einsum("hii->hi", self.spread)[..., None]
-        return self._bound(self.squares, along, self.energy[:, None])
+        return self._bound(self.squares + self.floor, along, self.energy[:, None])
 
 
 def follow(
@@ -86,15 +91,17 @@ def follow(
     normalises: bool,
     chunked: float,
     narrowed: float = 0,
+    least: float = 0,
 ) -> Iterator[Step]:
     """Arrays are [tokens, heads, ...], and q is scaled. `chunked` is 0 for the recurrence, and for
     the chunked form the unit roundoff of its factors. `narrowed` is the unit roundoff of a kernel
-    that stores q and k once they are normalised, which adds to each element's relative error."""
+    that stores q and k once they are normalised, which adds to each element's relative error.
+    `least` is the factors' least normal number."""
     size = k.shape[-1]
     of_vector = (size / 2 + 12 if normalises else 2) * EPS32 + narrowed * normalises
     of_sum = accumulated(product_roundings(size + CHUNK) if chunked else size) + of_vector
     error = np.zeros(state.shape[::2])
-    likely = _Roundings(state, chunked) if chunked > EPS32 else None
+    likely = _Roundings(state, chunked, least) if chunked > EPS32 else None
     for t in range(len(q)):
         # A chunk's decays are differences of running sums.
         first = t // CHUNK * CHUNK

@@ -26,6 +26,7 @@ _BUGS = (
     "truncates the result",
 )
 _KEY_SIZES = {"": range(16, 41, 8), "keys-of-128": range(128, 129), "odd-keys": range(65, 200, 2)}
+_SIZES_OF_VALUES = {"huge": 1e6, "subnormal": 1e-5}
 _MOST_UPDATES = 5_000_000  # of elements of the state, that suit a simulator
 
 
@@ -82,6 +83,8 @@ class _DeltaRule(Tabled):
         yield self.case("huge-values", BF16, (3, 1, 16), "range", data="huge", **batch)
         yield self.case("tiny-keys", FP32, (5, 2, 16), "range", data="tiny", **batch)
         yield self.case("beta-above-1", FP32, (5, 2, 16), "range", HARDENING, data="strong")
+        yield self.case("beta-above-1", BF16, (40, 1, 16), "range", HARDENING, data="strong")
+        yield self.case("forgets-all", BF16, (40, 1, 16), "nan", HARDENING, data="forgets-all")
         yield self.case("five-chunks", FP32, (270, 1, 16), "edges", data="remembering")
         for dtype in (BF16, FP16):  # the test of bias needs hundreds of rows
             yield self.case("bias", dtype, (70, 12, 16), "bias", value_size=16)
@@ -116,8 +119,10 @@ class _DeltaRule(Tabled):
         g = -rng.exponential(0.002 if o.data in ("remembering", "alike") else 0.3, heads)
         if o.data == "forgetful":  # a chunk's sum passes the range of exp
             g[:, 1::3] *= 90
+        if o.data == "forgets-all":  # differences of running sums are then NaN
+            g[:, 5::16] = -np.inf
         beta = rng.uniform(0.2, 1.9 if o.data == "strong" else 1, heads)
-        v = kinds.normal(rng, (*heads, o.value_size)) * (1e6 if o.data == "huge" else 1)
+        v = kinds.normal(rng, (*heads, o.value_size)) * _SIZES_OF_VALUES.get(o.data, 1)
         return {
             "q": read(case.dtype, q),
             "k": read(case.dtype, k),
@@ -160,8 +165,9 @@ class _DeltaRule(Tabled):
             q, k, values, g, beta = (part[run] for part in parts)
             unit = v.dtype.unit_roundoff * self.is_chunked
             narrowed = case.rounded["k"].unit_roundoff if "k" in case.rounded else 0
+            least = 2.0**v.dtype.min_exponent
             steps = reference.follow(
-                q, k, values, g, beta, states[slot].copy(), normalises, unit, narrowed
+                q, k, values, g, beta, states[slot].copy(), normalises, unit, narrowed, least
             )
             for t, step in enumerate(steps):
                 out[run][t], out_error[run][t] = step.out, step.out_error
@@ -281,7 +287,12 @@ class ChunkGatedDeltaRule(_DeltaRule):
     op, is_chunked = "chunk_gated_delta_rule", True
     longest = {"": range(9, 64), "one-token": range(1, 2), "chunks": range(65, 140)}  # noqa: RUF012
     variants = ("token by token", "in chunks", "rounds its factors")
-    bugs = (*_BUGS, "factors the decay", "forgets between chunks", "holds its factors in fp16")
+    bugs = (
+        *_BUGS,
+        *("factors the decay", "forgets between chunks", "holds its factors in fp16"),
+        "clamps a 16-bit beta",
+    )
+    lapses = ("sums infinite logs",)
 
     def axes(self) -> list[Axis]:
         return [
@@ -289,6 +300,10 @@ class ChunkGatedDeltaRule(_DeltaRule):
             Axis("state", {"": True, "no-state": False}),
             Axis("keeps_state", {"": True, "no-final-state": False}),
         ]
+
+    def cases(self) -> Iterator[Case]:
+        yield from super().cases()
+        yield self.case("tiny-values", FP16, (40, 1, 16), "range", data="subnormal", state=False)
 
     def returns_of(self, arguments: Arguments) -> Sequence[str]:
         return self.returns if given(arguments, "output_final_state") else ("o", "")

@@ -13,6 +13,7 @@ from kernelproof.numerics.formats import BF16, BY_LIBRARY_NAME, UINT8, Array
 from kernelproof.specs.faults import fp32, nearest, truncated
 
 _ERF = np.vectorize(math.erf, otypes=[np.float32])
+_CLAMPS_HELD = {"takes the first expert's clamp": 1, "holds 32 experts' clamps": 32}
 
 
 @dataclass(frozen=True)
@@ -135,12 +136,8 @@ class Product:
             if self.way == "weighs the input":
                 x, weight = x * weight, np.float32(1) + 0 * weight
             h = rnd(self._times(x, w1, w1_scale, w1_bias, expert, dtype, "first"))
-            own = activation_of(
-                0 if self.way == "takes the first expert's clamp" else expert,
-                activation,
-                alpha,
-                limit,
-            )
+            place = expert % _CLAMPS_HELD.get(self.way, len(w1))
+            own = activation_of(place, activation, alpha, limit)
             h = nearest(self._activated(h, own, layout, dtype), dtype)
             y = rnd(self._times(h, w2, w2_scale, w2_bias, expert, dtype, "second"))
             if self.way == "counts a repeated id once":

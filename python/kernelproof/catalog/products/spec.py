@@ -448,7 +448,8 @@ class FusedExperts(_Product):
             ids[1::4, 0], ids[2::4, -1] = 1, 2 * count + 1
         ids[::3, -1] = -1 if o.padding else count if case.refusal else ids[::3, -1]
         ids[:, -1] = ids[:, 0 if o.data == "repeats" else -1]
-        x = _tokens(case, rng, (tokens, hidden), 4 if o.activation == "swigluoai" else 1)
+        has_high_limit = o.activation == "swigluoai" or "limit" in case.params
+        x = _tokens(case, rng, (tokens, hidden), 4 if has_high_limit else 1)
         if o.data == "swamped":
             x = rng.uniform(0.75, 1.25, x.shape) / 64
             _swamping(rng, up[0])
@@ -480,7 +481,7 @@ class FusedExperts(_Product):
 
 class CutlassFusedMoe(FusedExperts):
     op, returns = "cutlass_fused_moe", ("result",)
-    bugs = (*FusedExperts.bugs, "takes the first expert's clamp")
+    bugs = (*FusedExperts.bugs, "takes the first expert's clamp", "holds 32 experts' clamps")
     sliced = (
         *("token_selected_experts", "token_final_scales", "output"),
         *(f"fc{n}_expert_{part}" for n in (1, 2) for part in ("weights", "biases")),
@@ -505,6 +506,13 @@ class CutlassFusedMoe(FusedExperts):
 
     def own_cases(self) -> Iterator[Case]:
         yield self.case("fp32-result", BF16, (9, 32, 32), "edges", HARDENING, result=FP32)
+        every = tuple(_SWIGLU)
+        for absent in every:
+            others = tuple(name for name in every if name != absent)
+            yield self.case(f"all-but-{absent}", FP16, (9, 32, 32), "edges", swiglu=others)
+        yield self.case("steep", FP16, (9, 32, 32), "range", swiglu=("alpha",), alpha=100)
+        many: dict[str, Any] = {"experts": 40, "topk": 10, "swiglu": every}
+        yield self.case("many-clamps", FP16, (5, 32, 16), "edges", **many)
 
     def inputs(self, case: Case, rng: np.random.Generator) -> Arguments:
         o, a = self.options(case), super().inputs(case, rng)

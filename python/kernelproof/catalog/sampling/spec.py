@@ -29,18 +29,52 @@ _OF_FILTERS = (
     *("multiplies by the temperature", "keeps k + 1", "drops the token that crosses p"),
     *("does not renormalise after top-k", "takes the temperature last"),
     *("does not broadcast an option", "seeks top-p among 1024 tokens"),
+    *(
+        "has room for 1024 candidates",
+        "takes 32 candidates from a span",
+        "lists 1024 of a long row",
+    ),
 )
 _OF_RACES = ("a race of uniforms", "a race with noise of 8 bits", "the same noise in each block")
 _OF_DRAWS = (
     *("takes the likeliest", "one uniform for all rows", "the same uniforms again"),
     *("uniforms of 8 bits", "stops at a sum that equals the uniform", *_OF_RACES),
 )
+_SPAN = 128
 _OFF = {"temperatures": 1.0, "top_k": 0, "top_p": 1.0}
 
 
 def _options(arguments: Mapping[str, Any], rows: int) -> list[Array]:
     found = (getattr(it := given(dict(arguments), n, off), "values", it) for n, off in _OFF.items())
     return [np.broadcast_to(np.reshape(each, (-1, 1)), (rows, 1)) for each in found]
+
+
+def _shortlisted(x: Array, k: Array, way: str) -> Array:
+    """A kernel may pick candidates from a long row by the peaks of its spans."""
+    spans = np.pad(x, ((0, 0), (0, -x.shape[1] % _SPAN)), constant_values=-np.inf)
+    spans = spans.reshape(len(x), spans.shape[1] // _SPAN, _SPAN)
+    if way == "has room for 1024 candidates":
+        peaks = -np.sort(-spans.max(2), 1)
+        reaches = x >= np.take_along_axis(peaks, np.minimum(k, peaks.shape[1]) - 1, 1)
+        return np.where(reaches & (reaches.cumsum(1) > 1024) & (k <= peaks.shape[1]), -np.inf, x)
+    if way == "takes 32 candidates from a span":
+        least = np.sort(spans, 2)[..., -32].repeat(_SPAN, 1)[:, : x.shape[1]]
+        return np.where((x < least) & (k <= 256), -np.inf, x)
+    if way == "lists 1024 of a long row":
+        return np.where((x < np.sort(x, 1)[:, -1024, None]) & (k < x.shape[1]), -np.inf, x)
+    return x
+
+
+def _crowded(rng: np.random.Generator, x: Array) -> Array:
+    """The best lie together, or at one stride, or among many that are nearly as good."""
+    x = x / 16
+    x[0::6].sort(1)
+    x[1::6] = -np.sort(-x[1::6], 1)
+    x[2::6, rng.integers(256) :: 256] += 2
+    x[3::6] = 9.99 + x[3::6] / 1000  # which 16 bits round up
+    x[4::6] = np.where(rng.random(x[4::6].shape) < 0.4, 0, x[4::6] - 5)
+    x[5::6, 77] += 30
+    return x
 
 
 def _filter(logits: Array, temperatures: Any, top_k: Any, top_p: Any, way: str) -> Array:
@@ -51,6 +85,7 @@ def _filter(logits: Array, temperatures: Any, top_k: Any, top_p: Any, way: str) 
     k = np.where((t <= 0) | (p <= 0), 1, np.where(k > 0, k + (way == "keeps k + 1"), x.shape[1]))
     t, p = fp32(np.where(t > 0, t, 1)), np.where((p > 0) & (p < 1), p, 2)
     t = 1 / t if way == "multiplies by the temperature" else t
+    x = _shortlisted(x, k, way) if x.shape[1] >= 4096 else x
     ordered = -np.sort(-x, 1)
     is_kept = ordered >= np.take_along_axis(ordered, np.minimum(k, x.shape[1]) - 1, 1)
     gaps = np.where(ordered == ordered[:, :1], 0, ordered - ordered[:, :1])
@@ -161,16 +196,16 @@ class _Sampler(Tabled):
         for k, p in ((100, 0), (1500, 0.95)):
             yield self.case(f"top-{k}", FP32, (16, 2600), "edges", data="flat", top_k=k, top_p=p)
         # Rows that are long enough for a kernel to pick candidates first, and to find too many.
-        for data, dtype in (
-            ("ties", BF16),
-            ("masked", FP32),
-            ("non-finite", FP16),
-            ("extreme", BF16),
+        for data, dtype, tag in (
+            ("ties", BF16, "ties"),
+            ("masked", FP32, "range"),
+            ("non-finite", FP16, "nan"),
+            ("extreme", BF16, "range"),
         ):
-            yield self.case(
-                f"long-{data}", dtype, (12, 4500), "range", HARDENING, data=data, **every
-            )
+            yield self.case(f"long-{data}", dtype, (12, 4500), tag, HARDENING, data=data, **every)
         yield self.case("long-top-250", BF16, (8, 33_000), "edges", top_k=250, top_p=0.9)
+        for k, dtype in ((24, FP32), (80, FP32), (1500, BF16)):
+            yield self.case(f"crowded-top-{k}", dtype, (18, 4500), "edges", data="crowded", top_k=k)
         yield self.case("many-long-rows", FP16, (520, 4100), "large", suites=FULL, **every)
         yield self.case(
             "shared-options", FP32, (16, 90), "edges", HARDENING, data="shared", **every
@@ -196,6 +231,8 @@ class _Sampler(Tabled):
             x[2], x[4] = np.nan, -np.inf
         elif data == "flat":
             x = x / 8
+        elif data == "crowded":
+            x = _crowded(rng, 2 * kinds.normal(rng, case.shape))
         elif data == "far-apart":  # noise that repeats along the row would tie them
             x = np.where(np.arange(x.shape[1]) % (2048 if len(x) < 999 else 512), -np.inf, 0 * x)
         elif data == "alike":  # by Zipf's law. Noise of another shape changes the best's share.
