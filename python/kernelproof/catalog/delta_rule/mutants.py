@@ -13,6 +13,7 @@ from kernelproof.specs.faults import fp32, nearest, truncated
 _CHUNKED = (
     *("in chunks", "rounds its factors", "factors the decay", "forgets between chunks"),
     *("holds its factors in fp16", "sums infinite logs", "clamps a 16-bit beta"),
+    "a 16-bit state between chunks",
 )
 _LEAST_LOG = -110  # below it, every decay is 0 in fp32
 
@@ -68,6 +69,7 @@ class Rule:
             s = np.exp(logs[:, -1:]) * s + keys.swapaxes(1, 2) @ rnd(
                 change * np.exp(logs[:, -1:] - logs)
             )
+            s = nearest(s, dtype) if self.way == "a 16-bit state between chunks" else s
         return out, [s]
 
     def recurrent(

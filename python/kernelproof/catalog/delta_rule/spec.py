@@ -122,6 +122,8 @@ class _DeltaRule(Tabled):
         if o.data == "forgets-all":  # differences of running sums are then NaN
             g[:, 5::16] = -np.inf
         beta = rng.uniform(0.2, 1.9 if o.data == "strong" else 1, heads)
+        if o.data == "slow":  # a chunk changes the state by less than bf16 can tell
+            g, beta = np.full(heads, -2.9e-5), beta / 1e5
         v = kinds.normal(rng, (*heads, o.value_size)) * _SIZES_OF_VALUES.get(o.data, 1)
         return {
             "q": read(case.dtype, q),
@@ -290,7 +292,7 @@ class ChunkGatedDeltaRule(_DeltaRule):
     bugs = (
         *_BUGS,
         *("factors the decay", "forgets between chunks", "holds its factors in fp16"),
-        "clamps a 16-bit beta",
+        *("clamps a 16-bit beta", "a 16-bit state between chunks"),
     )
     lapses = ("sums infinite logs",)
 
@@ -304,6 +306,7 @@ class ChunkGatedDeltaRule(_DeltaRule):
     def cases(self) -> Iterator[Case]:
         yield from super().cases()
         yield self.case("tiny-values", FP16, (40, 1, 16), "range", data="subnormal", state=False)
+        yield self.case("slow-decay", BF16, (1100, 1, 16), "range", data="slow")
 
     def returns_of(self, arguments: Arguments) -> Sequence[str]:
         return self.returns if given(arguments, "output_final_state") else ("o", "")
