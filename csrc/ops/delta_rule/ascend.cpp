@@ -93,6 +93,21 @@ Tokens take_tokens(Call& call, const DeltaRuleParams& p, const Integers& order, 
   return tokens;
 }
 
+// A bf16 state loses a change below its last place, and such losses add up from chunk to chunk. A
+// token changes the state by about |g| + beta / key_size of itself.
+bool changes_enough_for_bf16(const DeltaRuleParams& p, const Schedule::Run& run,
+                             const std::vector<float>& g, const std::vector<float>& beta) {
+  constexpr int64_t kChunk = 64;
+  constexpr double kLeastChange = 0x1p-5;  // of a chunk: eight times bf16's rounding
+  const int64_t heads = p.v.heads.count;
+  std::vector<double> changes(heads);
+  for (int64_t i = run.first_token * heads; i < (run.first_token + run.tokens) * heads; ++i) {
+    changes[i % heads] += beta[i] / p.key_size - g[i];
+  }
+  const double least = (run.tokens - 1) / kChunk * kLeastChange;
+  return std::all_of(changes.begin(), changes.end(), [&](double it) { return it >= least; });
+}
+
 // The chunked operator is far quicker for a prompt, and promises nothing outside these limits.
 bool suits_chunks(Call& call, const DeltaRuleParams& p, const Schedule& schedule) {
   const auto has_tokens = [](const Schedule::Run& run) { return run.tokens > 0; };
@@ -102,11 +117,16 @@ bool suits_chunks(Call& call, const DeltaRuleParams& p, const Schedule& schedule
       !find_function(kChunkGatedDeltaRule.name)) {
     return false;
   }
-  const auto is_within = [&](const AnyRows& gates, float least, float most) {
-    const std::vector<float> all = call.read_floats(tensor_of(gates, p.v.heads.count));
+  const std::vector<float> g = call.read_floats(tensor_of(p.g, p.v.heads.count));
+  const std::vector<float> beta = call.read_floats(tensor_of(p.beta, p.v.heads.count));
+  const auto is_within = [&](const std::vector<float>& all, float least, float most) {
     return std::all_of(all.begin(), all.end(), [&](float x) { return x >= least && x <= most; });
   };
-  return is_within(p.g, -1, 0) && is_within(p.beta, 0, 1);
+  const auto is_held = [&](const Schedule::Run& run) {
+    return is_ascend_950() || changes_enough_for_bf16(p, run, g, beta);
+  };
+  return is_within(g, -1, 0) && is_within(beta, 0, 1) &&
+         std::all_of(schedule.runs.begin(), schedule.runs.end(), is_held);
 }
 
 // Each launch takes the next few tokens of every sequence that has any left.
