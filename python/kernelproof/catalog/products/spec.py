@@ -42,8 +42,12 @@ _OF_EXPERTS = (
     "takes the first expert's bias",
     "swaps the nibbles",
 )
-# The first expert's and the third's. A limit must be low enough to be reached.
-_SWIGLU = {"alpha": (4, 0.25), "beta": (1, 0.25), "limit": (0.25, 1)}
+# The experts take these in turn. None is near its default, and each limit is reached.
+_SWIGLU = {
+    "alpha": (8, 0.1, 5, 0.2, 3),
+    "beta": (1, 0.4, 1.5, 0.7, 2),
+    "limit": (0.25, 0.6, 0.4, 0.8, 0.3),
+}
 _TOKENS = {
     "": range(4, 17),
     "one-token": range(1, 2),
@@ -495,7 +499,7 @@ class CutlassFusedMoe(FusedExperts):
             Axis(
                 "swiglu",
                 {"": (), "swiglu": tuple(_SWIGLU)} | {f"only-{name}": (name,) for name in _SWIGLU},
-                fault={"swiglu": self.planting("takes the first expert's clamp")}
+                fault={"swiglu": faults.ignoring("swiglu_beta")}
                 | {f"only-{name}": faults.ignoring(f"swiglu_{name}") for name in _SWIGLU},
             ),
             flag("into", "into-output", faults.ignoring("output")),
@@ -519,7 +523,7 @@ class CutlassFusedMoe(FusedExperts):
         stored, count = case.params.get("result", case.dtype), a["w1"].shape[0]
 
         def for_each_expert(name: str) -> Any:
-            spread = np.resize(np.geomspace(*_SWIGLU[name], 3), count)
+            spread = np.resize(_SWIGLU[name], count)
             values = np.broadcast_to(case.params.get(name, spread), count)
             return read(FP32, values) if name in o.swiglu else OMITTED
 
