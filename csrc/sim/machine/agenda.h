@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "sim/machine/listing.h"
+#include "sim/machine/origin.h"
 
 namespace kernelproof::sim {
 
@@ -29,7 +30,7 @@ struct Job {
   JobKind kind = JobKind::Upkeep;
   std::string name;
   Work run;                    // empty in a job that only joins others
-  std::string origin;          // the line of Python that asked for it
+  Origin origin;  // of the call that asked for it
   bool shows_on_host = false;  // the host may wait for its effects without calling the runtime
   std::vector<HostUse> host_uses;
   bool starts_early = false;  // a kernel that may overlap the one before it

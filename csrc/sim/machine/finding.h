@@ -38,7 +38,7 @@ struct Finding {
   std::optional<uint64_t> address;
   std::string instruction, source, caller;
   uint64_t count = 1;         // how often this launch did the same on the same line
-  std::string launched_from;  // a line of Python
+  std::string launched_from;  // the host's lines
 
   std::string json() const;
 };

@@ -63,7 +63,7 @@ void Journal::add_own_runtime(const std::string& path) const {
 }
 
 void Journal::add(Finding finding) {
-  if (finding.launched_from.empty()) finding.launched_from = origin;
+  if (finding.launched_from.empty()) finding.launched_from = origin.lines();
   const std::string record = "finding\t" + finding.json() + "\n";
   findings_ += record;
   log_and_witness(record);

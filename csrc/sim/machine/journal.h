@@ -7,6 +7,7 @@
 
 #include "sim/machine/counters.h"
 #include "sim/machine/finding.h"
+#include "sim/machine/origin.h"
 
 namespace kernelproof::sim {
 
@@ -41,8 +42,8 @@ class Journal {
   std::string take_findings();
   std::string take_launches(bool with_sites);
 
-  // The line of Python that asked for what is going on, for the findings that name none.
-  std::string origin;
+  // The call that asked for what is going on, for the findings that name none.
+  Origin origin;
 
  private:
   void log(const std::string& record) const;

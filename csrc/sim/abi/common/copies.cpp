@@ -38,7 +38,7 @@ const Allocation* resolve(AddressSpace& memory, uint64_t address, uint64_t bytes
     const Allocation* owner = memory.find(address);
     Finding finding{memory.diagnose(owner ? owner->device : 0, address, bytes).first,
                     text({"in a copy or a fill, ", error.what()})};
-    finding.address = address, finding.launched_from = runtime().origin();
+    finding.address = address, finding.launched_from = runtime().origin().place();
     runtime().machine.journal.add(finding);
   }
   throw;

@@ -132,7 +132,7 @@ void check_beside_capture(Machine& machine, const Node& node) {
                     "a kernel uses a tensor of the graph that is being captured, but is launched "
                     "on another stream, so the graph will not have it",
                     node.job.name};
-    finding.launched_from = node.job.origin;
+    finding.launched_from = node.job.origin.lines();
     return machine.journal.add(finding);
   }
 }
@@ -154,7 +154,7 @@ Status launch_kernel(const void* kernel, const LaunchConfig& config, void** argu
 }  // namespace
 
 Node node_for(Runtime& cuda, const KernelParameters& launch, Manner manner) {
-  const std::string origin = cuda.origin();
+  const Origin origin = cuda.origin();
   Machine& machine = cuda.machine;
   const Setting for_refusals(machine.journal.origin, origin);
   const Kernel& kernel = cuda.kernel(launch.kernel);

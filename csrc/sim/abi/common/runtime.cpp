@@ -80,7 +80,7 @@ Status guarded_call(void (*invoke)(void*, Runtime&), void* body) noexcept {
 void lacks(const std::string& what) {
   const std::string detail = "the simulator lacks " + what;
   Finding finding{FindingKind::Unsupported, detail};
-  finding.launched_from = runtime().origin();
+  finding.launched_from = runtime().origin().lines();
   runtime().machine.journal.add(finding);
   throw Error(Status::NotSupported, detail);
 }
@@ -138,11 +138,11 @@ uint64_t Runtime::allocate(int device, MemoryKind kind, uint64_t bytes) {
   return bytes ? machine.memory.allocate(kind, device, bytes) : 0;
 }
 
-std::string Runtime::origin() const {
+Origin Runtime::origin() const {
   char line[1024];
   line[0] = 0;
   if (describe_origin) describe_origin(line, sizeof line);
-  return line;
+  return Origin::here(line);
 }
 
 Kernel& Runtime::kernel(const void* handle) {

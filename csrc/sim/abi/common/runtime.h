@@ -47,8 +47,8 @@ struct Runtime {
   // For calls that a graph would not replay.
   void refuse_during_capture() { machine.streams.refuse_during_capture(thread().capture_mode); }
   uint64_t allocate(int device, MemoryKind kind, uint64_t bytes);
-  // The line of Python that makes this call, if there is one.
-  std::string origin() const;
+  // Where the program makes this call.
+  Origin origin() const;
 
   Kernel& kernel(const void* handle);
   AddressRange variable(const void* handle);

@@ -1,10 +1,9 @@
 #include "sim/abi/guest/loaded_file.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <memory>
+#include "sim/machine/mapped_file.h"
 
 namespace kernelproof::sim::abi {
 namespace {
@@ -30,15 +29,9 @@ bool needs(const link_map& file, std::string_view stem) { return lists(file, DT_
 
 void for_each_function(const link_map& file, const char* table, bool (*wanted)(std::string_view),
                        const std::function<void(const std::vector<Definition>&)>& visit) {
-  const int descriptor = open(*file.l_name ? file.l_name : "/proc/self/exe", O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  const size_t bytes = lseek(descriptor, 0, SEEK_END);
-  void* const mapped = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  close(descriptor);
-  if (mapped == MAP_FAILED) return;
-  const std::shared_ptr<void> owner(mapped, [bytes](void* start) { munmap(start, bytes); });
+  const MappedFile mapped(file.l_name);
   try {
-    const Elf elf({static_cast<char*>(mapped), bytes});
+    const Elf elf(mapped.bytes());
     const Elf64_Shdr* symbols = elf.find(table);
     if (!symbols) return;
     auto* const entries = reinterpret_cast<Elf64_Sym*>(file.l_addr + symbols->sh_addr);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sim/cdna/object/inlined_calls.h"
+#include "sim/machine/inlined_calls.h"
 #include "sim/machine/line_table.h"
 
 namespace kernelproof::sim::cdna {

@@ -44,6 +44,13 @@ bool CallbackWatch::is_watched(uint64_t page) const {
                      [&](AddressRange pages) { return pages.holds(page, 1); });
 }
 
+Origin CallbackWatch::origin_if_watched(uint64_t address) {
+  std::unique_lock lock(mutex_);
+  if (std::this_thread::get_id() != thread_ || !is_watched(address)) return {};
+  lock.unlock();
+  return Origin::of_access();
+}
+
 // The host limits how many stretches a process's memory has.
 void CallbackWatch::set_protection(uint64_t page, int protection) {
   protection == PROT_NONE ? void(opened_.erase(page)) : void(opened_[page] = protection);
@@ -52,15 +59,16 @@ void CallbackWatch::set_protection(uint64_t page, int protection) {
 
 // A store to a closed page faults twice, first as if it read.
 bool CallbackWatch::on_fault(uint64_t address, bool& steps) {
-  const std::lock_guard lock(mutex_);
   const uint64_t page = address & -PageTraps::kPage;
+  const Origin origin = origin_if_watched(address);
+  const std::lock_guard lock(mutex_);
   if (!is_watched(page)) return false;
   const bool writes = opened_.count(page);
   if (std::this_thread::get_id() != thread_) {
     step_.erase(page);
     return set_protection(page, PageTraps::kOpen), true;
   }
-  Step& step = step_[page] = {address};
+  Step& step = step_[page] = {address, origin};
   const auto* const bytes = reinterpret_cast<const uint8_t*>(address);
   if (writes) {
     step.before.assign(bytes, bytes + std::min(kWidestStore, page + PageTraps::kPage - address));
@@ -74,10 +82,10 @@ void CallbackWatch::on_step() {
   if (std::this_thread::get_id() != thread_) return;
   for (const auto& [page, step] : std::exchange(step_, {})) {
     if (!footprint_) return;
-    if (step.before.empty()) footprint_->add(Use::Read, step.address, 1);
+    if (step.before.empty()) footprint_->add(Use::Read, step.origin, step.address, 1);
     for (uint64_t at = 0; at < step.before.size(); ++at) {
       if (step.before[at] == *reinterpret_cast<const uint8_t*>(step.address + at)) continue;
-      footprint_->add(Use::Write, step.address + at, 1, true);
+      footprint_->add(Use::Write, step.origin, step.address + at, 1, true);
     }
     if (steps_left_) --steps_left_, set_protection(page, PROT_NONE);
   }
@@ -85,13 +93,14 @@ void CallbackWatch::on_step() {
 
 // How much of its buffer a call will write is not known.
 bool CallbackWatch::on_system_call(AddressRange range, bool writes) {
+  const Origin origin = origin_if_watched(range.begin);
   const std::lock_guard lock(mutex_);
   bool was_closed = false;
   for (uint64_t page = range.begin & -PageTraps::kPage; page < range.end;
        page += PageTraps::kPage) {
     if (!is_watched(page)) continue;
     if (std::this_thread::get_id() == thread_ && page <= range.begin) {
-      footprint_->add(writes ? Use::Write : Use::Read, range.begin,
+      footprint_->add(writes ? Use::Write : Use::Read, origin, range.begin,
                       writes ? 1 : range.end - range.begin);
     }
     was_closed |= !opened_.count(page) || opened_[page] != PageTraps::kOpen;

@@ -21,6 +21,7 @@ class CallbackWatch final : PageTraps::Listener {
  private:
   struct Step {
     uint64_t address;
+    Origin origin;
     std::vector<uint8_t> before;  // from there on, if it writes
   };
 
@@ -29,6 +30,7 @@ class CallbackWatch final : PageTraps::Listener {
   bool on_system_call(AddressRange range, bool writes) override;
 
   bool is_watched(uint64_t page) const;
+  Origin origin_if_watched(uint64_t address);
   void set_protection(uint64_t page, int protection);
 
   const AddressSpace& memory_;

@@ -7,9 +7,9 @@ uint64_t Footprint::next_turn() {
   return ++turns;
 }
 
-Footprint::Part Footprint::part_for(Use use, bool signals) {
+Footprint::Part Footprint::part_for(Use use, bool signals, Origin origin) {
   constexpr Traits kOfUse[] = {kPlain, kWrites, kWrites | kSilent, kWrites | kStrong | kUpdates};
-  return {kOfUse[int(use)], signals && use == Use::Write};
+  return {kOfUse[int(use)], signals && use == Use::Write, origin.number};
 }
 
 void Footprint::stamp(Part part, const Stamp& stamp) {

@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "sim/machine/origin.h"
 #include "sim/machine/races/byte_set.h"
 #include "sim/machine/races/signals.h"
 #include "sim/machine/races/touch.h"
@@ -17,7 +18,7 @@ class Footprint {
   struct Part {
     Traits traits;
     bool signals = false;  // it can raise a flag
-    uint32_t site = 0;     // of a kernel's instruction
+    uint32_t site = 0;     // of a kernel's instruction, or the number of the host's Origin
 
     bool operator<(const Part& other) const {
       return std::tie(site, traits, signals) < std::tie(other.site, other.traits, other.signals);
@@ -68,8 +69,11 @@ class Footprint {
   void add(Use use, uint64_t address, uint64_t bytes, bool signals = false) {
     add(part_for(use, signals), address, bytes);
   }
-  void add(Use use, const ByteSet& bytes, bool signals = false) {
-    if (!bytes.empty()) parts[part_for(use, signals)].bytes.add(bytes);
+  void add(Use use, Origin origin, uint64_t address, uint64_t bytes, bool signals = false) {
+    add(part_for(use, signals, origin), address, bytes);
+  }
+  void add(Use use, Origin origin, const ByteSet& bytes, bool signals = false) {
+    if (!bytes.empty()) parts[part_for(use, signals, origin)].bytes.add(bytes);
   }
   void stamp(Part part, const Stamp& stamp);
 
@@ -98,7 +102,7 @@ class Footprint {
   bool is_for_the_host = false;  // then a kernel need not add the device's own memory
 
  private:
-  static Part part_for(Use use, bool signals);
+  static Part part_for(Use use, bool signals, Origin origin = {});
 
   std::mutex mutex_;
 };

@@ -39,7 +39,8 @@ void HostGuard::claim(const Task& task) {
   if (task.job.host_uses.empty() || !PageTraps::listen(*this)) return;
   const std::lock_guard lock(mutex_);
   collect_writes();
-  last_claim_ = task.serial, steps_left_ = PageTraps::kMostSteps;
+  last_claim_ = task.serial, steps_left_ = stores_left_ = PageTraps::kMostSteps;
+  spare_stores_ = std::min(spare_stores_ + kSpareStoresOfATask, kMostSpareStores);
   for (const auto& [begin, end, writes] : task.job.host_uses) {
     const Allocation* allocation = memory_.find(begin);
     if (!allocation) continue;
@@ -118,31 +119,46 @@ HostGuard::Touches& HostGuard::current() {
   return touches_.back();
 }
 
-void HostGuard::open(uint64_t page, bool for_writing) {
-  std::vector<uint8_t>& before = open_pages_[page];
-  if (!before.empty()) return;
+Origin HostGuard::origin_if_guarded(AddressRange range) {
+  std::unique_lock lock(mutex_);
+  const auto has_some = [&](const auto& entry) { return overlap(entry.first.pages, range); };
+  if (is_lifted_ || std::none_of(guarded_.begin(), guarded_.end(), has_some)) return {};
+  lock.unlock();
+  return Origin::of_access();
+}
+
+void HostGuard::open(uint64_t page, bool for_writing, Origin origin) {
+  OpenPage& open = open_pages_[page];
+  if (!open.before.empty()) return;
   // The host limits how many stretches a process's memory has.
   if (!protect({page, page + kPage}, for_writing ? kOpen : PROT_READ)) return lift();
   const auto* const bytes = reinterpret_cast<const uint8_t*>(page);
-  if (for_writing) before.assign(bytes, bytes + kPage);
+  if (for_writing) open = {{bytes, bytes + kPage}, origin};
 }
 
 // A store of what was there already changes nothing that a task could see.
-void HostGuard::collect_writes() {
-  for (const auto& [page, before] : std::exchange(open_pages_, {})) {
-    const auto* const bytes = reinterpret_cast<const uint8_t*>(page);
-    for (const auto& entry : guarded_) {
-      const AddressRange range = entry.first.range;
-      const uint64_t end = std::min(range.end, page + before.size());
-      for (uint64_t at = std::max(range.begin, page); at < end; ++at) {
-        if (bytes[at - page] == before[at - page]) continue;
-        const uint64_t first = at;
-        while (at < end && bytes[at - page] != before[at - page]) ++at;
-        current().written.add(first, at);
+void HostGuard::close(uint64_t page, const OpenPage& open) {
+  const auto* const bytes = reinterpret_cast<const uint8_t*>(page);
+  const std::vector<uint8_t>& before = open.before;
+  ByteSet* written = nullptr;
+  for (const auto& entry : guarded_) {
+    const AddressRange range = entry.first.range;
+    const uint64_t end = std::min(range.end, page + before.size());
+    for (uint64_t at = std::max(range.begin, page); at < end; ++at) {
+      if (bytes[at - page] == before[at - page]) continue;
+      const uint64_t first = at;
+      while (at < end && bytes[at - page] != before[at - page]) ++at;
+      if (!written) {
+        written = &current().written[open.is_stepped ? open.writer : open.writer.or_later()];
       }
+      written->add(first, at);
     }
-    protect({page, page + kPage}, protection_of(page));
   }
+  protect({page, page + kPage}, protection_of(page));
+}
+
+void HostGuard::collect_writes() {
+  for (const auto& [page, open] : std::exchange(open_pages_, {})) close(page, open);
   stepped_pages_.clear();
 }
 
@@ -154,14 +170,28 @@ bool HostGuard::on_fault(uint64_t address, bool& steps) {
     is_holding_ = false;
     return true;
   }
+  const Origin origin = origin_if_guarded({address, address + 1});
   const std::lock_guard lock(mutex_);
   const uint64_t page = address & -kPage;
   const int protection = is_lifted_ ? kOpen : protection_of(page);
   if (protection == kOpen) return false;
   const bool reads = protection == PROT_NONE && !open_pages_.count(page);
-  if (reads && is_claimed({address, address + 1})) ++current().reads[address];
-  open(page, !reads);
-  if ((steps = reads && steps_left_)) --steps_left_, stepped_pages_.push_back(page);
+  const bool is_own = is_claimed({address, address + 1});
+  if (reads && is_own) ++current().reads.try_emplace(address, Read{origin}).first->second.times;
+  const bool is_new = !open_pages_.count(page) || open_pages_[page].before.empty();
+  open(page, !reads, origin);
+  if (reads && (steps = steps_left_)) --steps_left_, stepped_pages_.push_back(page);
+  if (reads || !is_new || is_lifted_ || !PageTraps::kCanStep || !stores_left_ || !spare_stores_) {
+    return true;
+  }
+  --stores_left_, --spare_stores_, steps = open_pages_[page].is_stepped = true;
+  if (std::find(stepped_pages_.begin(), stepped_pages_.end(), page) == stepped_pages_.end()) {
+    stepped_pages_.push_back(page);
+    return true;
+  }
+  // Its first fault was no read, and repeating it is no poll.
+  ++steps_left_;
+  if (is_own) current().reads.try_emplace(address, Read{origin}).first->second.times = 1;
   return true;
 }
 
@@ -169,14 +199,16 @@ void HostGuard::on_step() {
   const std::lock_guard lock(mutex_);
   for (const uint64_t page : std::exchange(stepped_pages_, {})) {
     const auto found = open_pages_.find(page);
-    if (found == open_pages_.end() || !found->second.empty()) continue;
+    if (found == open_pages_.end()) continue;
+    if (!found->second.before.empty() && !found->second.is_stepped) continue;
+    close(page, found->second);
     open_pages_.erase(found);
-    protect({page, page + kPage}, PROT_NONE);
   }
 }
 
 // The kernel does not fault on a protected page, but fails the call.
 bool HostGuard::on_system_call(AddressRange range, bool writes) {
+  const Origin origin = origin_if_guarded(range);
   const std::lock_guard lock(mutex_);
   bool was_guarded = false;
   for (const auto& entry : guarded_) {
@@ -185,12 +217,12 @@ bool HostGuard::on_system_call(AddressRange range, bool writes) {
     for (uint64_t page = std::max(pages.begin, range.begin & -kPage); page < end && !is_lifted_;
          page += kPage) {
       const auto found = open_pages_.find(page);
-      was_guarded |= found == open_pages_.end() || (writes && found->second.empty());
-      open(page, writes);
+      was_guarded |= found == open_pages_.end() || (writes && found->second.before.empty());
+      open(page, writes, origin);
     }
   }
   stepped_pages_.clear();
-  if (!writes && is_claimed(range)) current().read_in_bulk.add(range.begin, range.end);
+  if (!writes && is_claimed(range)) current().read_in_bulk[origin].add(range.begin, range.end);
   return was_guarded;
 }
 
@@ -199,7 +231,7 @@ bool HostGuard::hold_poller() {
     const std::lock_guard lock(mutex_);
     if (is_lifted_ || touches_.empty()) return false;
     const auto& reads = touches_.back().reads;
-    const auto is_polled = [](const auto& read) { return read.second >= kReadsOfAPoll; };
+    const auto is_polled = [](const auto& read) { return read.second.times >= kReadsOfAPoll; };
     if (std::none_of(reads.begin(), reads.end(), is_polled)) return false;
     has_held_ = false, is_holding_ = true, steps_left_ = PageTraps::kMostSteps;
     collect_writes();
@@ -215,10 +247,10 @@ uint64_t HostGuard::add_accesses(uint64_t task, bool omits_polls, Footprint& foo
   for (const Touches& touches : touches_) {
     if (touches.after < task || is_known(touches.after)) continue;
     last = touches.after;
-    footprint.add(Use::Write, touches.written, true);
-    footprint.add(Use::Read, touches.read_in_bulk);
-    for (const auto& [address, times] : touches.reads) {
-      if (times < kReadsOfAPoll || !omits_polls) footprint.add(Use::Read, address, 1);
+    for (const auto& [origin, bytes] : touches.written) footprint.add(Use::Write, origin, bytes, true);
+    for (const auto& [origin, bytes] : touches.read_in_bulk) footprint.add(Use::Read, origin, bytes);
+    for (const auto& [address, read] : touches.reads) {
+      if (read.times < kReadsOfAPoll || !omits_polls) footprint.add(Use::Read, read.origin, address, 1);
     }
   }
   return last;

@@ -38,6 +38,9 @@ class HostGuard final : PageTraps::Listener {
   void after_fork();
 
  private:
+  // Stepping through a store only tells its line, so all tasks share a stock of such steps.
+  static constexpr uint32_t kMostSpareStores = 2048, kSpareStoresOfATask = 2;
+
   struct Claim {
     AddressRange range, pages;
     bool writes;
@@ -48,11 +51,20 @@ class HostGuard final : PageTraps::Listener {
              std::tie(other.writes, other.range.begin, other.range.end);
     }
   };
+  struct Read {
+    Origin origin;  // of the first
+    uint32_t times = 0;
+  };
   // What the host did after one task was issued, and before the next that has claims.
   struct Touches {
     uint64_t after;
-    ByteSet written, read_in_bulk;
-    std::map<uint64_t, uint32_t> reads;  // how often each address
+    std::map<Origin, ByteSet> written, read_in_bulk;
+    std::map<uint64_t, Read> reads;  // by address
+  };
+  struct OpenPage {
+    std::vector<uint8_t> before;  // its bytes, once it is open for writing
+    Origin writer;
+    bool is_stepped = false;  // it closes again after one instruction
   };
 
   bool on_fault(uint64_t address, bool& steps) override;
@@ -61,7 +73,9 @@ class HostGuard final : PageTraps::Listener {
 
   int protection_of(uint64_t page) const;
   bool is_claimed(AddressRange range) const;
-  void open(uint64_t page, bool for_writing);
+  Origin origin_if_guarded(AddressRange range);
+  void open(uint64_t page, bool for_writing, Origin origin);
+  void close(uint64_t page, const OpenPage& open);
   void collect_writes();
   void lower();
   Touches& current();
@@ -74,8 +88,8 @@ class HostGuard final : PageTraps::Listener {
   std::atomic<bool> is_holding_{false}, has_held_{false};
   uint64_t last_claim_ = 0;
   uint32_t steps_left_ = 0;
-  // Each with its bytes from before, once it is open for writing.
-  std::map<uint64_t, std::vector<uint8_t>> open_pages_;
+  uint32_t stores_left_ = 0, spare_stores_ = kMostSpareStores;
+  std::map<uint64_t, OpenPage> open_pages_;
   std::vector<uint64_t> stepped_pages_;
   std::deque<Touches> touches_;
 };

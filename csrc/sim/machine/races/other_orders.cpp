@@ -27,7 +27,7 @@ void OtherOrders::perform(const Task& task, Rehearsal& rehearsal) {
   const Setting footprint(memory_.footprint, traced_ ? &traced_->trace->footprint : nullptr);
   progression_ = Progression::CutShort, races_.clear();
   task.job.run();
-  for (Finding& race : races_) race.launched_from = task.job.origin;
+  for (Finding& race : races_) race.launched_from = task.job.origin.lines();
 }
 
 void OtherOrders::run(const Execution& what, uint32_t id, const RunnerFactory& make_runner) {

@@ -154,7 +154,7 @@ Link StreamRaces::told_by_writers(Running& running, uint64_t address, FenceScope
 // What is ordered after a timeline's last user of a byte is so after its earlier ones.
 void StreamRaces::check_rivals(const Running& running, std::vector<Finding>& findings) {
   const Trace& trace = *running.trace;
-  std::set<std::pair<std::string_view, std::string_view>> named;  // a loop's turns are one mistake
+  std::set<std::pair<std::string_view, Origin>> named;  // a loop's turns are one mistake
   for (const auto& [timeline, line] : lines_) {
     if (!line.has_rivals(running.task)) continue;
     std::set<uint64_t> serials;

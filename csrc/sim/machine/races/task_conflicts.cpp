@@ -98,11 +98,22 @@ class Judge {
       }
     }
     std::optional<Finding> finding;
-    contested.any_sector([&](uint64_t sector) { return bool(finding = check_sector(sector)); });
+    const auto races = [&](uint64_t sector) { return bool(finding = check_sector(sector)); };
+    if (!with_known_lines(contested).any_sector(races)) contested.any_sector(races);
     return finding;
   }
 
  private:
+  // Not all the host's stores have an exact line, so a finding had better name one that has.
+  ByteSet with_known_lines(const ByteSet& bytes) const {
+    ByteSet known;
+    for (const Side& side : involved_) {
+      if (!side.trace->is_host() || !side.part.writes()) continue;
+      if (!Origin{side.part.site}.is_only_a_start()) known.add(side.touched->bytes.shared_with(bytes));
+    }
+    return known;
+  }
+
   void add_uses(Side side, uint64_t sector) {
     if (!(side.bytes = side.touched->bytes.bytes_in(sector))) return;
     if (!side.is_stamped()) return uses_.push_back(side);
@@ -245,7 +256,9 @@ class Judge {
   static Finding finding_at(const Side& side, FindingKind kind, uint64_t address) {
     Finding finding{kind};
     finding.address = address;
-    finding.launched_from = side.trace->origin;
+    const Origin call = side.trace->origin;
+    finding.launched_from = side.trace->listing ? call.lines() : call.place();
+    if (side.trace->runs_on_host()) finding.source = Origin{side.part.site}.place();
     if (const Listing* listing = side.trace->listing.get()) {
       const Site& site = listing->sites[side.part.site];
       finding.kernel = side.trace->name;
@@ -265,8 +278,9 @@ class Judge {
     }
     if (early.trace->is_host()) {
       Finding finding = finding_at(late, FindingKind::HostRace, address);
+      const std::string place = Origin{early.part.site}.at_place();
       finding.detail = text(
-          {"the host ", early.part.verb(), " memory that ", late.trace->subject(), " ",
+          {"the host", place.empty() ? " " : ", " + place + ", ", early.part.verb(), " memory that ", late.trace->subject(), " ",
            late.part.verb(), ", after it has issued that and before it has waited for it: ",
            flaw.empty() ? "a synchronisation of its stream, or of an event after it, is missing"
                         : flaw});

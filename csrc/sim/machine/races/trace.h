@@ -14,7 +14,8 @@ constexpr Timeline kHostTimeline = 0;
 struct Trace {
   Moment moment;
   JobKind kind;
-  std::string name, origin;
+  std::string name;
+  Origin origin;
   Footprint footprint;
   uint64_t began = 0, ended = UINT64_MAX;  // counted among traces
 

@@ -42,7 +42,7 @@ def fit(module: Any) -> None:
         return
     built = keep_apart("TORCH_EXTENSIONS_DIR")
     module.CUDA_HOME = _toolkit(module.CUDA_HOME)
-    module.COMMON_NVCC_FLAGS.append("-lineinfo")
+    module.COMMON_NVCC_FLAGS += ["-lineinfo", "-Xcompiler=-g1"]  # the device's lines, and the host's
     wheels = Path(str(torch.__file__)).parents[1] / "nvidia"
 
     def headers() -> list[str]:

@@ -21,7 +21,7 @@ class Finding:
     source: str | None  # "file:line", given -lineinfo
     caller: str | None  # the kernel's own line, into which `source` was inlined
     count: int
-    launched_from: str | None = None  # a line of Python
+    launched_from: str | None = None  # the host's lines: in Python, or in C++ given -g
 
     def __str__(self) -> str:
         source = self.source

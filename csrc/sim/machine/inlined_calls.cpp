@@ -1,4 +1,4 @@
-#include "sim/cdna/object/inlined_calls.h"
+#include "sim/machine/inlined_calls.h"
 
 namespace kernelproof::sim::dwarf {
 namespace {
