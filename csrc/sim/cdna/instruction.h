@@ -115,6 +115,7 @@ struct Instruction {
   Flow flow = Flow::Probed;
   uint8_t source_count = 0;
   bool clamps = false, sets_exec = false;
+  bool is_strong = false;
   bool signals = false;  // it is a strong store or an atomic
   int8_t scale = 0;      // of the result, as a power of two
   uint32_t mode = 0;     // the handler's own

@@ -127,12 +127,21 @@ void AddressSpace::note_store(const Allocation& target, uint64_t to, const uint8
                  std::any_of(data, data + bytes, is_set));
 }
 
+Allocation* AddressSpace::in_use(uint64_t address, uint64_t bytes) const {
+  if (!rehearsal) return resolve(address, bytes);
+  const Allocation* const owner = find(address);
+  if (owner && owner->range.holds(address, bytes)) return &rehearsal->copy_of(*owner, address, bytes);
+  if (owner || is_device_address(address)) throw Rehearsal::CutShort();
+  return nullptr;
+}
+
 void AddressSpace::copy(uint64_t to, uint64_t from, uint64_t bytes) {
   if (bytes == 0) return;
-  Allocation* target = resolve(to, bytes);
-  const Allocation* source = resolve(from, bytes);
+  Allocation* target = in_use(to, bytes);
+  const Allocation* source = in_use(from, bytes);
   if (footprint && source) footprint->add(Use::Read, from, bytes);
   if (footprint && target) note_store(*target, to, host_pointer(source, from), bytes);
+  if (rehearsal && !target) return;
   std::memmove(host_pointer(target, to), host_pointer(source, from), bytes);
   if (target && source) {
     target->copy_initialised(to, *source, from, bytes);
@@ -143,7 +152,8 @@ void AddressSpace::copy(uint64_t to, uint64_t from, uint64_t bytes) {
 
 void AddressSpace::fill(uint64_t to, uint32_t value, uint64_t bytes, uint32_t value_bytes) {
   if (bytes == 0) return;
-  Allocation* target = resolve(to, bytes);
+  Allocation* target = in_use(to, bytes);
+  if (rehearsal && !target) throw Rehearsal::CutShort();
   require(target, Status::InvalidValue, "the pointer is not device memory");
   if (!footprint && !value && bytes == size_of(*target) && target->kind == MemoryKind::Device) {
     return target->clear();

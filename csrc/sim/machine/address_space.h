@@ -11,6 +11,7 @@
 #include "sim/machine/allocation.h"
 #include "sim/machine/finding.h"
 #include "sim/machine/races/footprint.h"
+#include "sim/machine/races/rehearsal.h"
 
 namespace kernelproof::sim {
 
@@ -64,11 +65,13 @@ class AddressSpace {
   // Of the task that is running: its number, and where to note what it touches, if anywhere.
   uint64_t now = UINT64_MAX;
   Footprint* footprint = nullptr;
+  Rehearsal* rehearsal = nullptr;  // whose memory copies and fills use
   // While a launch waits for other tasks, what those release stays here, as it may still point
   // there.
   std::optional<std::vector<std::unique_ptr<Allocation>>> released;
 
  private:
+  Allocation* in_use(uint64_t address, uint64_t bytes) const;
   void note_store(const Allocation& target, uint64_t to, const uint8_t* data, uint64_t bytes) const;
   const Allocation* nearest(uint64_t address) const;
 

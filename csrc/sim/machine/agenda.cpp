@@ -28,6 +28,7 @@ TaskRef Agenda::add(Job job, Timeline timeline, std::vector<TaskRef> after) {
   task->after = std::move(after);
   task->done = !task->job.run && task->after.empty();
   if (task->job.run) pending_[timeline].push_back(task), ++pending_count_;
+  if (task->job.run && task->job.habits.signals_afar()) ++signalling_[timeline];
   return task;
 }
 
@@ -51,6 +52,7 @@ bool Agenda::advance(const TaskRef& goal, bool is_awaited) {
     const auto line = pending_.find(task->timeline);
     line->second.pop_front(), --pending_count_;
     if (line->second.empty()) pending_.erase(line);
+    if (task->job.habits.signals_afar() && !--signalling_[task->timeline]) signalling_.erase(task->timeline);
     perform_(*task, std::exchange(task->job, {}));
   }
   return true;
@@ -71,10 +73,11 @@ TaskRef Agenda::oldest(const std::vector<Moment>& beside, bool only_waiters) con
   return found;
 }
 
-std::vector<TaskRef> Agenda::ready_beside(const std::vector<Moment>& beside, size_t most,
-                                          bool (*test)(const Task&)) const {
-  std::vector<TaskRef> ready;
-  std::map<Timeline, size_t> taken;
+std::vector<TaskRef> Agenda::ready_with(const TaskRef& next, const std::vector<Moment>& beside, size_t most,
+ const std::function<bool(const Task&)>& test) const {
+  std::vector<TaskRef> ready{next};
+  std::map<Timeline, size_t> taken{{next->timeline, 1}};
+  const bool has_few = 3 * pending_.size() <= most;
   const auto next_of = [&](const auto& line) {
     const size_t index = taken[line.first];
     return index < line.second.size() ? line.second[index] : nullptr;
@@ -90,6 +93,7 @@ std::vector<TaskRef> Agenda::ready_beside(const std::vector<Moment>& beside, siz
   };
   for (size_t before = SIZE_MAX; std::exchange(before, ready.size()) != ready.size();) {
     for (const auto& line : pending_) {
+      if (!has_few && line.first != next->timeline && !signalling_.count(line.first)) continue;
       const TaskRef task = ready.size() < most ? next_of(line) : nullptr;
       if (task && test(*task) && is_ready(*task)) ready.push_back(task), ++taken[line.first];
     }

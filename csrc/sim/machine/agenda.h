@@ -61,6 +61,7 @@ struct Task {
   bool done = false;
   bool queried = false;
   uint32_t times_a_rival = 0;  // in a rehearsal
+  uint64_t rehearsed_at = 0;  // how many had been issued when it last ran in one
   std::optional<std::chrono::steady_clock::time_point> held_since;
 };
 
@@ -91,9 +92,12 @@ class Agenda {
   // The oldest task that is pending and comes after none of these, or null. With `only_waiters`, it
   // is one that may wait, and that the host is waiting for anyway.
   TaskRef oldest(const std::vector<Moment>& beside = {}, bool only_waiters = false) const;
-  // Pending tasks that pass the test and could run now, one after the other, without those moments.
-  std::vector<TaskRef> ready_beside(const std::vector<Moment>& beside, size_t most,
-                                    bool (*test)(const Task&)) const;
+  // The task that is next to run, and pending ones that pass the test and could run now, one after
+  // the other, without those moments. Of many timelines, it takes only those that signal.
+  std::vector<TaskRef> ready_with(const TaskRef& next, const std::vector<Moment>& beside, size_t most,
+                                  const std::function<bool(const Task&)>& test) const;
+  // Those with a pending kernel whose flags or fences reach other kernels.
+  size_t timelines_that_signal() const { return signalling_.size(); }
 
   uint64_t issued() const { return serial_; }
   size_t pending() const { return pending_count_; }
@@ -115,6 +119,7 @@ class Agenda {
   const Admit admit_;
   const Work pause_;
   std::map<Timeline, std::deque<TaskRef>> pending_;  // the tasks with work; no entry is empty
+  std::map<Timeline, size_t> signalling_;  // how many such kernels each has; none has 0
   const Task* goal_ = nullptr;                       // the outermost
   uint64_t serial_ = 0, timelines_ = 0;
   size_t pending_count_ = 0;

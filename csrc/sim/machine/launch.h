@@ -63,6 +63,7 @@ class Launch {
   }
 
   bool rehearses(Rehearsal::Order order) const { return rehearsal && rehearsal->order == order; }
+  bool hurries() const { return rehearsal && rehearsal->hurries; }
   // The order in which a block's warps, or an atomic's lanes, have their turns.
   LanesInTurn in_turn(LaneMask all) const { return {all, rehearses(Rehearsal::Backwards)}; }
 
@@ -87,6 +88,7 @@ class Launch {
   Board* board = &own_board_;
   Company* company = nullptr;
   Rehearsal* rehearsal = nullptr;  // null in the real run
+  uint32_t rehearsed_as = 0;  // as a Delay names it
   // Lets other tasks run, and says whether it has started one.
   std::function<bool(Lull)> give_way;
 
@@ -120,12 +122,27 @@ struct BlockContext {
   bool paused = false;       // this time slice has ended before a signal
   uint64_t accesses = 0;     // in this time slice, one for each lane
   uint32_t turns = 0;
+  // In a rehearsal, the warps that a delay holds until the block's others wait or have long been busy.
+  LaneMask resting = 0;
+  uint32_t slices_of_rest = 0;
+  bool changed = false;  // in this time slice, it set a flag
+
+  LanesInTurn warps_in_turn(size_t count) const { return launch.in_turn(low_bits(count) & ~resting); }
+  // What the clocks show beyond the block's instructions.
+  uint64_t skipped_ticks() const {
+    return launch.rehearsal ? launch.rehearsal->skipped_polls * Rehearsal::kTicksOfAPoll : 0;
+  }
 
   // If all turns were equally long, a loop might hold its lock at the end of each.
   int64_t turn_length(int64_t least) {
     return launch.habits.waits ? least + ++turns * 0x9E3779B1u / 0x10000 % (least / 2) : least;
   }
-  void begin_slice() { polled = polled_afar = progressed = paused = false, accesses = 0; }
+  void begin_slice() {
+    constexpr uint32_t kLongestRest = 32;
+    const bool waits = polled && !progressed && !paused && !changed;
+    if (resting && (waits || (!paused && ++slices_of_rest % kLongestRest == 0))) resting = 0;
+    polled = polled_afar = progressed = paused = changed = false, accesses = 0;
+  }
   // In a rehearsal, those who are ahead in the order go on first after each pause.
   bool must_end_slice() const {
     return paused && launch.rehearsal && !launch.rehearses(Rehearsal::Mixed);

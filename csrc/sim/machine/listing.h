@@ -52,6 +52,7 @@ struct Habits {
   bool has_relaxed_flags = false;  // strong loads and stores of global memory, not only atomics
 
   bool waits_for_global_flags() const { return waits && reads_global_flags; }
+  bool signals_afar() const { return reads_global_flags || has_device_fence; }
   bool signals_between_blocks() const {
     return observes && (has_device_fence || has_relaxed_flags);
   }

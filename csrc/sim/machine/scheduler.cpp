@@ -32,6 +32,10 @@ constexpr uint64_t kWindow = 32, kInstructionsForWindows = 1 << 18, kMostRehears
 // Its first waits last so many time slices longer, so that a loop which can give up does so.
 constexpr uint32_t kSlicesOfPatience = 16;
 constexpr uint32_t kIdleRoundsOfAStall = 4, kSlicesOfABusyWait = 16;
+// The others may be busy while they wait for a late block. So it goes on after the first count of
+// their instructions, and sooner each time that this was needed.
+constexpr uint64_t kLongestDelay = 1 << 20, kShortestDelay = 1 << 14;
+constexpr uint64_t kWorkOfAWait = 32;  // of each time slice
 
 // The program may have changed the rounding mode, or turned subnormals off.
 class DefaultFloatEnvironment {
@@ -274,8 +278,10 @@ class Rehearser {
   Progression run() {
     while (rehearsal_.order == Rehearsal::Mixed && admit()) continue;
     uint32_t idle_rounds = 0, patience = kSlicesOfPatience;
-    for (Place next = active_.begin(); !grid_.launch.stopped() && executed_ < kMostRehearsed;) {
-      if (!straggler_.empty() && executed_ > straggles_until_) next = recall_straggler();
+    for (Place next = active_.begin(); !grid_.launch.stopped() && rehearsal_.executed < kMostRehearsed;) {
+      if (!straggler_.empty() && executed_ > straggles_until_) {
+        delay_ = std::max(delay_ / 4, kShortestDelay), next = recall_straggler();
+      }
       if (next == active_.end()) {
         const bool has_admitted = admit();
         if (!has_admitted && !straggler_.empty() && (active_.empty() || idle_rounds)) {
@@ -284,7 +290,11 @@ class Rehearser {
         }
         if (!has_admitted && (active_.empty() || ++idle_rounds > kIdleRoundsOfAStall)) {
           if (has_room()) return Progression::CutShort;
-          return active_.empty() ? Progression::Ended : Progression::Stalled;
+          if (active_.empty()) return Progression::Ended;
+          if (!give_way(std::exchange(has_progressed_, false) ? Lull::Begins : Lull::GoesOn)) {
+            return Progression::Stalled;
+          }
+          idle_rounds = kIdleRoundsOfAStall - 1;
         }
         // Another block is the last in each round, and none has two turns in a row.
         if (rehearsal_.order == Rehearsal::Mixed && active_.size() > 2) {
@@ -295,11 +305,17 @@ class Rehearser {
       BlockContext& block = next->context;
       block.begin_slice();
       const BlockRunner::Slice slice = next->runner->run_slice();
-      executed_ += slice.instructions;
-      if (!slice.finished && !block.paused && block.polled_afar && !block.progressed) {
-        patience ? void(--patience) : void(++next);
+      executed_ += slice.instructions, rehearsal_.executed += slice.instructions;
+      if (!slice.finished && !block.paused && block.polled_afar && !block.progressed && !block.resting) {
+        rehearsal_.work += kWorkOfAWait;
+        patience && !rehearsal_.is_delayed ? void(--patience) : void(++next);
       } else {
-        idle_rounds = 0, rehearsal_.has_paused |= block.paused;
+        idle_rounds = 0, has_progressed_ = true, rehearsal_.has_paused |= block.paused;
+        rehearsal_.work += slice.instructions;
+        if (rehearsal_.late_block_has_paused && grid_.launch.give_way) {
+          rehearsal_.late_block_has_paused = false;
+          if (!give_way(Lull::BeforeSignal)) break;
+        }
         next = after_progress(next, slice.finished);
       }
     }
@@ -310,6 +326,9 @@ class Rehearser {
   using Place = std::list<Slot>::iterator;
 
   bool has_room() const { return turn_ < grid_.blocks && active_.size() < grid_.max_resident; }
+
+  // To the other tasks of the rehearsal, if it has any. Returns whether this one may go on.
+  bool give_way(Lull lull) { return grid_.launch.give_way && grid_.launch.give_way(lull); }
 
   bool admit() {
     const uint64_t first = turn_ / window_ * window_;
@@ -333,8 +352,12 @@ class Rehearser {
   // The block that goes on.
   Place after_progress(Place own, bool has_finished) {
     const BlockContext& block = own->context;
+    const bool is_late = std::exchange(rehearsal_.late_block_has_paused, false);
     if (has_finished) {
       idle_.splice(idle_.begin(), active_, own++);
+    } else if (is_late) {
+      straggles_until_ = executed_ + delay_;
+      straggler_.splice(straggler_.end(), active_, own++);
     } else if (!block.paused) {
       return block.polled_afar && ++busy_slices_ % kSlicesOfABusyWait == 0 ? std::next(own) : own;
     } else if (rehearsal_.order == Rehearsal::Mixed) {
@@ -356,6 +379,8 @@ class Rehearser {
   Shapes shapes_;
   std::list<Slot> active_, idle_, straggler_;
   uint64_t straggles_until_ = 0;  // as the others may be busy while they wait for it
+  uint64_t delay_ = kLongestDelay;
+  bool has_progressed_ = true;
   uint64_t turn_ = 0, executed_ = 0, busy_slices_ = 0, pauses_ = 0;
 };
 

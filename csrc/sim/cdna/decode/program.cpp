@@ -82,7 +82,8 @@ class Sweep {
     Habits& habits = program_.listing->habits;
     if (in.access & kStrong && in.dst.dwords) in.access |= kObserves, habits.observes = true;
     habits.reads_global_flags |= in.access & kObserves && in.space != Space::Shared;
-    in.signals = in.access & kStrong && (in.run == run_atomic || !in.dst.dwords);
+    in.is_strong = in.access & kStrong;
+    in.signals = in.is_strong && (in.run == run_atomic || !in.dst.dwords);
     habits.has_device_fence |= decoder.name == "buffer_wbl2";
     habits.has_block_fence |= in.access & kStrong;  // see with_block_fences
     habits.has_block_atomic |= (in.access & kBlockScoped) != 0;

@@ -68,7 +68,7 @@ void run_message(Wave& wave, const Instruction& in) {
 }
 
 void run_clock(Wave& wave, const Instruction& in) {
-  wave.set_scalar(in.dst, ++wave.block.executed);
+  wave.set_scalar(in.dst, ++wave.block.executed + wave.block.context.skipped_ticks());
 }
 
 // The immediate names a register, and a range of its bits.

@@ -29,8 +29,11 @@ class CdnaBlockRunner final : public BlockRunner {
   Slice run_slice() override {
     int64_t used = 0;
     BlockContext& context = state_.context;
-    while (used < kWaveTurn && !context.paused && first_in(Wave::State::Running)) {
-      for (int index : context.launch.in_turn(low_bits(waves_.size()))) {
+    const uint32_t vain_polls = state_.ordering.vain_polls();
+    const auto waits = [&] { return state_.ordering.vain_polls() - vain_polls >= Wave::kVainPollsOfATurn; };
+    while (used < kWaveTurn && !context.paused && !waits() && first_in(Wave::State::Running)) {
+      if (context.resting && !others_can_run()) context.resting = 0;
+      for (int index : context.warps_in_turn(waves_.size())) {
         if (context.launch.stopped()) return {uint64_t(used), true};
         if (context.must_end_slice()) break;
         used += waves_[index].run(context.turn_length(kWaveTurn), visits_.data());
@@ -57,6 +60,12 @@ class CdnaBlockRunner final : public BlockRunner {
     const auto found = std::find_if(waves_.begin(), waves_.end(),
                                     [&](const Wave& wave) { return wave.state == state; });
     return found == waves_.end() ? nullptr : &*found;
+  }
+
+  bool others_can_run() const {
+    return std::any_of(waves_.begin(), waves_.end(), [&](const Wave& wave) {
+      return wave.state == Wave::State::Running && !(state_.context.resting >> wave.index & 1);
+    });
   }
 
   void open_barrier() {

@@ -91,9 +91,10 @@ void Wave::set_mode(const Instruction& in, uint32_t value) {
 
 int64_t Wave::run(int64_t budget, uint64_t* visits) {
   int64_t used = 0;
+  vain_polls_before_ = block.ordering.vain_polls();
   for (; used < budget && state == State::Running; ++used) {
     const Instruction& in = *next;
-    if (__builtin_expect(in.signals, false) && pauses()) break;
+    if (__builtin_expect(in.is_strong, false) && stops_before(in)) break;
     ++next;
     ++visits[in.site];
     if (__builtin_expect(indexes_registers, false)) {
@@ -110,11 +111,35 @@ int64_t Wave::run(int64_t budget, uint64_t* visits) {
   return used;
 }
 
+bool Wave::stops_before(const Instruction& in) {
+  if (block.ordering.vain_polls() - vain_polls_before_ >= kVainPollsOfATurn) return true;
+  if (in.signals && pauses()) return true;
+  if (in.access & kObserves && block.context.launch.hurries()) hurry(in);
+  return false;
+}
+
+void Wave::hurry(const Instruction& poll) {
+  constexpr size_t kLongestLoop = 256;  // in instructions
+  impatience_.at_poll(block.context, block.ordering, poll.site, words(0), register_words, [&] {
+    std::vector<uint32_t> limits(words(0), words(kFirstVector));
+    const int lane = exec() ? first_lane(exec()) : 0;
+    for (size_t at = kFirstVector + lane; at < register_words; at += kLanes) limits.push_back(words(0)[at]);
+    const std::vector<Instruction>& code = block.program.code;
+    for (size_t at = poll.site - std::min<size_t>(poll.site, kLongestLoop);
+         at < std::min(code.size(), poll.site + kLongestLoop); ++at) {
+      for (const Operand& operand : code[at].src) {
+        if (operand.reg == kNoReg && operand.constant) limits.push_back(operand.constant);
+      }
+    }
+    return limits;
+  });
+}
+
 // The release is the one that the signal is taken to have: see with_block_fences.
 bool Wave::pauses() {
   if (std::exchange(has_paused_, false)) return false;
   block.ordering.fence(index, kAllLanes, kBlockScope, Fence::Release);
-  return has_paused_ = block.ordering.pauses_before_signal(false);
+  return has_paused_ = block.ordering.pauses_before_signal(index, false);
 }
 
 void Wave::run_watched(const Instruction& in) {

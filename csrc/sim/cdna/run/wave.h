@@ -7,6 +7,7 @@
 #include "sim/cdna/run/waits.h"
 #include "sim/machine/global_memory.h"
 #include "sim/machine/private_memory.h"
+#include "sim/machine/races/impatience.h"
 #include "sim/machine/shared_memory.h"
 
 namespace kernelproof::sim::cdna {
@@ -38,6 +39,8 @@ constexpr size_t place_of(Reg reg) {
 
 struct Wave {
   enum class State { Running, Yielding, AtBarrier, Ended };
+
+  static constexpr uint32_t kVainPollsOfATurn = 16;
 
   Wave(BlockState& block, uint32_t index);
   Wave(const Wave&) = delete;
@@ -87,12 +90,16 @@ struct Wave {
     uint32_t words[kLanes];
   };
 
+  bool stops_before(const Instruction& in);
   bool pauses();
+  void hurry(const Instruction& poll);
   void run_watched(const Instruction& in);
   void run_indexed(const Instruction& in);
 
   std::unique_ptr<Row[]> file_;
   bool has_paused_ = false;  // before the next instruction
+  uint32_t vain_polls_before_ = 0;  // this turn
+  Impatience impatience_;
 };
 
 }  // namespace kernelproof::sim::cdna

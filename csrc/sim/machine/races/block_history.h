@@ -59,7 +59,7 @@ class BlockHistory {
 
   void enter(const Placed& placed) {
     if (barrier_ != ordering_.last_barrier()) forget();
-    ordering_.note_access(placed.access.first_thread);
+    ordering_.note_access(placed);
   }
   void forget();
   void describe(const Placed& placed, uint32_t block, Entry& entry) const;

@@ -6,7 +6,7 @@ namespace kernelproof::sim {
 namespace {
 
 constexpr size_t kRememberedPolls = 127, kRememberedProofs = 61;
-constexpr uint32_t kPausesOfABlock = 64;
+constexpr uint32_t kPausesOfABlock = 64, kPausesOfADelay = 256, kPollsOfASpin = 8;
 
 uint64_t mixed(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9E3779B97F4A7C15;
@@ -30,6 +30,7 @@ void Ordering::begin_block() {
   }
   paused_era_ = era_ = last_barrier_ = ++now_;
   pauses_left_ = kPausesOfABlock, rounds_ = 0, has_signalled_ = false;
+  vain_polls_ = 0, block_.resting = 0;
   proxy_barrier_ = 0, proxied_ = {};
   busy_warps_ = ~0u;
   if (!std::exchange(changed_warps_, 0) && !habits_.observes) return;
@@ -118,7 +119,7 @@ void Ordering::release(uint32_t warp, LaneMask lanes, Knowledge& into) {
 }
 
 void Ordering::acquire(uint32_t warp, LaneMask lanes, const Knowledge& from) {
-  busy_warps_ |= 1u << warp;
+  busy_warps_ |= 1u << warp, ++news_;
   change_views(warp, lanes, [&](View& view) {
     view.knows.seen.join(from.seen);
     gather(from, kWholeWarp, view.knows);
@@ -219,6 +220,7 @@ Link Ordering::own_finished_loads() {
 
 void Ordering::set_flags(const Access& access, LaneMask lanes, bool replaces, bool is_shared) {
   has_signalled_ |= lanes != 0;
+  if (lanes && replaces) note_change();
   replaces &= access.size >= Flags::kWordBytes;
   for (const FenceScope scope : kEveryScope) {
     if (!uses_flags(access, scope, is_shared)) continue;
@@ -271,7 +273,28 @@ void Ordering::read_flags(const Access& access, bool is_shared) {
   }
 }
 
-bool Ordering::pauses_before_signal(bool is_at_barrier) {
+// One that holds a lock makes the others wait, and so goes on until it has given that back.
+bool Ordering::pauses_as_delayed(uint32_t warp) {
+  Rehearsal& rehearsal = *block_.launch.rehearsal;
+  const Delay& delay = *rehearsal.delay;
+  const bool is_whole = delay.warp == Delay::kWholeBlock;
+  if (delay.task != block_.launch.rehearsed_as || delay.block != uint32_t(block_.index) ||
+      delay.time > now_ || (!is_whole && delay.warp != int(warp))) {
+    return false;
+  }
+  const bool has_changed = std::exchange(changes_at_late_pause_, changes_) != changes_;
+  if (!std::exchange(rehearsal.is_delayed, true)) {
+    late_pauses_left_ = kPausesOfADelay;
+  } else if (!has_changed || !late_pauses_left_) {
+    return false;
+  }
+  is_whole ? void(rehearsal.late_block_has_paused = true) : void(block_.resting = lane_bit(warp));
+  return --late_pauses_left_, block_.paused = true;
+}
+
+bool Ordering::pauses_before_signal(uint32_t warp, bool is_at_barrier) {
+  const Rehearsal* const rehearsal = block_.launch.rehearsal;
+  if (rehearsal && rehearsal->delay && pauses_as_delayed(warp)) return true;
   if (!pauses_left_) return false;
   if (!is_at_barrier) {
     const Launch& launch = block_.launch;
@@ -288,14 +311,20 @@ bool Ordering::pauses_before_signal(bool is_at_barrier) {
 
 bool Ordering::repeats_poll(const Access& access, const Payload& seen) {
   const uint64_t place = mixed(access.site, uint64_t{access.first_thread} << 32);
-  uint64_t print = mixed(mixed(place, now_ - meetings_), access.lanes);
+  uint64_t print = mixed(place, access.lanes);
   for (int lane : EachLane(access.lanes)) {
     uint64_t words[kMaxAccessBytes / 8] = {};
     copy_element(reinterpret_cast<uint8_t*>(words), seen.bytes + lane * access.size, access.size);
     print = mixed(mixed(mixed(print, access.address[lane]), words[0]), words[1]);
   }
   polls_.resize(kRememberedPolls);
-  return std::exchange(polls_[place % kRememberedPolls], print) == print;
+  const std::pair<uint64_t, Time> poll(print, now_ - meetings_);
+  const auto last = std::exchange(polls_[place % kRememberedPolls], poll);
+  if (Rehearsal* const rehearsal = block_.launch.rehearsal) {
+    last.first == print ? void(rehearsal->has_waited = true) : void(++news_);
+    if (last.first == print && ++vain_polls_ == kPollsOfASpin) rehearsal->spinners.insert(block_.index);
+  }
+  return last == poll;
 }
 
 Ordering::Origin Ordering::origin_of(const Touch& earlier, uint32_t bytes) const {
@@ -374,8 +403,16 @@ bool Ordering::is_known_before(const Touch& earlier, uint32_t bytes, const Touch
       past |= is_coarse && coverage.has_later_release ? kWholeWarp : coverage.lanes;
     }
     if (!is_enough()) return false;
+    if (block_.launch.rehearsal && !any) suspect(earlier, {block, agent, lanes}, later);
   }
   return true;
+}
+
+void Ordering::suspect(const Touch& earlier, Origin origin, const Touch& later) {
+  Rehearsal& rehearsal = *block_.launch.rehearsal;
+  if (rehearsal.delay || block_.launch.rehearsed_as || origin.agent >= kFirstCopier) return;
+  const int warp = origin.block == uint32_t(block_.index) ? origin.agent : Delay::kWholeBlock;
+  rehearsal.suspects.note(earlier.site, later.site, {0, origin.block, earlier.time, warp});
 }
 
 const char* Ordering::what_is_missing(const Touch& earlier, uint32_t bytes, const Touch& later) {

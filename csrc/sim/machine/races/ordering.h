@@ -66,11 +66,18 @@ class Ordering {
 
   // A wait that asks for too little is safe if the signals have gone further by then. So a block's
   // first few signals, after a release or at an mbarrier, let all who wait go first.
-  bool pauses_before_signal(bool is_at_barrier);
+  bool pauses_before_signal(uint32_t warp, bool is_at_barrier);
 
   // A loop that waits repeats one read, which is worth remembering only once.
   bool repeats_poll(const Access& access, const Payload& seen);
-  void note_access(uint32_t first_thread) { busy_warps_ |= 1u << warp_of(first_thread); }
+  void note_access(const Placed& placed) {
+    busy_warps_ |= 1u << warp_of(placed.access.first_thread), news_ += !(placed.traits & kStrong);
+  }
+  // A strong store or an atomic has changed memory.
+  void note_change() { ++changes_, block_.changed = true; }
+  uint32_t vain_polls() const { return vain_polls_; }  // counted in rehearsals only
+  // It stays the same while the block only polls, and sees what it saw before.
+  uint64_t news() const { return news_ + changes_ + last_barrier_; }
 
   // As find_conflict asks. It may say no wrongly for several later threads, but not for one.
   bool precedes(const Touch& earlier, uint32_t bytes, const Touch& later, bool any);
@@ -111,6 +118,8 @@ class Ordering {
     return signals_.cover(link, block_.launch.first_block() + origin.block, origin.agent, time,
                           origin.lanes);
   }
+  bool pauses_as_delayed(uint32_t warp);
+  void suspect(const Touch& earlier, Origin origin, const Touch& later);
   bool is_guess(const Touch& touch, const Touch& beside) const;
   bool is_known_before(const Touch& earlier, uint32_t bytes, const Touch& later, bool any,
                        bool heeds_flags);
@@ -139,7 +148,9 @@ class Ordering {
   Time meetings_ = 0;
   Time whole_meetings_[kMaxBlockWarps] = {};
   std::vector<std::pair<Time, LaneMask>> last_meetings_;  // by thread, of part of its warp
-  std::vector<uint64_t> polls_;
+  std::vector<std::pair<uint64_t, Time>> polls_;  // what each saw, and when
+  uint64_t news_ = 0, changes_ = 0, changes_at_late_pause_ = 0;
+  uint32_t vain_polls_ = 0, late_pauses_left_ = 0;
   std::vector<Proof> proofs_;  // a cache
 };
 

@@ -1,135 +1,200 @@
 #include "sim/machine/races/other_orders.h"
 
+#include <numeric>
+
 #include "sim/machine/setting.h"
 #include "sim/machine/text.h"
 
 namespace kernelproof::sim {
 namespace {
 
-// How many pending kernels are rehearsed with one, and how often each of them is.
-constexpr size_t kMostRivals = 4;
-constexpr uint32_t kMostTimesARival = 2;
+// How many pending tasks are rehearsed together, and how often each is beside another stream's.
+constexpr size_t kMostTogether = 24;
+constexpr uint32_t kMostTimesARival = 3;
 
-bool signals(const Job& job) {
-  return job.habits.reads_global_flags || job.habits.has_device_fence;
+// The work that one order's delays may take: the first of each pair of instructions, and the rest.
+constexpr uint64_t kWorkOfFirstDelays = 1 << 21, kWorkOfFurtherDelays = 1 << 17;
+constexpr uint32_t kMostDelays = 48;
+
+// Whether finds(rehearsal) holds for some delay of the suspects that `plain` has met.
+template <class Finds>
+bool finds_with_a_delay(const Rehearsal& plain, Finds finds) {
+  uint64_t work = 0, most_work = kWorkOfFirstDelays, delays = 0;
+  for (const std::vector<Delay>& round : plain.suspects.in_rounds()) {
+    for (const Delay& delay : round) {
+      if (work > most_work || ++delays > kMostDelays) return false;
+      Rehearsal delayed(plain.order, delay);
+      if (finds(delayed)) return true;
+      work += delayed.work;
+    }
+    most_work = kWorkOfFurtherDelays;
+  }
+  return false;
+}
+
+// Of tasks that are in the order of issue: one stream's first, its last, and all as they stand.
+std::vector<std::vector<size_t>> orders_of(const std::vector<TaskRef>& tasks, Timeline own) {
+  std::vector<size_t> issued(tasks.size());
+  std::iota(issued.begin(), issued.end(), 0);
+  std::vector<std::vector<size_t>> orders(2, issued);
+  for (const bool is_own_first : {false, true}) {
+    std::vector<size_t>& order = orders[is_own_first];
+    std::stable_partition(order.begin(), order.end(), [&](size_t index) {
+      return (tasks[index]->timeline == own) == is_own_first;
+    });
+  }
+  if (issued != orders[0] && issued != orders[1]) orders.push_back(issued);
+  return orders;
 }
 
 }  // namespace
 
-bool OtherOrders::is_race(const Finding& finding) {
+bool OtherOrders::goes_by_order(const Finding& finding) {
   return finding.kind == FindingKind::SharedRace || finding.kind == FindingKind::GlobalRace ||
-         finding.kind == FindingKind::StreamRace;
+         finding.kind == FindingKind::StreamRace || finding.kind == FindingKind::Trap;
 }
 
-void OtherOrders::perform(const Task& task, Rehearsal& rehearsal) {
-  const Setting rehearsing(rehearsal_, &rehearsal);
-  const Setting now(memory_.now, task.serial);
-  const Setting footprint(memory_.footprint, traced_ ? &traced_->trace->footprint : nullptr);
-  progression_ = Progression::CutShort, races_.clear();
-  task.job.run();
-  for (Finding& race : races_) race.launched_from = task.job.origin.lines();
+void OtherOrders::perform(const Task& task, Stage& stage) {
+  const bool is_kernel = task.job.kind == JobKind::Kernel;
+  StreamRaces::Running* const traced = stage.role ? stage.role->traced : nullptr;
+  stage_ = &stage, memory_.now = task.serial;
+  memory_.footprint = traced ? &traced->trace->footprint : nullptr;
+  try {
+    const Setting copies(memory_.rehearsal, is_kernel ? nullptr : &stage.rehearsal);
+    task.job.run();
+    if (!is_kernel) stage.progression = Progression::Ended;
+  } catch (Rehearsal::CutShort) {
+  }
+  for (Finding& finding : stage.findings) finding.launched_from = task.job.origin.lines();
 }
 
 void OtherOrders::run(const Execution& what, uint32_t id, const RunnerFactory& make_runner) {
-  Launch launch(id + launches_, what.device, what.model, memory_, *what.listing, what.shape,
-                touches_);
-  launch.rehearsal = rehearsal_;
-  if (traced_) across_tasks_->join(*traced_, launch, what.listing);
-  progression_ = rehearse_blocks(launch, make_runner);
-  if (traced_) across_tasks_->leave(*traced_, launch);
-  for (Finding& finding : launch.findings()) {
-    if (is_race(finding)) races_.push_back(std::move(finding));
+  Stage& stage = *stage_;
+  const Ensemble::Role* const role = stage.role;
+  if (spare_touches_.empty()) spare_touches_.push_back(std::make_unique<TouchStore>());
+  std::unique_ptr<TouchStore> touches = std::move(spare_touches_.back());
+  spare_touches_.pop_back();
+  Launch launch(id + (role ? role->number : 0), what.device, what.model, memory_, *what.listing,
+                what.shape, *touches);
+  launch.rehearsal = &stage.rehearsal;
+  if (role) {
+    launch.rehearsed_as = role->number;
+    launch.give_way = [&](Lull lull) {
+      const Setting now(memory_.now, memory_.now);
+      const Setting footprint(memory_.footprint, memory_.footprint);
+      return role->give_way(lull);
+    };
   }
-  touches_.clear();
+  if (role && role->traced) role->races.join(*role->traced, launch, what.listing);
+  stage.progression = rehearse_blocks(launch, make_runner);
+  if (role && role->traced) role->races.leave(*role->traced, launch);
+
+  // A watchdog is meant to trap if others are as late as a rehearsal makes them.
+  const auto is_watchdog = [&](const Finding& trap) {
+    const auto is_its_block = [&](uint64_t block) {
+ const Dim3 at = what.shape.grid.at(block);
+ return at.x == trap.block->x && at.y == trap.block->y && at.z == trap.block->z; };
+    const std::set<uint64_t>& spinners = stage.rehearsal.spinners;
+    return stage.rehearsal.hurries || std::any_of(spinners.begin(), spinners.end(), is_its_block);
+  };
+  for (Finding& finding : launch.findings()) {
+    if (finding.kind == FindingKind::Trap ? is_watchdog(finding) : !goes_by_order(finding)) continue;
+    stage.findings.push_back(std::move(finding));
+  }
+  touches->clear();
+  spare_touches_.push_back(std::move(touches));
 }
 
 OtherOrders::Need OtherOrders::rehearse_alone(const TaskRef& task) {
-  if (!task->job.habits.observes) return Need::Nothing;
-  const auto finds_a_race = [&](Rehearsal& rehearsal) {
-    perform(*task, rehearsal);
-    return keep({task}, std::move(races_), "its threads");
+  Need need;
+  if (!task->job.habits.observes) return need;
+  const Setting on_stage(stage_, nullptr);
+  const Setting now(memory_.now, memory_.now);
+  const Setting footprint(memory_.footprint, nullptr);
+  Progression progression{};
+  const auto finds = [&](Rehearsal& rehearsal) {
+    Stage stage{rehearsal};
+    perform(*task, stage);
+    progression = stage.progression;
+    return keep({task}, std::move(stage.findings),
+                rehearsal.hurries ? "a wait gives up" : "its threads go in another order");
   };
-  Need need = Need::Nothing;
-  std::vector<Rehearsal::Order> further;
-  {
-    Rehearsal first(Rehearsal::Backwards);
-    const bool races = finds_a_race(first);
-    if (progression_ == Progression::Stalled) {
-      need = first.uses_host_memory ? Need::TheHostOrOtherWork : Need::OtherWork;
+  const auto finds_in_a_hurry = [&](const Rehearsal& plain) {
+    if (!plain.has_waited || !task->job.habits.waits) return false;
+    Rehearsal hurried(plain.order);
+    hurried.hurries = true;
+    const bool has_found = finds(hurried);
+    if (progression == Progression::Ended && plain.order == Rehearsal::Backwards) {
+      need.patience = std::chrono::microseconds(hurried.skipped_polls);
     }
-    // Without pauses, the real run is the forward one.
-    if (!races && first.has_paused) further = {Rehearsal::Forwards, Rehearsal::LateAtFirst};
-    if (!races && first.has_rounds) further.push_back(Rehearsal::Mixed);
-    if (!races && first.has_rounds && first.has_paused) further.push_back(Rehearsal::LateAtSecond);
+    return has_found;
+  };
+
+  Rehearsal first(Rehearsal::Backwards);
+  const bool has_found = finds(first);
+  if (progression == Progression::Stalled) {
+    need.what = first.uses_host_memory ? Need::TheHostOrOtherWork : Need::OtherWork;
   }
+  if (has_found || finds_in_a_hurry(first)) return need;
+  if (need.what != Need::Nothing && task->held_since) return need;  // the rest has been done
+  if (finds_with_a_delay(first, finds)) return need;
+
+  // Without pauses, the real run is the forward one.
+  std::vector<Rehearsal::Order> further;
+  if (first.has_paused || !first.suspects.empty()) further.push_back(Rehearsal::Forwards);
+  if (first.has_paused) further.push_back(Rehearsal::LateAtFirst);
+  if (first.has_rounds) further.push_back(Rehearsal::Mixed);
+  if (first.has_rounds && first.has_paused) further.push_back(Rehearsal::LateAtSecond);
+  if (first.has_waited && further.empty()) further.push_back(Rehearsal::Forwards);
   for (const Rehearsal::Order order : further) {
-    if (Rehearsal rehearsal(order); finds_a_race(rehearsal)) break;
+    Rehearsal plain(order);
+    if (finds(plain) || (order == Rehearsal::Forwards && finds_in_a_hurry(plain))) break;
+    if (!plain.has_straggler() && finds_with_a_delay(plain, finds)) break;
   }
   return need;
 }
 
-void OtherOrders::rehearse_with_rivals(const TaskRef& task, std::vector<Moment> running) {
-  if (!signals(task->job)) return;
-  running.push_back({task->timeline, task->serial, UINT64_MAX});
-  std::vector<TaskRef> tasks = agenda_.ready_beside(running, kMostRivals, [](const Task& rival) {
-    return signals(rival.job) && rival.times_a_rival < kMostTimesARival;
-  });
-  if (tasks.empty()) return;
-  for (const TaskRef& rival : tasks) ++rival->times_a_rival;
-  tasks.push_back(task);
-  std::sort(tasks.begin(), tasks.end(), [](auto& a, auto& b) { return a->serial < b->serial; });
-  for (const bool is_own_first : {false, true}) {
-    if (keep(tasks, rehearse_together(tasks, *task, is_own_first), "the streams")) return;
-  }
-}
-
-// On an agenda of their own, which orders them as the real one does.
-std::vector<Finding> OtherOrders::rehearse_together(const std::vector<TaskRef>& tasks,
-                                                    const Task& own, bool is_own_first) {
-  const auto follows = [](const Task& task, const Task& other) {
-    return task.follows({other.timeline, other.serial, UINT64_MAX});
+void OtherOrders::rehearse_with_rivals(const TaskRef& task, const std::vector<Moment>& running) {
+  const auto can_be_rehearsed = [](const Task& it) {
+    return it.job.kind == JobKind::Kernel || it.job.kind == JobKind::Copy ||
+           it.job.kind == JobKind::Fill;
   };
-  Rehearsal rehearsal(Rehearsal::Forwards);
-  std::vector<Finding> races;
-  std::vector<const Task*> unfinished;
-  Agenda agenda([&](const Task& twin, const Job& job) {
-    const Task& task = *tasks[twin.serial - 1];
-    const auto holds_it_back = [&](const Task* other) { return follows(task, *other); };
-    if (std::any_of(unfinished.begin(), unfinished.end(), holds_it_back)) return;
-    const auto running = across_tasks_->begin(twin, job, nullptr);
-    const Setting traced(traced_, running.get());
-    const Setting launches(launches_, twin.serial);
-    perform(task, rehearsal);
-    if (progression_ != Progression::Ended) unfinished.push_back(&task);
-    if (!running) return;
-    for (Finding& race : across_tasks_->end(*running)) races.push_back(std::move(race));
+  if (agenda_.timelines_that_signal() < 2 || task->rehearsed_at == agenda_.issued()) return;
+  if (!can_be_rehearsed(*task)) return;
+  std::vector<TaskRef> tasks = agenda_.ready_with(task, running, kMostTogether, [&](const Task& it) {
+    return can_be_rehearsed(it) &&
+           (it.timeline == task->timeline || it.times_a_rival < kMostTimesARival);
   });
-  StreamRaces across_tasks(agenda);
-  const Setting checked(across_tasks_, &across_tasks);
+  std::set<Timeline> signalling;
+  for (const TaskRef& it : tasks) {
+    if (it->job.habits.signals_afar()) signalling.insert(it->timeline);
+  }
+  if (signalling.size() < 2) return;
+  for (const TaskRef& it : tasks) it->times_a_rival += it->timeline != task->timeline;
+  std::sort(tasks.begin(), tasks.end(), [](auto& a, auto& b) { return a->serial < b->serial; });
 
-  std::vector<TaskRef> twins;
-  TaskRef own_twin;
-  for (const TaskRef& task : tasks) {
-    std::vector<TaskRef> after;
-    for (const TaskRef& twin : twins) {
-      if (follows(*task, *tasks[twin->serial - 1])) after.push_back(twin);
-    }
-    const Job job{JobKind::Kernel, task->job.name, [] {}, task->job.origin};
-    twins.push_back(agenda.add(job, task->timeline, std::move(after)));
-    if (task.get() == &own) own_twin = twins.back();
+  const Setting on_stage(stage_, nullptr);
+  const Setting now(memory_.now, memory_.now);
+  const Setting footprint(memory_.footprint, nullptr);
+  for (const std::vector<size_t>& order : orders_of(tasks, task->timeline)) {
+    const auto finds = [&](Rehearsal& rehearsal) {
+      Ensemble ensemble(tasks, order, rehearsal, [&](const Task& it, const Ensemble::Role& role) {
+        Stage stage{rehearsal, &role};
+        perform(it, stage);
+        tasks[role.number - 1]->rehearsed_at = agenda_.issued();
+        return stage.progression;
+      });
+      return keep(tasks, ensemble.run(), "the streams go in another order");
+    };
+    Rehearsal plain(Rehearsal::Forwards);
+    if (finds(plain) || finds_with_a_delay(plain, finds)) return;
   }
-  if (is_own_first) agenda.complete(own_twin);
-  for (const TaskRef& twin : twins) {
-    if (twin != own_twin) agenda.complete(twin);
-  }
-  agenda.complete(own_twin);
-  return races;
 }
 
-bool OtherOrders::keep(std::vector<TaskRef> tasks, std::vector<Finding> races, const char* who) {
-  if (races.empty()) return false;
-  for (Finding& race : races) race.detail += text({", as shows if ", who, " go in another order"});
-  foreseen_.push_back({std::move(tasks), real_races_, std::move(races)});
+bool OtherOrders::keep(std::vector<TaskRef> tasks, std::vector<Finding> findings, const char* when) {
+  if (findings.empty()) return false;
+  for (Finding& finding : findings) finding.detail += text({", as shows if ", when});
+  foreseen_.push_back({std::move(tasks), real_mistakes_, std::move(findings)});
   return true;
 }
 
@@ -140,7 +205,7 @@ std::vector<Finding> OtherOrders::take_due() {
       ++next;
       continue;
     }
-    if (next->real_races == real_races_) due = std::move(next->races), ++real_races_;
+    if (next->real_mistakes == real_mistakes_) due = std::move(next->findings), ++real_mistakes_;
     next = foreseen_.erase(next);
   }
   return due;

@@ -18,15 +18,26 @@ void Rehearsal::Copy::fill(const Allocation& original, uint64_t chunk) {
   });
 }
 
+void Rehearsal::Copy::fill(const Allocation& original, uint64_t begin, uint64_t end) {
+  for (uint64_t chunk = begin / kChunkBytes; chunk * kChunkBytes < end; ++chunk) fill(original, chunk);
+}
+
 const Allocation& Rehearsal::copy_of(const Allocation& allocation, const Placed& placed) {
   Copy& copy = copies_.try_emplace(allocation.serial, allocation).first->second;
   uses_host_memory |= allocation.kind != MemoryKind::Device && placed.traits & kStrong;
   for (const Run& run : placed.shape.runs()) {
-    const uint64_t begin = placed.base + run.offset, end = begin + run.bytes(placed.access.size);
-    for (uint64_t chunk = begin / kChunkBytes; chunk * kChunkBytes < end; ++chunk) {
-      copy.fill(allocation, chunk);
-    }
+    const uint64_t begin = placed.base + run.offset;
+    copy.fill(allocation, begin, begin + run.bytes(placed.access.size));
   }
+  return copy.allocation;
+}
+
+Allocation& Rehearsal::copy_of(const Allocation& allocation, uint64_t address, uint64_t bytes) {
+  constexpr uint64_t kMostCopiedBytes = 4 << 20, kBytesOfAnInstruction = 64;
+  if ((copied_bytes_ += bytes) > kMostCopiedBytes) throw CutShort();
+  work += bytes / kBytesOfAnInstruction;
+  Copy& copy = copies_.try_emplace(allocation.serial, allocation).first->second;
+  copy.fill(allocation, address, address + bytes);
   return copy.allocation;
 }
 

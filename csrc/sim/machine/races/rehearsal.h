@@ -1,9 +1,11 @@
-// One run of some launches in another order than the real one, of which only the races are kept.
+// One run of some tasks in another order than the real one, of which only the mistakes are kept.
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
+#include "sim/machine/races/suspects.h"
 #include "sim/machine/races/touch.h"
 
 namespace kernelproof::sim {
@@ -17,25 +19,42 @@ class Rehearsal {
     LateAtFirst,   // forwards, but the first signal after a release waits until all others do
     LateAtSecond,  // the second does, as the first may only draw a ticket
   };
+  // A poll of global memory takes about a microsecond, and the clocks about as many nanoseconds.
+  static constexpr uint64_t kTicksOfAPoll = 1000;
+  // Thrown by a copy or a fill that is too large to rehearse, or that would fail.
+  struct CutShort {};
 
-  explicit Rehearsal(Order order) : order(order) {}
+  explicit Rehearsal(Order order, std::optional<Delay> delay = {}) : order(order), delay(delay) {}
 
   // What stands in for the allocation, with the sectors of this access filled in. Neither the
   // program nor a host that polls can see what is stored there.
   const Allocation& copy_of(const Allocation& allocation, const Placed& placed);
+  Allocation& copy_of(const Allocation& allocation, uint64_t address, uint64_t bytes);
 
   bool has_straggler() const { return order == LateAtFirst || order == LateAtSecond; }
 
   const Order order;
-  bool has_paused = false;  // before a signal
-  bool has_rounds = false;  // a block has released and signalled more than once
+  // Up to the delay, it repeats the rehearsal in the same order that had none.
+  const std::optional<Delay> delay;
+  bool hurries = false;  // see Impatience
+
+  Suspects suspects;
+  bool is_delayed = false;           // by now
+  bool late_block_has_paused = false;  // in this time slice
+  bool has_paused = false;           // before a signal
+  bool has_rounds = false;           // a block has released and signalled more than once
+  bool has_waited = false;           // a poll has told nothing new
   bool uses_host_memory = false;
+  std::set<uint64_t> spinners;  // the blocks that have polled in vain again and again
+  uint64_t executed = 0, work = 0;  // instructions, and those outside waits
+  uint64_t skipped_polls = 0, skips = 0;
 
  private:
   static constexpr uint64_t kChunkBytes = 256;
 
   struct Copy {
     explicit Copy(const Allocation& original);
+    void fill(const Allocation& original, uint64_t begin, uint64_t end);
     void fill(const Allocation& original, uint64_t chunk);
 
     Allocation allocation;
@@ -43,6 +62,7 @@ class Rehearsal {
   };
 
   std::unordered_map<uint32_t, Copy> copies_;  // by the allocation's serial
+  uint64_t copied_bytes_ = 0;
 };
 
 }  // namespace kernelproof::sim

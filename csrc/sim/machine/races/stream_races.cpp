@@ -83,7 +83,7 @@ void StreamRaces::join(Running& running, Launch& launch, std::shared_ptr<const L
   trace.device = launch.device, trace.first_block = launch.first_block();
   if (!habits.can_await_grid) trace.unfinished.clear();
   if (!trace.unfinished.empty()) launch.early_footprint = &trace.early;
-  if (habits.reads_global_flags || habits.has_device_fence) {
+  if (habits.signals_afar()) {
     for (Footprint* footprint : {&trace.footprint, &trace.early}) {
       footprint->detail = Footprint::Detail::Stamped;
       footprint->most_stamps = kMostStamps - std::min(stamps_, kMostStamps);
@@ -179,7 +179,7 @@ void StreamRaces::check_rivals(const Running& running, std::vector<Finding>& fin
       const Trace* rival =
           *serial > trace.moment.ran_at ? nullptr : line.rival(*serial, running.task);
       if (!rival || named.count({rival->name, rival->origin})) continue;
-      if (auto finding = race_between(board_.signals, *rival, trace)) {
+      if (auto finding = race_between(board_.signals, *rival, trace, Meeting::Streams, suspects_)) {
         named.insert({rival->name, rival->origin});
         findings.push_back(std::move(*finding));
       }

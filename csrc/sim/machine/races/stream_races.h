@@ -22,7 +22,8 @@ class StreamRaces {
     std::unique_ptr<Trace> host;  // made when it is first needed
   };
 
-  explicit StreamRaces(const Agenda& agenda) : agenda_(agenda) {}
+  explicit StreamRaces(const Agenda& agenda, Suspects* suspects = nullptr)
+      : agenda_(agenda), suspects_(suspects) {}
 
   // For a task that is about to run. Null if nothing can race with it.
   std::shared_ptr<Running> begin(const Task& task, const Job& job, HostAccesses host_accesses);
@@ -57,6 +58,7 @@ class StreamRaces {
   void check_rivals(const Running& running, std::vector<Finding>& findings);
 
   const Agenda& agenda_;
+  Suspects* const suspects_;
   std::map<Timeline, Line> lines_;
   std::vector<std::weak_ptr<Running>> running_;
   std::map<Timeline, std::vector<std::shared_ptr<Trace>>> unfinished_;  // as the next kernel starts

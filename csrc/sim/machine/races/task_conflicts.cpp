@@ -71,8 +71,9 @@ std::vector<Side> sides_of(const Trace& trace, const Footprint& footprint) {
 // Makes the history of each sector that both tasks use from their footprints, for find_conflict.
 class Judge {
  public:
-  Judge(Signals& signals, const Trace& first, const Trace& second, Meeting meeting)
+  Judge(Signals& signals, const Trace& first, const Trace& second, Meeting meeting, Suspects* suspects)
       : signals_(signals),
+ suspects_(suspects),
         first_(first),
         second_(second),
         meeting_(meeting),
@@ -183,10 +184,22 @@ class Judge {
       return true;
     }
     if (meeting_ == Meeting::AfterAFlag && one & kStrong) return true;
-    if (precedes(earlier, later, other)) return true;
-    if (meeting_ != Meeting::EarlyStart) return precedes(later, earlier, one);
+    if (precedes(earlier, later, other)) return suspect(earlier, later), true;
+    if (meeting_ != Meeting::EarlyStart) {
+      return precedes(later, earlier, one) && (suspect(later, earlier), true);
+    }
     // Unless it lets the next start sooner, a kernel's blocks have exited, and so have read all.
     return !earlier.part.writes() && !earlier.trace->listing->habits.launches_dependents;
+  }
+
+  void suspect(const Side& earlier, const Side& later) {
+    if (!suspects_) return;
+    const auto instruction_of = [](const Side& side) {
+      return std::hash<std::string>()(side.trace->name) + side.part.site;
+    };
+    Delay delay{uint32_t(earlier.trace->moment.serial)};
+    if (earlier.stamp) delay.block = earlier.stamp->block, delay.time = earlier.stamp->time;
+    suspects_->note(instruction_of(earlier), instruction_of(later), delay);
   }
 
   bool precedes(const Side& earlier, const Side& later, Traits later_traits) {
@@ -280,7 +293,7 @@ class Judge {
       Finding finding = finding_at(late, FindingKind::HostRace, address);
       const std::string place = Origin{early.part.site}.at_place();
       finding.detail = text(
-          {"the host", place.empty() ? " " : ", " + place + ", ", early.part.verb(), " memory that ", late.trace->subject(), " ",
+          {place, place.empty() ? "" : ", ", "the host ", early.part.verb(), " memory that ", late.trace->subject(), " ",
            late.part.verb(), ", after it has issued that and before it has waited for it: ",
            flaw.empty() ? "a synchronisation of its stream, or of an event after it, is missing"
                         : flaw});
@@ -301,6 +314,7 @@ class Judge {
   }
 
   Signals& signals_;
+  Suspects* const suspects_;
   const Trace &first_, &second_;
   const Meeting meeting_;
   const bool is_one_device_, overlap_;
@@ -318,10 +332,10 @@ bool may_conflict(Footprint::Part one, Footprint::Part other) {
 }
 
 std::optional<Finding> race_between(Signals& signals, const Trace& first, const Trace& second,
-                                    Meeting meeting) {
+                                    Meeting meeting, Suspects* suspects) {
   if (first.runs_on_host() && second.runs_on_host() && !first.is_host())
     return {};  // as by a mutex
-  return Judge(signals, first, second, meeting).check();
+  return Judge(signals, first, second, meeting, suspects).check();
 }
 
 }  // namespace kernelproof::sim

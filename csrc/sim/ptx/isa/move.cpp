@@ -25,7 +25,8 @@ void copy_predicate(Warp& warp, const Instruction& in, Mask lanes) {
 
 // Time only has to move forward, so that a loop which waits for it ends.
 void read_clock(Warp& warp, const Instruction& in, Mask lanes) {
-  for (int lane : EachLane(lanes)) warp.values<uint64_t>(in.dst[0])[lane] = warp.block.executed;
+  const uint64_t ticks = warp.block.executed + warp.block.context.skipped_ticks();
+  for (int lane : EachLane(lanes)) warp.values<uint64_t>(in.dst[0])[lane] = ticks;
 }
 
 void lower_mov(Lowering& to) {

@@ -48,7 +48,7 @@ class PtxBlockRunner final : public BlockRunner {
     const uint64_t before = state_.executed;
     for (int64_t used = 0; barriers_.running() && used < kWarpTurn;) {
       const int64_t used_before = used;
-      for (int index : state_.context.launch.in_turn(low_bits(warps_.size()))) {
+      for (int index : state_.context.warps_in_turn(warps_.size())) {
         WarpRunner& runner = warps_[index];
         if (!runner.can_run() || state_.context.must_end_slice()) continue;
         const uint32_t failed = runner.warp.failed_waits;
@@ -58,7 +58,8 @@ class PtxBlockRunner final : public BlockRunner {
         if (runner.at_barrier()) arrive(runner);
         while (const auto release = barriers_.release()) depart(*release);
       }
-      if (used == used_before) report_deadlock();
+      if (state_.context.must_end_slice()) break;
+      if (used == used_before && !std::exchange(state_.context.resting, 0)) report_deadlock();
       if (state_.context.launch.stopped()) break;
     }
     for (WarpRunner& runner : warps_) runner.warp.can_run = runner.can_run();

@@ -1,6 +1,7 @@
 // Control flow within one warp: divergence, reconvergence, calls, and waiting for other lanes.
 #pragma once
 
+#include "sim/machine/races/impatience.h"
 #include "sim/ptx/run/undefined.h"
 
 namespace kernelproof::sim::ptx {
@@ -44,6 +45,7 @@ class WarpRunner {
 
   void execute(const BasicBlock& block, Mask lanes);
   void follow(Path path, int64_t& budget);
+  void hurry(Path path);
   void finish_block(uint32_t from, Mask lanes);
   void go_to(uint32_t from, uint32_t block, Mask lanes);
   void add(Path path);
@@ -57,6 +59,7 @@ class WarpRunner {
   const BasicBlock* const blocks_;
   uint64_t* const visits_;
   std::vector<Frame> stacks_[kWarpSize];
+  Impatience impatience_;
 };
 
 }  // namespace kernelproof::sim::ptx
