@@ -456,7 +456,7 @@ void GlobalMemory::update(const Access& access, const AtomicUpdate& update, Payl
         NarrowSwaps narrow(own, update);
         apply(placed, allocation, update, previous, narrow);
         const LaneMask changed = own.lanes & ~placed.silent, setting = placed.setting_lanes(update);
-        if (changed) block_.progressed = true, ordering_.note_change();
+        if (changed) block_.progressed = true, ordering_.note_change(own);
         sources_.check(placed);
         narrow.split(placed, [&](const Placed& part) { within_block_.add(part); });
         placed.repeats = !changed && ordering_.repeats_poll(own, previous);

@@ -88,7 +88,7 @@ class Launch {
   Board* board = &own_board_;
   Company* company = nullptr;
   Rehearsal* rehearsal = nullptr;  // null in the real run
-  uint32_t rehearsed_as = 0;  // as a Delay names it
+  uint32_t rehearsed_as = 0;  // as an Actor names it
   // Lets other tasks run, and says whether it has started one.
   std::function<bool(Lull)> give_way;
 

@@ -308,7 +308,7 @@ class Rehearser {
       executed_ += slice.instructions, rehearsal_.executed += slice.instructions;
       if (!slice.finished && !block.paused && block.polled_afar && !block.progressed && !block.resting) {
         rehearsal_.work += kWorkOfAWait;
-        patience && !rehearsal_.is_delayed ? void(--patience) : void(++next);
+        patience && !rehearsal_.delay ? void(--patience) : void(++next);
       } else {
         idle_rounds = 0, has_progressed_ = true, rehearsal_.has_paused |= block.paused;
         rehearsal_.work += slice.instructions;
@@ -357,6 +357,7 @@ class Rehearser {
       idle_.splice(idle_.begin(), active_, own++);
     } else if (is_late) {
       straggles_until_ = executed_ + delay_;
+      active_.splice(active_.begin(), straggler_);  // a second delay ends the first
       straggler_.splice(straggler_.end(), active_, own++);
     } else if (!block.paused) {
       return block.polled_afar && ++busy_slices_ % kSlicesOfABusyWait == 0 ? std::next(own) : own;

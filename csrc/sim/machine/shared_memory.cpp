@@ -302,7 +302,7 @@ void SharedMemory::update(const Access& access, const AtomicUpdate& update, Payl
     is_silent ? void(placed.silent |= lane_bit(lane)) : void(narrow.note(lane, old, memory));
   }
   const LaneMask changed = valid.lanes & ~placed.silent, setting = placed.setting_lanes(update);
-  if (changed) ordering_.note_change();
+  if (changed) ordering_.note_change(valid);
   if (async_readers_) owner.async_readers_->note_store(block_, valid, changed);
   narrow.split(placed, [&](const Placed& part) { remember(part, owner); });
   if (changed || !ordering_.repeats_poll(valid, previous)) remember(placed, owner);

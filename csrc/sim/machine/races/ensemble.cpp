@@ -10,7 +10,7 @@ Ensemble::Ensemble(const std::vector<TaskRef>& tasks, std::vector<size_t> order,
       rehearsal_(rehearsal),
       perform_(std::move(perform)),
       agenda_([this](const Task& twin, const Job& job) { play(twin, job); }),
-      races_(agenda_, rehearsal.delay ? nullptr : &rehearsal.suspects) {
+      races_(agenda_, rehearsal.trial ? nullptr : &rehearsal.suspects) {
   players_.reserve(tasks.size());
   for (const TaskRef& task : tasks) {
     Player player{task};
@@ -37,12 +37,12 @@ std::vector<Finding> Ensemble::run() {
 
 Ensemble::Player* Ensemble::next_player() {
   const auto has_ended = [](const Player* other) { return other->state == Player::Ended; };
-  for (const bool is_late : {false, true}) {
+  for (const bool takes_late : {false, true}) {
     for (const size_t index : order_) {
       Player& player = players_[index];
       const bool can_start = player.state == Player::Pending &&
                              std::all_of(player.after.begin(), player.after.end(), has_ended);
-      if (player.is_late == is_late && (can_start || player.state == Player::Ready)) return &player;
+      if ((can_start || player.state == Player::Ready) && is_late(player) == takes_late) return &player;
     }
   }
   return nullptr;
@@ -82,14 +82,19 @@ bool Ensemble::give_way(Player& player, Lull lull) {
 }
 
 void Ensemble::note_progress(const Player& player) {
-  const std::optional<Delay>& delay = rehearsal_.delay;
-  const bool is_delayed = delay && delay->task == player.twin->serial &&
-                          (rehearsal_.is_delayed || player.state == Player::Ended);
+  const Delay* const next = rehearsal_.next_delay();
+  if (next && next->actor.task == player.twin->serial && player.state == Player::Ended) {
+    rehearsal_.delay = next;
+  }
   for (Player& other : players_) {
     if (other.state == Player::Stalled) other.state = Player::Ready;
-    const bool follows = std::count(other.after.begin(), other.after.end(), &player);
-    other.is_late |= is_delayed && (follows || &other == &player);
   }
+}
+
+bool Ensemble::is_late(const Player& player) const {
+  if (!rehearsal_.delay) return false;
+  const Player* const late = &players_[rehearsal_.delay->actor.task - 1];
+  return late == &player || std::count(player.after.begin(), player.after.end(), late);
 }
 
 }  // namespace kernelproof::sim

@@ -35,9 +35,9 @@ class Ensemble {
     TaskRef task, twin;
     std::vector<const Player*> after;
     State state = Pending;
-    bool is_late = false;
   };
 
+  bool is_late(const Player& player) const;
   Player* next_player();
   void hand_over_to(Player& player);
   void play(const Task& twin, const Job& job);

@@ -220,7 +220,7 @@ Link Ordering::own_finished_loads() {
 
 void Ordering::set_flags(const Access& access, LaneMask lanes, bool replaces, bool is_shared) {
   has_signalled_ |= lanes != 0;
-  if (lanes && replaces) note_change();
+  if (lanes && replaces) note_change(access);
   replaces &= access.size >= Flags::kWordBytes;
   for (const FenceScope scope : kEveryScope) {
     if (!uses_flags(access, scope, is_shared)) continue;
@@ -276,25 +276,24 @@ void Ordering::read_flags(const Access& access, bool is_shared) {
 // One that holds a lock makes the others wait, and so goes on until it has given that back.
 bool Ordering::pauses_as_delayed(uint32_t warp) {
   Rehearsal& rehearsal = *block_.launch.rehearsal;
-  const Delay& delay = *rehearsal.delay;
-  const bool is_whole = delay.warp == Delay::kWholeBlock;
-  if (delay.task != block_.launch.rehearsed_as || delay.block != uint32_t(block_.index) ||
-      delay.time > now_ || (!is_whole && delay.warp != int(warp))) {
+  const auto is_for_it = [&](const Delay* delay) {
+    return delay && delay->actor.key() == actor(delay->actor.warp < 0 ? Actor::kWholeBlock : warp).key();
+  };
+  const Delay* const next = rehearsal.next_delay();
+  if (is_for_it(next) && rehearsal.suspects.signals_of(next->actor) >= next->signals) {
+    rehearsal.delay = next, late_pauses_left_ = kPausesOfADelay;
+  } else if (!is_for_it(rehearsal.delay) || changes_at_late_pause_ == changes_ || !late_pauses_left_) {
     return false;
   }
-  const bool has_changed = std::exchange(changes_at_late_pause_, changes_) != changes_;
-  if (!std::exchange(rehearsal.is_delayed, true)) {
-    late_pauses_left_ = kPausesOfADelay;
-  } else if (!has_changed || !late_pauses_left_) {
-    return false;
-  }
+  changes_at_late_pause_ = changes_;
+  const bool is_whole = rehearsal.delay->actor.warp == Actor::kWholeBlock;
   is_whole ? void(rehearsal.late_block_has_paused = true) : void(block_.resting = lane_bit(warp));
   return --late_pauses_left_, block_.paused = true;
 }
 
 bool Ordering::pauses_before_signal(uint32_t warp, bool is_at_barrier) {
   const Rehearsal* const rehearsal = block_.launch.rehearsal;
-  if (rehearsal && rehearsal->delay && pauses_as_delayed(warp)) return true;
+  if (rehearsal && rehearsal->trial && pauses_as_delayed(warp)) return true;
   if (!pauses_left_) return false;
   if (!is_at_barrier) {
     const Launch& launch = block_.launch;
@@ -410,9 +409,18 @@ bool Ordering::is_known_before(const Touch& earlier, uint32_t bytes, const Touch
 
 void Ordering::suspect(const Touch& earlier, Origin origin, const Touch& later) {
   Rehearsal& rehearsal = *block_.launch.rehearsal;
-  if (rehearsal.delay || block_.launch.rehearsed_as || origin.agent >= kFirstCopier) return;
-  const int warp = origin.block == uint32_t(block_.index) ? origin.agent : Delay::kWholeBlock;
-  rehearsal.suspects.note(earlier.site, later.site, {0, origin.block, earlier.time, warp});
+  if (rehearsal.trial || block_.launch.rehearsed_as || origin.agent >= kFirstCopier) return;
+  const bool is_near = origin.block == uint32_t(block_.index);
+  rehearsal.suspects.note(
+      {earlier.site, is_near ? actor(origin.agent) : Actor{0, origin.block}, earlier.time},
+      {later.site, actor(is_near ? warp_of(later.thread) : Actor::kWholeBlock), now_});
+}
+
+void Ordering::note_change(const Access& access) {
+  Rehearsal* const rehearsal = block_.launch.rehearsal;
+  if (!rehearsal) return;
+  ++changes_, block_.changed = true;
+  rehearsal->suspects.note_signal(actor(warp_of(access.first_thread)), now_);
 }
 
 const char* Ordering::what_is_missing(const Touch& earlier, uint32_t bytes, const Touch& later) {

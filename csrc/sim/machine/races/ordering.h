@@ -74,7 +74,7 @@ class Ordering {
     busy_warps_ |= 1u << warp_of(placed.access.first_thread), news_ += !(placed.traits & kStrong);
   }
   // A strong store or an atomic has changed memory.
-  void note_change() { ++changes_, block_.changed = true; }
+  void note_change(const Access& access);
   uint32_t vain_polls() const { return vain_polls_; }  // counted in rehearsals only
   // It stays the same while the block only polls, and sees what it saw before.
   uint64_t news() const { return news_ + changes_ + last_barrier_; }
@@ -118,6 +118,7 @@ class Ordering {
     return signals_.cover(link, block_.launch.first_block() + origin.block, origin.agent, time,
                           origin.lanes);
   }
+  Actor actor(int warp) const { return {block_.launch.rehearsed_as, uint32_t(block_.index), warp}; }
   bool pauses_as_delayed(uint32_t warp);
   void suspect(const Touch& earlier, Origin origin, const Touch& later);
   bool is_guess(const Touch& touch, const Touch& beside) const;

@@ -12,22 +12,22 @@ namespace {
 constexpr size_t kMostTogether = 24;
 constexpr uint32_t kMostTimesARival = 3;
 
-// The work that one order's delays may take: the first of each pair of instructions, and the rest.
-constexpr uint64_t kWorkOfFirstDelays = 1 << 21, kWorkOfFurtherDelays = 1 << 17;
-constexpr uint32_t kMostDelays = 48;
+// The work that one order's trials may take: the first of each pair of instructions, and the rest.
+constexpr uint64_t kWorkOfFirstTrials = 1 << 21, kWorkOfFurtherTrials = 1 << 17;
+constexpr uint32_t kMostTrials = 64;
 
-// Whether finds(rehearsal) holds for some delay of the suspects that `plain` has met.
+// Whether finds(rehearsal) holds for some trial of the suspects that `plain` has met.
 template <class Finds>
 bool finds_with_a_delay(const Rehearsal& plain, Finds finds) {
-  uint64_t work = 0, most_work = kWorkOfFirstDelays, delays = 0;
-  for (const std::vector<Delay>& round : plain.suspects.in_rounds()) {
-    for (const Delay& delay : round) {
-      if (work > most_work || ++delays > kMostDelays) return false;
-      Rehearsal delayed(plain.order, delay);
+  uint64_t work = 0, most_work = kWorkOfFirstTrials, trials = 0;
+  for (const std::vector<Trial>& round : plain.suspects.in_rounds()) {
+    for (const Trial& trial : round) {
+      if (work > most_work || ++trials > kMostTrials) return false;
+      Rehearsal delayed(plain.order, trial);
       if (finds(delayed)) return true;
       work += delayed.work;
     }
-    most_work = kWorkOfFurtherDelays;
+    most_work = kWorkOfFurtherTrials;
   }
   return false;
 }

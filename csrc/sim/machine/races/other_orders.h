@@ -1,6 +1,6 @@
 // Who takes a lock or a ticket first decides what that orders, and so can hide a race. So before a
 // kernel that reads flags runs, it is rehearsed in a few other orders. Those give suspects, and each
-// suspect's delay is then tried. Every order is one that a device may take, so a race found there is
+// suspect then gets its trials. Every order is one that a device may take, so a race found there is
 // a real one. Budgets count instructions, so the same launch always gets the same verdict.
 #pragma once
 

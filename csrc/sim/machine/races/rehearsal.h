@@ -24,22 +24,27 @@ class Rehearsal {
   // Thrown by a copy or a fill that is too large to rehearse, or that would fail.
   struct CutShort {};
 
-  explicit Rehearsal(Order order, std::optional<Delay> delay = {}) : order(order), delay(delay) {}
+  explicit Rehearsal(Order order, std::optional<Trial> trial = {}) : order(order), trial(trial) {}
 
   // What stands in for the allocation, with the sectors of this access filled in. Neither the
   // program nor a host that polls can see what is stored there.
   const Allocation& copy_of(const Allocation& allocation, const Placed& placed);
   Allocation& copy_of(const Allocation& allocation, uint64_t address, uint64_t bytes);
 
+  // The delay that is still to come, if any.
+  const Delay* next_delay() const {
+    if (!trial || !delay) return trial ? &trial->first : nullptr;
+    return delay == &trial->first && trial->second ? &*trial->second : nullptr;
+  }
   bool has_straggler() const { return order == LateAtFirst || order == LateAtSecond; }
 
   const Order order;
-  // Up to the delay, it repeats the rehearsal in the same order that had none.
-  const std::optional<Delay> delay;
+  // Up to its first delay, it repeats the rehearsal in the same order that had none.
+  const std::optional<Trial> trial;
   bool hurries = false;  // see Impatience
 
   Suspects suspects;
-  bool is_delayed = false;           // by now
+  const Delay* delay = nullptr;  // the one that is in force
   bool late_block_has_paused = false;  // in this time slice
   bool has_paused = false;           // before a signal
   bool has_rounds = false;           // a block has released and signalled more than once

@@ -194,12 +194,13 @@ class Judge {
 
   void suspect(const Side& earlier, const Side& later) {
     if (!suspects_) return;
-    const auto instruction_of = [](const Side& side) {
-      return std::hash<std::string>()(side.trace->name) + side.part.site;
+    const auto access_of = [](const Side& side) {
+      Suspects::Access access{std::hash<std::string>()(side.trace->name) + side.part.site,
+                              {uint32_t(side.trace->moment.serial)}};
+      if (side.stamp) access.actor.block = side.stamp->block, access.time = side.stamp->time;
+      return access;
     };
-    Delay delay{uint32_t(earlier.trace->moment.serial)};
-    if (earlier.stamp) delay.block = earlier.stamp->block, delay.time = earlier.stamp->time;
-    suspects_->note(instruction_of(earlier), instruction_of(later), delay);
+    suspects_->note(access_of(earlier), access_of(later));
   }
 
   bool precedes(const Side& earlier, const Side& later, Traits later_traits) {
