@@ -78,7 +78,30 @@ EVERYDAY = {
     "threads_with_their_own_default_streams": ("stream-race", NO_WAIT),
     "semaphore_cleared_on_another_stream": ("stream-race", "a fill writes"),
 }
-MISTAKES = {"across_tasks": ACROSS_TASKS, "everyday": EVERYDAY}
+ANOTHER_ORDER = "go in another order"
+SERVING = {
+    "prefix_searched_before_it_is_whole": ("shared-race", "__syncthreads()"),
+    "winners_weight_summed_without_a_sync": ("global-race", "__syncwarp()"),
+    "storage_of_two_block_reductions": ("shared-race", "__syncthreads()"),
+    "epilogue_takes_a_stage_still_in_flight": ("shared-race", "__syncthreads()"),
+    "round_number_raised_by_the_first_block": ("global-race", ""),
+    "partial_tiles_share_one_count": ("global-race", ANOTHER_ORDER),
+    "page_read_after_it_is_freed": ("global-race", ""),
+    "scale_updated_between_two_late_rounds": ("global-race", ANOTHER_ORDER),
+    "odd_row_stored_in_pairs": ("global-race", "nothing orders blocks"),
+    "named_barrier_frees_the_tile_early": ("shared-race", ""),
+    "state_shifted_while_other_chunks_read_it": ("global-race", "nothing orders blocks"),
+    "ticket_taken_for_the_index": ("trap", ANOTHER_ORDER),
+    "short_wait_beside_an_endless_one": ("global-race", "if a wait gives up"),
+    "streams_that_alternate_at_a_lock": ("stream-race", NO_WAIT),
+    "event_awaited_before_it_is_recorded": ("stream-race", NO_WAIT),
+    "sampled_tokens_read_a_step_late": ("host-race", "the host reads"),
+    "default_stream_clears_what_another_uses": ("stream-race", "a fill writes"),
+    "block_reads_what_another_block_of_its_peer_wrote": ("stream-race", NO_SYSTEM_FENCE),
+    "tickets_shared_by_two_streams": ("global-race", ANOTHER_ORDER),
+    "freed_on_the_stream_that_allocated_it": ("stream-race", "a free writes"),
+}
+MISTAKES = {"across_tasks": ACROSS_TASKS, "everyday": EVERYDAY, "serving": SERVING}
 SLOW_IN_ONE_ORDER = ("host_hears", "progress", "server", "long_backlog", "sender")
 
 

@@ -63,6 +63,8 @@ struct Task {
   uint32_t times_a_rival = 0;  // in a rehearsal
   uint64_t rehearsed_at = 0;  // how many had been issued when it last ran in one
   std::optional<std::chrono::steady_clock::time_point> held_since;
+  // About how long it would wait on a device before it gives up, if it does.
+  std::optional<std::chrono::microseconds> patience;
 };
 
 class Agenda {

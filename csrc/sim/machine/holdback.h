@@ -22,13 +22,13 @@ class Holdback {
   // `is_awaited` if the calling thread does nothing until the kernel has run. `has_rivals` if work
   // is pending that could run beside it. Work that comes after the kernel's `patience` would be too
   // late on a device as well.
-  bool holds(Task& task, bool is_awaited, bool has_rivals, std::chrono::microseconds patience) {
+  bool holds(Task& task, bool is_awaited, bool has_rivals) {
     using namespace std::chrono_literals;
     if (is_awaited) note_thread();
     const auto now = Clock::now();
     if (!task.held_since) task.held_since = now;
     if (has_rivals && (!has_threads_ || now - last_issue_ >= 200ms)) return false;
-    if (now - *task.held_since > patience + kLeastHold) return false;
+    if (task.patience && now - *task.held_since > *task.patience + kLeastHold) return false;
     // A loop that only looks for a request to stop seems to wait too, at each of its launches.
     int& haste = hastes_.try_emplace(task.job.name, 1).first->second;
     const Clock::duration longest = is_awaited && !has_threads_ ? 1s : 10s;

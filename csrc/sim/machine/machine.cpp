@@ -121,13 +121,13 @@ bool Machine::admit(const TaskRef& task, bool is_awaited) {
   if (!habits.observes && agenda.timelines_that_signal() < 2) return true;
   check_poller();
   host_guard_.lift(), callback_watch_.lift();
-  const auto [need, patience] = other_orders_.rehearse_alone(task);
+  const Need need = other_orders_.rehearse_alone(task);
   // The host can set a flag while the kernel runs, unless it is inside a query.
   const bool is_query = !is_awaited && !is_unasked_;
   if ((need == Need::OtherWork || (need == Need::TheHostOrOtherWork && is_query)) &&
       !is_performing() && mutex.can_nap()) {
     const bool has_rivals = bool(agenda.oldest({{task->timeline, task->serial, UINT64_MAX}}));
-    if (holdback_.holds(*task, is_awaited, has_rivals, patience)) return false;
+    if (holdback_.holds(*task, is_awaited, has_rivals)) return false;
   }
   other_orders_.rehearse_with_rivals(task, running_);
   return true;

@@ -35,7 +35,6 @@ constexpr uint32_t kIdleRoundsOfAStall = 4, kSlicesOfABusyWait = 16;
 // The others may be busy while they wait for a late block. So it goes on after the first count of
 // their instructions, and sooner each time that this was needed.
 constexpr uint64_t kLongestDelay = 1 << 20, kShortestDelay = 1 << 14;
-constexpr uint64_t kWorkOfAWait = 32;  // of each time slice
 
 // The program may have changed the rounding mode, or turned subnormals off.
 class DefaultFloatEnvironment {
@@ -277,6 +276,8 @@ class Rehearser {
 
   Progression run() {
     while (rehearsal_.order == Rehearsal::Mixed && admit()) continue;
+    // Impatience has to see several turns of a loop, which may be unrolled.
+    const uint32_t most_idle_rounds = kIdleRoundsOfAStall * (rehearsal_.hurries ? 6 : 1);
     uint32_t idle_rounds = 0, patience = kSlicesOfPatience;
     for (Place next = active_.begin(); !grid_.launch.stopped() && rehearsal_.executed < kMostRehearsed;) {
       if (!straggler_.empty() && executed_ > straggles_until_) {
@@ -288,13 +289,13 @@ class Rehearser {
           next = recall_straggler();
           continue;
         }
-        if (!has_admitted && (active_.empty() || ++idle_rounds > kIdleRoundsOfAStall)) {
+        if (!has_admitted && (active_.empty() || ++idle_rounds > most_idle_rounds)) {
           if (has_room()) return Progression::CutShort;
           if (active_.empty()) return Progression::Ended;
           if (!give_way(std::exchange(has_progressed_, false) ? Lull::Begins : Lull::GoesOn)) {
             return Progression::Stalled;
           }
-          idle_rounds = kIdleRoundsOfAStall - 1;
+          idle_rounds = most_idle_rounds - 1;
         }
         // Another block is the last in each round, and none has two turns in a row.
         if (rehearsal_.order == Rehearsal::Mixed && active_.size() > 2) {
@@ -306,13 +307,13 @@ class Rehearser {
       block.begin_slice();
       const BlockRunner::Slice slice = next->runner->run_slice();
       executed_ += slice.instructions, rehearsal_.executed += slice.instructions;
+      rehearsal_.work += slice.instructions + block.accesses / 4;
       if (!slice.finished && !block.paused && block.polled_afar && !block.progressed && !block.resting) {
-        rehearsal_.work += kWorkOfAWait;
         patience && !rehearsal_.delay ? void(--patience) : void(++next);
       } else {
         idle_rounds = 0, has_progressed_ = true, rehearsal_.has_paused |= block.paused;
-        rehearsal_.work += slice.instructions;
-        if (rehearsal_.late_block_has_paused && grid_.launch.give_way) {
+        const bool takes_turns = rehearsal_.order == Rehearsal::Mixed && (block.paused || block.changed);
+        if ((rehearsal_.late_block_has_paused || takes_turns) && grid_.launch.give_way) {
           rehearsal_.late_block_has_paused = false;
           if (!give_way(Lull::BeforeSignal)) break;
         }
@@ -341,6 +342,7 @@ class Rehearser {
         grid_.block_at(rehearsal_.order == Rehearsal::Backwards ? mirrored : turn_);
     slot.runner->begin();
     active_.splice(active_.end(), idle_, idle_.begin());
+    rehearsal_.work += Rehearsal::kWorkOfABlock;
     return ++turn_, true;
   }
 

@@ -2,8 +2,6 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <chrono>
 #include <thread>
 
 #include "streams.h"
@@ -161,18 +159,21 @@ __global__ void sleep_unless_stopped(volatile int* stop) {
   while (clock64() < end && !*stop) continue;
 }
 
-// Its first launch is held back for work that never comes.
-SCENARIO(right_kernel_that_could_be_stopped) {
-  int* const stop = device_array<int>(1);
+__global__ void compute_unless_stopped(volatile int* stop) {
+  unsigned state = 1;
+  for (int step = 0; step < 20'000 && !*stop; ++step) state = state * 1664525 + 1013904223;
+  stop[1] = state;
+}
+
+// Work that is only queried is held back for 10 seconds if it cannot end on its own. These can, so
+// the host, which sleeps between its queries, does not get far.
+SCENARIO(right_kernels_that_could_be_stopped) {
+  int* const stop = device_array<int>(2);
   OK(cudaMemset(stop, 0, sizeof(int)));
-  std::chrono::steady_clock::duration times[8];
-  for (auto& time : times) {
-    const auto start = std::chrono::steady_clock::now();
-    sleep_unless_stopped<<<1, 1>>>(stop);
-    OK(cudaDeviceSynchronize());
-    time = std::chrono::steady_clock::now() - start;
+  for (const auto kernel : {sleep_unless_stopped, compute_unless_stopped}) {
+    kernel<<<1, 1>>>(stop);
+    for (int queries = 0; cudaStreamQuery(nullptr); usleep(50'000)) EXPECT(++queries < 10);
   }
-  EXPECT(2 * *std::min_element(times + 1, std::end(times)) < times[0]);
 }
 
 SCENARIO(crash) {

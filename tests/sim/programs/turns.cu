@@ -3,6 +3,12 @@
 // lines that the finding must name end in its name.
 #ifdef __HIP__
 #include <hip/hip_runtime.h>
+#define TRAP __builtin_trap
+constexpr int kTriesOfAWatchdog = 100'000;
+#endif
+#ifdef __CUDACC__
+#define TRAP __trap
+constexpr int kTriesOfAWatchdog = 100;
 #endif
 
 #include <cstdio>
@@ -235,7 +241,40 @@ RACE(slots_filled_out_of_turn) {
   }
 }
 
-#ifndef __HIP__
+// One block has to be several rounds ahead, and the other some way in.
+RACE(table_changed_between_rounds) {
+  if (t || b > 1) return;
+  for (int round = 0; round < 8; ++round) {
+    const bool changes = b == 0 && round == 2;
+    if (faulty && changes) data[1] = 7;  // table_changed_between_rounds
+    lock(flags);
+    if (!faulty && changes) data[1] = 7;
+    data[0] += b == 1 && round == 6 ? data[1] : 1;  // table_changed_between_rounds
+    unlock(flags);
+  }
+}
+
+RACE(warps_change_a_table_between_rounds) {
+  if (b || t % 128) return;
+  for (int round = 0; round < 8; ++round) {
+    const bool changes = t == 0 && round == 5;
+    if (faulty && changes) data[1] = 7;  // warps_change_a_table_between_rounds
+    lock(flags);
+    if (!faulty && changes) data[1] = 7;
+    data[0] += t && round == 3 ? data[1] : 1;  // warps_change_a_table_between_rounds
+    unlock(flags);
+  }
+}
+
+RACE(swap_given_up_at_a_deadline) {
+  if (t || b > 1) return;
+  if (b == 0) return data[0] = 7, raise(flags);  // swap_given_up_at_a_deadline
+  const long long end = clock64() + (1ll << 36);
+  bool is_ready;
+  while (!(is_ready = atomicCAS(flags, 1, 2)) && clock64() < end) continue;
+  __threadfence();
+  if (faulty || is_ready) data[1] = data[0];  // swap_given_up_at_a_deadline
+}
 
 RACE(wait_gives_up_very_late) {
   if (t || b > 1) return;
@@ -243,11 +282,13 @@ RACE(wait_gives_up_very_late) {
   for (int tries = 0; !peek(flags); ++tries) {
     if (tries < 1 << 30) continue;
     if (faulty) break;
-    __trap();
+    TRAP();
   }
   __threadfence();
   data[1] = data[0];  // wait_gives_up_very_late
 }
+
+#ifndef __HIP__
 
 RACE(wait_times_out) {
   __shared__ bool is_ready;
@@ -340,6 +381,17 @@ RIGHT(flags_taken_as_they_come) {
     if (peek(flags + block)) __threadfence(), ++block;
   }
   for (int block = 0; block < kBlocks; ++block) data[0] += data[8 + block];
+}
+
+// A device may be slow enough to trip it, but that is no mistake.
+RIGHT(wait_with_a_watchdog) {
+  if (threadIdx.x || blockIdx.x > 1) return;
+  if (blockIdx.x == 0) return data[1] = 21, raise(flags);
+  for (int tries = 0; !peek(flags); ++tries) {
+    if (tries == kTriesOfAWatchdog) TRAP();
+  }
+  __threadfence();
+  data[0] = data[1];
 }
 
 RIGHT(wait_of_a_least_length) {

@@ -32,6 +32,7 @@ std::vector<Finding> Ensemble::run() {
     if (player.state == Player::Ready || player.state == Player::Stalled) hand_over_to(player);
   }
   strands_.rethrow();
+  rehearsal_.work += Rehearsal::kWorkOfAStep * races_.steps();
   return std::move(findings_);
 }
 
@@ -59,6 +60,9 @@ void Ensemble::hand_over_to(Player& player) {
     turn_ = &player;
   }
   while (turn_) strands_.pass();
+  if (rehearsal_.order != Rehearsal::Mixed) return;
+  const auto own = std::find(order_.begin(), order_.end(), &player - players_.data());
+  std::rotate(own, own + 1, order_.end());
 }
 
 void Ensemble::play(const Task& twin, const Job& job) {

@@ -8,7 +8,7 @@
 namespace kernelproof::sim {
 
 // Of the tasks that can go on, the one that is first in the order does. Those that a delay has made
-// late come after all others.
+// late come after all others. In a mixed rehearsal, a task goes to the back after each turn.
 class Ensemble {
  public:
   // What a task's launch needs to take part.
@@ -44,7 +44,7 @@ class Ensemble {
   bool give_way(Player& player, Lull lull);
   void note_progress(const Player& player);
 
-  const std::vector<size_t> order_;
+  std::vector<size_t> order_;
   Rehearsal& rehearsal_;
   const Perform perform_;
   Agenda agenda_;  // of the twins, which it orders as the real one does their tasks

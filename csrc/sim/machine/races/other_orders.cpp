@@ -12,22 +12,22 @@ namespace {
 constexpr size_t kMostTogether = 24;
 constexpr uint32_t kMostTimesARival = 3;
 
-// The work that one order's trials may take: the first of each pair of instructions, and the rest.
-constexpr uint64_t kWorkOfFirstTrials = 1 << 21, kWorkOfFurtherTrials = 1 << 17;
+// The work that one order's trials may take: the first for each pair of instructions, and the rest.
+constexpr uint64_t kWorkOfFirstTrials = 1 << 22, kWorkOfFurtherTrials = 1 << 18;
 constexpr uint32_t kMostTrials = 64;
 
 // Whether finds(rehearsal) holds for some trial of the suspects that `plain` has met.
 template <class Finds>
-bool finds_with_a_delay(const Rehearsal& plain, Finds finds) {
+bool finds_with_a_delay(const Rehearsal& plain, size_t tasks, Finds finds) {
   uint64_t work = 0, most_work = kWorkOfFirstTrials, trials = 0;
   for (const std::vector<Trial>& round : plain.suspects.in_rounds()) {
     for (const Trial& trial : round) {
-      if (work > most_work || ++trials > kMostTrials) return false;
+      if (work + plain.work > most_work || ++trials > kMostTrials) return false;
       Rehearsal delayed(plain.order, trial);
       if (finds(delayed)) return true;
       work += delayed.work;
     }
-    most_work = kWorkOfFurtherTrials;
+    most_work = kWorkOfFurtherTrials * std::min<size_t>(tasks, 4);
   }
   return false;
 }
@@ -49,14 +49,15 @@ std::vector<std::vector<size_t>> orders_of(const std::vector<TaskRef>& tasks, Ti
 
 }  // namespace
 
-bool OtherOrders::goes_by_order(const Finding& finding) {
+bool OtherOrders::is_race(const Finding& finding) {
   return finding.kind == FindingKind::SharedRace || finding.kind == FindingKind::GlobalRace ||
-         finding.kind == FindingKind::StreamRace || finding.kind == FindingKind::Trap;
+         finding.kind == FindingKind::StreamRace;
 }
 
 void OtherOrders::perform(const Task& task, Stage& stage) {
   const bool is_kernel = task.job.kind == JobKind::Kernel;
   StreamRaces::Running* const traced = stage.role ? stage.role->traced : nullptr;
+  stage.rehearsal.work += Rehearsal::kWorkOfATask;
   stage_ = &stage, memory_.now = task.serial;
   memory_.footprint = traced ? &traced->trace->footprint : nullptr;
   try {
@@ -88,6 +89,7 @@ void OtherOrders::run(const Execution& what, uint32_t id, const RunnerFactory& m
   if (role && role->traced) role->races.join(*role->traced, launch, what.listing);
   stage.progression = rehearse_blocks(launch, make_runner);
   if (role && role->traced) role->races.leave(*role->traced, launch);
+  if (!role) stage.rehearsal.work += Rehearsal::kWorkOfAStep * launch.board->signals.steps;
 
   // A watchdog is meant to trap if others are as late as a rehearsal makes them.
   const auto is_watchdog = [&](const Finding& trap) {
@@ -98,7 +100,7 @@ void OtherOrders::run(const Execution& what, uint32_t id, const RunnerFactory& m
     return stage.rehearsal.hurries || std::any_of(spinners.begin(), spinners.end(), is_its_block);
   };
   for (Finding& finding : launch.findings()) {
-    if (finding.kind == FindingKind::Trap ? is_watchdog(finding) : !goes_by_order(finding)) continue;
+    if (finding.kind == FindingKind::Trap ? is_watchdog(finding) : !is_race(finding)) continue;
     stage.findings.push_back(std::move(finding));
   }
   touches->clear();
@@ -106,7 +108,7 @@ void OtherOrders::run(const Execution& what, uint32_t id, const RunnerFactory& m
 }
 
 OtherOrders::Need OtherOrders::rehearse_alone(const TaskRef& task) {
-  Need need;
+  Need need = Need::Nothing;
   if (!task->job.habits.observes) return need;
   const Setting on_stage(stage_, nullptr);
   const Setting now(memory_.now, memory_.now);
@@ -122,10 +124,10 @@ OtherOrders::Need OtherOrders::rehearse_alone(const TaskRef& task) {
   const auto finds_in_a_hurry = [&](const Rehearsal& plain) {
     if (!plain.has_waited || !task->job.habits.waits) return false;
     Rehearsal hurried(plain.order);
-    hurried.hurries = true;
+    hurried.hurries = true, hurried.waits_for_the_end = need != Need::Nothing;
     const bool has_found = finds(hurried);
     if (progression == Progression::Ended && plain.order == Rehearsal::Backwards) {
-      need.patience = std::chrono::microseconds(hurried.skipped_polls);
+      task->patience = std::chrono::microseconds(hurried.skipped_polls);
     }
     return has_found;
   };
@@ -133,11 +135,10 @@ OtherOrders::Need OtherOrders::rehearse_alone(const TaskRef& task) {
   Rehearsal first(Rehearsal::Backwards);
   const bool has_found = finds(first);
   if (progression == Progression::Stalled) {
-    need.what = first.uses_host_memory ? Need::TheHostOrOtherWork : Need::OtherWork;
+    need = first.uses_host_memory ? Need::TheHostOrOtherWork : Need::OtherWork;
   }
-  if (has_found || finds_in_a_hurry(first)) return need;
-  if (need.what != Need::Nothing && task->held_since) return need;  // the rest has been done
-  if (finds_with_a_delay(first, finds)) return need;
+  if (need != Need::Nothing && task->held_since) return need;  // the rest has been done
+  if (has_found || finds_in_a_hurry(first) || finds_with_a_delay(first, 1, finds)) return need;
 
   // Without pauses, the real run is the forward one.
   std::vector<Rehearsal::Order> further;
@@ -149,7 +150,7 @@ OtherOrders::Need OtherOrders::rehearse_alone(const TaskRef& task) {
   for (const Rehearsal::Order order : further) {
     Rehearsal plain(order);
     if (finds(plain) || (order == Rehearsal::Forwards && finds_in_a_hurry(plain))) break;
-    if (!plain.has_straggler() && finds_with_a_delay(plain, finds)) break;
+    if (!plain.has_straggler() && finds_with_a_delay(plain, 1, finds)) break;
   }
   return need;
 }
@@ -176,25 +177,32 @@ void OtherOrders::rehearse_with_rivals(const TaskRef& task, const std::vector<Mo
   const Setting on_stage(stage_, nullptr);
   const Setting now(memory_.now, memory_.now);
   const Setting footprint(memory_.footprint, nullptr);
-  for (const std::vector<size_t>& order : orders_of(tasks, task->timeline)) {
-    const auto finds = [&](Rehearsal& rehearsal) {
-      Ensemble ensemble(tasks, order, rehearsal, [&](const Task& it, const Ensemble::Role& role) {
-        Stage stage{rehearsal, &role};
-        perform(it, stage);
-        tasks[role.number - 1]->rehearsed_at = agenda_.issued();
-        return stage.progression;
-      });
-      return keep(tasks, ensemble.run(), "the streams go in another order");
-    };
+  const auto finds = [&](const std::vector<size_t>& order, Rehearsal& rehearsal) {
+    std::vector<Finding> within;  // as when two launches draw from one counter
+    Ensemble ensemble(tasks, order, rehearsal, [&](const Task& it, const Ensemble::Role& role) {
+      Stage stage{rehearsal, &role};
+      perform(it, stage);
+      if (within.empty() && rehearsal.order == Rehearsal::Mixed) within = std::move(stage.findings);
+      tasks[role.number - 1]->rehearsed_at = agenda_.issued();
+      return stage.progression;
+    });
+    const std::vector<Finding> across = ensemble.run();
+    return keep(tasks, across.empty() ? within : across, "the streams go in another order");
+  };
+  const std::vector<std::vector<size_t>> orders = orders_of(tasks, task->timeline);
+  for (const std::vector<size_t>& order : orders) {
+    const auto finds_so = [&](Rehearsal& rehearsal) { return finds(order, rehearsal); };
     Rehearsal plain(Rehearsal::Forwards);
-    if (finds(plain) || finds_with_a_delay(plain, finds)) return;
+    if (finds_so(plain) || finds_with_a_delay(plain, tasks.size(), finds_so)) return;
   }
+  Rehearsal mixed(Rehearsal::Mixed);
+  finds(orders[0], mixed);
 }
 
 bool OtherOrders::keep(std::vector<TaskRef> tasks, std::vector<Finding> findings, const char* when) {
   if (findings.empty()) return false;
   for (Finding& finding : findings) finding.detail += text({", as shows if ", when});
-  foreseen_.push_back({std::move(tasks), real_mistakes_, std::move(findings)});
+  foreseen_.push_back({std::move(tasks), races_, traps_, std::move(findings)});
   return true;
 }
 
@@ -205,7 +213,11 @@ std::vector<Finding> OtherOrders::take_due() {
       ++next;
       continue;
     }
-    if (next->real_mistakes == real_mistakes_) due = std::move(next->findings), ++real_mistakes_;
+    const bool has_raced = next->races != races_, has_trapped = next->traps != traps_;
+    for (Finding& finding : next->findings) {
+      if (has_raced || (has_trapped && !is_race(finding))) continue;
+      note(finding), due.push_back(std::move(finding));
+    }
     next = foreseen_.erase(next);
   }
   return due;

@@ -4,20 +4,14 @@
 // a real one. Budgets count instructions, so the same launch always gets the same verdict.
 #pragma once
 
-#include <chrono>
-
 #include "sim/machine/races/ensemble.h"
 
 namespace kernelproof::sim {
 
 class OtherOrders {
  public:
-  // What a kernel waits for from outside.
-  struct Need {
-    enum { Nothing, OtherWork, TheHostOrOtherWork } what = Nothing;
-    // About how long a device would take to give up.
-    std::chrono::microseconds patience = std::chrono::hours(1);
-  };
+  // What a kernel needs from outside to come to its end, unless it gives up.
+  enum class Need { Nothing, OtherWork, TheHostOrOtherWork };
 
   OtherOrders(AddressSpace& memory, const Agenda& agenda) : memory_(memory), agenda_(agenda) {}
 
@@ -31,14 +25,14 @@ class OtherOrders {
   void run(const Execution& what, uint32_t id, const RunnerFactory& make_runner);
 
   // Of a real run. One mistake would else be told twice, once for each order.
-  void note(const Finding& finding) { real_mistakes_ += goes_by_order(finding); }
+  void note(const Finding& finding) { races_ += is_race(finding), traps_ += finding.kind == FindingKind::Trap; }
   // The findings of the tasks that have run by now, unless a real run has had one meanwhile.
   std::vector<Finding> take_due();
 
  private:
   struct Foreseen {
     std::vector<TaskRef> tasks;
-    uint64_t real_mistakes;
+    uint64_t races, traps;  // that had been told before
     std::vector<Finding> findings;
   };
   // One task in one rehearsal.
@@ -49,14 +43,14 @@ class OtherOrders {
     std::vector<Finding> findings;
   };
 
-  static bool goes_by_order(const Finding& finding);
+  static bool is_race(const Finding& finding);
   void perform(const Task& task, Stage& stage);
   bool keep(std::vector<TaskRef> tasks, std::vector<Finding> findings, const char* when);
 
   AddressSpace& memory_;
   const Agenda& agenda_;
   std::vector<Foreseen> foreseen_;
-  uint64_t real_mistakes_ = 0;
+  uint64_t races_ = 0, traps_ = 0;
   std::vector<std::unique_ptr<TouchStore>> spare_touches_;
   Stage* stage_ = nullptr;
 };

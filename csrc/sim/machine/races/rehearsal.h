@@ -21,6 +21,7 @@ class Rehearsal {
   };
   // A poll of global memory takes about a microsecond, and the clocks about as many nanoseconds.
   static constexpr uint64_t kTicksOfAPoll = 1000;
+  static constexpr uint64_t kWorkOfATask = 2000, kWorkOfABlock = 200, kWorkOfAStep = 8;
   // Thrown by a copy or a fill that is too large to rehearse, or that would fail.
   struct CutShort {};
 
@@ -42,6 +43,7 @@ class Rehearsal {
   // Up to its first delay, it repeats the rehearsal in the same order that had none.
   const std::optional<Trial> trial;
   bool hurries = false;  // see Impatience
+  bool waits_for_the_end = false;  // of a loop that polls, but cannot be skipped
 
   Suspects suspects;
   const Delay* delay = nullptr;  // the one that is in force
@@ -51,7 +53,8 @@ class Rehearsal {
   bool has_waited = false;           // a poll has told nothing new
   bool uses_host_memory = false;
   std::set<uint64_t> spinners;  // the blocks that have polled in vain again and again
-  uint64_t executed = 0, work = 0;  // instructions, and those outside waits
+  uint64_t executed = 0;  // instructions
+  uint64_t work = 0;  // all that it has cost, counted as instructions
   uint64_t skipped_polls = 0, skips = 0;
 
  private:
@@ -61,9 +64,11 @@ class Rehearsal {
     explicit Copy(const Allocation& original);
     void fill(const Allocation& original, uint64_t begin, uint64_t end);
     void fill(const Allocation& original, uint64_t chunk);
+    void follow_host(const Allocation& original, uint64_t begin, uint64_t end);
 
     Allocation allocation;
     ZeroedArray<bool> is_filled;  // by chunk
+    ZeroedArray<uint8_t> last_seen;  // of the original, if the host has it too
   };
 
   std::unordered_map<uint32_t, Copy> copies_;  // by the allocation's serial

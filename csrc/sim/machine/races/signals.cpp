@@ -80,6 +80,7 @@ void Signals::advance(Search& search) {
     lanes |= search.frontier.top().second;
   }
   const Node& node = at(number);
+  ++steps;
   if (node.lanes) lanes = node.lanes;
   for (const Link parent : node.parents) reach(search, parent, lanes);
   if (!node.release.time) return;

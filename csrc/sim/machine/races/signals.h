@@ -113,6 +113,8 @@ class Signals {
     return mark.link.node && cover(link, mark.block, 0, 1, 0).has_later_release;
   }
 
+  uint64_t steps = 0;  // of its searches, and of the checks between tasks
+
  private:
   struct Node {
     Link parents[2];

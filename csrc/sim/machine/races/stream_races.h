@@ -38,6 +38,8 @@ class StreamRaces {
   bool awaits_host(Running& running, HostAccesses host_accesses);
   std::optional<Finding> check_host();
 
+  uint64_t steps() const { return board_.signals.steps; }
+
   // Drops what no task that is still to run can race with.
   void forget_settled();
 

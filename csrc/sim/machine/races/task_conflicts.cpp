@@ -148,6 +148,7 @@ class Judge {
     for (const Side& side : involved_) add_uses(side, sector);
     std::sort(uses_.begin(), uses_.end(),
               [&](const Side& a, const Side& b) { return place_of(a) < place_of(b); });
+    signals_.steps += uses_.size();
     most_steps_ += kStepsOfATouch * uses_.size();
     const auto side_of = [&](const Touch& touch) { return &uses_[&touch - &touches_[1]]; };
     bool scopes_matter = false, is_shared = false;
