@@ -9,9 +9,8 @@ from kernelproof.sim.program import run_program
 from sim.tools import PROGRAMS, SIMULATED, build, marked_line, scenarios
 
 SOURCE = PROGRAMS / "origins.cu"
-WITHOUT_LINES = tuple(flag for flag in SIMULATED if "-g1" not in flag)
 BUILDS = {
-    "plain": SIMULATED,
+    "plain": (*SIMULATED, "-g"),
     "optimised": ("-arch=sm_80", "-O3", "-Xcompiler=-gdwarf-4,-fno-optimize-sibling-calls"),
 }
 SCRIPT = """
@@ -51,7 +50,7 @@ def test_both_sides_have_their_lines(name, flags):
 
 
 def test_without_lines_it_names_the_function_and_how_to_get_them():
-    program = build("origins", *WITHOUT_LINES)
+    program = build("origins", *SIMULATED)
     finding = only_finding(program, "read_in_a_header")
     place = rf"read_in_a_header\(\)\+0x\w+ in {program} \(build it with -g for the line\)"
     assert re.match(f"at {place}, the host reads", finding.detail)

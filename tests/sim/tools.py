@@ -20,7 +20,7 @@ from needs import need
 from programs import ROOT, run
 
 PROGRAMS = Path(__file__).parent / "programs"
-SIMULATED = ("-cudart", "shared", "--compress-mode=none", "-arch=sm_80", "-lineinfo", "-Xcompiler=-g1")
+SIMULATED = ("-cudart", "shared", "--compress-mode=none", "-arch=sm_80", "-lineinfo")
 DTYPES = {"fp64": np.float64, "fp32": np.float32, "fp16": np.float16, "bf16": bfloat16}
 DTYPES |= {"i8": np.int8, "i32": np.int32, "i64": np.int64}
 _BUILT = ROOT / "build" / "test-programs"

@@ -130,7 +130,8 @@ void AddressSpace::note_store(const Allocation& target, uint64_t to, const uint8
 Allocation* AddressSpace::in_use(uint64_t address, uint64_t bytes) const {
   if (!rehearsal) return resolve(address, bytes);
   const Allocation* const owner = find(address);
-  if (owner && owner->range.holds(address, bytes)) return &rehearsal->copy_of(*owner, address, bytes);
+  if (owner && owner->range.holds(address, bytes))
+    return &rehearsal->copy_of(*owner, address, bytes);
   if (owner || is_device_address(address)) throw Rehearsal::CutShort();
   return nullptr;
 }

@@ -52,7 +52,8 @@ bool Agenda::advance(const TaskRef& goal, bool is_awaited) {
     const auto line = pending_.find(task->timeline);
     line->second.pop_front(), --pending_count_;
     if (line->second.empty()) pending_.erase(line);
-    if (task->job.habits.signals_afar() && !--signalling_[task->timeline]) signalling_.erase(task->timeline);
+    if (task->job.habits.signals_afar() && !--signalling_[task->timeline])
+      signalling_.erase(task->timeline);
     perform_(*task, std::exchange(task->job, {}));
   }
   return true;
@@ -73,8 +74,9 @@ TaskRef Agenda::oldest(const std::vector<Moment>& beside, bool only_waiters) con
   return found;
 }
 
-std::vector<TaskRef> Agenda::ready_with(const TaskRef& next, const std::vector<Moment>& beside, size_t most,
- const std::function<bool(const Task&)>& test) const {
+std::vector<TaskRef> Agenda::ready_with(const TaskRef& next, const std::vector<Moment>& beside,
+                                        size_t most,
+                                        const std::function<bool(const Task&)>& test) const {
   std::vector<TaskRef> ready{next};
   std::map<Timeline, size_t> taken{{next->timeline, 1}};
   const bool has_few = 3 * pending_.size() <= most;

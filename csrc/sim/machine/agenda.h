@@ -30,7 +30,7 @@ struct Job {
   JobKind kind = JobKind::Upkeep;
   std::string name;
   Work run;                    // empty in a job that only joins others
-  Origin origin;  // of the call that asked for it
+  Origin origin;               // of the call that asked for it
   bool shows_on_host = false;  // the host may wait for its effects without calling the runtime
   std::vector<HostUse> host_uses;
   bool starts_early = false;  // a kernel that may overlap the one before it
@@ -61,7 +61,7 @@ struct Task {
   bool done = false;
   bool queried = false;
   uint32_t times_a_rival = 0;  // in a rehearsal
-  uint64_t rehearsed_at = 0;  // how many had been issued when it last ran in one
+  uint64_t rehearsed_at = 0;   // how many had been issued when it last ran in one
   std::optional<std::chrono::steady_clock::time_point> held_since;
   // About how long it would wait on a device before it gives up, if it does.
   std::optional<std::chrono::microseconds> patience;
@@ -96,8 +96,8 @@ class Agenda {
   TaskRef oldest(const std::vector<Moment>& beside = {}, bool only_waiters = false) const;
   // The task that is next to run, and pending ones that pass the test and could run now, one after
   // the other, without those moments. Of many timelines, it takes only those that signal.
-  std::vector<TaskRef> ready_with(const TaskRef& next, const std::vector<Moment>& beside, size_t most,
-                                  const std::function<bool(const Task&)>& test) const;
+  std::vector<TaskRef> ready_with(const TaskRef& next, const std::vector<Moment>& beside,
+                                  size_t most, const std::function<bool(const Task&)>& test) const;
   // Those with a pending kernel whose flags or fences reach other kernels.
   size_t timelines_that_signal() const { return signalling_.size(); }
 
@@ -121,7 +121,7 @@ class Agenda {
   const Admit admit_;
   const Work pause_;
   std::map<Timeline, std::deque<TaskRef>> pending_;  // the tasks with work; no entry is empty
-  std::map<Timeline, size_t> signalling_;  // how many such kernels each has; none has 0
+  std::map<Timeline, size_t> signalling_;            // how many such kernels each has; none has 0
   const Task* goal_ = nullptr;                       // the outermost
   uint64_t serial_ = 0, timelines_ = 0;
   size_t pending_count_ = 0;

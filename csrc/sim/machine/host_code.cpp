@@ -50,7 +50,8 @@ std::optional<HostCode> HostCode::around(uint64_t address) {
   } search{address};
   const auto look = [](dl_phdr_info* file, size_t, void* erased) -> int {
     auto& [address, found] = *static_cast<Search*>(erased);
-    for (const ElfW(Phdr)* part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum; ++part) {
+    for (const ElfW(Phdr)* part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum;
+         ++part) {
       const uint64_t begin = file->dlpi_addr + part->p_vaddr;
       const AddressRange segment{begin, begin + part->p_memsz};
       if (part->p_type == PT_LOAD && segment.holds(address, 1)) {
@@ -90,7 +91,8 @@ std::pair<std::string, uint64_t> HostCode::function_at(uint64_t address) const {
   try {
     const Elf elf(file.bytes());
     const Elf64_Shdr* const table = elf.find(elf.find(".symtab") ? ".symtab" : ".dynsym");
-    for (const Elf64_Sym& symbol : table ? elf.entries<Elf64_Sym>(*table) : std::vector<Elf64_Sym>()) {
+    for (const Elf64_Sym& symbol :
+         table ? elf.entries<Elf64_Sym>(*table) : std::vector<Elf64_Sym>()) {
       if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && address - symbol.st_value < symbol.st_size) {
         return {std::string(elf.name_of(*table, symbol)), address - symbol.st_value};
       }

@@ -88,7 +88,7 @@ class Launch {
   Board* board = &own_board_;
   Company* company = nullptr;
   Rehearsal* rehearsal = nullptr;  // null in the real run
-  uint32_t rehearsed_as = 0;  // as an Actor names it
+  uint32_t rehearsed_as = 0;       // as an Actor names it
   // Lets other tasks run, and says whether it has started one.
   std::function<bool(Lull)> give_way;
 
@@ -122,12 +122,15 @@ struct BlockContext {
   bool paused = false;       // this time slice has ended before a signal
   uint64_t accesses = 0;     // in this time slice, one for each lane
   uint32_t turns = 0;
-  // In a rehearsal, the warps that a delay holds until the block's others wait or have long been busy.
+  // In a rehearsal, the warps that a delay holds until the block's others wait or have long been
+  // busy.
   LaneMask resting = 0;
   uint32_t slices_of_rest = 0;
   bool changed = false;  // in this time slice, it set a flag
 
-  LanesInTurn warps_in_turn(size_t count) const { return launch.in_turn(low_bits(count) & ~resting); }
+  LanesInTurn warps_in_turn(size_t count) const {
+    return launch.in_turn(low_bits(count) & ~resting);
+  }
   // What the clocks show beyond the block's instructions.
   uint64_t skipped_ticks() const {
     return launch.rehearsal ? launch.rehearsal->skipped_polls * Rehearsal::kTicksOfAPoll : 0;

@@ -100,9 +100,10 @@ bool has_any(const std::string& name, std::initializer_list<const char*> parts) 
 std::optional<HostCode> programs_code_at(uint64_t address) {
   const std::optional<HostCode> code = HostCode::around(address);
   const bool is_foreign =
-      code && has_any(code->path, {"/libc.so", "/libstdc++", "/libpthread", "/ld-linux", "/libgomp",
-                                   "/libffi", "/libcuda", "/libamdhip", "linux-vdso", "/lib-dynload/",
-                                   "-packages/torch/", "-packages/numpy", "-packages/cuda/"});
+      code &&
+      has_any(code->path, {"/libc.so", "/libstdc++", "/libpthread", "/ld-linux", "/libgomp",
+                           "/libffi", "/libcuda", "/libamdhip", "linux-vdso", "/lib-dynload/",
+                           "-packages/torch/", "-packages/numpy", "-packages/cuda/"});
   return is_foreign ? std::nullopt : code;
 }
 
@@ -147,8 +148,9 @@ std::string function_of(const Whereabouts& where) {
     const auto [symbol, offset] = code->function_at(address);
     if (is_wrapper(symbol)) continue;
     const std::string file = code->path.empty() ? program_invocation_name : code->path;
-    const std::string place = symbol.empty() ? text({file, "+", hex(offset)})
-                                             : text({demangled(symbol), "+", hex(offset), " in ", file});
+    const std::string place = symbol.empty()
+                                  ? text({file, "+", hex(offset)})
+                                  : text({demangled(symbol), "+", hex(offset), " in ", file});
     return place + " (build it with -g for the line)";
   }
   return "";

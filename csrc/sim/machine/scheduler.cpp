@@ -279,7 +279,8 @@ class Rehearser {
     // Impatience has to see several turns of a loop, which may be unrolled.
     const uint32_t most_idle_rounds = kIdleRoundsOfAStall * (rehearsal_.hurries ? 6 : 1);
     uint32_t idle_rounds = 0, patience = kSlicesOfPatience;
-    for (Place next = active_.begin(); !grid_.launch.stopped() && rehearsal_.executed < kMostRehearsed;) {
+    for (Place next = active_.begin();
+         !grid_.launch.stopped() && rehearsal_.executed < kMostRehearsed;) {
       if (!straggler_.empty() && executed_ > straggles_until_) {
         delay_ = std::max(delay_ / 4, kShortestDelay), next = recall_straggler();
       }
@@ -308,11 +309,13 @@ class Rehearser {
       const BlockRunner::Slice slice = next->runner->run_slice();
       executed_ += slice.instructions, rehearsal_.executed += slice.instructions;
       rehearsal_.work += slice.instructions + block.accesses / 4;
-      if (!slice.finished && !block.paused && block.polled_afar && !block.progressed && !block.resting) {
+      if (!slice.finished && !block.paused && block.polled_afar && !block.progressed &&
+          !block.resting) {
         patience && !rehearsal_.delay ? void(--patience) : void(++next);
       } else {
         idle_rounds = 0, has_progressed_ = true, rehearsal_.has_paused |= block.paused;
-        const bool takes_turns = rehearsal_.order == Rehearsal::Mixed && (block.paused || block.changed);
+        const bool takes_turns =
+            rehearsal_.order == Rehearsal::Mixed && (block.paused || block.changed);
         if ((rehearsal_.late_block_has_paused || takes_turns) && grid_.launch.give_way) {
           rehearsal_.late_block_has_paused = false;
           if (!give_way(Lull::BeforeSignal)) break;

@@ -9,16 +9,16 @@
 #include "mistakes.h"
 
 // Its body has the thread's and the block's index as `t` and `b`.
-#define KERNEL(name, blocks, threads, due)                    \
+#define KERNEL(name, blocks, threads, due)                           \
   __device__ __forceinline__ void name##_body(int*, int*, int, int); \
-  __global__ void name##_kernel(int* data, int* flags) {      \
-    name##_body(data, flags, threadIdx.x, blockIdx.x);        \
-  }                                                           \
-  SCENARIO(name) {                                            \
-    int* const data = zeros(8192);                            \
-    name##_kernel<<<blocks, threads>>>(data, zeros());        \
-    expect_result(data, due);                                 \
-  }                                                           \
+  __global__ void name##_kernel(int* data, int* flags) {             \
+    name##_body(data, flags, threadIdx.x, blockIdx.x);               \
+  }                                                                  \
+  SCENARIO(name) {                                                   \
+    int* const data = zeros(8192);                                   \
+    name##_kernel<<<blocks, threads>>>(data, zeros());               \
+    expect_result(data, due);                                        \
+  }                                                                  \
   __device__ __forceinline__ void name##_body(int* data, int* flags, int t, int b)
 
 using Flag = cuda::atomic_ref<int, cuda::thread_scope_device>;
@@ -241,7 +241,8 @@ SCENARIO(default_stream_clears_what_another_uses) {
   expect_result(counts, 0x01010101);
 }
 
-__global__ void reduce_two_ranks(int* out, int* own, const int* peer, int* flags, int* peers_flags) {
+__global__ void reduce_two_ranks(int* out, int* own, const int* peer, int* flags,
+                                 int* peers_flags) {
   const int t = 32 * blockIdx.x + threadIdx.x;
   own[t] = t + 1;
   __syncthreads();

@@ -114,7 +114,8 @@ KP_EXPORT Status cudaStreamAddCallback(void* handle, void (*callback)(void*, Sta
     const Work run = [=, &cuda, device = stream.device] {
       callback(handle, call([&](Runtime&) { cuda.machine.check_alive(device); }), data);
     };
-    cuda.enqueue(stream, {NodeKind::Host, {JobKind::Callback, "a callback", run, cuda.origin(), true}});
+    cuda.enqueue(stream,
+                 {NodeKind::Host, {JobKind::Callback, "a callback", run, cuda.origin(), true}});
   });
 }
 

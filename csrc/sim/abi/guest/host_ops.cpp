@@ -83,7 +83,8 @@ KP_EXPORT Status kernelproof_sim_queue(int device, void* handle, const char* nam
       if (counts) journal.add_host_op(name);
       compute(ticket);
     };
-    cuda.enqueue(stream, {NodeKind::Kernel, {JobKind::HostOp, name, run, Origin::in_python(origin)}});
+    cuda.enqueue(stream,
+                 {NodeKind::Kernel, {JobKind::HostOp, name, run, Origin::in_python(origin)}});
   });
 }
 

@@ -30,7 +30,9 @@ class CdnaBlockRunner final : public BlockRunner {
     int64_t used = 0;
     BlockContext& context = state_.context;
     const uint32_t vain_polls = state_.ordering.vain_polls();
-    const auto waits = [&] { return state_.ordering.vain_polls() - vain_polls >= Wave::kVainPollsOfATurn; };
+    const auto waits = [&] {
+      return state_.ordering.vain_polls() - vain_polls >= Wave::kVainPollsOfATurn;
+    };
     while (used < kWaveTurn && !context.paused && !waits() && first_in(Wave::State::Running)) {
       if (context.resting && !others_can_run()) context.resting = 0;
       for (int index : context.warps_in_turn(waves_.size())) {

@@ -123,7 +123,8 @@ void Wave::hurry(const Instruction& poll) {
   impatience_.at_poll(block.context, block.ordering, poll.site, words(0), register_words, [&] {
     std::vector<uint32_t> limits(words(0), words(kFirstVector));
     const int lane = exec() ? first_lane(exec()) : 0;
-    for (size_t at = kFirstVector + lane; at < register_words; at += kLanes) limits.push_back(words(0)[at]);
+    for (size_t at = kFirstVector + lane; at < register_words; at += kLanes)
+      limits.push_back(words(0)[at]);
     const std::vector<Instruction>& code = block.program.code;
     for (size_t at = poll.site - std::min<size_t>(poll.site, kLongestLoop);
          at < std::min(code.size(), poll.site + kLongestLoop); ++at) {

@@ -97,7 +97,7 @@ struct Wave {
   void run_indexed(const Instruction& in);
 
   std::unique_ptr<Row[]> file_;
-  bool has_paused_ = false;  // before the next instruction
+  bool has_paused_ = false;         // before the next instruction
   uint32_t vain_polls_before_ = 0;  // this turn
   Impatience impatience_;
 };

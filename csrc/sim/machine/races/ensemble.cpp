@@ -43,7 +43,8 @@ Ensemble::Player* Ensemble::next_player() {
       Player& player = players_[index];
       const bool can_start = player.state == Player::Pending &&
                              std::all_of(player.after.begin(), player.after.end(), has_ended);
-      if ((can_start || player.state == Player::Ready) && is_late(player) == takes_late) return &player;
+      if ((can_start || player.state == Player::Ready) && is_late(player) == takes_late)
+        return &player;
     }
   }
   return nullptr;

@@ -247,10 +247,13 @@ uint64_t HostGuard::add_accesses(uint64_t task, bool omits_polls, Footprint& foo
   for (const Touches& touches : touches_) {
     if (touches.after < task || is_known(touches.after)) continue;
     last = touches.after;
-    for (const auto& [origin, bytes] : touches.written) footprint.add(Use::Write, origin, bytes, true);
-    for (const auto& [origin, bytes] : touches.read_in_bulk) footprint.add(Use::Read, origin, bytes);
+    for (const auto& [origin, bytes] : touches.written)
+      footprint.add(Use::Write, origin, bytes, true);
+    for (const auto& [origin, bytes] : touches.read_in_bulk)
+      footprint.add(Use::Read, origin, bytes);
     for (const auto& [address, read] : touches.reads) {
-      if (read.times < kReadsOfAPoll || !omits_polls) footprint.add(Use::Read, read.origin, address, 1);
+      if (read.times < kReadsOfAPoll || !omits_polls)
+        footprint.add(Use::Read, read.origin, address, 1);
     }
   }
   return last;

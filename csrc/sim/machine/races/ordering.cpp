@@ -30,7 +30,7 @@ void Ordering::begin_block() {
   }
   paused_era_ = era_ = last_barrier_ = ++now_;
   pauses_left_ = kPausesOfABlock, rounds_ = 0, has_signalled_ = false;
-  vain_polls_ = 0, block_.resting = 0;
+  if (block_.launch.rehearsal) vain_polls_ = 0, block_.resting = 0, last_polled_.clear();
   proxy_barrier_ = 0, proxied_ = {};
   busy_warps_ = ~0u;
   if (!std::exchange(changed_warps_, 0) && !habits_.observes) return;
@@ -277,12 +277,14 @@ void Ordering::read_flags(const Access& access, bool is_shared) {
 bool Ordering::pauses_as_delayed(uint32_t warp) {
   Rehearsal& rehearsal = *block_.launch.rehearsal;
   const auto is_for_it = [&](const Delay* delay) {
-    return delay && delay->actor.key() == actor(delay->actor.warp < 0 ? Actor::kWholeBlock : warp).key();
+    return delay &&
+           delay->actor.key() == actor(delay->actor.warp < 0 ? Actor::kWholeBlock : warp).key();
   };
   const Delay* const next = rehearsal.next_delay();
   if (is_for_it(next) && rehearsal.suspects.signals_of(next->actor) >= next->signals) {
     rehearsal.delay = next, late_pauses_left_ = kPausesOfADelay;
-  } else if (!is_for_it(rehearsal.delay) || changes_at_late_pause_ == changes_ || !late_pauses_left_) {
+  } else if (!is_for_it(rehearsal.delay) || changes_at_late_pause_ == changes_ ||
+             !late_pauses_left_) {
     return false;
   }
   changes_at_late_pause_ = changes_;
@@ -316,14 +318,14 @@ bool Ordering::repeats_poll(const Access& access, const Payload& seen) {
     copy_element(reinterpret_cast<uint8_t*>(words), seen.bytes + lane * access.size, access.size);
     print = mixed(mixed(mixed(print, access.address[lane]), words[0]), words[1]);
   }
-  polls_.resize(kRememberedPolls);
-  const std::pair<uint64_t, Time> poll(print, now_ - meetings_);
-  const auto last = std::exchange(polls_[place % kRememberedPolls], poll);
   if (Rehearsal* const rehearsal = block_.launch.rehearsal) {
-    last.first == print ? void(rehearsal->has_waited = true) : void(++news_);
-    if (last.first == print && ++vain_polls_ == kPollsOfASpin) rehearsal->spinners.insert(block_.index);
+    const bool is_vain = std::exchange(last_polled_[place], print) == print;
+    is_vain ? void(rehearsal->has_waited = true) : void(++news_);
+    if (is_vain && ++vain_polls_ == kPollsOfASpin) rehearsal->spinners.insert(block_.index);
   }
-  return last == poll;
+  print = mixed(print, now_ - meetings_);
+  polls_.resize(kRememberedPolls);
+  return std::exchange(polls_[place % kRememberedPolls], print) == print;
 }
 
 Ordering::Origin Ordering::origin_of(const Touch& earlier, uint32_t bytes) const {

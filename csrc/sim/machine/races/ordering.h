@@ -149,10 +149,13 @@ class Ordering {
   Time meetings_ = 0;
   Time whole_meetings_[kMaxBlockWarps] = {};
   std::vector<std::pair<Time, LaneMask>> last_meetings_;  // by thread, of part of its warp
-  std::vector<std::pair<uint64_t, Time>> polls_;  // what each saw, and when
+  std::vector<uint64_t> polls_;
+  std::vector<Proof> proofs_;  // a cache
+
+  // For rehearsals.
+  std::unordered_map<uint64_t, uint64_t> last_polled_;  // by warp and instruction: what it saw
   uint64_t news_ = 0, changes_ = 0, changes_at_late_pause_ = 0;
   uint32_t vain_polls_ = 0, late_pauses_left_ = 0;
-  std::vector<Proof> proofs_;  // a cache
 };
 
 }  // namespace kernelproof::sim

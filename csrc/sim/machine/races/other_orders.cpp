@@ -94,8 +94,9 @@ void OtherOrders::run(const Execution& what, uint32_t id, const RunnerFactory& m
   // A watchdog is meant to trap if others are as late as a rehearsal makes them.
   const auto is_watchdog = [&](const Finding& trap) {
     const auto is_its_block = [&](uint64_t block) {
- const Dim3 at = what.shape.grid.at(block);
- return at.x == trap.block->x && at.y == trap.block->y && at.z == trap.block->z; };
+      const Dim3 at = what.shape.grid.at(block);
+      return at.x == trap.block->x && at.y == trap.block->y && at.z == trap.block->z;
+    };
     const std::set<uint64_t>& spinners = stage.rehearsal.spinners;
     return stage.rehearsal.hurries || std::any_of(spinners.begin(), spinners.end(), is_its_block);
   };
@@ -124,7 +125,8 @@ OtherOrders::Need OtherOrders::rehearse_alone(const TaskRef& task) {
   const auto finds_in_a_hurry = [&](const Rehearsal& plain) {
     if (!plain.has_waited || !task->job.habits.waits) return false;
     Rehearsal hurried(plain.order);
-    hurried.hurries = true, hurried.waits_for_the_end = need != Need::Nothing;
+    hurried.hurries = true,
+    hurried.waits_for_the_end = need != Need::Nothing && plain.order == Rehearsal::Backwards;
     const bool has_found = finds(hurried);
     if (progression == Progression::Ended && plain.order == Rehearsal::Backwards) {
       task->patience = std::chrono::microseconds(hurried.skipped_polls);
@@ -162,10 +164,11 @@ void OtherOrders::rehearse_with_rivals(const TaskRef& task, const std::vector<Mo
   };
   if (agenda_.timelines_that_signal() < 2 || task->rehearsed_at == agenda_.issued()) return;
   if (!can_be_rehearsed(*task)) return;
-  std::vector<TaskRef> tasks = agenda_.ready_with(task, running, kMostTogether, [&](const Task& it) {
-    return can_be_rehearsed(it) &&
-           (it.timeline == task->timeline || it.times_a_rival < kMostTimesARival);
-  });
+  std::vector<TaskRef> tasks =
+      agenda_.ready_with(task, running, kMostTogether, [&](const Task& it) {
+        return can_be_rehearsed(it) &&
+               (it.timeline == task->timeline || it.times_a_rival < kMostTimesARival);
+      });
   std::set<Timeline> signalling;
   for (const TaskRef& it : tasks) {
     if (it->job.habits.signals_afar()) signalling.insert(it->timeline);
@@ -199,7 +202,8 @@ void OtherOrders::rehearse_with_rivals(const TaskRef& task, const std::vector<Mo
   finds(orders[0], mixed);
 }
 
-bool OtherOrders::keep(std::vector<TaskRef> tasks, std::vector<Finding> findings, const char* when) {
+bool OtherOrders::keep(std::vector<TaskRef> tasks, std::vector<Finding> findings,
+                       const char* when) {
   if (findings.empty()) return false;
   for (Finding& finding : findings) finding.detail += text({", as shows if ", when});
   foreseen_.push_back({std::move(tasks), races_, traps_, std::move(findings)});

@@ -1,7 +1,7 @@
 // Who takes a lock or a ticket first decides what that orders, and so can hide a race. So before a
-// kernel that reads flags runs, it is rehearsed in a few other orders. Those give suspects, and each
-// suspect then gets its trials. Every order is one that a device may take, so a race found there is
-// a real one. Budgets count instructions, so the same launch always gets the same verdict.
+// kernel that reads flags runs, it is rehearsed in a few other orders. Those give suspects, and
+// each suspect then gets its trials. Every order is one that a device may take, so a race found
+// there is a real one. Budgets count instructions, so the same launch always gets the same verdict.
 #pragma once
 
 #include "sim/machine/races/ensemble.h"
@@ -25,7 +25,9 @@ class OtherOrders {
   void run(const Execution& what, uint32_t id, const RunnerFactory& make_runner);
 
   // Of a real run. One mistake would else be told twice, once for each order.
-  void note(const Finding& finding) { races_ += is_race(finding), traps_ += finding.kind == FindingKind::Trap; }
+  void note(const Finding& finding) {
+    races_ += is_race(finding), traps_ += finding.kind == FindingKind::Trap;
+  }
   // The findings of the tasks that have run by now, unless a real run has had one meanwhile.
   std::vector<Finding> take_due();
 

@@ -6,7 +6,8 @@ Rehearsal::Copy::Copy(const Allocation& original)
     : allocation(MemoryKind::Device, original.device, original.range.begin,
                  original.range.end - original.range.begin, original.serial),
       is_filled((original.range.end - original.range.begin) / kChunkBytes + 2),
- last_seen(original.kind == MemoryKind::Device ? 0 : original.range.end - original.range.begin) {}
+      last_seen(original.kind == MemoryKind::Device ? 0
+                                                    : original.range.end - original.range.begin) {}
 
 void Rehearsal::Copy::fill(const Allocation& original, uint64_t chunk) {
   const AddressRange range = original.range;
@@ -15,19 +16,21 @@ void Rehearsal::Copy::fill(const Allocation& original, uint64_t chunk) {
   const uint64_t bytes = std::min((chunk + 1) * kChunkBytes, range.end) - begin;
   std::memcpy(allocation.at(begin), original.at(begin), bytes);
   if (original.kind != MemoryKind::Device) {
- std::memcpy(&last_seen[begin - range.begin], allocation.at(begin), bytes);
-}
+    std::memcpy(&last_seen[begin - range.begin], allocation.at(begin), bytes);
+  }
   for_each_sector(begin, bytes, [&](uint64_t sector, uint32_t) {
     allocation.note_stored(sector, original.initialised(sector));
   });
 }
 
 void Rehearsal::Copy::fill(const Allocation& original, uint64_t begin, uint64_t end) {
-  for (uint64_t chunk = begin / kChunkBytes; chunk * kChunkBytes < end; ++chunk) fill(original, chunk);
+  for (uint64_t chunk = begin / kChunkBytes; chunk * kChunkBytes < end; ++chunk)
+    fill(original, chunk);
   if (original.kind != MemoryKind::Device) follow_host(original, begin, end);
 }
 
-// The host's threads go on meanwhile. A flag of theirs must not be newer than the data that it covers.
+// The host's threads go on meanwhile. A flag of theirs must not be newer than the data that it
+// covers.
 void Rehearsal::Copy::follow_host(const Allocation& original, uint64_t begin, uint64_t end) {
   uint8_t now[kChunkBytes];
   for (; begin < end; begin += kChunkBytes) {

@@ -42,19 +42,19 @@ class Rehearsal {
   const Order order;
   // Up to its first delay, it repeats the rehearsal in the same order that had none.
   const std::optional<Trial> trial;
-  bool hurries = false;  // see Impatience
+  bool hurries = false;            // see Impatience
   bool waits_for_the_end = false;  // of a loop that polls, but cannot be skipped
 
   Suspects suspects;
-  const Delay* delay = nullptr;  // the one that is in force
+  const Delay* delay = nullptr;        // the one that is in force
   bool late_block_has_paused = false;  // in this time slice
-  bool has_paused = false;           // before a signal
-  bool has_rounds = false;           // a block has released and signalled more than once
-  bool has_waited = false;           // a poll has told nothing new
+  bool has_paused = false;             // before a signal
+  bool has_rounds = false;             // a block has released and signalled more than once
+  bool has_waited = false;             // a poll has told nothing new
   bool uses_host_memory = false;
   std::set<uint64_t> spinners;  // the blocks that have polled in vain again and again
-  uint64_t executed = 0;  // instructions
-  uint64_t work = 0;  // all that it has cost, counted as instructions
+  uint64_t executed = 0;        // instructions
+  uint64_t work = 0;            // all that it has cost, counted as instructions
   uint64_t skipped_polls = 0, skips = 0;
 
  private:
@@ -67,7 +67,7 @@ class Rehearsal {
     void follow_host(const Allocation& original, uint64_t begin, uint64_t end);
 
     Allocation allocation;
-    ZeroedArray<bool> is_filled;  // by chunk
+    ZeroedArray<bool> is_filled;     // by chunk
     ZeroedArray<uint8_t> last_seen;  // of the original, if the host has it too
   };
 

@@ -43,7 +43,8 @@ Delay Suspects::delay_after(const Access& access) const {
 
 void Suspects::note(const Access& earlier, const Access& later) {
   const auto add = [&](const Trial& trial) {
-    std::set<Trial>& trials = by_pair_[{earlier.instruction, later.instruction, bool(trial.second)}];
+    std::set<Trial>& trials =
+        by_pair_[{earlier.instruction, later.instruction, bool(trial.second)}];
     if (trials.size() < kMostOfAPair) trials.insert(trial);
   };
   const Delay delay = delay_after(earlier);
@@ -54,7 +55,8 @@ void Suspects::note(const Access& earlier, const Access& later) {
 std::vector<std::vector<Trial>> Suspects::in_rounds() const {
   std::vector<std::vector<Trial>> pairs, rounds;
   for (const auto& entry : by_pair_) pairs.push_back(spread_out(entry.second));
-  std::stable_sort(pairs.begin(), pairs.end(), [](auto& a, auto& b) { return a.size() < b.size(); });
+  std::stable_sort(pairs.begin(), pairs.end(),
+                   [](auto& a, auto& b) { return a.size() < b.size(); });
   std::set<Trial> taken;
   for (size_t round = 0; !pairs.empty() && round < pairs.back().size(); ++round) {
     rounds.emplace_back();

@@ -71,9 +71,10 @@ std::vector<Side> sides_of(const Trace& trace, const Footprint& footprint) {
 // Makes the history of each sector that both tasks use from their footprints, for find_conflict.
 class Judge {
  public:
-  Judge(Signals& signals, const Trace& first, const Trace& second, Meeting meeting, Suspects* suspects)
+  Judge(Signals& signals, const Trace& first, const Trace& second, Meeting meeting,
+        Suspects* suspects)
       : signals_(signals),
- suspects_(suspects),
+        suspects_(suspects),
         first_(first),
         second_(second),
         meeting_(meeting),
@@ -110,7 +111,8 @@ class Judge {
     ByteSet known;
     for (const Side& side : involved_) {
       if (!side.trace->is_host() || !side.part.writes()) continue;
-      if (!Origin{side.part.site}.is_only_a_start()) known.add(side.touched->bytes.shared_with(bytes));
+      if (!Origin{side.part.site}.is_only_a_start())
+        known.add(side.touched->bytes.shared_with(bytes));
     }
     return known;
   }
@@ -295,8 +297,9 @@ class Judge {
       Finding finding = finding_at(late, FindingKind::HostRace, address);
       const std::string place = Origin{early.part.site}.at_place();
       finding.detail = text(
-          {place, place.empty() ? "" : ", ", "the host ", early.part.verb(), " memory that ", late.trace->subject(), " ",
-           late.part.verb(), ", after it has issued that and before it has waited for it: ",
+          {place, place.empty() ? "" : ", ", "the host ", early.part.verb(), " memory that ",
+           late.trace->subject(), " ", late.part.verb(),
+           ", after it has issued that and before it has waited for it: ",
            flaw.empty() ? "a synchronisation of its stream, or of an event after it, is missing"
                         : flaw});
       return finding;

@@ -14,7 +14,8 @@ enum class Meeting {
 
 // The first ended before the second did. What only flags order is added to the suspects.
 std::optional<Finding> race_between(Signals& signals, const Trace& first, const Trace& second,
-                                    Meeting meeting = Meeting::Streams, Suspects* suspects = nullptr);
+                                    Meeting meeting = Meeting::Streams,
+                                    Suspects* suspects = nullptr);
 
 // Whether accesses of these kinds, in either order and on any devices, can race at all.
 bool may_conflict(Footprint::Part one, Footprint::Part other);

@@ -103,7 +103,8 @@ void WarpRunner::follow(Path path, int64_t& budget) {
     warp.block.executed += block.sites.size();
     budget -= block.sites.size() + 1 + (block.polls ? kCostOfPolling : 0);
     if (block.then != BasicBlock::Signal::None &&
-        warp.block.ordering.pauses_before_signal(warp.index, block.then == BasicBlock::Signal::Arrival)) {
+        warp.block.ordering.pauses_before_signal(warp.index,
+                                                 block.then == BasicBlock::Signal::Arrival)) {
       budget = std::min<int64_t>(budget, 0);
       return finish_block(path.block, path.lanes);  // its other lanes still wait to meet it
     }
@@ -143,12 +144,12 @@ void WarpRunner::hurry(Path path) {
   const size_t rows = warp.block.program.kinds.size();
   impatience_.at_poll(warp.block.context, warp.block.ordering, path.block, warp.values<uint32_t>(0),
                       rows * sizeof(Row) / sizeof(uint32_t), [&] {
-    std::vector<uint32_t> limits;
-    for (Reg reg = 0; reg < rows; reg += rows_of(warp.kind(reg))) {
-      limits.push_back(warp.value(reg, first_lane(path.lanes)));
-    }
-    return limits;
-  });
+                        std::vector<uint32_t> limits;
+                        for (Reg reg = 0; reg < rows; reg += rows_of(warp.kind(reg))) {
+                          limits.push_back(warp.value(reg, first_lane(path.lanes)));
+                        }
+                        return limits;
+                      });
 }
 
 void WarpRunner::finish_block(uint32_t from, Mask lanes) {
