@@ -92,9 +92,24 @@ def test_a_race_is_found_if_any_schedule_has_one(who, seeds, tmp_path, capfd):
 
 
 @pytest.mark.parametrize("who", ACTORS)
-def test_the_findings_go_neither_by_the_run_nor_the_threads_nor_what_ran_before(who, tmp_path, capfd):
+def test_the_findings_go_neither_by_the_run_nor_the_threads_nor_what_ran_before(
+    who, tmp_path, capfd
+):
     scripts = [drawn(seed) for seed in range(100, 120)]
     found = findings_of(scripts, who, 1, tmp_path, capfd)
     assert any(found)
     assert findings_of(scripts, who, 5, tmp_path, capfd) == found
     assert findings_of(scripts[::-1], who, 2, tmp_path, capfd) == found[::-1]
+
+
+@pytest.mark.parametrize("seeds", [60, pytest.param(3000, marks=pytest.mark.soak)])
+def test_long_launches_race_alike_on_any_number_of_host_threads(seeds, capfd):
+    def racing(threads):
+        outcome = run_program([str(build("crowds", *SIMULATED)), str(seeds)], threads=threads)
+        words = list(map(int, capfd.readouterr().out.split()))
+        assert (outcome.status, len(words)) == (0, seeds)
+        return {words.index(finding.address) for finding in outcome.findings}
+
+    alone = racing(1)
+    assert 0.1 < len(alone) / seeds < 0.9
+    assert [racing(threads) ^ alone for threads in (2, 7)] == [set(), set()]

@@ -112,7 +112,12 @@ def test_the_programs_own_crash_is_still_one():
 
 @pytest.mark.parametrize("count", [1 << 21, pytest.param(10 << 21, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("scenario", scenarios("shadow"))
-def test_the_checks_take_at_most_four_times_the_bytes_touched(scenario, count, capfd):
+def test_the_checks_take_at_most_four_times_the_bytes_touched(scenario, count, capfd, request):
+    """With -v, it shows the ratio."""
     outcome = run_program([str(build("shadow", *SIMULATED)), scenario, str(count)], threads=2)
     assert (outcome.status, outcome.findings) == (0, [])
-    assert 0 < float(capfd.readouterr().out) <= 4
+    ratio = float(capfd.readouterr().out)
+    with capfd.disabled():
+        if request.config.option.verbose > 0:
+            print(f"{ratio:.2f} times {8 * count >> 20} MiB", end=" ")
+    assert 0 < ratio <= 4

@@ -57,7 +57,7 @@ struct Payload {
 
 // The read-modify-write of an atomic instruction.
 struct AtomicUpdate {
-  enum Kind { Other, Swap, Compare, Extreme };
+  enum Kind { Other, Swap, Compare, Extreme, Mask };  // the last is an `and` or an `or`
 
   void (*apply)(const void* operands, int lane, uint8_t* memory);
   const void* operands;

@@ -422,6 +422,10 @@ void GlobalMemory::apply(Placed& placed, const Allocation& allocation, const Ato
   const Access& access = placed.access;
   const uint32_t size = access.size;
   GridHistory::Pass pass(across_blocks_, placed);
+  // Of several such atomics, the order decides which one makes the change. So each counts as doing
+  // it.
+  const bool may_come_first = !(access.traits & kObserves) && update.kind != AtomicUpdate::Other &&
+                              update.kind != AtomicUpdate::Compare;
   for (int lane : block_.launch.in_turn(access.lanes)) {
     const uint64_t address = access.address[lane], sector = address / kSectorBytes;
     const uint32_t bytes = low_bits(size) << address % kSectorBytes;
@@ -438,6 +442,7 @@ void GlobalMemory::apply(Placed& placed, const Allocation& allocation, const Ato
       after = pass.extended(after, {sector, narrow.note(lane, old, memory), uint8_t(lane), 1});
     } else {
       placed.silent |= lane_bit(lane);
+      if (may_come_first) after = pass.extended(after, {sector, bytes, uint8_t(lane), 1});
     }
     pass.unlock(cell, before, after);
 

@@ -32,6 +32,7 @@ constexpr uint64_t kWindow = 32, kInstructionsForWindows = 1 << 18, kMostRehears
 // Its first waits last so many time slices longer, so that a loop which can give up does so.
 constexpr uint32_t kSlicesOfPatience = 16;
 constexpr uint32_t kIdleRoundsOfAStall = 4, kSlicesOfABusyWait = 16;
+constexpr uint64_t kWeightOfAWait = 4;  // its fences and polls take longer than most instructions
 // The others may be busy while they wait for a late block. So it goes on after the first count of
 // their instructions, and sooner each time that this was needed.
 constexpr uint64_t kLongestDelay = 1 << 20, kShortestDelay = 1 << 14;
@@ -311,6 +312,7 @@ class Rehearser {
       rehearsal_.work += slice.instructions + block.accesses / 4;
       if (!slice.finished && !block.paused && block.polled_afar && !block.progressed &&
           !block.resting) {
+        rehearsal_.work += kWeightOfAWait * slice.instructions;
         patience && !rehearsal_.delay ? void(--patience) : void(++next);
       } else {
         idle_rounds = 0, has_progressed_ = true, rehearsal_.has_paused |= block.paused;
@@ -399,8 +401,9 @@ Progression rehearse_blocks(Launch& launch, const RunnerFactory& make_runner) {
 }
 
 Counters run_blocks(Launch& launch, const RunnerFactory& make_runner, SchedulerLimits limits) {
-  // Which block follows which then depends on the program alone.
-  if (launch.habits.signals_between_blocks()) limits.host_threads = 1;
+  // Which block follows which, or draws which ticket, then depends on the program alone.
+  if (launch.habits.signals_between_blocks() || launch.habits.reads_global_flags)
+    limits.host_threads = 1;
   Grid grid{launch, make_runner, limits};
 
   // Threads live for one launch only, which leaves the program free to fork.

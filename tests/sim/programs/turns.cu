@@ -241,6 +241,14 @@ RACE(slots_filled_out_of_turn) {
   }
 }
 
+// The reader's own value is the greatest, so if it goes first, no other atomic changes anything.
+RACE(maximum_read_by_its_winner) {
+  if (t) return;
+  atomicMax(data, kBlocks - b);  // maximum_read_by_its_winner
+  asm volatile("" ::: "memory");
+  if (faulty && b == 0) data[1] = data[0];  // maximum_read_by_its_winner
+}
+
 // One block has to be several rounds ahead, and the other some way in.
 RACE(table_changed_between_rounds) {
   if (t || b > 1) return;

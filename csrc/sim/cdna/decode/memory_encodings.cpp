@@ -42,10 +42,11 @@ void Decoder::atomic(std::string_view operation) {
   // An atomic's sc0 asks for its result, and its sc1 for the system's scope.
   const bool has_sc1 = (in.access & (kStrong | kBlockScoped)) == kStrong;
   in.access = has_sc1 ? kStrong : kStrong | kDeviceScoped;
-  in.update = named("cmp")                     ? AtomicUpdate::Compare
-              : named("swap") || named("xchg") ? AtomicUpdate::Swap
-              : named("min") || named("max")   ? AtomicUpdate::Extreme
-                                               : AtomicUpdate::Other;
+  in.update = named("cmp")                                     ? AtomicUpdate::Compare
+              : named("swap") || named("xchg")                 ? AtomicUpdate::Swap
+              : named("min") || named("max")                   ? AtomicUpdate::Extreme
+              : named("and") || (named("or") && !named("xor")) ? AtomicUpdate::Mask
+                                                               : AtomicUpdate::Other;
 }
 
 // What flat, global, scratch and buffer instructions share.

@@ -142,17 +142,17 @@ OtherOrders::Need OtherOrders::rehearse_alone(const TaskRef& task) {
   if (need != Need::Nothing && task->held_since) return need;  // the rest has been done
   if (has_found || finds_in_a_hurry(first) || finds_with_a_delay(first, 1, finds)) return need;
 
-  // Without pauses, the real run is the forward one.
   std::vector<Rehearsal::Order> further;
-  if (first.has_paused || !first.suspects.empty()) further.push_back(Rehearsal::Forwards);
+  if (first.has_paused || first.has_waited || !first.suspects.empty())
+    further = {Rehearsal::Forwards};
   if (first.has_paused) further.push_back(Rehearsal::LateAtFirst);
   if (first.has_rounds) further.push_back(Rehearsal::Mixed);
   if (first.has_rounds && first.has_paused) further.push_back(Rehearsal::LateAtSecond);
-  if (first.has_waited && further.empty()) further.push_back(Rehearsal::Forwards);
   for (const Rehearsal::Order order : further) {
     Rehearsal plain(order);
-    if (finds(plain) || (order == Rehearsal::Forwards && finds_in_a_hurry(plain))) break;
-    if (!plain.has_straggler() && finds_with_a_delay(plain, 1, finds)) break;
+    if (finds(plain)) break;
+    if (order != Rehearsal::Forwards) continue;
+    if (finds_in_a_hurry(plain) || finds_with_a_delay(plain, 1, finds)) break;
   }
   return need;
 }

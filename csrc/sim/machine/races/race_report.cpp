@@ -39,8 +39,8 @@ void report_race(const BlockContext& block, const Race& race) {
   const auto& [kind, earlier, later, bytes, size, address, what_is_missing] = race;
   std::optional<uint32_t> read;
   for (const auto& [own, other] : {std::tie(earlier, later), std::tie(later, earlier)}) {
-    const bool meets_retry = own.list() == Touch::kReadList && other.traits & kRetries;
-    if (meets_retry || lies_beside(own.traits, other.traits)) read = own.site;
+    const bool meets_atomic = own.list() == Touch::kReadList && other.traits & kStrong;
+    if (meets_atomic || lies_beside(own.traits, other.traits)) read = own.site;
   }
   if (launch.count_again(kind, later.site, block.index, read)) return;
 

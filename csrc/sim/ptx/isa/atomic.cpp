@@ -15,6 +15,7 @@ static_assert(std::size(kTypeNames) == 20);
 
 AtomicUpdate::Kind update_of(AtomicOperation operation) {
   if (operation == kMin || operation == kMax) return AtomicUpdate::Extreme;
+  if (operation == kAnd || operation == kOr) return AtomicUpdate::Mask;
   if (operation == kCompareAndSwap) return AtomicUpdate::Compare;
   return operation == kSwap ? AtomicUpdate::Swap : AtomicUpdate::Other;
 }

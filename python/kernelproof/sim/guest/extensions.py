@@ -36,13 +36,27 @@ def _append(module: Any, function: str, more: Callable[[], list[str]]) -> None:
     setattr(module, function, extended)
 
 
+def _keep_host_lines(module: Any) -> None:
+    """Not in COMMON_NVCC_FLAGS, which NVRTC gets too. The program's own flags come later, and win."""
+    write = module._write_ninja_file
+
+    def write_with_lines(*arguments: object, **keywords: Any) -> None:
+        for name, flag in (("cflags", "-g1"), ("cuda_cflags", "-Xcompiler=-g1")):
+            if keywords.get(name):
+                keywords[name] = [flag, *keywords[name]]
+        write(*arguments, **keywords)
+
+    module._write_ninja_file = write_with_lines
+
+
 def fit(module: Any) -> None:
     torch = importlib.import_module("torch")
     if not torch.version.cuda:
         return
     built = keep_apart("TORCH_EXTENSIONS_DIR")
     module.CUDA_HOME = _toolkit(module.CUDA_HOME)
-    module.COMMON_NVCC_FLAGS += ["-lineinfo", "-Xcompiler=-g1"]  # the device's lines, and the host's
+    module.COMMON_NVCC_FLAGS.append("-lineinfo")
+    _keep_host_lines(module)
     wheels = Path(str(torch.__file__)).parents[1] / "nvidia"
 
     def headers() -> list[str]:
