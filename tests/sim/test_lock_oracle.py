@@ -14,7 +14,7 @@ ACTORS = ["blocks", "warps", "launches", "streams"]
 
 
 def drawn(seed):
-    """Each actor's steps. Rounds of locks lie around one pair of accesses that they may not order."""
+    """Each actor's steps. Rounds of locks lie around two accesses that they may not order."""
     random = np.random.default_rng(seed)
     actors, locks = random.integers(2, 4), random.integers(1, 3)
     rounds = [
@@ -26,7 +26,9 @@ def drawn(seed):
     ]
     first, second = (rounds[actor] for actor in random.permutation(actors)[:2])
     places = []
-    for own, verb in zip((first, second), random.permutation([STORE, random.integers(2)])):
+    for own, verb in zip(
+        (first, second), random.permutation([STORE, random.integers(2)]), strict=True
+    ):
         places.append(random.integers(len(own)))
         if random.random() < 0.3:
             own[places[-1]].insert(1, (verb, LOOSE))
@@ -44,7 +46,11 @@ def can_race(script):
     seen, unvisited = {start}, [start]
     while unvisited:
         places, raised = unvisited.pop()
-        due = [(n, *own[at]) for n, (own, at) in enumerate(zip(script, places)) if at < len(own)]
+        due = [
+            (n, *own[at])
+            for n, (own, at) in enumerate(zip(script, places, strict=True))
+            if at < len(own)
+        ]
         accesses = [(verb, word) for _, verb, word in due if verb in (LOAD, STORE)]
         for (verb, word), (other_verb, other_word) in itertools.combinations(accesses, 2):
             if word == other_word and STORE in (verb, other_verb):

@@ -37,7 +37,7 @@ def _append(module: Any, function: str, more: Callable[[], list[str]]) -> None:
 
 
 def _keep_host_lines(module: Any) -> None:
-    """Not in COMMON_NVCC_FLAGS, which NVRTC gets too. The program's own flags come later, and win."""
+    """Not in COMMON_NVCC_FLAGS, which NVRTC gets too. The program's flags come later, and win."""
     write = module._write_ninja_file
 
     def write_with_lines(*arguments: object, **keywords: Any) -> None:
