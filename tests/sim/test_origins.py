@@ -53,7 +53,7 @@ def test_without_lines_it_names_the_function_and_how_to_get_them():
     program = build("origins", *SIMULATED)
     finding = only_finding(program, "read_in_a_header")
     place = rf"read_in_a_header\(\)\+0x\w+ in {program} \(build it with -g for the line\)"
-    assert re.match(f"at {place}, the host reads", finding.detail)
+    assert re.match(f"the host reads .*, and does so at {place},", finding.detail)
     assert re.fullmatch(place, finding.launched_from)
     assert only_finding(program, "launches").launched_from is None
 
@@ -63,4 +63,4 @@ def test_pythons_own_accesses(access, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(SCRIPT)
     finding = only_finding(sys.executable, script, access)
-    assert finding.detail.startswith(f"at {marked_line(script, access)}, the host")
+    assert f"and does so at {marked_line(script, access)}," in finding.detail

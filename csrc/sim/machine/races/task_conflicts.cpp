@@ -297,8 +297,8 @@ class Judge {
       Finding finding = finding_at(late, FindingKind::HostRace, address);
       const std::string place = Origin{early.part.site}.at_place();
       finding.detail = text(
-          {place, place.empty() ? "" : ", ", "the host ", early.part.verb(), " memory that ",
-           late.trace->subject(), " ", late.part.verb(),
+          {"the host ", early.part.verb(), " memory that ", late.trace->subject(), " ",
+           late.part.verb(), place.empty() ? "" : ", and does so ", place,
            ", after it has issued that and before it has waited for it: ",
            flaw.empty() ? "a synchronisation of its stream, or of an event after it, is missing"
                         : flaw});
