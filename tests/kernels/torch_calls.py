@@ -39,7 +39,10 @@ def _by_hand():
     yield "moe_combine_result", (r(6, 8).half(), r(3, 2), 3, 2)
     yield "moe_combine_result.into", (r(6, 8), r(3, 2), 3, 2, r(3, 8))
     experts = r(3, 8), i32(0, 1, 1)[:, None], r(3, 1), r(2, 8, 8), r(2, 8, 4), torch.float32, []
-    yield "cutlass_fused_moe.into", (*experts, 1, 0, 1, 0, 1, 0, *[None] * 3, *r(3, 2), r(3, 8))
+    yield (
+        "cutlass_fused_moe.into",
+        (*experts, 1, 0, 1, 0, 1, 0, *[None] * 3, *r(3, 2).abs(), r(3, 8)),
+    )
     yield "attention", (r(1, 3, 2, 8), r(1, 3, 2, 8), r(1, 5, 1, 8), r(1, 5, 1, 8))
     yield "paged_attention", (*paged, i32(0, 3), 0.3, "causal", 4, 1, r(2), r(3, 2))
 

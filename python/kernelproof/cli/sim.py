@@ -1,6 +1,6 @@
 """Run a CUDA, HIP or PyTorch program on the simulator, and report what its kernels did wrong.
 
-For source lines, build with `nvcc -lineinfo` or `hipcc -g`. Exits 1 on a finding, 2 if the program
+For source lines, build with `nvcc -lineinfo -g` or `hipcc -g`. Exits 1 on a finding, 2 if the program
 cannot be simulated or some of its work went unchecked, and otherwise as the program did.
 """
 
