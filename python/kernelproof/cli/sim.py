@@ -1,7 +1,7 @@
 """Run a CUDA, HIP or PyTorch program on the simulator, and report what its kernels did wrong.
 
-For source lines, build with `nvcc -lineinfo -g` or `hipcc -g`. Exits 1 on a finding, 2 if the program
-cannot be simulated or some of its work went unchecked, and otherwise as the program did.
+For source lines, build with `nvcc -lineinfo -g` or `hipcc -g`. Exits 1 on a finding, 2 if the
+program cannot be simulated or some of its work went unchecked, and otherwise as the program did.
 """
 
 import argparse
