@@ -66,7 +66,8 @@ def verdicts(run):
 
 def assert_all_verified(run):
     assert (run.status, {row["status"] for row in run.rows}) == (0, {"GREEN"}), run.out
-    assert set(verdicts(run).values()) == {"verified"}
+    of_each_target = {word for said in verdicts(run).values() for word in said.split()}
+    assert of_each_target == {"verified"}
 
 
 @pytest.mark.parametrize("name", SMALL)
