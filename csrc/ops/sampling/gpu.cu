@@ -163,24 +163,26 @@ class RowSampler {
     return pass < P::kTopP ? options_.top_k < p_.width : options_.top_p < 1;
   }
 
+  KP_DEVICE float hopeless() const { return p_.are_probabilities ? 0 : -kInfinity; }
   KP_DEVICE bool has_peaks() const { return std::is_same_v<P, Wide> && shortlists(p_); }
   KP_DEVICE AnyRow peaks() const { return {values_.type, p_.peaks + row_ * p_.peak_bytes}; }
 
   // Does all but the rewrite, with the same result as the passes. It fails if the row has none.
   KP_DEVICE bool settle_by_shortlist() {
-    if constexpr (std::is_same_v<P, Wide>) {
-      __shared__ Shortlist<P::kThreads> list;
-      if (!has_peaks() || !list.gather(values_, p_.width, peaks(), options_.top_k)) return false;
-      const auto weigh = [&] { return list.weigh([&](float x) { return mass_of(x); }); };
-      list.weigh([](float) { return 1; });
-      search_.least = key_of(list.least_within(options_.top_k));
-      if (options_.top_p < 1) {
-        search_.least = most(search_.least, key_of(list.least_within(goal_of_top_p(weigh()))));
-      }
-      if (p_.ids) list.write_column_at(drawn_from(weigh()), p_.ids[row_]);
-      return true;
+    __shared__ Shortlist<P::kThreads> list;
+    const bool is_listed =
+        std::is_same_v<P, Wide>
+            ? has_peaks() && list.gather(values_, p_.width, peaks(), options_.top_k)
+            : search_.top > -kInfinity && list.take(values_, p_.width, hopeless());
+    if (!is_listed) return false;
+    const auto weigh = [&] { return list.weigh([&](float x) { return mass_of(x); }); };
+    list.weigh([](float) { return 1; });
+    search_.least = key_of(list.least_within(options_.top_k));
+    if (options_.top_p < 1) {
+      search_.least = most(search_.least, key_of(list.least_within(goal_of_top_p(weigh()))));
     }
-    return false;
+    if (p_.ids) list.write_column_at(drawn_from(weigh()), p_.ids[row_]);
+    return true;
   }
 
   KP_DEVICE void clear_digits(RowScratch& scratch, int blocks) const {
@@ -196,22 +198,23 @@ class RowSampler {
   // Calls visit(column, x) for eight columns at a time. What can never be drawn is -inf.
   template <typename Visit>
   KP_DEVICE void each_eight(int first, int end, int stop, int step, const Visit& visit) const {
-    const float floor = p_.are_probabilities ? 0 : -kInfinity;
     RawEight next = fetch(values_ + first, end - first);
 #pragma unroll 1
     for (int column = first; column < stop; column += step) {
       const RawEight raw = next;
       next = fetch(values_ + (column + step), end - column - step);
       const Eight x = widen(values_.type, raw);
-      visit(column,
-            Eight::of([&](int i) { return column + i < end && x[i] > floor ? x[i] : -kInfinity; }));
+      visit(column, Eight::of([&](int i) {
+              return column + i < end && x[i] > hopeless() ? x[i] : -kInfinity;
+            }));
     }
   }
 
-  // A team's lanes make the same number of calls.
+  // Peaks take shuffles, so then a team's lanes make the same number of calls.
   template <typename Visit>
   KP_DEVICE void each_eight(const Visit& visit) const {
-    each_eight(first_ + 8 * threadIdx.x, end_, round_up(end_, 8 * kTeam), 8 * P::kThreads, visit);
+    const int stop = has_peaks() ? round_up(end_, 8 * kTeam) : end_;
+    each_eight(first_ + 8 * threadIdx.x, end_, stop, 8 * P::kThreads, visit);
   }
 
   template <typename Visit>

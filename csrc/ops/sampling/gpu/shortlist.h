@@ -47,6 +47,19 @@ class Shortlist {
     return count_ > 0 && count_ <= kMost;
   }
 
+  // Takes a whole row, if there is room. A value that is not above `floor` counts as -inf.
+  KP_DEVICE bool take(AnyRow row, int width, float floor) {
+    if (width > kMost) return false;
+    __syncthreads();
+    if (threadIdx.x == 0) count_ = width;
+    for (int i = threadIdx.x; i < width; i += kThreads) {
+      const float x = read_element(row + i);
+      entries_[i] = {i, x > floor ? x : -kInfinity, 0};
+    }
+    __syncthreads();
+    return true;
+  }
+
   // Gives each entry the mass of its value, and returns their sum.
   template <typename MassOf>
   KP_DEVICE Mass weigh(const MassOf& mass_of) {
