@@ -125,13 +125,14 @@ def test_users_own_operators_get_a_worker_on_each_npu(two_npus, capsys, impl):
 
 
 @no_npu
-def test_a_file_may_serve_a_model_with_its_operators_and_ours(two_npus, capsys):
-    flags = "--model", saved(SMALL["qwen3.5"]), "--skip", "full-size,lacking"
+@pytest.mark.parametrize("device", [0, 1])  # together, the first to start may take every case
+def test_a_file_may_serve_a_model_with_its_operators_and_ours(two_npus, capsys, device):
+    flags = "--model", saved(SMALL["qwen3.5"]), "--skip", "full-size,lacking", "--devices", device
     with without_transformers():
         run = verify(capsys, "--impl", "kernels.py", *flags)
     assert run.status == 0, run.out + run.err
     green = [row for row in run.rows if row["status"] == "GREEN"]
-    assert {row["device"].split()[0] for row in green} == {"npu:0", "npu:1"}
+    assert {row["device"].split()[0] for row in green} == {f"npu:{device}"}
     assert {row["family"] for row in green} == {
         *("attention_gate", "fused_recurrent_gated_delta_rule", "mrope", "silu_and_mul")
     }
