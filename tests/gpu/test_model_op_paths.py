@@ -8,28 +8,34 @@ from kernelproof.numerics.formats import BF16, FP32, INT32
 
 pytestmark = pytest.mark.parametrize("target", gpu_targets())
 
-LONGEST_WITHOUT_SHORTLIST = 4095
+# The filled columns, a width that takes the passes, and one that takes a shortlist.
+WAYS_TO_SAMPLE = [(4095, 4095, 4096), (128, 257, 128)]
 
 
-def sampled(k, dtype, width):
+def sampled(k, dtype, filled, width, has_top_k):
     """The same rows, with tokens that have no chance at their ends."""
     rng, rows = np.random.default_rng(0), 12
     x = np.full((rows, width), -np.inf)
-    x[:, :LONGEST_WITHOUT_SHORTLIST] = rng.normal(-3, 3, (rows, LONGEST_WITHOUT_SHORTLIST))
+    x[1:, :filled] = rng.normal(-3, 3, (rows - 1, filled))
     x[::3] = np.round(x[::3])
     options = (
         k.array(FP32, rng.uniform(0.5, 2, rows)),
-        k.array(INT32, np.geomspace(1, 32, rows).astype(int)),
+        k.array(INT32, np.geomspace(1, 32, rows).astype(int) * has_top_k),
         k.array(FP32, np.minimum(rng.uniform(0.3, 1.2, rows), 1)),
     )
     logits = k.array(dtype, x)
     ids = k.call("top_k_top_p_sample", logits, *options, k.array(FP32, rng.random(rows)))
     k.call("apply_top_k_top_p", logits, *options)
-    return k.bits(ids), k.bits(logits)[:, :LONGEST_WITHOUT_SHORTLIST]
+    return k.bits(ids), k.bits(logits)[:, :filled]
 
 
 def with_and_without_shortlist(k):
-    return [[sampled(k, d, LONGEST_WITHOUT_SHORTLIST + n) for n in (0, 1)] for d in (BF16, FP32)]
+    return [
+        [sampled(k, dtype, filled, width, has_top_k) for width in widths]
+        for filled, *widths in WAYS_TO_SAMPLE
+        for dtype in (BF16, FP32)
+        for has_top_k in (True, False)
+    ]
 
 
 def test_a_shortlist_changes_no_bit(target):

@@ -18,9 +18,9 @@ constexpr int kSpan = 128, kSpanLanes = kSpan / 8;
 // It lies in the shared memory of a block of kThreads. All of them must make each call.
 template <int kThreads>
 class Shortlist {
+ public:
   static constexpr int kMost = 4 * kThreads;
 
- public:
   // Takes some of the row, with its k best and all their equals. It fails if they are too many, or
   // none. `peaks` have the row's type.
   KP_DEVICE bool gather(AnyRow row, int width, AnyRow peaks, int k) {
@@ -47,9 +47,8 @@ class Shortlist {
     return count_ > 0 && count_ <= kMost;
   }
 
-  // Takes a whole row, if there is room. A value that is not above `floor` counts as -inf.
-  KP_DEVICE bool take(AnyRow row, int width, float floor) {
-    if (width > kMost) return false;
+  // Takes a whole row of up to kMost. A value that is not above `floor` counts as -inf.
+  KP_DEVICE void take(AnyRow row, int width, float floor) {
     __syncthreads();
     if (threadIdx.x == 0) count_ = width;
     for (int i = threadIdx.x; i < width; i += kThreads) {
@@ -57,7 +56,6 @@ class Shortlist {
       entries_[i] = {i, x > floor ? x : -kInfinity, 0};
     }
     __syncthreads();
-    return true;
   }
 
   // Gives each entry the mass of its value, and returns their sum.
