@@ -193,10 +193,12 @@ void delta_rule(const DeltaRuleParams& p, const Context& context) {
     }
   }
 
-  // A thread takes a few neighbouring heads when it is free, as sequences differ in length.
+  // A thread takes a few neighbouring heads when it is free, as sequences differ in length. In
+  // decoding they do not, and the first head of each run is one that nothing has prefetched.
   const int64_t heads = p.v.heads.count, tasks = s.runs() * heads, each = bytes_of_one(p);
   const int64_t workers = std::min<int64_t>(tasks, max_threads());
-  const int64_t at_once = std::max<int64_t>(tasks / (4 * workers * s.runs()), 1);
+  const int64_t turns = s.tokens <= s.count ? 2 : 4 * s.runs();
+  const int64_t at_once = std::max<int64_t>(tasks / (turns * workers), 1);
   const int64_t work = (s.tokens + 4 * s.count) * heads * p.key_size * p.value_size / workers;
   std::atomic<int64_t> next{0};
   parallel_ranges(workers, work, [&](int64_t worker, int64_t) {
