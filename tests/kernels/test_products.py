@@ -1,4 +1,4 @@
-"""The CPU's products, on whole numbers, whose sums are exact in any order."""
+"""The CPU's products. Sums of whole numbers are exact in any order."""
 
 import numpy as np
 import pytest
@@ -22,12 +22,33 @@ def test_every_count_of_tokens(each_isa, dtype, is_scaled, rows, k):
         assert (out == due).all(), ops.variant
 
 
+@pytest.mark.parametrize("dtype", [bfloat16, np.float32])
+@pytest.mark.parametrize("tokens", [1, 37])
+@pytest.mark.parametrize("layout", ["gate_up", "interleaved"])
+def test_more_threads_narrow_the_tasks_and_change_no_bit(
+    each_isa, set_threads, dtype, tokens, layout
+):
+    rng, hidden, width = np.random.default_rng(tokens), 600, 300
+    shapes = (tokens, hidden), (2, 2 * width, hidden), (2, hidden, width)
+    x, w1, w2 = ((rng.normal(size=shape) / 8).astype(dtype) for shape in shapes)
+    ids, shares = np.tile(np.int32([1, 0]), (tokens, 1)), np.ones((tokens, 2), np.float32)
+    for ops in each_isa:
+        results = set()
+        for threads in (1, 3, 16):
+            set_threads(threads)
+            ops.fused_experts(out := np.zeros_like(x), x, ids, shares, w1, w2, layout=layout)
+            results.add(out.tobytes())
+        assert len(results) == 1, ops.variant
+
+
 @pytest.mark.parametrize(
     ("name", "value", "error", "cause"),
     [
         ("input_sf", np.ones(1, np.float32), ValueError, "input_sf is given"),
         ("swiglu_alpha", np.ones(1, np.float32), ValueError, r"swiglu_alpha has shape \[1\]"),
         ("swiglu_limit", np.ones(2, np.float16), TypeError, "swiglu_limit has dtype float16"),
+        ("swiglu_limit", np.float32([7, np.nan]), ValueError, r"swiglu_limit\[1\] is not above 0"),
+        ("swiglu_limit", np.float32([-7, 7]), ValueError, r"swiglu_limit\[0\] is not above 0"),
         ("output", np.ones((3, 9), np.float32), ValueError, r"output has shape \[3, 9\]"),
     ],
 )

@@ -1,5 +1,7 @@
 // Checks the counts, shares the tasks among the threads, and finishes their sums.
 #include <atomic>
+#include <stdexcept>
+#include <string>
 
 #include "cpu/dispatch.h"
 #include "cpu/indices.h"
@@ -50,6 +52,25 @@ void finish(const ProductTask& task, float* sums) {
   }
 }
 
+// Wide tasks read longer streams and pack their tokens less often, so they are narrowed only until
+// each thread has a few. No sum depends on this.
+int columns_of_a_task(const GroupGemmParams& p) {
+  constexpr int kLeastColumns = 64;
+  const int64_t runs = std::max(std::min(p.m, p.groups), ceil_div(p.m, kTaskTokens));
+  const int64_t wanted = 4 * (max_threads() - 1);
+  int columns = ProductTask::most_columns(p);
+  while (columns > kLeastColumns && runs * ceil_div(p.n, columns) < wanted) columns /= 2;
+  return columns;
+}
+
+void check_limits(const GroupGemmParams& p) {
+  for (int64_t g = 0; p.gating.limits && g < p.groups; ++g) {
+    if (p.gating.limits[g] > 0) continue;
+    throw std::invalid_argument(std::string(p.op) + ": swiglu_limit[" + std::to_string(g) +
+                                "] is not above 0");
+  }
+}
+
 }  // namespace
 
 int64_t group_gemm_scratch_bytes(const GroupGemmParams& p) {
@@ -61,7 +82,8 @@ int64_t group_gemm_scratch_bytes(const GroupGemmParams& p) {
 void group_gemm(const GroupGemmParams& p, const Context& context) {
   Arena arena(context.scratch);
   const Memory memory(p, arena);
-  const int each = ProductTask::most_columns(p);
+  check_limits(p);
+  const int each = columns_of_a_task(p);
   const int64_t column_runs = ceil_div(p.n, each);
   int64_t tokens = 0, tasks = 0;
   for (int64_t g = -p.first_group; g <= p.groups; ++g) {

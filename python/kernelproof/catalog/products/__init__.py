@@ -87,6 +87,7 @@ def cutlass_fused_moe(
     """Returns `fused_experts` in xLLM's form, with `silu`: fc1 is **up, then gate**.
     `quant_scales` is empty, or holds the scales of fc1 and fc2. Only `tp_rank` 0 adds fc2's biases.
     Any `swiglu_*`, fp32 `[E]`, makes it `swigluoai` with `beta` for its 1; those left out are 1, 0
-    and infinite, and a limit is positive. `cluster_size` must be 1, and `input_sf` None.
+    and infinite, and a limit is positive, which the CPU checks. `cluster_size` must be 1, and
+    `input_sf` None.
     """
     return input.new_empty(input.shape, dtype=output_dtype)
