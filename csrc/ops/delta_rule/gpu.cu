@@ -232,17 +232,40 @@ class DeltaBlock {
   float2 state_[kRows];
 };
 
-template <int kRows>
-__global__ KP_BOUNDS(kDeltaThreads,
-                     kRows > 16 ? 1 : 3) void follow_delta_rule(const DeltaRuleParams p) {
+template <int kRows, typename IsDue>
+KP_DEVICE void follow_strips(const DeltaRuleParams& p, const IsDue& is_due) {
   __shared__ StagedTokens<kRows> shared;
   const int64_t strips = divide_up(p.value_size, kDeltaColumns);
   for (int64_t n = blockIdx.y; n < p.sequences.runs(); n += gridDim.y) {
     for (int64_t item = blockIdx.x; item < strips * p.v.heads.count; item += gridDim.x) {
-      DeltaBlock<kRows>(p, shared, item / strips, item % strips * kDeltaColumns).run(n);
+      const int64_t head = item / strips, first_column = item % strips * kDeltaColumns;
+      if (is_due(n, head, first_column)) DeltaBlock<kRows>(p, shared, head, first_column).run(n);
     }
   }
 }
+
+template <int kRows>
+__global__ KP_BOUNDS(kDeltaThreads,
+                     kRows > 16 ? 1 : 3) void follow_delta_rule(const DeltaRuleParams p) {
+  follow_strips<kRows>(p, [](auto...) { return true; });
+}
+
+#ifdef KP_MATRIX
+// In a chunk's products, a NaN or an infinity reaches earlier tokens, and a factor may overflow
+// fp16. Either spoils its column up to the last token, so such strips are found there and redone.
+__global__ KP_BOUNDS(kDeltaThreads, 2) void redo_spoilt_chunks(const DeltaRuleParams p) {
+  static_assert(kDeltaColumns == kTeam);
+  follow_earlier_launch();
+  follow_strips<kChunkKeys / kParts>(p, [&](int64_t n, int64_t head, int64_t first_column) {
+    const TokenRun tokens = p.sequences.run(n);
+    const int64_t column = first_column + threadIdx.x % kTeam;
+    const bool exists = tokens.count > 0 && column < p.value_size;
+    const float last =
+        exists ? read_element(p.out.at(tokens.first + tokens.count - 1, head) + column) : 0;
+    return team_reduce(int{!(fabsf(last) < kInfinity)}, Max{});
+  });
+}
+#endif
 
 }  // namespace kp::gpu
 
@@ -251,13 +274,16 @@ int64_t kp::delta_rule_scratch_bytes(const DeltaRuleParams&) { return 0; }
 void kp::delta_rule(const DeltaRuleParams& p, const Context& context) {
   using namespace gpu;
   const Launcher launch(p.op, context);
-#ifdef KP_MATRIX
-  if (p.is_chunked && delta_rule_in_chunks(launch, p)) return;
-#endif
   const int64_t items = divide_up(p.value_size, kDeltaColumns) * p.v.heads.count;
+  const Geometry geometry{dim3(blocks_for(items, 1), blocks_for(p.sequences.count, 1)),
+                          kDeltaThreads};
+#ifdef KP_MATRIX
+  if (p.is_chunked && delta_rule_in_chunks(launch, p)) {
+    return launch(redo_spoilt_chunks, following(geometry), p);
+  }
+#endif
   const auto kernel = p.key_size <= 32    ? follow_delta_rule<4>
                       : p.key_size <= 128 ? follow_delta_rule<16>
                                           : follow_delta_rule<32>;
-  const dim3 grid(blocks_for(items, 1), blocks_for(p.sequences.count, 1));
-  launch(kernel, {grid, kDeltaThreads}, p);
+  launch(kernel, geometry, p);
 }

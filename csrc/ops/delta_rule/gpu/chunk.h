@@ -72,7 +72,7 @@ KP_DEVICE uint16_t& element_of(Pack<Half> (*rows)[kPacks], int row, int column) 
 }
 
 // For 16-bit tokens in aligned rows of whole packs. It returns false, with nothing written, for a
-// call that does not suit it.
+// call that does not suit it. Columns whose last result is not finite must be redone.
 bool delta_rule_in_chunks(const Launcher&, const DeltaRuleParams&);
 
 }  // namespace kp::gpu

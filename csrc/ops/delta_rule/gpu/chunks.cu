@@ -1,4 +1,4 @@
-// The chunked delta rule on matrix instructions, in one launch and with no scratch. A warp keeps a
+// The chunked delta rule on matrix instructions, with no scratch. A warp keeps a
 // strip of the state in its registers from the first token to the last. Its tiles are transposed: a
 // row of them is a column of the state.
 #ifdef KP_MATRIX
@@ -165,6 +165,7 @@ __global__ KP_BOUNDS((kPreparers + kMostStrips) * Tile::kLanes,
 
 bool delta_rule_in_chunks(const Launcher& launch, const DeltaRuleParams& p) {
   if (p.v.type == Float::fp32 || p.key_size > kChunkKeys) return false;
+  if (p.v.type == Float::fp16 && !p.normalises) return false;  // q · k could leave its range
   if (!are_aligned(p.q.heads, p.k.heads, p.v.heads, p.out.heads, 2 * p.key_size,
                    2 * p.value_size)) {
     return false;

@@ -13,8 +13,10 @@ from kernelproof.specs.faults import fp32, nearest, truncated
 _CHUNKED = (
     *("in chunks", "rounds its factors", "factors the decay", "forgets between chunks"),
     *("holds its factors in fp16", "sums infinite logs", "clamps a 16-bit beta"),
-    "a 16-bit state between chunks",
+    *("a 16-bit state between chunks", "spreads what is not finite"),
 )
+_ROUNDING = ("rounds its factors", "spreads what is not finite")
+_REDOING = ("in chunks", "rounds its factors")  # token by token, if a result is not finite
 _LEAST_LOG = -110  # below it, every decay is 0 in fp32
 
 
@@ -44,7 +46,7 @@ class Rule:
         def rnd(x: Array) -> Array:
             if self.way == "holds its factors in fp16" and dtype != np.float32:
                 return nearest(x, np.float16)
-            return nearest(x, dtype) if self.way == "rounds its factors" else fp32(x)
+            return nearest(x, dtype) if self.way in _ROUNDING else fp32(x)
 
         out, q, k = np.zeros(v.shape, np.float32), rnd(q), rnd(k)
         g = g if self.way == "sums infinite logs" else np.maximum(g, _LEAST_LOG)
@@ -114,6 +116,8 @@ class Rule:
                 continue
             q, k, values, g, beta = (part[:, run] for part in parts)
             result, states = follow(q, k, values, g, beta, initial[slot], v.dtype)
+            if way in _REDOING and not np.isfinite(result).all():
+                result, states = self._by_token(q, k, values, g, beta, initial[slot], v.dtype)
             store = truncated if way == "truncates the result" else nearest
             out[run] = store(result.swapaxes(0, 1) * np.float32(scale), v.dtype)
             kept = states if slots.ndim == 2 else [initial[slot], *states][-1:]

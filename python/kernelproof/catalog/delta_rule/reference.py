@@ -45,25 +45,35 @@ class _Roundings:
     independent, and their worst case would be as large as the result.
 
     Rounding x changes it by at most `unit · max(|x|, least)`, where `least` is the least normal
-    number. So the square of each rounded value, change or element of the state gains `least²`.
+    number. So the square of each rounded value, change or element of the state gains `least²`. So
+    does each entry of a chunk's tables, which multiply its changes and what its tokens miss.
     """
 
-    def __init__(self, state: Array, unit: float, least: float) -> None:
+    def __init__(self, state: Array, unit: float, least: float, scale: float) -> None:
         self.unit, self.floor = unit, least**2
+        self.floor_of_reads = self.floor * max(scale**2, 1)  # q · k may be scaled once rounded
+        self.start_chunk()
         self.squares = state * state  # of the terms that each element is the sum of
         self.energy = np.zeros(
             state.shape[::2]
         )  # of each column's errors, which lie along the keys
         self.spread = np.zeros((*state.shape[:2], state.shape[1]))  # of those keys
 
+    def start_chunk(self) -> None:
+        """The sums of squares of what the tables multiply. Their decays lie in the tables."""
+        self.changes: Array | float = 0
+        self.misses: Array | float = 0
+
     def take(self, decay: Array, k: Array, beta: Array, v: Array, change: Array) -> None:
         self.squares *= decay[..., None] ** 2
         missing = v**2 + self.floor + _dot(k * k, self.squares + self.floor)
-        terms = beta**2 * missing + 2 * (change**2 + self.floor)
+        self.changes, self.misses = self.changes + change**2, self.misses + missing
+        terms = beta**2 * (missing + self.floor * self.changes) + 2 * change**2
+        terms += self.floor * (2 + self.misses)
         self.squares += (k * k)[..., None] * (change**2)[:, None]
         self.energy = self.energy * decay**2 + terms * _norm(k) ** 2
         self.spread *= decay[..., None] ** 2
-        self.spread += k[..., None] * (k * terms.mean(-1, keepdims=True))[:, None]
+        self.spread += k[..., None] * (k * np.nan_to_num(terms).mean(-1)[:, None])[:, None]
 
     def _bound(self, squares: Array, along: Array, energy: Array) -> Array:
         total = np.einsum("hii->h", self.spread).reshape(-1, *[1] * (along.ndim - 1))
@@ -74,7 +84,8 @@ class _Roundings:
 
     def of_out(self, q: Array) -> Array:
         along = np.abs((_dot(q, self.spread) * q).sum(-1, keepdims=True))
-        return self._bound(_dot(q * q, self.squares + self.floor), along, self.energy)
+        squares = _dot(q * q, self.squares + self.floor) + self.floor_of_reads * self.changes
+        return self._bound(squares, along, self.energy)
 
     def of_state(self) -> Array:
         along = np.einsum("hii->hi", self.spread)[..., None]
@@ -92,16 +103,17 @@ def follow(
     chunked: float,
     narrowed: float = 0,
     least: float = 0,
+    scale: float = 1,
 ) -> Iterator[Step]:
-    """Arrays are [tokens, heads, ...], and q is scaled. `chunked` is 0 for the recurrence, and for
-    the chunked form the unit roundoff of its factors. `narrowed` is the unit roundoff of a kernel
-    that stores q and k once they are normalised, which adds to each element's relative error.
-    `least` is the factors' least normal number."""
+    """Arrays are [tokens, heads, ...], and q is times `scale`. `chunked` is 0 for the recurrence,
+    and for the chunked form the unit roundoff of its factors. `narrowed` is the unit roundoff of a
+    kernel that stores q and k once they are normalised, which adds to each element's relative
+    error. `least` is the factors' least normal number."""
     size = k.shape[-1]
     of_vector = (size / 2 + 12 if normalises else 2) * EPS32 + narrowed * normalises
     of_sum = accumulated(product_roundings(size + CHUNK) if chunked else size) + of_vector
     error = np.zeros(state.shape[::2])
-    likely = _Roundings(state, chunked, least) if chunked > EPS32 else None
+    likely = _Roundings(state, chunked, least, scale) if chunked > EPS32 else None
     for t in range(len(q)):
         # A chunk's decays are differences of running sums.
         first = t // CHUNK * CHUNK
@@ -120,6 +132,8 @@ def follow(
         out_error = _norm(q[t]) * error + of_sum * _dot(np.abs(q[t]), np.abs(state))
         state_error = error[:, None]
         if likely:
+            if t == first:
+                likely.start_chunk()
             likely.take(decay, k[t], strength, v[t], change)
             out_error += likely.of_out(q[t])
             state_error = state_error + likely.of_state() if t == len(q) - 1 else state_error

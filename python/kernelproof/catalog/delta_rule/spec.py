@@ -85,6 +85,9 @@ class _DeltaRule(Tabled):
         yield self.case("beta-above-1", FP32, (5, 2, 16), "range", HARDENING, data="strong")
         yield self.case("beta-above-1", BF16, (40, 1, 16), "range", HARDENING, data="strong")
         yield self.case("forgets-all", BF16, (40, 1, 16), "nan", HARDENING, data="forgets-all")
+        yield self.case(
+            "non-finite", BF16, (70, 2, 16), "nan", HARDENING, data="non-finite", value_size=40
+        )
         yield self.case("five-chunks", FP32, (270, 1, 16), "edges", data="remembering")
         for dtype in (BF16, FP16):  # the test of bias needs hundreds of rows
             yield self.case("bias", dtype, (70, 12, 16), "bias", value_size=16)
@@ -125,6 +128,13 @@ class _DeltaRule(Tabled):
         if o.data == "slow":  # a chunk changes the state by less than bf16 can tell
             g, beta = np.full(heads, -2.9e-5), beta / 1e5
         v = kinds.normal(rng, (*heads, o.value_size)) * _SIZES_OF_VALUES.get(o.data, 1)
+        if o.data == "non-finite":  # earlier tokens and other columns stay right
+            v[:, 21, 0, 35], k[:, 45, -1, 2] = np.nan, np.nan
+        if o.data == "faint":  # q · k and beta are subnormal in fp16, and the results are not
+            q, k, v = q * 1e-6, k * 1e-6, v * 3e3
+            beta[..., 1] /= 1e6
+        if o.data == "long-queries":  # q · k overflows fp16, and the results do not
+            q, k, v, beta = 3e3 * reference.l2_normalised(q), 40 * k, v / 1e3, beta / 1600
         return {
             "q": read(case.dtype, q),
             "k": read(case.dtype, k),
@@ -136,7 +146,10 @@ class _DeltaRule(Tabled):
 
     def state(self, case: Case, rng: np.random.Generator, count: int) -> Operand:
         o, (_, heads, size) = self.options(case), case.shape
-        return read(FP32, kinds.normal(rng, (count, heads * o.group, size, o.value_size)) / 3)
+        state = kinds.normal(rng, (count, heads * o.group, size, o.value_size)) / 3
+        if o.data == "large-state":  # it overflows fp16, and the results do not
+            state[:, 0, 3, 1] = 1e5
+        return read(FP32, state)
 
     def expect(self, case: Case, arguments: Arguments, results: Results) -> Mapping[str, Expected]:
         v, initial = arguments["v"], given(arguments, "initial_state")
@@ -147,7 +160,7 @@ class _DeltaRule(Tabled):
         )
         if normalises := given(arguments, "use_qk_l2norm_in_kernel", False):
             q, k = reference.l2_normalised(q), reference.l2_normalised(k)
-        q = q * given(arguments, "scale", key_size**-0.5)
+        q = q * (scale := given(arguments, "scale", key_size**-0.5))
         parts = [*(x.repeat(heads // x.shape[1], 1) for x in (q, k)), values, g, beta]
 
         runs = list(sequences.runs(values_given(arguments, "cu_seqlens"), batch, batch * tokens))
@@ -168,9 +181,8 @@ class _DeltaRule(Tabled):
             unit = v.dtype.unit_roundoff * self.is_chunked
             narrowed = case.rounded["k"].unit_roundoff if "k" in case.rounded else 0
             least = 2.0**v.dtype.min_exponent
-            steps = reference.follow(
-                q, k, values, g, beta, states[slot].copy(), normalises, unit, narrowed, least
-            )
+            how = normalises, unit, narrowed, least, scale
+            steps = reference.follow(q, k, values, g, beta, states[slot].copy(), *how)
             for t, step in enumerate(steps):
                 out[run][t], out_error[run][t] = step.out, step.out_error
                 if slots.ndim == 2 or t == len(q) - 1:
@@ -294,7 +306,7 @@ class ChunkGatedDeltaRule(_DeltaRule):
         *("factors the decay", "forgets between chunks", "holds its factors in fp16"),
         *("clamps a 16-bit beta", "a 16-bit state between chunks"),
     )
-    lapses = ("sums infinite logs",)
+    lapses = ("sums infinite logs", "spreads what is not finite")
 
     def axes(self) -> list[Axis]:
         return [
@@ -306,6 +318,11 @@ class ChunkGatedDeltaRule(_DeltaRule):
     def cases(self) -> Iterator[Case]:
         yield from super().cases()
         yield self.case("tiny-values", FP16, (40, 1, 16), "range", data="subnormal", state=False)
+        yield self.case("faint-factors", FP16, (70, 2, 16), "range", data="faint")
+        for data, normalises in (("large-state", True), ("long-queries", False)):
+            yield self.case(
+                data, FP16, (40, 1, 16), "overflow", HARDENING, data=data, normalises=normalises
+            )
         yield self.case("slow-decay", BF16, (1100, 1, 16), "range", data="slow")
 
     def returns_of(self, arguments: Arguments) -> Sequence[str]:
