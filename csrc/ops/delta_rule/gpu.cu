@@ -252,7 +252,8 @@ __global__ KP_BOUNDS(kDeltaThreads,
 
 #ifdef KP_MATRIX
 // In a chunk's products, a NaN or an infinity reaches earlier tokens, and a factor may overflow
-// fp16. Either spoils its column up to the last token, so such strips are found there and redone.
+// fp16. Either spoils its column up to the last token, or in the final state, so such strips are
+// found there and redone.
 __global__ KP_BOUNDS(kDeltaThreads, 2) void redo_spoilt_chunks(const DeltaRuleParams p) {
   static_assert(kDeltaColumns == kTeam);
   follow_earlier_launch();
@@ -260,8 +261,10 @@ __global__ KP_BOUNDS(kDeltaThreads, 2) void redo_spoilt_chunks(const DeltaRulePa
     const TokenRun tokens = p.sequences.run(n);
     const int64_t column = first_column + threadIdx.x % kTeam;
     const bool exists = tokens.count > 0 && column < p.value_size;
-    const float last =
+    float last =
         exists ? read_element(p.out.at(tokens.first + tokens.count - 1, head) + column) : 0;
+    if (const int64_t slot = p.sequences.slot(n); exists && p.final.data && slot >= 0)
+      last += p.final.at(slot, head)[column];
     return team_reduce(int{!(fabsf(last) < kInfinity)}, Max{});
   });
 }

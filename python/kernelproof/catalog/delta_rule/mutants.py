@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.catalog.delta_rule.reference import CHUNK, l2_normalised
+from kernelproof.catalog.delta_rule.reference import CHUNK, LONGEST_CHUNK, l2_normalised
 from kernelproof.numerics.formats import Array
 from kernelproof.specs import sequences
 from kernelproof.specs.faults import fp32, nearest, truncated
@@ -14,9 +14,11 @@ _CHUNKED = (
     *("in chunks", "rounds its factors", "factors the decay", "forgets between chunks"),
     *("holds its factors in fp16", "sums infinite logs", "clamps a 16-bit beta"),
     *("a 16-bit state between chunks", "spreads what is not finite"),
+    *("an fp16 state between chunks", "flushes a subnormal state", "in long chunks"),
 )
-_ROUNDING = ("rounds its factors", "spreads what is not finite")
-_REDOING = ("in chunks", "rounds its factors")  # token by token, if a result is not finite
+_ROUNDING = ("rounds its factors", "in long chunks", "spreads what is not finite")
+# They go token by token if a result is not finite.
+_REDOING = ("in chunks", "rounds its factors", "in long chunks")
 _LEAST_LOG = -110  # below it, every decay is 0 in fp32
 
 
@@ -52,8 +54,9 @@ class Rule:
         g = g if self.way == "sums infinite logs" else np.maximum(g, _LEAST_LOG)
         if self.way == "clamps a 16-bit beta" and dtype != np.float32:
             beta = np.minimum(beta, 1)
-        for first in range(0, q.shape[1], CHUNK):
-            at = slice(first, first + CHUNK)
+        chunk = LONGEST_CHUNK if self.way == "in long chunks" else CHUNK
+        for first in range(0, q.shape[1], chunk):
+            at = slice(first, first + chunk)
             logs, keys = np.cumsum(g[:, at], 1), k[:, at]
             decays = np.exp(np.where(np.tri(logs.shape[1]), logs - logs.swapaxes(1, 2), -np.inf))
             if self.way == "factors the decay":
@@ -67,11 +70,19 @@ class Rule:
             recalling = rnd(rnd(inverse) @ rnd(beta[:, at] * np.exp(logs) * keys))
             change = written - recalling @ rnd(s)
             within = rnd((q[:, at] @ keys.swapaxes(1, 2)) * decays)
-            out[:, at] = np.exp(logs) * (q[:, at] @ rnd(s)) + within @ rnd(change)
-            s = np.exp(logs[:, -1:]) * s + keys.swapaxes(1, 2) @ rnd(
-                change * np.exp(logs[:, -1:] - logs)
-            )
+            since_start, until_end = np.exp(logs), np.exp(logs[:, -1:] - logs)
+            if self.way == "in long chunks":  # it also puts the decays on the other factors
+                read = rnd(since_start * q[:, at]) @ rnd(s)
+                added = rnd(keys * until_end).swapaxes(1, 2) @ rnd(change)
+            else:
+                read = since_start * (q[:, at] @ rnd(s))
+                added = keys.swapaxes(1, 2) @ rnd(change * until_end)
+            out[:, at], s = read + within @ rnd(change), since_start[:, -1:] * s + added
             s = nearest(s, dtype) if self.way == "a 16-bit state between chunks" else s
+            if dtype == np.float16 and self.way == "an fp16 state between chunks":
+                s = nearest(s, dtype)
+            if dtype == np.float16 and self.way == "flushes a subnormal state":
+                s = s * (np.abs(s) >= np.finfo(dtype).tiny)
         return out, [s]
 
     def recurrent(

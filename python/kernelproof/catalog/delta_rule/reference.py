@@ -12,7 +12,7 @@ import numpy as np
 from kernelproof.numerics.expected import EPS32, TINY32, accumulated, product_roundings
 from kernelproof.numerics.formats import Array
 
-CHUNK = 64
+CHUNK, LONGEST_CHUNK = 64, 128
 L2_EPS = 1e-6
 DEVIATIONS = 5  # in roundings of the terms' root sum of squares
 
@@ -46,30 +46,31 @@ class _Roundings:
 
     Rounding x changes it by at most `unit · max(|x|, least)`, where `least` is the least normal
     number. So the square of each rounded value, change or element of the state gains `least²`. So
-    does each entry of a chunk's tables, which multiply its changes and what its tokens miss.
+    does each entry of a chunk's tables, which multiply its changes and what its tokens miss, and
+    each element of q or k times a decay, which multiplies the state or the changes.
     """
 
     def __init__(self, state: Array, unit: float, least: float, scale: float) -> None:
         self.unit, self.floor = unit, least**2
         self.floor_of_reads = self.floor * max(scale**2, 1)  # q · k may be scaled once rounded
-        self.start_chunk()
         self.squares = state * state  # of the terms that each element is the sum of
         self.energy = np.zeros(
             state.shape[::2]
         )  # of each column's errors, which lie along the keys
         self.spread = np.zeros((*state.shape[:2], state.shape[1]))  # of those keys
+        self.start_chunk()
 
     def start_chunk(self) -> None:
-        """The sums of squares of what the tables multiply. Their decays lie in the tables."""
-        self.changes: Array | float = 0
-        self.misses: Array | float = 0
+        """The sums of squares of what such factors multiply, in each column. None decays."""
+        self.changes, self.misses, self.held = np.zeros((3, *self.energy.shape))
 
     def take(self, decay: Array, k: Array, beta: Array, v: Array, change: Array) -> None:
+        self.held = np.maximum(self.held, self.squares.sum(1))  # a shorter chunk may start here
         self.squares *= decay[..., None] ** 2
         missing = v**2 + self.floor + _dot(k * k, self.squares + self.floor)
         self.changes, self.misses = self.changes + change**2, self.misses + missing
         terms = beta**2 * (missing + self.floor * self.changes) + 2 * change**2
-        terms += self.floor * (2 + self.misses)
+        terms += self.floor * (2 + self.misses + self.held)
         self.squares += (k * k)[..., None] * (change**2)[:, None]
         self.energy = self.energy * decay**2 + terms * _norm(k) ** 2
         self.spread *= decay[..., None] ** 2
@@ -84,12 +85,14 @@ class _Roundings:
 
     def of_out(self, q: Array) -> Array:
         along = np.abs((_dot(q, self.spread) * q).sum(-1, keepdims=True))
-        squares = _dot(q * q, self.squares + self.floor) + self.floor_of_reads * self.changes
+        squares = _dot(q * q, self.squares + self.floor)
+        squares += self.floor_of_reads * (self.changes + self.held)
         return self._bound(squares, along, self.energy)
 
     def of_state(self) -> Array:
         along = np.einsum("hii->hi", self.spread)[..., None]
-        return self._bound(self.squares + self.floor, along, self.energy[:, None])
+        squares = self.squares + self.floor * (1 + self.changes[:, None])
+        return self._bound(squares, along, self.energy[:, None])
 
 
 def follow(
@@ -132,7 +135,7 @@ def follow(
         out_error = _norm(q[t]) * error + of_sum * _dot(np.abs(q[t]), np.abs(state))
         state_error = error[:, None]
         if likely:
-            if t == first:
+            if t % LONGEST_CHUNK == 0:
                 likely.start_chunk()
             likely.take(decay, k[t], strength, v[t], change)
             out_error += likely.of_out(q[t])

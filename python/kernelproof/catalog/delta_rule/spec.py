@@ -125,8 +125,9 @@ class _DeltaRule(Tabled):
         if o.data == "forgets-all":  # differences of running sums are then NaN
             g[:, 5::16] = -np.inf
         beta = rng.uniform(0.2, 1.9 if o.data == "strong" else 1, heads)
-        if o.data == "slow":  # a chunk changes the state by less than bf16 can tell
-            g, beta = np.full(heads, -2.9e-5), beta / 1e5
+        if o.data == "slow":  # a chunk changes the state by less than 16 bits can tell
+            finer = case.dtype.unit_roundoff / BF16.unit_roundoff
+            g, beta = np.full(heads, -2.9e-5 * finer), beta / 1e5 * finer
         v = kinds.normal(rng, (*heads, o.value_size)) * _SIZES_OF_VALUES.get(o.data, 1)
         if o.data == "non-finite":  # earlier tokens and other columns stay right
             v[:, 21, 0, 35], k[:, 45, -1, 2] = np.nan, np.nan
@@ -300,11 +301,12 @@ class FusedRecurrentGatedDeltaRule(_DeltaRule):
 class ChunkGatedDeltaRule(_DeltaRule):
     op, is_chunked = "chunk_gated_delta_rule", True
     longest = {"": range(9, 64), "one-token": range(1, 2), "chunks": range(65, 140)}  # noqa: RUF012
-    variants = ("token by token", "in chunks", "rounds its factors")
+    variants = ("token by token", "in chunks", "rounds its factors", "in long chunks")
     bugs = (
         *_BUGS,
         *("factors the decay", "forgets between chunks", "holds its factors in fp16"),
         *("clamps a 16-bit beta", "a 16-bit state between chunks"),
+        *("an fp16 state between chunks", "flushes a subnormal state"),
     )
     lapses = ("sums infinite logs", "spreads what is not finite")
 
@@ -317,13 +319,14 @@ class ChunkGatedDeltaRule(_DeltaRule):
 
     def cases(self) -> Iterator[Case]:
         yield from super().cases()
-        yield self.case("tiny-values", FP16, (40, 1, 16), "range", data="subnormal", state=False)
+        yield self.case("tiny-values", FP16, (140, 1, 16), "range", data="subnormal", state=False)
         yield self.case("faint-factors", FP16, (70, 2, 16), "range", data="faint")
         for data, normalises in (("large-state", True), ("long-queries", False)):
             yield self.case(
                 data, FP16, (40, 1, 16), "overflow", HARDENING, data=data, normalises=normalises
             )
-        yield self.case("slow-decay", BF16, (1100, 1, 16), "range", data="slow")
+        for dtype in (BF16, FP16):
+            yield self.case("slow-decay", dtype, (1100, 1, 16), "range", data="slow")
 
     def returns_of(self, arguments: Arguments) -> Sequence[str]:
         return self.returns if given(arguments, "output_final_state") else ("o", "")
