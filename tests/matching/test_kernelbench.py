@@ -142,7 +142,7 @@ HOLES = {
     "unfinished work": (
         forward("""
             out, y = torch.empty_like(x), RIGHT
-            threading.Thread(target=lambda: (time.sleep(0.05), out.copy_(y))).start()
+            threading.Thread(target=lambda: (time.sleep(0.2), out.copy_(y))).start()
             return out"""),
         "FAULT",
         "after it had returned",
