@@ -17,7 +17,7 @@ all: $(VENV)/.ready
 	$(NOX) -s verify -- --build
 
 test: $(VENV)/.ready
-	$(NOX) -s lint build tests
+	$(NOX) --stop-on-first-error -s lint build tests
 
 # For a host with a GPU or an NPU. It installs nothing, and needs no nox.
 hardware:

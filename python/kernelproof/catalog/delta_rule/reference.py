@@ -54,15 +54,14 @@ class _Roundings:
         self.unit, self.floor = unit, least**2
         self.floor_of_reads = self.floor * max(scale**2, 1)  # q · k may be scaled once rounded
         self.squares = state * state  # of the terms that each element is the sum of
-        self.energy = np.zeros(
-            state.shape[::2]
-        )  # of each column's errors, which lie along the keys
+        # Of each column's errors, which lie along the keys.
+        self.energy: Array = np.zeros(state.shape[::2])
         self.spread = np.zeros((*state.shape[:2], state.shape[1]))  # of those keys
         self.start_chunk()
 
     def start_chunk(self) -> None:
         """The sums of squares of what such factors multiply, in each column. None decays."""
-        self.changes, self.misses, self.held = np.zeros((3, *self.energy.shape))
+        self.changes, self.misses, self.held = (np.zeros_like(self.energy) for _ in range(3))
 
     def take(self, decay: Array, k: Array, beta: Array, v: Array, change: Array) -> None:
         self.held = np.maximum(self.held, self.squares.sum(1))  # a shorter chunk may start here
