@@ -251,9 +251,9 @@ __global__ KP_BOUNDS(kDeltaThreads,
 }
 
 #ifdef KP_MATRIX
-// In a chunk's products, a NaN or an infinity reaches earlier tokens, and a factor may overflow
-// fp16. Either spoils its column up to the last token, or in the final state, so such strips are
-// found there and redone.
+// In a chunk's products, a NaN or an infinity reaches earlier tokens, and a factor may overflow.
+// Either shows in the strip's last token, or in its final state, so such strips are found there and
+// redone.
 __global__ KP_BOUNDS(kDeltaThreads, 2) void redo_spoilt_chunks(const DeltaRuleParams p) {
   static_assert(kDeltaColumns == kTeam);
   follow_earlier_launch();

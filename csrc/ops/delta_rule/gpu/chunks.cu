@@ -89,6 +89,7 @@ class StateStrip {
       const int half = i / kEach, e = i % kEach;
       element_of(memory_.out, half * kSide + Tile::column(e), first_column() + Tile::row(e)) =
           T::pair(out[half].x[e] * scale, 0);
+      nan_if_spoilt_ = fmaf(out[half].x[e], 0, nan_if_spoilt_);
     }
   }
 
@@ -102,6 +103,14 @@ class StateStrip {
       held.store<true>(reinterpret_cast<Half*>(to));
     }
     left_ -= kChunk;
+  }
+
+  // A query whose products overflow spoils only its own token, so the last one is marked for it.
+  KP_DEVICE void mark_if_spoilt() const {
+    if (nan_if_spoilt_ == 0 || first_column() >= work_.columns) return;
+    const AnyRow last = p_.out.at(work_.tokens.first + work_.tokens.count - 1, work_.head);
+    constexpr uint16_t kNanOfEitherType = 0x7fff;
+    reinterpret_cast<uint16_t*>(last.data)[work_.first_column + first_column()] = kNanOfEitherType;
   }
 
  private:
@@ -121,6 +130,7 @@ class StateStrip {
   int64_t left_;  // tokens
   TokenWalk<Tile::kLanes / 2> to_out_;
   Tile::Sums state_[kTiles];
+  float nan_if_spoilt_ = 0;
 };
 
 template <typename T>
@@ -143,7 +153,7 @@ KP_DEVICE void follow(const DeltaRuleParams& p, const ChunkWork& work, ChunkMemo
     if (!prepares && passing >= 0) strip.write_next();
     __syncthreads();
   }
-  if (!prepares) strip.template move_state<true>(p.final);
+  if (!prepares) strip.template move_state<true>(p.final), strip.mark_if_spoilt();
 }
 
 template <typename T>

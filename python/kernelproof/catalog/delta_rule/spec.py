@@ -136,6 +136,8 @@ class _DeltaRule(Tabled):
             beta[..., 1] /= 1e6
         if o.data == "long-queries":  # q · k overflows fp16, and the results do not
             q, k, v, beta = 3e3 * reference.l2_normalised(q), 40 * k, v / 1e3, beta / 1600
+        if o.data == "one-long-query":  # its q · k overflows fp32, and later tokens show nothing
+            q[:, -3], k, beta = 1e30 * q[:, -3], 1e10 * k, beta / 1e20
         return {
             "q": read(case.dtype, q),
             "k": read(case.dtype, k),
@@ -325,6 +327,8 @@ class ChunkGatedDeltaRule(_DeltaRule):
             yield self.case(
                 data, FP16, (40, 1, 16), "overflow", HARDENING, data=data, normalises=normalises
             )
+        one: dict[str, Any] = {"data": "one-long-query", "normalises": False, "keeps_state": False}
+        yield self.case("one-long-query", BF16, (40, 2, 16), "overflow", HARDENING, **one)
         for dtype in (BF16, FP16):
             yield self.case("slow-decay", dtype, (1100, 1, 16), "range", data="slow")
 
