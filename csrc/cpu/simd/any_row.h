@@ -65,4 +65,14 @@ inline void narrow(AnyRow to, const float* from, int64_t count) {
              [&](int64_t i, auto span) KP_INLINE_LAMBDA { store(to + i, load(from + i), span); });
 }
 
+// `x` holds elements of type T. As many are fetched from `next`.
+template <typename T>
+KP_INLINE void scale_to_fp8(AnyRow out, AnyRow x, AnyRow next, int64_t count, float factor) {
+  const auto fetch = [&](int64_t i) KP_INLINE_LAMBDA { prefetch<kL2>(next.data, i * sizeof(T)); };
+  for_blocks<T>(count, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
+    const Block y = load(reinterpret_cast<const T*>(x.data) + i, span) * splat(factor);
+    store_block_of<T>(reinterpret_cast<Fp8*>(out.data) + i, y, span);
+  });
+}
+
 }  // namespace kp::cpu::KP_ISA

@@ -40,16 +40,6 @@ KP_INLINE int32_t amax_of(AnyRow x, int64_t count) {
   return bit_cast<int32_t>(x.type == Float::bf16 ? to_float(Bf16{bits}) : to_float(Fp16{bits}));
 }
 
-template <typename T>
-KP_INLINE void scale_down(AnyRow out, AnyRow x, AnyRow next, int64_t count, float scale) {
-  const Floats inverse = splat(1 / scale);
-  const auto fetch = [&](int64_t i) KP_INLINE_LAMBDA { prefetch<kL2>(next.data, i * sizeof(T)); };
-  for_blocks<T>(count, fetch, [&](int64_t i, auto span) KP_INLINE_LAMBDA {
-    const Block y = load(reinterpret_cast<const T*>(x.data) + i, span) * inverse;
-    store_block_of<T>(reinterpret_cast<Fp8*>(out.data) + i, y, span);
-  });
-}
-
 // Calls work(row, first, count).
 template <typename Work>
 void for_pieces(const QuantiseParams& p, const Work& work) {
@@ -78,7 +68,7 @@ void by_groups(const QuantiseParams& p, int64_t row, int64_t ahead) {
     for (int i = 0; i < count; ++i) {
       const int64_t first = (group + i) * width;
       p.scale_of(row, group + i) = scales[i];
-      scale_down<T>(out + first, x + first, next + first, width, scales[i]);
+      scale_to_fp8<T>(out + first, x + first, next + first, width, 1 / scales[i]);
     }
   }
 }
@@ -109,8 +99,8 @@ void quantise(const QuantiseParams& p, const Context&) {
   for_pieces(p, [&](int64_t row, int64_t first, int64_t count) {
     const AnyRow x = p.input[row] + first;
     with_type(x.type, [&](auto element) {
-      scale_down<decltype(element)>(p.out[row] + first, x, x.bytes_on(kPageBytes), count,
-                                    p.scale_of(0, 0));
+      scale_to_fp8<decltype(element)>(p.out[row] + first, x, x.bytes_on(kPageBytes), count,
+                                      1 / p.scale_of(0, 0));
     });
   });
 }
