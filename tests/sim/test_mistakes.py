@@ -100,6 +100,10 @@ SERVING = {
     "block_reads_what_another_block_of_its_peer_wrote": ("stream-race", NO_SYSTEM_FENCE),
     "tickets_shared_by_two_streams": ("global-race", ANOTHER_ORDER),
     "freed_on_the_stream_that_allocated_it": ("stream-race", "a free writes"),
+    "used_before_its_stream_allocates_it": ("stream-race", "an allocation writes"),
+    "weights_used_as_soon_as_their_copy_returns": ("stream-race", "outlasts its call"),
+    "only_the_first_meeting_of_ranks_may_lack_fences": ("stream-race", NO_SYSTEM_FENCE),
+    "resident_kernel_reads_a_buffer_again": ("stream-race", NO_ACQUIRE),
 }
 MISTAKES = {"across_tasks": ACROSS_TASKS, "everyday": EVERYDAY, "serving": SERVING}
 SLOW_IN_ONE_ORDER = ("host_hears", "progress", "server", "long_backlog", "sender")

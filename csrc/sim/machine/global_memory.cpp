@@ -147,6 +147,10 @@ inline LaneMask GlobalMemory::for_each_allocation(const Access& access, Traits t
       shape = &block_.shapes.of(own, false);
     }
     Placed placed{own, *shape, own.base(), zone_of(*owner), with_width(traits, own.size)};
+    std::atomic<uint64_t>& written = block_.launch.written_zones;
+    if (traits & kWrites && ~written.load(std::memory_order_relaxed) & placed.zones) {
+      written |= placed.zones;
+    }
     visit(placed, in_use(*owner, placed));
     note_footprints(placed);
   }
@@ -191,7 +195,7 @@ void GlobalMemory::stamp(const Placed& placed, Run run, Footprint::Part part,
   ordering_.for_each_hearsay(warp, access.site, [&](LaneMask alike, const Hearsay& knows) {
     const auto add = [&](uint64_t begin, uint16_t bytes, uint8_t lane, uint8_t lanes) {
       footprint.stamp(part, {begin, uint32_t(block_.index), ordering_.now(), bytes, warp, lane,
-                             lanes, bool(run.spread), knows});
+                             lanes, bool(run.spread), ordering_.has_barrier_after(knows), knows});
     };
     const uint64_t begin = placed.base + run.offset;
     if (access.traits & kBulk) {
@@ -279,6 +283,11 @@ inline void GlobalMemory::read(const Placed& placed, const Allocation& allocatio
     if (missing) mark_undefined(placed.access, allocation, payload);
   }
   remember_reads(placed, allocation, false);
+  const Launch& launch = block_.launch;
+  if (launch.written_zones.load(std::memory_order_relaxed) & placed.zones &&
+      launch.listing.sites[placed.access.site].is_cached_for_good) {
+    across_blocks_.check_unchanged(placed, allocation.cells());
+  }
 }
 
 // Under the lock, a value that another block is publishing is seen whole or not at all.

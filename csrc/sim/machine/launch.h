@@ -83,6 +83,7 @@ class Launch {
   Footprint* early_footprint = nullptr;
   std::atomic<bool> awaits_before_its_dependents{false};  // some block does, so they start later
 
+  std::atomic<uint64_t> written_zones{0};
   bool is_threaded = false;  // until it is, no access needs a locked instruction
   TouchStore& touches;
   Board* board = &own_board_;

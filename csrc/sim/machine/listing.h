@@ -29,7 +29,8 @@ struct Site {
   SourceLine source;      // the innermost line that is not in a vendor's header
   SourceLine caller;      // the line of the kernel into which that was inlined
 
-  bool heeds_flags = true;  // unless it runs alike whatever a flag that was read says
+  bool heeds_flags = true;          // unless it runs alike whatever a flag that was read says
+  bool is_cached_for_good = false;  // a load that need not see any store of its own launch
 
   // Of a global store under a guard, a bit that stands for it. Of a load whose value can reach
   // nothing but such stores, their bits. Otherwise 0.

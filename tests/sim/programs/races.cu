@@ -38,6 +38,17 @@ RACE(lanes_exchange_through_global_memory) {
   out[g] += state[g ^ 1];  // lanes_exchange_through_global_memory
 }
 
+// Bytes that the launch leaves as they are, or changes only later, may come through that cache.
+RACE(own_results_through_the_read_only_cache) {
+  const int before = __ldg(state + 2 * g);
+  state[2 * g] = before + g + 1;  // own_results_through_the_read_only_cache
+  __syncthreads();
+  const int* const other = state + 2 * (g ^ 32);
+  int own = __ldg(other + 1);
+  asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(own) : "l"(other + own));
+  out[g] = own + (faulty ? __ldg(other) : *other);  // own_results_through_the_read_only_cache
+}
+
 RACE(volatile_hides_nothing) {
   volatile int* table = state;
   table[g] = g + 1;  // volatile_hides_nothing

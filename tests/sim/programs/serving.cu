@@ -5,6 +5,7 @@
 #include <cassert>
 #include <cub/block/block_reduce.cuh>
 #include <cuda/atomic>
+#include <vector>
 
 #include "mistakes.h"
 
@@ -297,4 +298,101 @@ SCENARIO(freed_on_the_stream_that_allocated_it) {
   OK(cudaFreeAsync(scratch, main));
   OK(cudaStreamSynchronize(side));
   expect_result(out, 2);
+}
+
+SCENARIO(used_before_its_stream_allocates_it) {
+  int* scratch;
+  const cudaStream_t main = new_stream(), side = new_stream();
+  OK(cudaMallocAsync(&scratch, 128, main));
+  if (!faulty) OK(cudaStreamWaitEvent(side, recorded(main)));
+  fill<<<1, 32, 0, side>>>(scratch, 2);
+  OK(cudaStreamSynchronize(side));
+  expect_result(scratch, 2);
+}
+
+// The small copy counts as having landed.
+SCENARIO(weights_used_as_soon_as_their_copy_returns) {
+  constexpr int kLarge = 1 << 16;
+  int *const out = zeros(), *const table = zeros(), *const weights = zeros(kLarge);
+  std::vector<int> host(kLarge, 3);
+  OK(cudaMemcpy(weights, host.data(), 4 * kLarge, cudaMemcpyHostToDevice));
+  host.assign(kLarge, 4);
+  const cudaStream_t stream = new_stream();
+  if (!faulty) OK(cudaStreamSynchronize(nullptr));
+  add<<<1, 32, 0, stream>>>(out, weights);
+  OK(cudaMemcpy(table, host.data(), 128, cudaMemcpyHostToDevice));
+  add<<<1, 32, 0, stream>>>(out, table);
+  expect_result(out, 7);
+}
+
+struct Ranks {
+  int *input[2], *partial[2], *flags[2];
+};
+
+template <bool is_fenced>
+__device__ void meet_peer(const Ranks& ranks, int rank, int flag, int step) {
+  if (threadIdx.x == 0 && is_fenced) {
+    FarFlag(ranks.flags[1 - rank][flag]).store(step, kRelease);
+    while (FarFlag(ranks.flags[rank][flag]).load(kAcquire) < step) continue;
+  } else if (threadIdx.x == 0) {
+    *(volatile int*)&ranks.flags[1 - rank][flag] = step;
+    while (*(volatile int*)&ranks.flags[rank][flag] < step) continue;
+  }
+  __syncthreads();
+}
+
+// The first meeting covers only earlier launches, so it needs no fence.
+__global__ void reduce_in_two_stages(int* out, Ranks ranks, int rank, int step) {
+  const int t = threadIdx.x, own = 32 * rank + t;
+  meet_peer<false>(ranks, rank, 0, step);
+  ranks.partial[rank][t] = ranks.input[0][own] + ranks.input[1][own];
+  __syncthreads();
+  meet_peer<!faulty>(ranks, rank, 1, step);
+  for (int from : {0, 1}) out[32 * from + t] = ranks.partial[from][t];
+}
+
+SCENARIO(only_the_first_meeting_of_ranks_may_lack_fences) {
+  Ranks ranks;
+  int* out[2];
+  for (int rank : {0, 1}) {
+    OK(cudaSetDevice(rank)), OK(cudaDeviceEnablePeerAccess(1 - rank, 0));
+    ranks.input[rank] = zeros(), ranks.partial[rank] = zeros(), ranks.flags[rank] = zeros();
+    out[rank] = zeros();
+  }
+  for (int step = 1; step <= 3; ++step) {
+    for (int rank : {0, 1}) {
+      OK(cudaSetDevice(rank));
+      fill<<<1, 64>>>(ranks.input[rank], 10 * step + rank);
+      reduce_in_two_stages<<<1, 32>>>(out[rank], ranks, rank, step);
+    }
+  }
+  expect_result(out[0], 61);
+}
+
+__global__ void serve_requests(int* out, const int* request, volatile int* flags, int rounds) {
+  for (int round = 1; round <= rounds; ++round) {
+    while (threadIdx.x == 0 && flags[0] < round) continue;
+    if (!faulty) __threadfence();
+    __syncthreads();
+    out[threadIdx.x] += request[threadIdx.x];
+    __syncthreads();
+    if (threadIdx.x == 0) __threadfence(), flags[1] = round;
+  }
+}
+
+__global__ void post_request(volatile int* flags, int round) {
+  flags[0] = round;
+  while (flags[1] < round) continue;
+}
+
+// The second request may come from the cache, which still holds the first.
+SCENARIO(resident_kernel_reads_a_buffer_again) {
+  int *const out = zeros(), *const request = zeros(), *const flags = zeros();
+  const cudaStream_t server = new_stream(), client = new_stream();
+  serve_requests<<<1, 32, 0, server>>>(out, request, flags, 2);
+  for (int round : {1, 2}) {
+    fill<<<1, 32, 0, client>>>(request, round);
+    post_request<<<1, 1, 0, client>>>(flags, round);
+  }
+  expect_result(out, 3);
 }

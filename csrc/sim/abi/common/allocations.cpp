@@ -54,12 +54,17 @@ Status release(void* pointer, bool on_host) {
   });
 }
 
-// Work on another stream that may still use the memory races with its next owner.
-void note_freeing(AddressSpace& memory, AddressRange range) {
+// Work that no stream orders with an allocation or a free races with the memory's other owner.
+void note_change_of_owner(AddressSpace& memory, AddressRange range) {
   if (memory.footprint) memory.footprint->add(Use::Write, range.begin, range.end - range.begin);
 }
 
 }  // namespace
+
+Node node_that_allocates(Runtime& cuda, AddressRange range) {
+  const Work run = [&memory = cuda.machine.memory, range] { note_change_of_owner(memory, range); };
+  return {NodeKind::Allocate, {JobKind::Upkeep, "an allocation", run, cuda.origin()}};
+}
 
 // Unless a node allocated it, it goes when the graph does.
 Node node_that_frees(Runtime& cuda, const void* pointer) {
@@ -69,7 +74,7 @@ Node node_that_frees(Runtime& cuda, const void* pointer) {
     if (!cuda.graph_memory.count(range.begin)) cuda.machine.retire(range.begin);
   });
   const Work run = [&memory, range, owner] {
-    note_freeing(memory, range);
+    note_change_of_owner(memory, range);
     if (Allocation* allocation = memory.find(range.begin)) {
       allocation->set_uninitialised(range.begin, range.end - range.begin);
     }
@@ -123,11 +128,13 @@ KP_EXPORT Status cudaHostGetDevicePointer(void** device_pointer, void* pointer, 
   });
 }
 
-KP_EXPORT Status cudaMallocAsync(void** pointer, size_t bytes, void* stream) {
+KP_EXPORT Status cudaMallocAsync(void** pointer, size_t bytes, void* handle) {
   return call([&](Runtime& cuda) {
-    const int device = cuda.stream(stream).device;
+    Stream& stream = cuda.stream(handle);
     out(pointer) = nullptr;
-    *pointer = allocate_on(cuda, device, MemoryKind::Device, bytes);
+    const uint64_t address = cuda.allocate(stream.device, MemoryKind::Device, bytes);
+    if (bytes) cuda.enqueue(stream, node_that_allocates(cuda, {address, address + bytes}));
+    *pointer = pointer_to(address);
   });
 }
 
@@ -141,7 +148,7 @@ KP_EXPORT Status cudaFreeAsync(void* pointer, void* handle) {
     }
     const Work run = [&cuda, pointer] {
       const Allocation& allocation = starting_at(cuda, pointer, false);
-      note_freeing(cuda.machine.memory, allocation.range);
+      note_change_of_owner(cuda.machine.memory, allocation.range);
       cuda.machine.memory.release(allocation);
     };
     cuda.enqueue(stream, {NodeKind::Free, {JobKind::Upkeep, "a free", run, cuda.origin()}});

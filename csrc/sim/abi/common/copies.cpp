@@ -6,6 +6,9 @@
 namespace kernelproof::sim::abi {
 namespace {
 
+// NVIDIA promises it of no pageable copy, but programs count on it for their small tables.
+constexpr uint64_t kMostBytesThatLandAtOnce = 64 << 10;
+
 enum class Call { Blocking, Async };
 
 struct Rows {
@@ -120,16 +123,20 @@ void copy(Runtime& cuda, const CopyParameters& parameters, void* handle, Call ho
   if (extent.empty()) return;
 
   // The call returns once it has read pageable memory, which may be before the device has the data.
-  if (how == Call::Async && source == Place::Pageable && target == Place::Device &&
-      !stream.capture) {
-    const uint64_t slice = extent.width * extent.height;
-    const std::shared_ptr<uint8_t[]> staging(new uint8_t[slice * extent.depth]);
+  const uint64_t slice = extent.width * extent.height, bytes = slice * extent.depth;
+  const bool outlasts_call =
+      how == Call::Async || (thread().vendor == Vendor::Nvidia && bytes > kMostBytesThatLandAtOnce);
+  if (outlasts_call && source == Place::Pageable && target == Place::Device && !stream.capture) {
+    if (how == Call::Blocking) cuda.synchronize(stream);
+    const std::shared_ptr<uint8_t[]> staging(new uint8_t[bytes]);
     const Rows staged{address_of(staging.get()), extent.width, slice};
     copy_rows(memory, staged, route.from, extent);
-    return cuda.enqueue(stream, transfer_node(cuda, NodeKind::Copy, false,
-                                              [&memory, to = route.to, staged, extent, staging] {
-                                                copy_rows(memory, to, staged, extent);
-                                              }));
+    Node node = transfer_node(cuda, NodeKind::Copy, false,
+                              [&memory, to = route.to, staged, extent, staging] {
+                                copy_rows(memory, to, staged, extent);
+                              });
+    if (how == Call::Blocking) node.job.name = "a pageable copy that outlasts its call";
+    return cuda.enqueue(stream, std::move(node));
   }
 
   const bool waits =

@@ -44,7 +44,7 @@ Node node_that_allocates(Runtime& cuda, AllocationParameters& allocation) {
   const uint64_t address = cuda.allocate(allocation.device, MemoryKind::Device, allocation.bytes);
   cuda.graph_memory.insert(address);
   allocation.pointer = pointer_to(address);
-  return {NodeKind::Allocate};
+  return node_that_allocates(cuda, AddressRange{address, address + allocation.bytes});
 }
 
 Node node_of_any_kind(Runtime& cuda, AnyParameters& any) {

@@ -41,6 +41,7 @@ Node node_for(Runtime& cuda, const KernelParameters& launch, Manner manner = {})
 Node node_for(Runtime& cuda, const CopyParameters& copy);
 Node node_for(Runtime& cuda, const FillParameters& fill);
 Node node_for(Runtime& cuda, const HostParameters& callback);
+Node node_that_allocates(Runtime& cuda, AddressRange range);
 // What a graph frees stays at its address for every launch.
 Node node_that_frees(Runtime& cuda, const void* pointer);
 

@@ -42,7 +42,7 @@ class Footprint {
     Time time;
     uint16_t bytes;  // of each lane
     uint8_t warp, lane, lanes;
-    bool spread;
+    bool spread, has_barrier_after_flags;
     Hearsay knows;
     uint64_t turn = next_turn();
 

@@ -84,6 +84,26 @@ bool GridHistory::check(const Touch& touch, uint64_t sector) {
       });
 }
 
+void GridHistory::check_unchanged(const Placed& placed, const SectorCell* cells) {
+  const Access& access = placed.access;
+  for (const int lane : EachLane(access.lanes)) {
+    const uint64_t address = access.address[lane], sector = address / kSectorBytes;
+    const uint64_t state = cells[sector].load(std::memory_order_acquire);
+    if ((state ^ launch_mark_) >= kLocked || !(state & kWritten)) continue;
+    const uint32_t bytes = low_bits(access.size) << address % kSectorBytes;
+    const Touch read = touch_of(state, {sector, bytes, uint8_t(lane), 1});
+    for (const Touch::List list : {Touch::kWriteList, Touch::kStrongList}) {
+      for (uint32_t at = read.older[list]; at; at = touches_[at].older[list]) {
+        const Touch& store = touches_[at];
+        if (!store.changes() || !(store.bytes & bytes)) continue;
+        return report_race(block_, {kind_, store, read, store.bytes & bytes, access.size, address,
+                                    "the read-only cache need not see a store of its own launch, "
+                                    "so this must not be __ldg or const __restrict__"});
+      }
+    }
+  }
+}
+
 // Leaves out the bytes on which the touch would add nothing to what later checks find.
 uint32_t GridHistory::bytes_worth_keeping(const Touch& touch, uint64_t sector,
                                           bool& holds_for_others) {

@@ -17,6 +17,9 @@ class GridHistory {
 
   GridHistory(BlockContext& block, Ordering& ordering, FindingKind kind);
 
+  // For a load through the read-only cache, which nothing orders after a store of its launch.
+  void check_unchanged(const Placed& placed, const SectorCell* cells);
+
   // Adds the parts of one access. It is a local, so that what it remembers stays in registers.
   class Pass {
    public:

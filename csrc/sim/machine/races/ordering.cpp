@@ -31,7 +31,7 @@ void Ordering::begin_block() {
   paused_era_ = era_ = last_barrier_ = ++now_;
   pauses_left_ = kPausesOfABlock, rounds_ = 0, has_signalled_ = false;
   if (block_.launch.rehearsal) vain_polls_ = 0, block_.resting = 0, last_polled_.clear();
-  proxy_barrier_ = 0, proxied_ = {};
+  proxy_barrier_ = 0, proxied_ = {}, heard_at_barrier_ = {};
   busy_warps_ = ~0u;
   if (!std::exchange(changed_warps_, 0) && !habits_.observes) return;
   View first{kWholeWarp};
@@ -80,6 +80,7 @@ void Ordering::sync_block() {
     gather(views_[first_lane(others)][0].knows, kWholeWarp, all.knows);
   }
   for (std::vector<View>& views : views_) views.resize(1), views[0] = all;
+  heard_at_barrier_ = all.knows;
   changed_warps_ = 0;
 }
 
@@ -474,9 +475,15 @@ const char* Ordering::what_is_missing(const Touch& earlier, uint32_t bytes, cons
       return "that block has signalled, but its release came before this access of its own";
     }
   }
-  return habits_.observes
-             ? "a flag orders blocks only with a __threadfence() before it is set and after it is "
-               "read, or with release and acquire of device scope"
+  if (habits_.observes) {
+    return "a flag orders blocks only with a __threadfence() before it is set and after it is "
+           "read, "
+           "or with release and acquire of device scope, and only if the later access waits until "
+           "it is set after the earlier one";
+  }
+  // Making the other one atomic too would leave the result to their order.
+  return (earlier.traits | later.traits) & kUpdates
+             ? "nothing orders blocks here, so it needs a grid barrier or two launches"
              : "nothing orders blocks here, so it needs an atomic, a grid barrier or two launches";
 }
 

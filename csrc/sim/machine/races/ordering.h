@@ -64,6 +64,12 @@ class Ordering {
     for (const View& view : views_[warp]) visit(view.lanes, view.knows);
   }
 
+  // Whether a barrier of the block has come since the last flag that told a thread something.
+  bool has_barrier_after(const Hearsay& knows) const {
+    return knows.observed[kDeviceScope] == heard_at_barrier_.observed[kDeviceScope] &&
+           knows.observed[kSystemScope] == heard_at_barrier_.observed[kSystemScope];
+  }
+
   // A wait that asks for too little is safe if the signals have gone further by then. So a block's
   // first few signals, after a release or at an mbarrier, let all who wait go first.
   bool pauses_before_signal(uint32_t warp, bool is_at_barrier);
@@ -146,6 +152,7 @@ class Ordering {
   Time paused_era_ = 0;
   Time proxy_barrier_ = 0;
   Knowledge proxied_;
+  Hearsay heard_at_barrier_;
   Time meetings_ = 0;
   Time whole_meetings_[kMaxBlockWarps] = {};
   std::vector<std::pair<Time, LaneMask>> last_meetings_;  // by thread, of part of its warp

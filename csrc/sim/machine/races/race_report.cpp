@@ -51,7 +51,7 @@ void report_race(const BlockContext& block, const Race& race) {
     if (own < earlier.threads() && threads != lane_bit(own)) threads &= ~lane_bit(own);
     who = thread_name(launch, earlier.thread + first_lane(threads));
   }
-  if (!(earlier.traits & kAsync) && earlier.block != uint32_t(block.index)) {
+  if (who.empty() || (!(earlier.traits & kAsync) && earlier.block != uint32_t(block.index))) {
     who += (who.empty() ? "" : " of ") + named("block", launch.shape.grid.at(earlier.block));
   }
   launch.report(

@@ -189,10 +189,35 @@ class Judge {
     if (meeting_ == Meeting::AfterAFlag && one & kStrong) return true;
     if (precedes(earlier, later, other)) return suspect(earlier, later), true;
     if (meeting_ != Meeting::EarlyStart) {
+      if (needs_no_acquire(earlier, later)) return suspect(earlier, later), true;
       return precedes(later, earlier, one) && (suspect(later, earlier), true);
     }
     // Unless it lets the next start sooner, a kernel's blocks have exited, and so have read all.
     return !earlier.part.writes() && !earlier.trace->listing->habits.launches_dependents;
+  }
+
+  // A flag has told the block that the earlier task is over, and a barrier has followed, as at the
+  // start of vLLM's all-reduce. An acquire would only drop what the launch has cached before.
+  bool needs_no_acquire(const Side& earlier, const Side& later) {
+    if (!later.stamp || !later.stamp->has_barrier_after_flags) return false;
+    if (earlier.trace->runs_on_host() || !has_heard_of_end(later, *earlier.trace)) return false;
+    steps_ += uses_.size();
+    return later.part.writes() || std::none_of(uses_.begin(), uses_.end(), [&](const Side& own) {
+             return own.trace == later.trace && !(own.part.traits & (kStrong | kUncached)) &&
+                    !has_heard_of_end(own, *earlier.trace);
+           });
+  }
+
+  bool has_heard_of_end(const Side& side, const Trace& task) {
+    const auto links = side.stamp->knows.links_between(kWrites, kStrong);
+    return std::any_of(links.begin(), links.end(), [&](Link link) {
+      return cover_of_task(link.for_lane(side.lane), task, 1).lanes;
+    });
+  }
+
+  Signals::Coverage cover_of_task(Link link, const Trace& task, LaneMask wanted) {
+    return signals_.cover(link, Trace::block_of(task.moment.timeline), kFirstCopier,
+                          task.moment.serial, wanted);
   }
 
   void suspect(const Side& earlier, const Side& later) {
@@ -232,9 +257,7 @@ class Judge {
       if (signals_.cover(link, block, stamp->warp, stamp->time, own).lanes & own) return true;
     }
     if (meeting_ == Meeting::EarlyStart && !side.is_blurred()) return false;
-    const Moment& moment = side.trace->moment;
-    const Signals::Coverage whole = signals_.cover(link, Trace::block_of(moment.timeline),
-                                                   kFirstCopier, moment.serial, !side.is_blurred());
+    const Signals::Coverage whole = cover_of_task(link, *side.trace, !side.is_blurred());
     return whole.lanes || (side.is_blurred() && whole.has_later_release);
   }
 

@@ -157,9 +157,11 @@ Instruction begin_access(Lowering& to, MemoryOrder order, Type& type, uint32_t& 
 void lower_load(Lowering& to) {
   Type type;
   uint32_t count;
-  to.take("nc");
+  const bool is_cached_for_good = to.take("nc") && !to.take("L1::no_allocate");
   const MemoryOrder order(to);
   Instruction load = begin_access(to, order, type, count, false);
+  to.builder.linker.program.listing->sites[load.site].is_cached_for_good =
+      is_cached_for_good && load.access == kPlain;
   const bool known = is_known_parameter(to, load, bytes_of(type) * count);
   if (!known) {
     for (uint32_t index = 0; index < count; ++index) load.dst[index] = to.temporary(kind_of(type));
