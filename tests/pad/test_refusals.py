@@ -160,6 +160,13 @@ def test_not_a_checkpoint(model, tmp_path, refusal):
     assert "links to ../blobs/gone, which is missing" in refusal(model)
 
 
+def test_one_checkpoint_saved_over_another(model, refusal):
+    older = (model / "model.safetensors").read_bytes()
+    shard(model)
+    (model / "model.safetensors").write_bytes(older)
+    assert "remove the one that is out of date" in refusal(model)
+
+
 def test_a_key_with_two_values(model, refusal):
     path = model / "config.json"
     path.write_text(path.read_text().replace("{", '{"hidden_size": 1,', 1))

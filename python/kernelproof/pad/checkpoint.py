@@ -37,6 +37,11 @@ def read_checkpoint(folder: Path, config: dict[str, Any]) -> Checkpoint:
     index = read_json(folder / INDEX) if os.path.lexists(folder / INDEX) else None
     homes = {} if index is None else _weight_map(folder / INDEX, index)
     names = sorted(set(homes.values())) or _shards_without_index(folder)
+    if SINGLE_FILE not in names and os.path.lexists(folder / SINGLE_FILE):
+        raise UsageError(
+            f"{folder} has {SINGLE_FILE}, which transformers loads, and {INDEX}, which names other "
+            "files: remove the one that is out of date"
+        )
     shards = {name: read_header(folder / name) for name in names}
     return gather(folder, config, index, shards, homes)
 
