@@ -275,6 +275,28 @@ def test_decoding_does_not_copy_the_cache():
     assert model(ids[:, :1], cache=cache).cache.layers[0].keys.data_ptr() == keys.data_ptr()
 
 
+@torch.no_grad()
+def test_a_caches_spare_room_holds_nothing(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda x, *a, **k: x.new_ones(*a, **k))
+    model, ids = small("llama"), prompts(lengths=(5,))["input_ids"]
+    kernelproof.patch(model)
+    keys = model(ids).cache.layers[0].keys
+    stored = torch.empty(0).set_(keys.untyped_storage())
+    assert stored.numel() > keys.numel() == stored.count_nonzero()
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "cause"),
+    [
+        ("gpt_oss", {"swiglu_limit": float("inf")}, "limit is not a positive number"),
+        ("deepseek_v3", {"topk_group": 1, "num_experts_per_tok": 7}, "than its kept groups hold"),
+    ],
+)
+def test_an_option_past_our_ops_limits(family, changes, cause):
+    model = build(family, **changes)
+    check_fallback(model, cause, lambda: logits(model, prompts()))
+
+
 @pytest.mark.parametrize("part", ["q_proj", "q_norm", "act_fn", "up_proj", "input_layernorm"])
 def test_a_hook_on_a_part_still_acts(part, recwarn):
     model, batch = small("qwen3"), prompts()

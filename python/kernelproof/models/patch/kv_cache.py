@@ -37,6 +37,7 @@ def _appended(old: Tensor, new: Tensor) -> Tensor:
         or (room.is_inference() and not torch.is_inference_mode_enabled())
     ):
         room = new.new_empty((batch, heads, total + max(_LEAST_SPARE, total // 8), size))
+        room[:, :, total:] = 0  # torch.save writes a view's whole storage
         if length:
             room.narrow(2, 0, length).copy_(old)
     room.narrow(2, length, count).copy_(new)

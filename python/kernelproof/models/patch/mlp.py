@@ -1,5 +1,6 @@
 """The gated MLP, and the routers and experts that take its place."""
 
+import math
 from typing import Any
 
 import torch
@@ -78,6 +79,8 @@ def gpt_oss_router(site: Site, module: Any, hidden_states: Tensor) -> tuple[Tens
 def grouped_router(site: Site, module: Any, hidden_states: Tensor) -> tuple[Tensor, ...]:
     site.admit(hidden_states)
     site.admit(weight := module.weight)
+    if module.top_k > module.topk_group * (len(weight) // module.num_group):
+        raise Declined("a router chooses more experts than its kept groups hold")
     logits = product(site, hidden_states.reshape(-1, module.hidden_dim).float(), weight.float())
     weights, ids = site.ops.grouped_topk(
         logits,
@@ -124,6 +127,8 @@ def _experts(site: Site, module: Any, x: Tensor, ids: Tensor, weights: Tensor) -
         options = {"w1_bias": module.gate_up_proj_bias, "w2_bias": module.down_proj_bias}
     if module.config.is_clamped:
         clamp = {"alpha": float(module.alpha), "limit": float(module.limit)}
+        if not 0 < clamp["limit"] < math.inf:
+            raise Declined("the experts' limit is not a positive number")
         options |= {"activation": "swigluoai", "layout": "interleaved", **clamp}
     else:
         options["activation"] = _activation(module)
