@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from kernelproof.models import reading
+from models import published
 
 LLAMA = {
     "model_type": "llama",
@@ -16,6 +17,33 @@ LLAMA = {
     "head_dim": 64,
     "num_hidden_layers": 2,
     "rms_norm_eps": 1e-5,
+}
+TINY = {"hidden_size": 128, "num_hidden_layers": 4, "vocab_size": 500, "intermediate_size": 256}
+HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64}
+FP8 = {"quantization_config": published.DEEPSEEK_V3["quantization_config"]}
+SMALL = {
+    "qwen3.5": {
+        "model_type": "qwen3_5_moe_text",
+        **TINY,
+        **HEADS,
+        "head_dim": 256,
+        "linear_num_key_heads": 1,
+        "linear_num_value_heads": 2,
+        "num_experts": 12,
+        "moe_intermediate_size": 64,
+        "shared_expert_intermediate_size": 32,
+    },
+    "deepseek-v3": {
+        **published.DEEPSEEK_V3,
+        **TINY,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+        "q_lora_rank": 256,
+        "moe_intermediate_size": 128,
+        "n_routed_experts": 32,
+    },
+    "gpt-oss": {**published.GPT_OSS, **TINY, **HEADS, "layer_types": None, "swiglu_limit": 2.0},
+    "gemma-2": {"model_type": "gemma2", **TINY, **HEADS, "sliding_window": 100},
 }
 
 

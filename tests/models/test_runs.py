@@ -14,37 +14,20 @@ from kernelproof.models.reading import read_model
 from kernelproof.pad.plan import make_job
 from kernelproof.verify.select import Selection, select
 from models import published
-from models.configs import LLAMA, as_its_family, every, saved, without_transformers
+from models.configs import (
+    FP8,
+    HEADS,
+    LLAMA,
+    SMALL,
+    TINY,
+    as_its_family,
+    every,
+    saved,
+    without_transformers,
+)
 from pad.checkpoints import sample
 from verifier.tools import norm_file, write
 
-TINY = {"hidden_size": 128, "num_hidden_layers": 4, "vocab_size": 500, "intermediate_size": 256}
-HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64}
-FP8 = {"quantization_config": published.DEEPSEEK_V3["quantization_config"]}
-SMALL = {
-    "qwen3.5": {
-        "model_type": "qwen3_5_moe_text",
-        **TINY,
-        **HEADS,
-        "head_dim": 256,
-        "linear_num_key_heads": 1,
-        "linear_num_value_heads": 2,
-        "num_experts": 12,
-        "moe_intermediate_size": 64,
-        "shared_expert_intermediate_size": 32,
-    },
-    "deepseek-v3": {
-        **published.DEEPSEEK_V3,
-        **TINY,
-        "num_attention_heads": 2,
-        "num_key_value_heads": 2,
-        "q_lora_rank": 256,
-        "moe_intermediate_size": 128,
-        "n_routed_experts": 32,
-    },
-    "gpt-oss": {**published.GPT_OSS, **TINY, **HEADS, "layer_types": None, "swiglu_limit": 2.0},
-    "gemma-2": {"model_type": "gemma2", **TINY, **HEADS, "sliding_window": 100},
-}
 ONLY_THE_NORM = ("--skip", "fused,hardening")
 
 
@@ -87,7 +70,8 @@ def test_published_models_pass(cli, name, backend):
 def test_a_simulator_has_fewer_experts_and_says_so(cli):
     flags = ("--backend", "cuda", "--on", "sim", "--no-build", "--only", "/fused_experts/")
     run = cli.verify(*flags, "--model", saved(SMALL["gpt-oss"]))
-    assert [row["name"] for row in run.rows] == ["fused_experts/gpt_oss-few-experts/bf16"]
+    names = {f"fused_experts/gpt_oss-few-experts{more}/bf16" for more in ("", "-padding")}
+    assert {row["name"] for row in run.rows} == names
     assert run.status == 0 and "two of a layer's experts" in run.out
 
 
@@ -183,6 +167,17 @@ def test_a_failing_case_fails_its_part_and_replays(cli):
     [failed] = [row for row in run.rows if row["status"] != "GREEN"]
     assert (failed["name"], verdicts(run)["norm"]) == ("rms_norm/llama-tp2-prefill/bf16", "FAILED")
     assert cli.typed(failed["replay"], "--no-shrink").status == 1
+
+
+def test_a_failure_in_one_setting_fails_its_part(cli):
+    kernel = write(
+        "stale.py",
+        "from kernelproof.catalog import all_specs\n"
+        "ARRAYS = 'numpy'\n"
+        "rms_norm = all_specs()['rms_norm'].mutants().bugs[\"keeps the last call's weight\"]\n",
+    )
+    run = cli.verify("--impl", kernel, "--model", saved(LLAMA), "--only", "@after-other-data")
+    assert (run.status, verdicts(run)["norm"]) == (1, "FAILED")
 
 
 def test_the_listing_groups_layers_that_are_alike(cli):
@@ -282,6 +277,44 @@ def test_other_kinds_of_fp8(cli, quantisation, inputs):
     assert has_fp8_cache == ("kv_cache_scheme" in quantisation)
 
 
+def test_scales_that_are_powers_of_two():
+    for form in ("ue8m0", None):
+        config = LLAMA | {"quantization_config": FP8["quantization_config"] | {"scale_fmt": form}}
+        cases = select(Selection(model=saved(config), only=("per_token_group_quant_fp8",)))
+        assert {bool(case.params.get("ue8m0")) for case in cases} == {bool(form)}
+
+
+@pytest.mark.parametrize(
+    ("exempt", "layers"),
+    [
+        ("model.layers.1.mlp.experts", [1]),
+        ("model.layers.2.mlp", [2]),
+        (r"re:model\.layers\.3\..*", [3]),
+        ("model.layers.*.mlp.experts", [0, 1, 2, 3]),
+        ("model.layers.1.mlp.gate", []),
+        ("model.layers.1.mlp.shared_experts", []),
+        ("mtp.layers.0.mlp.experts", []),
+    ],
+)
+def test_experts_that_are_left_unquantised(exempt, layers):
+    stored = FP8["quantization_config"] | {"modules_to_not_convert": ["lm_head", exempt]}
+    anatomy = as_its_family(SMALL["qwen3.5"] | {"quantization_config": stored})
+    plain = {part for part in every(anatomy, parts.Experts) if not part.weights}
+    assert [layer for layer, own in anatomy.layers.items() if plain & set(own)] == layers
+
+
+@pytest.mark.parametrize("name", ["hf_quant_config.json", "quantize_config.json"])
+def test_a_format_that_only_a_file_beside_the_config_names(name):
+    saved({}, name)
+    for anatomy in (as_its_family(LLAMA), read_model(Path())):
+        [part] = every(anatomy, parts.Uncovered)
+        assert name in part.reason
+
+
+def compressed(**settings):
+    return {"quantization_config": {"quant_method": "compressed-tensors", **settings}}
+
+
 @pytest.mark.parametrize(
     ("change", "name"),
     [
@@ -290,6 +323,11 @@ def test_other_kinds_of_fp8(cli, quantisation, inputs):
             {"quantization_config": {"quant_method": "fp8", "weight_block_size": [1, 32]}},
             "projections",
         ),
+        ({"compression_config": {"quant_method": "gptq"}}, "projections"),
+        ({"quantization_config": {"quant_method": "mxfp4"}}, "projections"),
+        ({"quantization_config": {"quant_method": "fp8", "fmt": "e5m2"}}, "projections"),
+        (compressed(sparsity_config={"format": "sparse-24-bitmask"}), "projections"),
+        (compressed(transform_config={"config_groups": {"u": {}}}), "projections"),
         ({"architectures": ["LlamaForCausalLMEagle3"]}, "architecture"),
         ({"head_dim": 1024}, "attention"),
     ],

@@ -8,6 +8,7 @@ from typing import Any
 from kernelproof.catalog import all_specs
 from kernelproof.models import parts, quantised
 from kernelproof.models.parts import Anatomy, Part
+from kernelproof.models.strains import strained
 from kernelproof.numerics.formats import FP8, FP32, DType
 from kernelproof.specs import kinds
 from kernelproof.specs.case import QUICK, Case
@@ -41,6 +42,10 @@ class Proof:
     @property
     def cases(self) -> list[Case]:
         return [case for cases in (*self.ways, self.also) for case in cases]
+
+    def with_strains(self, dtype: DType) -> "Proof":
+        *ways, also = ([*cases, *strained(cases, dtype)] for cases in (*self.ways, self.also))
+        return Proof(ways, also, self.views)
 
 
 def summary(anatomy: Anatomy) -> Model:
@@ -105,6 +110,7 @@ def proofs_of(anatomy: Anatomy) -> dict[Part, Proof]:
         for twin in range(1, len(anatomy.parts) + 1):  # of parts that differ, but not in a label
             name = anatomy.name + f"-kind{twin}" * (twin > 1)
             proof = _Maker(anatomy, replace(whole, name=name), part).proof()
+            proof = proof and proof.with_strains(anatomy.dtype)
             if not proof or all(named.get(case.name, case) == case for case in proof.cases):
                 break
         if proof:
@@ -362,7 +368,8 @@ class _Maker:
             inputs, op, row = "row", "dynamic_per_token_scaled_fp8_quant", columns
         else:
             inputs, op, row = "tensor", "fp8_scaled_quantize", columns
-        cases = self.rows(op, (row,), f"{columns}-", most=19)
+        options: dict[str, Any] = {"ue8m0": True} if part.ue8m0 else {}
+        cases = self.rows(op, (row,), f"{columns}-", most=19, **options)
         for run, tokens, tags in (("decode", 1, ()), ("batch", 19, (FULL_SIZE,))):
             label, shape = f"{part.rows}x{columns}-{run}", (tokens, part.rows, columns)
             cases.append(

@@ -74,9 +74,8 @@ class Coverage:
             return (UNCOVERED, part.reason) if self.is_chosen(self.gaps[part]) else (LEFT_OUT, "")
         proof, rows = self.proofs[part], evidence.rows
         names = {case.name for case in proof.cases}
-        combined = (c for c in evidence.cases if c.model and c.model == proof.views.get(c.op))
-        own = [rows[name] for name in names | {case.name for case in combined} if name in rows]
-        if any(row.failed for row in own):
+        names |= {c.name for c in evidence.cases if c.model and c.model == proof.views.get(c.op)}
+        if any(row.failed and name.partition("@")[0] in names for name, row in rows.items()):
             return "FAILED", ""
 
         ways = [self._way(way, evidence) for way in proof.ways]

@@ -216,6 +216,7 @@ class Fp8Projection(Part):
     rows: int
     columns: int
     static_input_scale: bool = False
+    ue8m0: bool = False  # the input's scales are powers of two
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def _planned(config: Config, source: Path, ranks: int) -> tuple[Geometry, Geomet
     model = describe(dict(config.entries))
     if source.is_dir() and any(source.glob("*.safetensors")):
         return model.geometry, plan.make_job(source, ranks).model.after
-    weights, block = quantised.Quantisation.of(config).weights, (quantised.FP8_BLOCK,) * 2
+    weights, block = quantised.Quantisation.in_config(config).weights, (quantised.FP8_BLOCK,) * 2
     dense = formats.scaled_bytes("FP8", block) if weights == quantised.BLOCK_FP8 else None
     dense = dense or _packed_integers(config, model) or formats.PLAIN[0]
     routed = formats.MXFP4_BLOCKS if weights == quantised.MXFP4 else dense

@@ -43,12 +43,16 @@ def read_model(path: Path, ranks: int = 1) -> Anatomy:
         entries = with_llamas_classes(entries) | {"model_type": "llama"}
     anatomy = _whole(config.place, json.dumps(entries), installed_transformers())
     anatomy = one_rank(anatomy, config, path, ranks) if ranks > 1 else anatomy
-    stored = Quantisation.of(config)
+    folder = path if path.is_dir() else path.parent if path.name == CONFIG else None
+    has_experts = any(isinstance(part, parts.Experts) for part in anatomy.parts)
+    stored = Quantisation.of(config, folder, has_experts)
     served = [
         (layer, each)
         for layer, own in anatomy.layers.items()
         for part in own
-        for each in stored.applied(_as_served(part, stored.has_fp8_cache), own, anatomy.hidden)
+        for each in stored.applied(
+            _as_served(part, stored.has_fp8_cache), layer, own, anatomy.hidden
+        )
     ]
     return replace(anatomy, layers=by_layer(served))
 

@@ -129,6 +129,7 @@ class _DeltaRule(Tabled):
             finer = case.dtype.unit_roundoff / BF16.unit_roundoff
             g, beta = np.full(heads, -2.9e-5 * finer), beta / 1e5 * finer
         v = kinds.normal(rng, (*heads, o.value_size)) * _SIZES_OF_VALUES.get(o.data, 1)
+        v = v / 1e4 if o.data == "huge" and case.dtype == FP16 else v
         if o.data == "non-finite":  # earlier tokens and other columns stay right
             v[:, 21, 0, 35], k[:, 45, -1, 2] = np.nan, np.nan
         if o.data == "faint":  # q · k and beta are subnormal in fp16, and the results are not

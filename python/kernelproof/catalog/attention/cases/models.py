@@ -54,11 +54,6 @@ def _of_layer(spec: Spec, model: Model, name: str, window: int) -> Iterator[Case
     ):
         shape, sized = (1, queries, model.heads, model.head_size), partial(prefill, keys=keys)
         yield sized(f"{name}-{run}", model.dtype, shape, "model", "prefill", suites=suites)
-    if model.softcap:  # with scores that reach it
-        shape = (1, 18, model.heads, model.head_size)
-        yield prefill(
-            f"{name}-sharp", model.dtype, shape, "model", "prefill", keys=18, data="sharp"
-        )
 
 
 def _deepseek(spec: Spec) -> Iterator[Case]:
