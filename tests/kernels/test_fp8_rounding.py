@@ -24,3 +24,12 @@ def test_every_value(each_isa, dtype, scale):
         ops.static_scaled_fp8_quant(out, x, np.float32([scale]))
         same = (out.view(np.uint8) == due.view(np.uint8)) | (np.isnan(out) & np.isnan(due))
         assert same.all(), (ops.variant, x[~same][:5])
+
+
+def test_keys_and_values_of_two_types(each_isa):
+    x = np.linspace(-4, 4, 72).astype(float8_e4m3fn).reshape(1, 1, 72)
+    sources, one = (x.astype(bfloat16), x.astype(np.float32)), np.ones(1, np.float32)
+    for ops in each_isa:
+        caches = np.zeros((2, 1, 1, 1, 72), float8_e4m3fn)
+        ops.reshape_and_cache_flash(*sources, *caches, np.zeros(1, np.int64), "fp8", one, one)
+        assert (caches == x).all()

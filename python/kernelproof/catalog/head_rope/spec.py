@@ -87,6 +87,7 @@ class _Rope(Tabled):
     def cases(self) -> Iterator[Case]:
         for dtype in FLOATS:
             yield self.case("plain", dtype, (5, 3, 72), *[SETTINGS] * (dtype == BF16), share=0.5)
+            yield self.case("64-of-72", dtype, (3, 2, 72), "tails", share=0.9)
             yield self.case("non-finite", dtype, (4, 4, 64), "nan", HARDENING, data="non-finite")
         for dtype in (BF16, FP16):
             yield self.case("bias", dtype, (kinds.BIAS_ROWS, 1, 24), "bias", data="plain")
