@@ -76,6 +76,13 @@ def test_a_flag_between_devices_needs_fences_of_system_scope():
     assert "__threadfence_system()" in narrow.stderr
 
 
+def test_a_barrier_and_an_unfenced_flag_end_the_loads_before_them():
+    lending = build("handing_back.hip", "--offload-arch=gfx942", "-O2")
+    right, early = (kernelproof("sim", "--", lending, *words) for words in ([], ["early"]))
+    assert (right.returncode, early.returncode) == (0, 1), right.stderr + early.stderr
+    assert "stream-race" in early.stderr
+
+
 def test_a_program_for_another_chip():
     done = kernelproof("sim", "--arch", "gfx950", "--", program(), "freed")
     assert done.returncode == 2

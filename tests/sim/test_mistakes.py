@@ -104,6 +104,9 @@ SERVING = {
     "weights_used_as_soon_as_their_copy_returns": ("stream-race", "outlasts its call"),
     "only_the_first_meeting_of_ranks_may_lack_fences": ("stream-race", NO_SYSTEM_FENCE),
     "resident_kernel_reads_a_buffer_again": ("stream-race", NO_ACQUIRE),
+    "pool_memory_freed_without_a_wait": ("use-after-free", ""),
+    "input_refilled_after_a_wait_for_one_rank": ("stream-race", "reduce_in_one_stage"),
+    "result_of_a_peer_used_without_a_wait": ("stream-race", "kernel add"),
 }
 MISTAKES = {"across_tasks": ACROSS_TASKS, "everyday": EVERYDAY, "serving": SERVING}
 SLOW_IN_ONE_ORDER = ("host_hears", "progress", "server", "long_backlog", "sender")

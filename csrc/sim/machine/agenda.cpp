@@ -9,21 +9,26 @@ namespace kernelproof::sim {
 
 bool Task::follows(const Moment& earlier) const {
   const auto seen = clock.find(earlier.timeline);
-  return serial > earlier.ran_at || (seen != clock.end() && seen->second >= earlier.serial);
+  if (seen != clock.end() && seen->second >= earlier.serial) return true;
+  const auto unknown = unawaited.find(earlier.timeline);
+  return serial > earlier.ran_at &&
+         (unknown == unawaited.end() || earlier.serial < unknown->second);
 }
 
 TaskRef Agenda::add(Job job, Timeline timeline, std::vector<TaskRef> after) {
-  const auto settled = [](const TaskRef& task) { return !task || task->done; };
+  const auto task = std::make_shared<Task>(Task{std::move(job), {}, timeline, ++serial_});
+  for (const auto& [other, serials] : unawaited_) task->unawaited[other] = serials.first;
+  for (const TaskRef& earlier : after) {
+    if (!earlier || (earlier->done && unawaited_.empty())) continue;
+    for (const auto& [other, serial] : earlier->clock) {
+      if (!pending_.count(other) && !unawaited_.count(other)) continue;
+      task->clock[other] = std::max(task->clock[other], serial);
+    }
+  }
+  const auto settled = [](const TaskRef& it) { return !it || it->done; };
   after.erase(std::remove_if(after.begin(), after.end(), settled), after.end());
   std::sort(after.begin(), after.end(),
             [](const TaskRef& a, const TaskRef& b) { return a->serial < b->serial; });
-
-  const auto task = std::make_shared<Task>(Task{std::move(job), {}, timeline, ++serial_});
-  for (const TaskRef& earlier : after) {
-    for (const auto& [other, serial] : earlier->clock) {
-      if (pending_.count(other)) task->clock[other] = std::max(task->clock[other], serial);
-    }
-  }
   task->clock[timeline] = task->serial;
   task->after = std::move(after);
   task->done = !task->job.run && task->after.empty();
@@ -56,7 +61,22 @@ bool Agenda::advance(const TaskRef& goal, bool is_awaited) {
       signalling_.erase(task->timeline);
     perform_(*task, std::exchange(task->job, {}));
   }
+  if (goal && goal_ == goal.get()) note_awaited(*goal);
   return true;
+}
+
+void Agenda::note_helper(const Task& task) {
+  if (goal_->follows({task.timeline, task.serial, UINT64_MAX})) return;
+  unawaited_.try_emplace(task.timeline, task.serial, 0).first->second.second = task.serial;
+}
+
+void Agenda::note_awaited(const Task& task) {
+  for (auto next = unawaited_.begin(); next != unawaited_.end();) {
+    auto& [first, last] = next->second;
+    const auto seen = task.clock.find(next->first);
+    if (seen != task.clock.end()) first = std::max(first, seen->second + 1);
+    next = first > last ? unawaited_.erase(next) : std::next(next);
+  }
 }
 
 TaskRef Agenda::oldest(const std::vector<Moment>& beside, bool only_waiters) const {
@@ -115,6 +135,8 @@ uint64_t Agenda::first_pending() const {
 }
 
 bool Agenda::all_pending_follow(const Moment& earlier) const {
+  const auto unknown = unawaited_.find(earlier.timeline);
+  if (unknown != unawaited_.end() && earlier.serial >= unknown->second.first) return false;
   return std::all_of(pending_.begin(), pending_.end(),
                      [&](const auto& line) { return line.second.front()->follows(earlier); });
 }

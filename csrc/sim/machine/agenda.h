@@ -50,14 +50,15 @@ struct Task;
 using TaskRef = std::shared_ptr<Task>;
 
 struct Task {
-  // Work runs because the host waits for it, so whatever is issued later comes after it.
+  // Work mostly runs because the host waits for it. Whatever is issued later then comes after it.
   bool follows(const Moment& earlier) const;
 
   Job job;
   std::vector<TaskRef> after;
   Timeline timeline;
   uint64_t serial;
-  std::map<Timeline, uint64_t> clock;  // of each timeline, the last task that it comes after
+  std::map<Timeline, uint64_t> clock;      // of each timeline, the last task that it comes after
+  std::map<Timeline, uint64_t> unawaited;  // of each, the first that had run with no such wait
   bool done = false;
   bool queried = false;
   uint32_t times_a_rival = 0;  // in a rehearsal
@@ -91,6 +92,12 @@ class Agenda {
   // Performs the oldest task that is pending. False if there is none.
   bool complete_oldest();
 
+  // For one that starts only because a running kernel waits. The host may not know of it.
+  void note_helper(const Task& task);
+  // The host knows that the task has run, and so all that it comes after.
+  void note_awaited(const Task& task);
+  bool has_unawaited() const { return !unawaited_.empty(); }
+
   // The oldest task that is pending and comes after none of these, or null. With `only_waiters`, it
   // is one that may wait, and that the host is waiting for anyway.
   TaskRef oldest(const std::vector<Moment>& beside = {}, bool only_waiters = false) const;
@@ -105,6 +112,7 @@ class Agenda {
   size_t pending() const { return pending_count_; }
   // Every task before this number has run.
   uint64_t first_pending() const;
+  // Also those that are yet to be issued.
   bool all_pending_follow(const Moment& earlier) const;
   bool has_pending_beside(Timeline timeline) const {
     return pending_.size() > pending_.count(timeline);
@@ -122,7 +130,8 @@ class Agenda {
   const Work pause_;
   std::map<Timeline, std::deque<TaskRef>> pending_;  // the tasks with work; no entry is empty
   std::map<Timeline, size_t> signalling_;            // how many such kernels each has; none has 0
-  const Task* goal_ = nullptr;                       // the outermost
+  std::map<Timeline, std::pair<uint64_t, uint64_t>> unawaited_;  // the first and the last
+  const Task* goal_ = nullptr;                                   // the outermost
   uint64_t serial_ = 0, timelines_ = 0;
   size_t pending_count_ = 0;
 };

@@ -178,6 +178,12 @@ void Machine::perform_checked(const Task& task, const Job& job) {
   }
   const std::vector<Finding> races = running ? races_.end(*running) : std::vector<Finding>();
   for (const Finding& race : races) file(race);
+  // What a task stores in the host's memory may tell the host that it has run.
+  const auto writes = [](Footprint::Part part) { return part.writes(); };
+  if (is_host_job ||
+      (running && running->trace->footprint.has_part_in(0, kDeviceAddressBase, writes))) {
+    agenda.note_awaited(task);
+  }
   check_poller();
   if (meets_host && is_polled_ && races.empty() &&
       races_.awaits_host(*running, host_accesses(task.serial, false))) {
@@ -206,6 +212,7 @@ bool Machine::give_way(Lull lull) {
   if (!next) return strands_.pass(), false;
   if (!memory.released) memory.released.emplace();
   idle_turns_ = kPatience;
+  agenda.note_helper(*next);
   strands_.start([this, next] { agenda.complete(next); });
   return true;
 }

@@ -158,7 +158,8 @@ TaskRef Streams::goal_of(Stream& stream) {
   // Waiting for the legacy stream waits for the blocking streams too.
   const TaskRef before = stream.tail;
   join(stream, nullptr);
-  if (stream.tail->after.size() == 1 && stream.tail->after[0] == before) stream.tail = before;
+  const bool adds_nothing = stream.tail->after == std::vector{before} && !agenda_.has_unawaited();
+  if (adds_nothing) stream.tail = before;
   stream.tail->queried |= before && before->queried && !before->done;
   return stream.tail;
 }

@@ -53,6 +53,28 @@ SCENARIO(a_graph_may_hold_its_own_scratch) {
   EXPECT(*number == 555);
 }
 
+SCENARIO(each_launch_allocates_what_is_freed_outside) {
+  int* result;
+  const cudaStream_t stream = new_stream();
+  const cudaGraph_t graph = captured(stream, [&] {
+    OK(cudaMallocAsync(&result, 4, stream));
+    OK(cudaMemsetAsync(result, 0, 4, stream));
+    append<<<1, 1, 0, stream>>>(result, 5);
+  });
+  cudaGraphExec_t executable;
+  OK(cudaGraphInstantiate(&executable, graph));
+  for (const bool is_async : {true, false}) {
+    OK(cudaGraphLaunch(executable, stream));
+    OK(is_async ? cudaFreeAsync(result, stream) : cudaStreamSynchronize(stream));
+    OK(is_async ? cudaStreamSynchronize(stream) : cudaFree(result));
+  }
+  OK(cudaGraphLaunch(executable, stream));
+  OK(cudaGraphExecDestroy(executable)), OK(cudaGraphDestroy(graph));
+  OK(cudaStreamSynchronize(stream));
+  EXPECT(fetch(result) == 5);
+  OK(cudaFree(result));
+}
+
 SCENARIO(what_a_graph_cannot_hold_spoils_the_capture) {
   const cudaStream_t stream = new_stream(cudaStreamDefault), branch = new_stream();
   const auto ends_with = [&](cudaError_t error, auto work) {

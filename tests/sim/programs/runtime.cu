@@ -223,6 +223,14 @@ SCENARIO(pools_and_hints) {
   OK(cudaMallocFromPoolAsync(&number, 4, pool, nullptr));
   OK(cudaMemset(number, 1, 4));
   EXPECT(fetch(number) == 0x01010101);
+  cudaMemPool_t own, still_the_default;
+  const cudaMemPoolProps properties{cudaMemAllocationTypePinned, {}, {cudaMemLocationTypeDevice}};
+  OK(cudaMemPoolCreate(&own, &properties));
+  OK(cudaDeviceGetDefaultMemPool(&still_the_default, 0));
+  EXPECT(own != pool && still_the_default == pool);
+  OK(cudaMallocFromPoolAsync(&number, 4, own, nullptr));
+  OK(cudaMemPoolDestroy(own));
+  FAILS(InvalidResourceHandle, cudaMemPoolDestroy(own));
   OK(cudaMallocManaged(&managed, 4));
   OK(cudaStreamAttachMemAsync(nullptr, managed));
   FAILS(InvalidValue, cudaStreamAttachMemAsync(nullptr, number));

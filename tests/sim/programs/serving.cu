@@ -342,28 +342,34 @@ __device__ void meet_peer(const Ranks& ranks, int rank, int flag, int step) {
 }
 
 // The first meeting covers only earlier launches, so it needs no fence.
+template <bool is_fenced>
 __global__ void reduce_in_two_stages(int* out, Ranks ranks, int rank, int step) {
   const int t = threadIdx.x, own = 32 * rank + t;
   meet_peer<false>(ranks, rank, 0, step);
   ranks.partial[rank][t] = ranks.input[0][own] + ranks.input[1][own];
   __syncthreads();
-  meet_peer<!faulty>(ranks, rank, 1, step);
+  meet_peer<is_fenced>(ranks, rank, 1, step);
   for (int from : {0, 1}) out[32 * from + t] = ranks.partial[from][t];
 }
 
-SCENARIO(only_the_first_meeting_of_ranks_may_lack_fences) {
+Ranks two_ranks(int** out) {
   Ranks ranks;
-  int* out[2];
   for (int rank : {0, 1}) {
     OK(cudaSetDevice(rank)), OK(cudaDeviceEnablePeerAccess(1 - rank, 0));
     ranks.input[rank] = zeros(), ranks.partial[rank] = zeros(), ranks.flags[rank] = zeros();
     out[rank] = zeros();
   }
+  return ranks;
+}
+
+SCENARIO(only_the_first_meeting_of_ranks_may_lack_fences) {
+  int* out[2];
+  const Ranks ranks = two_ranks(out);
   for (int step = 1; step <= 3; ++step) {
     for (int rank : {0, 1}) {
       OK(cudaSetDevice(rank));
       fill<<<1, 64>>>(ranks.input[rank], 10 * step + rank);
-      reduce_in_two_stages<<<1, 32>>>(out[rank], ranks, rank, step);
+      reduce_in_two_stages<!faulty><<<1, 32>>>(out[rank], ranks, rank, step);
     }
   }
   expect_result(out[0], 61);
@@ -395,4 +401,57 @@ SCENARIO(resident_kernel_reads_a_buffer_again) {
     post_request<<<1, 1, 0, client>>>(flags, round);
   }
   expect_result(out, 3);
+}
+
+SCENARIO(pool_memory_freed_without_a_wait) {
+  int *const out = zeros(), *scratch;
+  const cudaStream_t stream = new_stream();
+  OK(cudaMallocAsync(&scratch, 128, stream));
+  fill<<<1, 32, 0, stream>>>(scratch, 2);
+  add<<<1, 32, 0, stream>>>(out, scratch);
+  if (!faulty) OK(cudaStreamSynchronize(stream));
+  OK(cudaFree(scratch));
+  expect_result(out, 2);
+}
+
+__global__ void reduce_in_one_stage(int* out, Ranks ranks, int rank, int step) {
+  meet_peer<false>(ranks, rank, 0, step);
+  out[threadIdx.x] = ranks.input[0][threadIdx.x] + ranks.input[1][threadIdx.x];
+  __syncthreads();
+  if (!faulty) meet_peer<false>(ranks, rank, 1, step);
+}
+
+// The peer's kernel has run by then, but only the second meeting says so.
+SCENARIO(input_refilled_after_a_wait_for_one_rank) {
+  int* out[2];
+  const Ranks ranks = two_ranks(out);
+  for (int rank : {1, 0}) {
+    OK(cudaSetDevice(rank));
+    reduce_in_one_stage<<<1, 32>>>(out[rank], ranks, rank, 1);
+  }
+  OK(cudaDeviceSynchronize());
+  fill<<<1, 32>>>(ranks.input[0], 7);
+  expect_result(out[1], 0);
+}
+
+// Each way to wait for the peer counts, though its kernel has run already.
+SCENARIO(result_of_a_peer_used_without_a_wait) {
+  int* out[2];
+  const Ranks ranks = two_ranks(out);
+  for (int step = 1; step <= 4; ++step) {
+    cudaEvent_t event;
+    for (int rank : {1, 0}) {
+      OK(cudaSetDevice(rank));
+      fill<<<1, 32>>>(ranks.input[rank], step);
+      reduce_in_two_stages<true><<<1, 32>>>(out[rank], ranks, rank, step);
+      if (rank) event = recorded(nullptr);
+    }
+    OK(cudaDeviceSynchronize());
+    if (step == 1) OK(cudaEventSynchronize(event));
+    if (step == 2) OK(cudaStreamWaitEvent(nullptr, event));
+    if (step == 3) OK(cudaSetDevice(1)), fetch(out[1]), OK(cudaSetDevice(0));
+    while (step == 4 && !faulty && cudaEventQuery(event)) continue;
+    add<<<1, 32>>>(out[0], out[1]);
+  }
+  expect_result(out[0], 16);
 }

@@ -38,15 +38,18 @@ const Allocation& starting_at(Runtime& cuda, const void* pointer, bool on_host) 
   return *allocation;
 }
 
-// Freeing waits for the work that may still use the memory.
+// Freeing waits for the work that may still use the memory, unless that came from a stream's pool.
 Status release(void* pointer, bool on_host) {
   return call([&](Runtime& cuda) {
     cuda.refuse_during_capture();
     if (!pointer) return void(cuda.device());
     const Allocation& allocation = starting_at(cuda, pointer, on_host);
     const int device = allocation.device;
-    allocation.kind == MemoryKind::Device ? cuda.machine.streams.drain(device)
-                                          : cuda.drain_all_devices();
+    if (allocation.kind != MemoryKind::Device) {
+      cuda.drain_all_devices();
+    } else if (!cuda.pool_memory.erase(address_of(pointer))) {
+      cuda.machine.streams.drain(device);
+    }
     if (cuda.graph_memory.count(address_of(pointer)))
       return node_that_frees(cuda, pointer).job.run();
     cuda.machine.memory.release(starting_at(cuda, pointer, on_host));  // that work may free it too
@@ -59,11 +62,24 @@ void note_change_of_owner(AddressSpace& memory, AddressRange range) {
   if (memory.footprint) memory.footprint->add(Use::Write, range.begin, range.end - range.begin);
 }
 
+Node allocating_node(Runtime& cuda, const Work& run) {
+  return {NodeKind::Allocate, {JobKind::Upkeep, "an allocation", run, cuda.origin()}};
+}
+
 }  // namespace
 
+// Once the graph has gone, what its last launch left in use is memory like any other.
 Node node_that_allocates(Runtime& cuda, AddressRange range) {
-  const Work run = [&memory = cuda.machine.memory, range] { note_change_of_owner(memory, range); };
-  return {NodeKind::Allocate, {JobKind::Upkeep, "an allocation", run, cuda.origin()}};
+  cuda.graph_memory[range.begin] = false;
+  const std::shared_ptr<void> owner(nullptr, [&cuda, range](void*) {
+    if (!cuda.graph_memory[range.begin]) cuda.machine.retire(range.begin);
+    cuda.graph_memory.erase(range.begin);
+  });
+  const Work run = [&cuda, range, owner] {
+    note_change_of_owner(cuda.machine.memory, range);
+    cuda.graph_memory[range.begin] = true;
+  };
+  return allocating_node(cuda, run);
 }
 
 // Unless a node allocated it, it goes when the graph does.
@@ -73,8 +89,9 @@ Node node_that_frees(Runtime& cuda, const void* pointer) {
   const std::shared_ptr<void> owner(nullptr, [&cuda, range](void*) {
     if (!cuda.graph_memory.count(range.begin)) cuda.machine.retire(range.begin);
   });
-  const Work run = [&memory, range, owner] {
+  const Work run = [&cuda, &memory, range, owner] {
     note_change_of_owner(memory, range);
+    if (cuda.graph_memory.count(range.begin)) cuda.graph_memory[range.begin] = false;
     if (Allocation* allocation = memory.find(range.begin)) {
       allocation->set_uninitialised(range.begin, range.end - range.begin);
     }
@@ -133,7 +150,14 @@ KP_EXPORT Status cudaMallocAsync(void** pointer, size_t bytes, void* handle) {
     Stream& stream = cuda.stream(handle);
     out(pointer) = nullptr;
     const uint64_t address = cuda.allocate(stream.device, MemoryKind::Device, bytes);
-    if (bytes) cuda.enqueue(stream, node_that_allocates(cuda, {address, address + bytes}));
+    if (!bytes) return;
+    const AddressRange range{address, address + bytes};
+    const Work run = [&memory = cuda.machine.memory, range] {
+      note_change_of_owner(memory, range);
+    };
+    cuda.enqueue(stream,
+                 stream.capture ? node_that_allocates(cuda, range) : allocating_node(cuda, run));
+    if (!stream.capture && thread().vendor == Vendor::Nvidia) cuda.pool_memory.insert(address);
     *pointer = pointer_to(address);
   });
 }
@@ -143,6 +167,7 @@ KP_EXPORT Status cudaFreeAsync(void* pointer, void* handle) {
     if (!pointer) return;
     starting_at(cuda, pointer, false);
     Stream& stream = cuda.stream(handle);
+    cuda.pool_memory.erase(address_of(pointer));
     if (stream.capture || cuda.graph_memory.count(address_of(pointer))) {
       return cuda.enqueue(stream, node_that_frees(cuda, pointer));
     }

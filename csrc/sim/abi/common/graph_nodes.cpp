@@ -42,7 +42,6 @@ Node node_of_child(Runtime& cuda, void* graph) {
 Node node_that_allocates(Runtime& cuda, AllocationParameters& allocation) {
   cuda.machine.check_device(allocation.device);
   const uint64_t address = cuda.allocate(allocation.device, MemoryKind::Device, allocation.bytes);
-  cuda.graph_memory.insert(address);
   allocation.pointer = pointer_to(address);
   return node_that_allocates(cuda, AddressRange{address, address + allocation.bytes});
 }

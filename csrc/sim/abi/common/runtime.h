@@ -56,7 +56,9 @@ struct Runtime {
   Machine machine;
   void (*describe_origin)(char* text, size_t room) = nullptr;
   std::set<int> devices_with_context;  // those that were selected or used since their last reset
-  std::set<uint64_t> graph_memory;     // what nodes allocate: it is there for every launch
+  // What nodes allocate is there for every launch. With whether it is in use now.
+  std::map<uint64_t, bool> graph_memory;
+  std::set<uint64_t> pool_memory;  // what streams have allocated
   Handles<Stream*> streams{"the stream does not exist"};
   Handles<std::shared_ptr<Event>> events{"the event does not exist"};
   Handles<std::shared_ptr<Graph>> graphs{"the graph does not exist"};

@@ -25,6 +25,11 @@ Status check_managed(const void* pointer, size_t bytes) {
   });
 }
 
+struct PoolProperties {
+  static constexpr int kOnADevice = 1;
+  int type, handle_types, location, device;
+};
+
 // A pool is only the number of its device.
 Handles<int>& pools() {
   static auto& all = *new Handles<int>("the memory pool does not exist");
@@ -79,15 +84,26 @@ KP_EXPORT Status cudaGraphUpload(void* executable, void*) {
 KP_EXPORT Status cudaDeviceGetDefaultMemPool(void** pool, int device) {
   return call([&](Runtime& cuda) {
     cuda.machine.check_device(device);
-    for (const auto& [handle, owner] : pools()) {
-      if (owner == device) return void(out(pool) = handle);
-    }
-    out(pool) = pools().add(device);
+    static auto& defaults = *new std::map<int, void*>;
+    if (!pools().has(defaults[device])) defaults[device] = pools().add(device);
+    out(pool) = defaults[device];
   });
 }
 
 KP_EXPORT Status cudaDeviceGetMemPool(void** pool, int device) {
   return cudaDeviceGetDefaultMemPool(pool, device);
+}
+
+KP_EXPORT Status cudaMemPoolCreate(void** pool, const PoolProperties* properties) {
+  return call([&](Runtime& cuda) {
+    if (given(properties).location != PoolProperties::kOnADevice) lacks("pools of host memory");
+    cuda.machine.check_device(properties->device);
+    out(pool) = pools().add(properties->device);
+  });
+}
+
+KP_EXPORT Status cudaMemPoolDestroy(void* pool) {
+  return call([&](Runtime&) { pools().remove(pool); });
 }
 
 KP_EXPORT Status cudaMemPoolSetAttribute(void* pool, int, void*) {
@@ -128,6 +144,8 @@ KP_DRIVER(cudaMemAdvise, cuMemAdvise_v2);
 KP_DRIVER(cudaCtxResetPersistingL2Cache, cuCtxResetPersistingL2Cache);
 KP_DRIVER(cudaDeviceGetDefaultMemPool, cuDeviceGetDefaultMemPool);
 KP_DRIVER(cudaDeviceGetMemPool, cuDeviceGetMemPool);
+KP_DRIVER(cudaMemPoolCreate, cuMemPoolCreate);
+KP_DRIVER(cudaMemPoolDestroy, cuMemPoolDestroy);
 KP_DRIVER(cudaMemPoolSetAttribute, cuMemPoolSetAttribute);
 KP_DRIVER(cudaMemPoolGetAttribute, cuMemPoolGetAttribute);
 KP_DRIVER(cudaMemPoolTrimTo, cuMemPoolTrimTo);

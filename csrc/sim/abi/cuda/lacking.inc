@@ -50,7 +50,7 @@ X(cudaLogsRegisterCallback) X(cudaLogsUnregisterCallback) X(cudaMalloc3D) X(cuda
 X(cudaMallocArray) X(cudaMallocMipmappedArray) X(cudaMemDiscardAndPrefetchBatchAsync)
 X(cudaMemDiscardAndPrefetchBatchAsync_ptsz) X(cudaMemDiscardBatchAsync)
 X(cudaMemDiscardBatchAsync_ptsz) X(cudaMemGetDefaultMemPool) X(cudaMemGetMemPool)
-X(cudaMemPoolCreate) X(cudaMemPoolDestroy) X(cudaMemPoolExportPointer)
+X(cudaMemPoolExportPointer)
 X(cudaMemPoolExportToShareableHandle) X(cudaMemPoolGetAccess)
 X(cudaMemPoolImportFromShareableHandle) X(cudaMemPoolImportPointer) X(cudaMemPoolSetAccess)
 X(cudaMemPrefetchBatchAsync) X(cudaMemPrefetchBatchAsync_ptsz) X(cudaMemRangeGetAttribute)

@@ -50,7 +50,7 @@ X(cuMemDiscardAndPrefetchBatchAsync_ptsz) X(cuMemDiscardBatchAsync) X(cuMemDisca
 X(cuMemExportToShareableHandle) X(cuMemGetAccess) X(cuMemGetAllocationGranularity)
 X(cuMemGetAllocationPropertiesFromHandle) X(cuMemGetDefaultMemPool) X(cuMemGetHandleForAddressRange)
 X(cuMemGetMemPool) X(cuMemHostGetFlags) X(cuMemImportFromShareableHandle) X(cuMemMap)
-X(cuMemMapArrayAsync) X(cuMemMapArrayAsync_ptsz) X(cuMemPoolCreate) X(cuMemPoolDestroy)
+X(cuMemMapArrayAsync) X(cuMemMapArrayAsync_ptsz)
 X(cuMemPoolExportPointer) X(cuMemPoolExportToShareableHandle) X(cuMemPoolGetAccess)
 X(cuMemPoolImportFromShareableHandle) X(cuMemPoolImportPointer) X(cuMemPoolSetAccess)
 X(cuMemPrefetchBatchAsync) X(cuMemPrefetchBatchAsync_ptsz) X(cuMemRangeGetAttribute)

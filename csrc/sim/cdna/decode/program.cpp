@@ -87,6 +87,10 @@ class Sweep {
     habits.has_device_fence |= decoder.name == "buffer_wbl2";
     habits.has_block_fence |= in.access & kStrong;  // see with_block_fences
     habits.has_block_atomic |= (in.access & kBlockScoped) != 0;
+    if (in.is_strong && in.space != Space::Shared && in.run != run_atomic) {
+      (in.dst.dwords ? loads_flags_ : stores_flags_) = true;
+    }
+    habits.has_relaxed_flags = loads_flags_ && stores_flags_;
   }
 
   void append(Instruction in, std::string text, uint64_t address, const Effects& effects = {}) {
@@ -104,6 +108,7 @@ class Sweep {
   Program& program_;
   const CodeObject& elf_;
   std::map<uint32_t, uint64_t> branches_;  // site to address
+  bool loads_flags_ = false, stores_flags_ = false;
 };
 
 // The kernel's code, and all code that is not another kernel's. Functions need have no symbols.

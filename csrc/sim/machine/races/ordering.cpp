@@ -432,7 +432,7 @@ const char* Ordering::what_is_missing(const Touch& earlier, uint32_t bytes, cons
   }
   Touch fenced = later;
   fenced.traits |= kUncached;
-  if (is_known_before(earlier, bytes, fenced, false, true)) {
+  if (habits_.observes && is_known_before(earlier, bytes, fenced, false, true)) {
     return block_.launch.heeds_flags(later.site) ? kMissingAcquire
                                                  : "the flag is read once, or only so often, and "
                                                    "need not be set by then: a loop that "
