@@ -7,10 +7,14 @@ from kernelproof.catalog import all_specs
 from kernelproof.models.strains import STRAINED
 from kernelproof.verify.select import Selection, select
 from models.configs import SMALL, saved, without_transformers
+from verifier.tools import write
 
 HIDDEN_BUGS = {
     "qwen3.5": {
         "chunk_gated_delta_rule": ["factors the decay", "holds its factors in fp16"],
+        "reshape_and_cache_flash": [
+            *("writes padding to the last slot", "32-bit offsets", "ignores the strides of value")
+        ],
         "fused_recurrent_gated_delta_rule": ["takes padding for the last slot"],
         "causal_conv1d_fn": ["takes padding for the last slot"],
         "causal_conv1d_update": ["takes padding for the last slot", "resumes one token late"],
@@ -21,7 +25,6 @@ HIDDEN_BUGS = {
         "moe_fused_topk": ["does not subtract the maximum", "starts the maximum at 0"],
         "moe_expand_input": ["takes the last token for padding"],
         "fused_experts": ["takes padding for expert 0"],
-        "reshape_and_cache_flash": ["writes padding to the last slot", "32-bit offsets"],
         "top_k_top_p_sample": [
             *("keeps k + 1", "seeks top-p among 1024 tokens", "takes 32 candidates from a span")
         ],
@@ -31,14 +34,14 @@ HIDDEN_BUGS = {
         "grouped_topk": ["clamps the logits at 8"],
     },
     "gpt-oss": {
-        "paged_attention": ["weighs values before the window by 0", "keeps the last call's table"]
+        "paged_attention": ["weighs values before the window by 0", "keeps the last call's table"],
     },
 }
 
 
 def checks(config, only):
     with without_transformers():
-        cases = select(Selection(model=saved(config), only=only, skip=("full-size",)))
+        cases = select(Selection(model=saved(config), only=only))
     return [testing.Check(all_specs()[case.op], case) for case in cases]
 
 
@@ -55,7 +58,7 @@ def test_a_planted_bug_fails(cli, name, op, bug):
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [
-        pytest.param(name, dtype, marks=[pytest.mark.soak] * (name != "qwen3.5"))
+        pytest.param(name, dtype, marks=[pytest.mark.soak] * (name + dtype != "qwen3.5bfloat16"))
         for name in SMALL
         for dtype in ("bfloat16", "float16", "float32")
         if (name, dtype) != ("gpt-oss", "float16")  # which lacks MXFP4's range
@@ -66,3 +69,24 @@ def test_valid_kernels_pass(cli, name, dtype):
     for op in {check.case.op for check in every}:
         for kernel in all_specs()[op].mutants().variants.values():
             testing.assert_passes(kernel, [c for c in every if c.case.op == op], arrays="numpy")
+
+
+def test_a_kernel_may_decline_views(cli):
+    kernel = write(
+        "dense.py",
+        "from kernelproof import ops\n"
+        "def rms_norm(output, input, weight, eps=1e-6):\n"
+        "    assert input.is_contiguous()\n"
+        "    ops.rms_norm(output, input, weight, eps)\n",
+    )
+    flags = ("--model", saved(SMALL["deepseek-v3"]), "--only", "/rms_norm/")
+    with without_transformers():
+        run = cli.verify("--impl", kernel, *flags)
+    assert run.status == 0 and " verified  " in run.out, run.out
+    assert {row["status"] == "GREEN" for row in run.rows if "views" in row["name"]} == {False}
+
+
+def test_rope_gets_the_head_size_that_its_library_form_needs(cli):
+    kernel = write("rope.py", "from kernelproof.ops import rotary_embedding")
+    run = cli.verify("--impl", kernel, "--only", "flat")
+    assert run.status == 0, run.out

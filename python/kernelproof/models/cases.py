@@ -8,14 +8,13 @@ from typing import Any
 from kernelproof.catalog import all_specs
 from kernelproof.models import parts, quantised
 from kernelproof.models.parts import Anatomy, Part
-from kernelproof.models.strains import strained
+from kernelproof.models.strains import FULL_SIZE, strained
 from kernelproof.numerics.formats import FP8, FP32, DType
 from kernelproof.specs import kinds
-from kernelproof.specs.case import QUICK, Case
+from kernelproof.specs.case import HARDENING, QUICK, Case
 from kernelproof.specs.models import Model, Routing
 from kernelproof.specs.operand import OMITTED
 
-FULL_SIZE = "full-size"  # the tag of cases that a simulator would take too long for
 ON_SIMULATORS = "On a simulator, cases have fewer tokens, and two of a layer's experts."
 SMALLER = "small-vocabulary"  # than the model's, so that its part is verified only in part
 
@@ -44,8 +43,11 @@ class Proof:
         return [case for cases in (*self.ways, self.also) for case in cases]
 
     def with_strains(self, dtype: DType) -> "Proof":
-        *ways, also = ([*cases, *strained(cases, dtype)] for cases in (*self.ways, self.also))
-        return Proof(ways, also, self.views)
+        """Those that a kernel may decline are no part of a way."""
+        ways = [[*way, *strained(way, dtype)] for way in self.ways]
+        optional = [case for way in ways for case in way if HARDENING in case.tags]
+        also = [*self.also, *strained(self.also, dtype), *optional]
+        return Proof([[c for c in way if c not in optional] for way in ways], also, self.views)
 
 
 def summary(anatomy: Anatomy) -> Model:

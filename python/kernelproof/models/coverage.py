@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelproof.models.cases import FULL_SIZE, SMALLER, Proof, proofs_of
+from kernelproof.models.cases import SMALLER, Proof, proofs_of
 from kernelproof.models.parts import Anatomy, Framework, Layer, Part, Uncovered
+from kernelproof.models.strains import FULL_SIZE
 from kernelproof.numerics.formats import FLOATS
 from kernelproof.report.rows import grouped
 from kernelproof.report.text import table

@@ -67,6 +67,13 @@ def takes(kernel: Kernel, *names: str) -> bool:
     return is_open or all(name in parameters for name in names)
 
 
+def surely_takes(kernel: Kernel, name: str) -> bool:
+    try:
+        return name in inspect.signature(kernel).parameters
+    except ValueError:
+        return False
+
+
 def without_annotations(signature: Kernel) -> inspect.Signature:
     parameters = inspect.signature(signature).parameters.values()
     return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])

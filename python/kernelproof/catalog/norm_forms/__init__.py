@@ -5,8 +5,8 @@ from kernelproof.specs.signature import In, New, Out
 
 def gemma_rms_norm(x: In, gamma: In, epsilon: float, rstd_out: Out | None, norm_out: Out) -> None:
     """`norm_out = rnd(n(x) · (1 + gamma))`, where `n(x) = x / sqrt(mean(x²) + epsilon)`. `norm_out`
-    may be `x`. `rstd_out`, fp32 `[..., 1]`, gets the reciprocal root. Here and in the four norms
-    that follow, a weight may be of any float type.
+    may be `x`. `rstd_out`, fp32 `[..., 1]` or None, gets the reciprocal root. Here and in the four
+    norms that follow, a weight may be of any float type.
     """
 
 

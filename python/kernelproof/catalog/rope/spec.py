@@ -16,7 +16,8 @@ from kernelproof.specs.axes import Axis, Point
 from kernelproof.specs.case import FULL, HARDENING, SETTINGS, Case
 from kernelproof.specs.models import Model
 from kernelproof.specs.operand import OMITTED, Operand, read, row_major, updated
-from kernelproof.specs.spec import Arguments, Fit, Mutants, Results, Spec
+from kernelproof.specs.signature import surely_takes
+from kernelproof.specs.spec import Arguments, Fit, Kernel, Mutants, Results, Spec
 
 _STYLES = {"neox": True, "interleaved": False}
 
@@ -124,6 +125,12 @@ class RotaryEmbedding(Spec):
         for run, tokens, dtype, suites in kinds.model_runs():
             shape = (tokens, model.heads, model.rotated or model.head_size)
             yield self.case(f"{model.name}-{run}", dtype, shape, "model", suites=suites, **params)
+
+    def as_taken_by(self, kernel: Kernel, case: Case) -> Case:
+        """Only a kernel with xLLM's signature has to take a row of the cache for a head."""
+        if not case.params.get("flat") or not surely_takes(kernel, "head_size"):
+            return case
+        return replace(case, params={**case.params, "names_head_size": True})
 
     def allows(self, case: Case) -> bool:
         head_size = case.shape[-1]

@@ -189,6 +189,7 @@ class _Sampler(Tabled):
             yield self.case(
                 "non-finite", dtype, (21, 72), "nan", HARDENING, data="non-finite", top_k=9
             )
+        yield self.case("cold", FP32, (12, 90), "range", **every | {"temperature": 0.1})
         yield self.case("masked", FP32, (40, 90), "range", data="masked", **every)
         yield self.case(
             "extreme-options", FP32, (12, 90), "range", HARDENING, data="extreme", **every
@@ -249,6 +250,7 @@ class _Sampler(Tabled):
             t, k, p = t[:1], k[:1], p[:1]
         if o.data == "extreme":
             t[:2], k[2:6], p[6:10] = (0, 1e-3), (0, -1, 1, 10**6), (0, 1, 1e-9, 2)
+            t[10:] = 0  # one row might draw its best token anyway
         return {
             "temperatures": read(FP32, t) if o.temperature else None,
             "top_k": read(INT32, k) if o.top_k else None,

@@ -10,7 +10,7 @@ from kernelproof.specs.common_axes import LARGE_POOL, most_slots
 from kernelproof.specs.models import MODELS, Model
 from kernelproof.specs.spec import Spec
 
-_LONGEST_WINDOW = 32_768
+_LONGEST_WINDOW, _LONGEST_IN_A_PROMPT = 32_768, 1024
 
 
 def of_model(spec: Spec, model: Model) -> Iterator[Case]:
@@ -39,7 +39,7 @@ def _of_layer(spec: Spec, model: Model, name: str, window: int) -> Iterator[Case
         *[("past-it", 1, 1, reach + 19, FULL)] * bool(reach),
         ("speculative", 2, 4, 600 + reach, FULL),
         ("batch", 5, 1, 1500 + reach, FULL),
-        ("long-decode", 1, 1, max(16_384, window + 100), FULL),
+        ("long-decode", 1, 1, max(33_000, window + 100), FULL),
     ):
         shape, lengths = (batch, queries, model.heads, model.cached_size), (keys, 513, 64, 1025, 7)
         sized = partial(decode, keys=keys, kv_lens=lengths if batch > 1 else (), suites=suites)
@@ -48,9 +48,11 @@ def _of_layer(spec: Spec, model: Model, name: str, window: int) -> Iterator[Case
         pooled = partial(decode, keys=70, block_size=1 << slots.bit_length() - 1, gap=LARGE_POOL)
         shape = (2, 1, model.heads, model.cached_size)
         yield pooled(f"{name}-large-pool", model.dtype, shape, "model", "decode")
+    fresh = max(300, window + 40 if window <= _LONGEST_IN_A_PROMPT else 0)
     for run, queries, keys, suites in (
         ("prompt", 18, 18, QUICK),
         ("chunk", 130, 700 + reach, FULL),
+        ("first-chunk", fresh, fresh, FULL),
     ):
         shape, sized = (1, queries, model.heads, model.head_size), partial(prefill, keys=keys)
         yield sized(f"{name}-{run}", model.dtype, shape, "model", "prefill", suites=suites)

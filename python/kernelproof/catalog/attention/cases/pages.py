@@ -42,6 +42,10 @@ def batches(spec: Spec) -> Iterator[Case]:
         case = partial(spec.case, keys=max(kv_lens), kv_lens=kv_lens, q_lens=q_lens, group=group)
         sink = "sequences" if label == "mixed" else ""
         yield case(f"batch-{label}", next(dtypes), shape, "ragged", lse=group == 2, sink=sink)
+    # With no option that a kernel might decline.
+    mixed = partial(spec.case, keys=300, kv_lens=(90, 300, 41), q_lens=(1, 300, 1))
+    yield mixed("batch-decoding-beside-a-prompt", BF16, (3, 300, 1, 64), "ragged")
+    yield spec.case("prompt-past-its-window", FP16, (1, 50, 2, 64), "prefill", keys=50, window=20)
     # As DeepSeek-V3 and gpt-oss are served, which is all that some libraries take of either.
     served = partial(spec.case, keys=40, kv_lens=(40, 19), block_size=16)
     for phase, q_lens in (("decode", (1, 1)), ("speculative", (3, 2))):
