@@ -189,7 +189,7 @@ class _Sampler(Tabled):
             yield self.case(
                 "non-finite", dtype, (21, 72), "nan", HARDENING, data="non-finite", top_k=9
             )
-        yield self.case("cold", FP32, (12, 90), "range", **every | {"temperature": 0.1})
+        yield self.case("cold", FP32, (12, 90), "range", temperature=0.1, top_k=20, top_p=0.8)
         yield self.case("masked", FP32, (40, 90), "range", data="masked", **every)
         yield self.case(
             "extreme-options", FP32, (12, 90), "range", HARDENING, data="extreme", **every
