@@ -57,6 +57,8 @@ def _views(*names: str, **params: Any) -> Strain:
 
 
 _PADDING = Strain("padding", {"padding": True})
+# No router gives the id -1, and only some engines do, so a kernel may decline it.
+_NO_EXPERT = replace(_PADDING, tags=(HARDENING,))
 _SCORES = ("far", "rising", "sharp", "dominant", "wide-range")
 _EXPERTS = ("fused_experts", "cutlass_fused_moe")
 _PRODUCTS = (*_EXPERTS, "group_gemm", "fp8_scaled_matmul")  # too large to repeat in each setting
@@ -120,9 +122,9 @@ _STRAINS: dict[tuple[str, ...], list[Strain]] = {
     ],
     ("moe_fused_topk",): _data("wide", "close", "negative", "small"),
     ("grouped_topk",): _data("faint"),
-    ("moe_expand_input",): [replace(_PADDING, leading=(9,))],
+    ("moe_expand_input",): [replace(_NO_EXPERT, leading=(9,))],
     _EXPERTS: [
-        replace(_PADDING, run="few-experts"),
+        replace(_NO_EXPERT, run="few-experts"),
         Strain("busy", {"topk": 1}, (270,), (FULL_SIZE, "bias"), "few-experts"),
     ],
     ("fp8_scaled_matmul",): [_large("prefill", 70)],
