@@ -118,18 +118,12 @@ class Filter {
     });
   }
 
-  // Entry by entry, as ConvSequence::keep goes.
   void keep(const ConvSequence& s) const {
     constexpr char kZero[sizeof(T)] = {};
     for (int64_t entry = 0; entry < s.kept; ++entry) {
-      const int64_t from = s.first_kept + entry, token = from - (p_.taps - 1);
-      const auto fill = [&](const char* source, int64_t stride) {
-        move<T>(p_.state(s.slot, first_, entry).data, p_.state_strides[1], source, stride, count_);
-      };
-      token >= 0 ? fill(p_.input(s.run.first + token, first_).data, p_.channel_stride)
-      : s.has_history
-          ? fill(p_.state(s.slot, first_, s.history_at + from).data, p_.state_strides[1])
-          : fill(kZero, 0);
+      const auto [source, stride] = s.source_of(p_, entry, first_);
+      move<T>(p_.state(s.slot, first_, entry).data, p_.state_strides[1], source ? source : kZero,
+              stride, count_);
     }
   }
 

@@ -56,15 +56,25 @@ struct ConvSequence {
     kept = kept < p.state_length ? kept : p.state_length;
   }
 
-  // It moves bits. Each entry comes from a later place, so none is overwritten before it is read.
+  struct Source {
+    const char* data;  // null for zeros
+    int64_t channel_stride;
+  };
+
+  // Each entry comes from a later place, so in their order none is overwritten before it is read.
+  KP_INLINE Source source_of(const ConvParams& p, int64_t entry, int64_t channel) const {
+    const int64_t from = first_kept + entry, token = from - (p.taps - 1);
+    if (token >= 0) return {p.input(run.first + token, channel).data, p.channel_stride};
+    if (!has_history) return {};
+    return {p.state(slot, channel, history_at + from).data, p.state_strides[1]};
+  }
+
+  // It moves bits.
   template <typename Bits>
   KP_INLINE void keep(const ConvParams& p, int64_t channel) const {
     for (int64_t entry = 0; entry < kept; ++entry) {
-      const int64_t from = first_kept + entry, token = from - (p.taps - 1);
-      const AnyRow source = token >= 0 ? p.input(run.first + token, channel)
-                                       : p.state(slot, channel, history_at + from);
-      *reinterpret_cast<Bits*>(p.state(slot, channel, entry).data) =
-          token >= 0 || has_history ? *reinterpret_cast<const Bits*>(source.data) : 0;
+      const auto* source = reinterpret_cast<const Bits*>(source_of(p, entry, channel).data);
+      *reinterpret_cast<Bits*>(p.state(slot, channel, entry).data) = source ? *source : 0;
     }
   }
 };

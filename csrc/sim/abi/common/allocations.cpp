@@ -13,15 +13,11 @@ struct PointerAttributes {
   const void *device_pointer, *host_pointer;
 };
 
-void* allocate_on(Runtime& cuda, int device, MemoryKind kind, size_t bytes) {
-  return pointer_to(cuda.allocate(device, kind, bytes));
-}
-
 Status allocate(void** pointer, MemoryKind kind, size_t bytes) {
   return call([&](Runtime& cuda) {
     cuda.refuse_during_capture();
     out(pointer) = nullptr;
-    *pointer = allocate_on(cuda, cuda.device(), kind, bytes);
+    *pointer = pointer_to(cuda.allocate(cuda.device(), kind, bytes));
   });
 }
 

@@ -477,9 +477,8 @@ const char* Ordering::what_is_missing(const Touch& earlier, uint32_t bytes, cons
   }
   if (habits_.observes) {
     return "a flag orders blocks only with a __threadfence() before it is set and after it is "
-           "read, "
-           "or with release and acquire of device scope, and only if the later access waits until "
-           "it is set after the earlier one";
+           "read, or with release and acquire of device scope, and only if the later access waits "
+           "until it is set after the earlier one";
   }
   // Making the other one atomic too would leave the result to their order.
   return (earlier.traits | later.traits) & kUpdates
